@@ -1,0 +1,27 @@
+"""What is studied: tasks and models.
+
+The names in `__all__` are the public API. Every submodule is internal and may change.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from circuits.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["InputError", "load_model"]
+
+
+def load_model(name: str, *, bits: int | None = None, device: str = "cpu") -> nn.Module:
+    """Load a model by anything that `--model` accepts, in fp32 and in evaluation mode.
+
+    A transformer comes back as a `HookedTransformer`. `bits` sets the width of `counter-built`.
+    Raises `InputError` if the model is unknown or cannot be loaded.
+    """
+    # Importing torch takes seconds, which `--help` should not pay.
+    from circuits.models.loading import load_subject
+
+    return load_subject(str(name), bits=bits, device=device).model

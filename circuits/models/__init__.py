@@ -1,0 +1,1 @@
+"""Models: loading by name, pretrained checkpoints and the hand-built counter."""

@@ -1,0 +1,1 @@
+"""Tasks: what a correct algorithm would have to do. `registry` lists them."""

@@ -1,0 +1,91 @@
+"""The interface between tasks and probes."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar
+
+from numpy.random import Generator
+
+from circuits.errors import InputError, Unavailable
+from circuits.tasks.encoding import Encoding
+from circuits.tasks.examples import Counterfactuals, Example, Pair
+
+_PAIR_ATTEMPTS = 200
+_REFERENCE_ROUNDS = 50
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A task as one model sees it. A subclass's fields are its settings, and so its flags."""
+
+    encoding: Encoding
+
+    name: ClassVar[str]
+    symbols: ClassVar[tuple[str, ...]] = ()
+    """The vocabulary of a small model trained on the task."""
+    variables: ClassVar[tuple[str, ...]] = ()
+    stratum_meaning: ClassVar[str] = "stratum"
+
+    @abstractmethod
+    def sample(self, count: int, rng: Generator) -> list[Example]:
+        """Independent draws from the task's distribution."""
+
+    @abstractmethod
+    def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
+        """`count` minimal pairs for each family. The first family is the headline one."""
+
+    @property
+    @abstractmethod
+    def choices(self) -> int:
+        """How many answers a guess at one scored token chooses between."""
+
+    @property
+    def diagonal_offset(self) -> int | None:
+        """The offset at which to report S_diag, if the counting paper names one."""
+        return None
+
+    def sample_whole(self, count: int, rng: Generator) -> list[Example]:
+        """Draws that cover every stratum evenly, however `sample` is set."""
+        return self.sample(count, rng)
+
+    def table_examples(self, count: int, rng: Generator) -> list[Example]:
+        """Examples whose targets reach every combination of the variables."""
+        if not self.variables:
+            raise Unavailable(f"the {self.name} task has no Boolean variables")
+        return self.sample_whole(count, rng)
+
+    def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
+        raise Unavailable(f"the {self.name} task has no last digit to edit")
+
+    def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
+        """What ablations draw from: for each example, a fresh draw with as many tokens."""
+        waiting = defaultdict(list)
+        for row, example in enumerate(examples):
+            waiting[len(example.tokens)].append(row)
+        # An example whose length is too rare to come up again stands in for itself.
+        found = list(examples)
+        for _ in range(_REFERENCE_ROUNDS):
+            for drawn in self.sample_whole(max(len(examples), 64), rng):
+                if rows := waiting[len(drawn.tokens)]:
+                    found[rows.pop()] = drawn
+            if not any(waiting.values()):
+                break
+        return found
+
+    def settings(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "encoding"}
+
+    def _draw_pairs(self, count: int, draw: Callable[[], tuple[Example, Example]]) -> list[Pair]:
+        """Call `draw` until `count` of its (clean, corrupt) examples line up token for token."""
+        pairs: list[Pair] = []
+        for _ in range(_PAIR_ATTEMPTS * count):
+            if pair := Pair.between(*draw()):
+                pairs.append(pair)
+                if len(pairs) == count:
+                    return pairs
+        raise InputError(
+            f"the model cannot encode the {self.name} task: "
+            "its tokenizer gives clean and corrupt prompts different lengths"
+        )

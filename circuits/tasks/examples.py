@@ -1,0 +1,78 @@
+"""What a task hands to the probes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One scored prediction. Its logit difference is `answer`'s logit minus `rival`'s."""
+
+    query: int
+    """The position whose logits are scored: the one before the predicted token."""
+    answer: int
+    rival: int
+    sources: tuple[int, ...] = ()
+    """The positions that a correct algorithm must read."""
+    variables: Mapping[str, bool] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """A token sequence, with the right answers written in wherever later tokens follow them."""
+
+    tokens: tuple[int, ...]
+    targets: tuple[Target, ...]
+    """In order of position."""
+    stratum: int = 0
+    digits: tuple[int, ...] = ()
+    """The position of each input digit, the least significant last."""
+
+    def scored_on(self, target: Target) -> Self:
+        """This example with one target, and nothing after its query."""
+        return replace(self, tokens=self.tokens[: target.query + 1], targets=(target,))
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    """Two prompts of one length with one target each. Each one's answer is the other's rival."""
+
+    clean: Example
+    corrupt: Example
+
+    @classmethod
+    def between(cls, clean: Example, corrupt: Example) -> Self | None:
+        """Pair two one-target examples, or return None if their tokens do not line up."""
+        (first,), (second,) = clean.targets, corrupt.targets
+        if first.query != second.query or first.answer == second.answer:
+            return None
+        return cls(
+            clean.scored_on(replace(first, rival=second.answer)),
+            corrupt.scored_on(replace(second, rival=first.answer)),
+        )
+
+
+@dataclass(frozen=True)
+class EditFamily:
+    """One kind of counterfactual edit: `edited[i]` is `bases[i]` after it. One target each."""
+
+    description: str
+    bases: Sequence[Example]
+    edited: Sequence[Example]
+
+
+@dataclass(frozen=True)
+class Counterfactuals:
+    families: Mapping[str, EditFamily | str]
+    """A string in place of a family says why these settings have none."""
+    sweep: Sequence[Sequence[Example]]
+    """`sweep[prefix][digit]`: one fixed prefix with each possible last digit."""
+
+
+def shared_prefix(sequences: Iterable[tuple[int, ...]]) -> int:
+    """How many leading tokens all the sequences have in common."""
+    rows = list(sequences)
+    low, high = min(rows), max(rows)
+    differing = (i for i, (a, b) in enumerate(zip(low, high, strict=False)) if a != b)
+    return next(differing, len(low))

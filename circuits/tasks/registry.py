@@ -1,0 +1,38 @@
+"""Tasks by name. A new task is one file and one entry here."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from circuits.errors import InputError, unknown_name
+from circuits.tasks.addition import Addition
+from circuits.tasks.base import Task
+from circuits.tasks.counter import Counter
+from circuits.tasks.encoding import Encoding
+from circuits.tasks.induction import Induction
+from circuits.tasks.parity import Parity
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Addition, Counter, Induction, Parity)}
+
+
+def task_class(name: str) -> type[Task]:
+    if name not in TASKS:
+        raise unknown_name("task", name, TASKS)
+    return TASKS[name]
+
+
+def option_names(task: type[Task]) -> set[str]:
+    return {field.name for field in fields(task)} - {"encoding"}
+
+
+def task_options(flags: Any) -> dict[str, Any]:
+    """The task settings that were given among a command's flags."""
+    names = sorted(set().union(*map(option_names, TASKS.values())))
+    return {name: value for name in names if (value := getattr(flags, name, None)) is not None}
+
+
+def make_task(name: str, encoding: Encoding, options: Mapping[str, Any]) -> Task:
+    task = task_class(name)
+    for option in sorted(set(options) - option_names(task)):
+        raise InputError(f"--{option.replace('_', '-')} does not apply to the {name} task")
+    return task(encoding, **options)

@@ -1,0 +1,1 @@
+"""Training. Imports `circuits`, and meets `probes` only in run folders."""
