@@ -1,0 +1,76 @@
+"""Does the model do the task at all? Every other result is read in the light of this one."""
+
+from typing import Any
+
+import numpy as np
+
+from circuits.tasks.examples import Example
+from probes import stats
+from probes.study import ScoredPairs, Study
+
+SOLVES, PARTLY, PARTLY_BY_TOKEN = 0.9, 0.1, 0.75
+
+
+def run(study: Study) -> dict[str, Any]:
+    scores, examples, task = study.scores, study.examples, study.task
+    accuracy, token_accuracy = stats.proportion(scores.right), stats.proportion(scores.share_right)
+    chance = float(np.mean([float(task.choices) ** -len(e.targets) for e in examples]))
+    strata = np.array([example.stratum for example in examples])
+    shown = shown_example(examples)
+    predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
+    decode = task.encoding.decode
+    return {
+        "examples": len(examples),
+        "accuracy": accuracy,
+        "token_accuracy": token_accuracy,
+        "chance": chance,
+        "verdict": verdict(accuracy, token_accuracy, chance),
+        "logit_difference": stats.mean_estimate(scores.margin),
+        "stratum": task.stratum_meaning,
+        "by_stratum": {
+            str(stratum): stats.proportion(scores.right[strata == stratum])
+            for stratum in np.unique(strata)
+        },
+        "pairs": {name: _pairs(pairs) for name, pairs in study.families.items()},
+        "digits_with_own_token": _digits_with_own_token(examples),
+        "example": {
+            "tokens": decode(examples[shown].tokens),
+            "spaced": not task.encoding.natural_language,
+            "queries": [target.query for target in examples[shown].targets],
+            "sources": [list(target.sources) for target in examples[shown].targets],
+            "answers": decode([target.answer for target in examples[shown].targets]),
+            "predicted": decode(predicted.tolist()),
+        },
+    }
+
+
+def verdict(accuracy: stats.Estimate, token_accuracy: stats.Estimate, chance: float) -> str:
+    if accuracy["mean"] >= SOLVES:
+        return "solves"
+    above_chance = accuracy["mean"] >= PARTLY and accuracy["low"] > chance
+    mostly = token_accuracy["mean"] >= PARTLY_BY_TOKEN and token_accuracy["low"] > 0.5
+    return "partial" if above_chance or mostly else "fails"
+
+
+def shown_example(examples: list[Example], readable: int = 72) -> int:
+    """The first example that is short enough to read, or else the shortest."""
+    return min(range(len(examples)), key=lambda row: max(len(examples[row].tokens), readable))
+
+
+def _pairs(pairs: ScoredPairs) -> dict[str, Any]:
+    clean, corrupt = pairs.clean_scores, pairs.corrupt_scores
+    return {
+        "pairs": len(pairs.clean),
+        "clean": stats.mean_estimate(clean.margin),
+        "corrupt": stats.mean_estimate(-corrupt.margin),
+        "gap": stats.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
+        "gap_excludes_zero": stats.excludes_zero(pairs.gap),
+        "top1_accuracy": stats.proportion(clean.right),
+        "pairwise_accuracy": stats.proportion(clean.margin > 0),
+    }
+
+
+def _digits_with_own_token(examples: list[Example]) -> float | None:
+    """The tokenizer barrier as a number: 1 when every input digit is a token, 0 when none is."""
+    alone = [e.digits.count(position) == 1 for e in examples for position in e.digits]
+    return float(np.mean(alone)) if alone else None

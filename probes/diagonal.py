@@ -1,0 +1,174 @@
+"""The diagonal score: where does each head look when it predicts a scored token?"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from circuits.tasks.examples import Example
+from probes import stats
+from probes.engine import Site
+from probes.study import Study
+
+EXCESS = 0.2
+"""How far above uniform attention a named head's mass on the sources is."""
+SINK = 0.5
+"""The mass on the first token above which a head is a sink."""
+
+Pattern = Float[np.ndarray, "head query key"]
+"""One example's attention, with the heads of all layers along the first axis."""
+
+
+def run(study: Study) -> dict[str, Any]:
+    examples, names = study.examples, [head.name for head in study.engine.heads]
+    offsets = Counter(t.query - s for e in examples for t in e.targets for s in t.sources)
+    offset = _reported_offset(study, offsets)
+    measures, profiles = _measure(study, offset)
+
+    def per_head(measure: str) -> dict[str, stats.Estimate]:
+        return _estimates(names, measures[measure][:-1], measure)
+
+    sinks = measures["sink"][:-1].mean(1)
+    result = {
+        "first_token": per_head("first_token"),
+        "sinks": [name for name, mass in zip(names, sinks, strict=True) if mass > SINK],
+        "s_diag": {
+            "offset": offset,
+            "components": per_head("s_diag"),
+            "uniform": float(measures["s_diag"][-1].mean()),
+        },
+        "offset_profile": {
+            kind: {"components": dict(zip(names, rows[:-1].tolist(), strict=True))}
+            | {"uniform": rows[-1].tolist()}
+            for kind, rows in profiles.items()
+        },
+        "source_offsets": {str(k): offsets[k] / offsets.total() for k in sorted(offsets)},
+        "digits": _digit_results(measures, names, study.engine.model.cfg.n_layers),
+    }
+    if not offsets:
+        return {"sources": {"skipped": "the task names no source positions"}, **result}
+
+    # The test is on the excess over uniform attention; the figure reported is the mass itself.
+    components, away = per_head("sources"), measures["sources_past_first"]
+    tested = stats.effect_table(names, away[:-1] - away[-1], EXCESS)
+    for (name, estimate), masses in zip(components.items(), measures["sources"], strict=False):
+        excess = tested[name]
+        estimate |= {"q": excess["q"], "named": excess["named"] and excess["mean"] > 0}
+        estimate["per_example"] = masses.tolist()
+    return {
+        "components": components,
+        "named": stats.named(components),
+        "uniform": stats.mean_estimate(measures["sources"][-1], unit=True),
+        **result,
+    }
+
+
+def patterns(study: Study, example: Example) -> Pattern:
+    """One example's attention in every head."""
+    return next(_patterns(study, [example]))[1]
+
+
+def _patterns(study: Study, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
+    sites = [Site("pattern", layer) for layer in range(study.engine.model.cfg.n_layers)]
+    for batch, activations in study.engine.observe(examples, sites, start=0):
+        for i, row in enumerate(batch.rows):
+            length = len(examples[row].tokens)
+            layers = [activations[site][i, :length, :, :length].transpose(0, 1) for site in sites]
+            yield row, np.concatenate([layer.float().cpu().numpy() for layer in layers])
+
+
+def _reported_offset(study: Study, source_offsets: Counter[int]) -> int:
+    usual = source_offsets.most_common(1)[0][0] if source_offsets else 1
+    choices = (study.settings.offset, study.task.diagonal_offset, usual)
+    return next(offset for offset in choices if offset is not None)
+
+
+def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Measures as [head, example] and profiles as [head, offset].
+
+    The last "head" is uniform attention, so every measure gets its baseline from the same code.
+    """
+    examples, heads = study.examples, len(study.engine.heads) + 1
+    longest = max(len(example.tokens) for example in examples)
+    measures: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((heads, len(examples))))
+    profiles = {kind: np.zeros((heads, longest)) for kind in ("all_queries", "scored_queries")}
+    for row, attention in _patterns(study, examples):
+        example, length = examples[row], attention.shape[-1]
+        uniform = np.tri(length, dtype=np.float32) / np.arange(1, length + 1, dtype="f")[:, None]
+        pattern = np.concatenate([attention, uniform[None]])
+        literal = np.stack([pattern.diagonal(-k, 1, 2).sum(1) for k in range(length)], 1) / length
+        profiles["all_queries"][:, :length] += literal / len(examples)
+        for target in example.targets:
+            looking_back = pattern[:, target.query, target.query :: -1]
+            share = 1 / (len(examples) * len(example.targets))
+            profiles["scored_queries"][:, : target.query + 1] += looking_back * share
+        found = _source_measures(pattern, example) | _digit_measures(pattern, example)
+        found["s_diag"] = literal[:, offset] if offset < length else np.zeros(heads)
+        for name, values in found.items():
+            measures[name][:, row] = values
+    return dict(measures), profiles
+
+
+def _source_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]:
+    targets = example.targets
+    sources = np.stack([pattern[:, t.query, list(t.sources)].sum(1) for t in targets], 1)
+    first = pattern[:, [t.query for t in targets], 0]
+    # Where the first token is itself a source, a sink and a lookup head look alike.
+    apart = [0 not in target.sources for target in targets]
+    apart = apart if any(apart) else [True] * len(targets)
+    return {
+        "sources": sources.mean(1),
+        "first_token": first.mean(1),
+        "sources_past_first": sources[:, apart].mean(1),
+        "sink": first[:, apart].mean(1),
+    }
+
+
+def _digit_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]:
+    """The parity paper's measures."""
+    if not example.digits:
+        return {}
+    rows = pattern[:, [target.query for target in example.targets]].astype(float)
+    digits = rows[..., sorted(set(example.digits))]
+    last = rows[..., example.digits[-1]]
+    three = rows[..., sorted(set(example.digits[-3:]))].sum(-1)
+    total = np.maximum(digits.sum(-1), np.finfo(float).tiny)
+    # A tie shares the top place, so uniform attention scores one over the number of digits.
+    top = digits.max(-1)
+    top1 = (last == top) / (digits == top[..., None]).sum(-1)
+    found = {
+        "last_over_digits": last / total,
+        "last_three_over_digits": three / total,
+        "last_over_all": last,
+        "last_three_over_all": three,
+        "top1_rate": top1,
+    }
+    return {f"digits/{name}": values.mean(1) for name, values in found.items()}
+
+
+def _digit_results(
+    measures: dict[str, np.ndarray], names: list[str], layers: int
+) -> dict[str, Any]:
+    found = {}
+    for key, values in measures.items():
+        group, _, measure = key.partition("/")
+        if group == "digits":
+            by_layer = values[:-1].reshape(layers, -1, values.shape[1]).mean(1)
+            found[measure] = {
+                "heads": _estimates(names, values[:-1], measure),
+                "layers": _estimates([f"L{i}" for i in range(layers)], by_layer, measure),
+                "uniform": float(values[-1].mean()),
+            }
+    return found or {"skipped": "the task has no digits"}
+
+
+def _estimates(
+    names: list[str], values: Float[np.ndarray, "head example"], measure: str
+) -> dict[str, stats.Estimate]:
+    rate = measure == "top1_rate"
+    return {
+        name: stats.proportion(row) if rate else stats.mean_estimate(row, unit=True)
+        for name, row in zip(names, values, strict=True)
+    }

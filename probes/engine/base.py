@@ -1,0 +1,209 @@
+"""What every engine offers. A subclass supplies the forward passes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.errors import InputError
+from circuits.tasks.examples import Example, shared_prefix
+from probes.components import Component
+from probes.engine.batches import Batch, plan_batches, target_offsets
+from probes.engine.interventions import Activations, Intervention, Site, sites_of
+from probes.engine.replacements import Replacement
+
+BATCH_FLOATS = 64_000_000
+"""Roughly how many activations one batch may hold, over all layers."""
+_UNEMBED_FLOATS = 16_000_000
+
+Final = Float[Tensor, "batch variant target d_model"]
+"""The last layer's residual stream at each query."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Per target, in the order of the examples. A sweep adds a leading intervention axis."""
+
+    logit_difference: Float[np.ndarray, "*intervention target"]
+    predicted: Int[np.ndarray, "*intervention target"]
+    """The top-1 token, or -1 if that was not asked for."""
+    answers: Int[np.ndarray, "target"]
+    offsets: Int[np.ndarray, "examples_plus_one"]
+
+    def per_example(self, values: np.ndarray) -> Float[np.ndarray, "*intervention example"]:
+        return np.add.reduceat(values.astype(float), self.offsets[:-1], -1) / np.diff(self.offsets)
+
+    @property
+    def margin(self) -> Float[np.ndarray, "*intervention example"]:
+        """The logit difference, averaged over each example's targets."""
+        return self.per_example(self.logit_difference)
+
+    @property
+    def share_right(self) -> Float[np.ndarray, "*intervention example"]:
+        return self.per_example(self.predicted == self.answers)
+
+    @property
+    def right(self) -> np.ndarray:
+        """Whether every one of an example's answers is the top-1 prediction."""
+        return self.share_right == 1
+
+
+def require_finite(values: Tensor, where: str) -> None:
+    if not values.isfinite().all():
+        raise InputError(f"the model gives non-finite activations (NaN or infinity) in {where}")
+
+
+class Engine(ABC):
+    name: str
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.device: torch.device = next(model.parameters()).device
+        self.on_progress: Callable[[float], None] = lambda share: None
+        """Told what share of the current call is done."""
+
+    @property
+    def heads(self) -> list[Component]:
+        return [c for c in self.components if c.kind == "head"]
+
+    @property
+    def components(self) -> list[Component]:
+        cfg, found = self.model.cfg, []
+        for layer in range(cfg.n_layers):
+            found += [Component("head", layer, head) for head in range(cfg.n_heads)]
+            found += [] if cfg.attn_only else [Component("mlp", layer)]
+        return found
+
+    @torch.no_grad()
+    def score(self, examples: Sequence[Example]) -> Scores:
+        scores = _empty_scores(examples)
+        done = 0
+        for batch in self._batches(examples, [e.targets[0].query for e in examples]):
+            margins, predicted = self._read_out(self._final(batch), batch, top1=True)
+            scores.logit_difference[batch.slots] = margins[0]
+            scores.predicted[batch.slots] = predicted[0]
+            done += len(batch.rows)
+            self.on_progress(done / len(examples))
+        return scores
+
+    def observe(
+        self, examples: Sequence[Example], sites: Collection[Site], start: int | None = None
+    ) -> Iterator[tuple[Batch, Activations]]:
+        """Activations from `start` to the end or, by default, over the scored positions."""
+        starts = [e.targets[0].query if start is None else start for e in examples]
+        done = 0
+        for batch in self._batches(examples, starts, whole=start is not None):
+            yield batch, self.activations(batch, sites)
+            done += len(batch.rows)
+            self.on_progress(done / len(examples))
+
+    @torch.no_grad()
+    def activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
+        found = self._activations(batch, sites)
+        for site, values in found.items():
+            require_finite(values, f"layer {site.layer}")
+        return found
+
+    @torch.no_grad()
+    def sweep(
+        self,
+        examples: Sequence[Example],
+        interventions: Sequence[Intervention],
+        replacement: Replacement,
+        top1: bool = False,
+    ) -> Scores:
+        """Score every example under each intervention in turn."""
+        scores = _empty_scores(examples, len(interventions))
+        starts = [
+            min(self._first_change(replacement, row, example), example.targets[0].query)
+            for row, example in enumerate(examples)
+        ]
+        # Costs are only for the time left: the layers above an intervention, times the tokens.
+        depth = np.array([self.model.cfg.n_layers - each.layer for each in interventions])
+        spans = np.array([e.targets[-1].query + 1 for e in examples]) - starts
+        done, total = 0, depth.sum() * spans.sum()
+        sites = sites_of(interventions)
+        everywhere = all(each.distance is None for each in interventions)
+        alike = replacement.same_for_every_row and everywhere
+        for batch in self._batches(examples, starts, past_start=alike):
+            values = replacement.values(self, batch, sites)
+            for chosen, final in self._intervene(batch, interventions, values):
+                index = np.array(chosen)[:, None, None], batch.slots
+                margins, predicted = self._read_out(final, batch, top1)
+                scores.logit_difference[index], scores.predicted[index] = margins, predicted
+                done += depth[chosen].sum() * spans[batch.rows].sum()
+                self.on_progress(done / total)
+        return scores
+
+    @abstractmethod
+    def _final(self, batch: Batch) -> Final: ...
+
+    @abstractmethod
+    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations: ...
+
+    @abstractmethod
+    def _intervene(
+        self, batch: Batch, interventions: Sequence[Intervention], values: Activations
+    ) -> Iterator[tuple[list[int], Final]]:
+        """Yields the indices of some interventions, with one variant of the result for each."""
+
+    def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
+        return 0
+
+    def _shared(self, examples: Sequence[Example]) -> int:
+        return min(
+            shared_prefix(e.tokens for e in examples), *(e.targets[0].query for e in examples)
+        )
+
+    def _batches(
+        self,
+        examples: Sequence[Example],
+        starts: Sequence[int],
+        whole: bool = False,
+        past_start: bool = False,
+    ) -> Iterator[Batch]:
+        """`whole` keeps the tokens after the last query; `past_start` lets `shared` pass `start`."""
+        if not examples:
+            return iter(())
+        ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
+        shared = self._shared(examples) if past_start else min(self._shared(examples), *starts)
+        budget = BATCH_FLOATS // self._floats_per_token(max(ends))
+        return plan_batches(examples, starts, ends, shared, budget, self.device)
+
+    def _floats_per_token(self, length: int) -> int:
+        cfg = self.model.cfg
+        return cfg.n_layers * (5 * cfg.d_model + (cfg.d_mlp or 0) + cfg.n_heads * length)
+
+    def _read_out(self, final: Final, batch: Batch, top1: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Logit differences and top-1 tokens, each as [variant, batch, target]."""
+        model = self.model
+        require_finite(final, "its last layer")
+        if model.cfg.normalization_type is not None:
+            final = model.ln_final(final)
+        weight, bias = model.unembed.W_U, model.unembed.b_U
+        both = torch.stack([batch.answers, batch.rivals], -1)
+        logits = torch.einsum("bvtd,dbtc->vbtc", final, weight[:, both]) + bias[both]
+        require_finite(logits, "its logits")
+        if (cap := model.cfg.output_logits_soft_cap) > 0:
+            logits = cap * torch.tanh(logits / cap)
+        predicted = torch.full(logits.shape[:-1], -1)
+        if top1:
+            rows = final.transpose(0, 1).flatten(0, 2)
+            best = [
+                torch.addmm(bias, part, weight).max(-1)
+                for part in rows.split(max(1, _UNEMBED_FLOATS // len(bias)))
+            ]
+            require_finite(torch.cat([each.values for each in best]), "its logits")
+            predicted = torch.cat([each.indices for each in best]).reshape(predicted.shape)
+        return (logits[..., 0] - logits[..., 1]).double().cpu().numpy(), predicted.cpu().numpy()
+
+
+def _empty_scores(examples: Sequence[Example], *leading: int) -> Scores:
+    answers = np.array([target.answer for example in examples for target in example.targets])
+    shape = (*leading, len(answers))
+    return Scores(np.zeros(shape), np.full(shape, -1), answers, target_offsets(examples))

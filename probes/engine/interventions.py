@@ -1,0 +1,87 @@
+"""Where an intervention acts, and how it is applied to an activation."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from probes.components import Component
+from probes.engine.batches import Batch
+
+
+class Site(NamedTuple):
+    """An activation. Its shape is [batch, pos] followed by:
+
+    resid     [d_model]        the residual stream entering the layer
+    pattern   [head, key]      attention weights
+    head      [head, d_head]   `hook_z`
+    mlp_in    [d_model]        the residual stream that the MLP reads, before its norm
+    neurons   [d_mlp]          after the activation function
+    mlp       [d_model]        the MLP's output
+    """
+
+    kind: Literal["resid", "pattern", "head", "mlp_in", "neurons", "mlp"]
+    layer: int
+
+
+Activations = Mapping[Site, Float[Tensor, "batch span ..."]]
+"""For the positions from a batch's `start` on. A batch size of 1 stands for every row."""
+
+
+@dataclass(frozen=True)
+class Intervention:
+    """Replace the outputs of these components together."""
+
+    components: tuple[Component, ...]
+    distance: int | None = None
+    """Act only this many positions before each row's first query. By default, act everywhere."""
+
+    @property
+    def layer(self) -> int:
+        return min(component.layer for component in self.components)
+
+
+def sites_of(interventions: Iterable[Intervention]) -> set[Site]:
+    return {Site(c.kind, c.layer) for each in interventions for c in each.components}
+
+
+class Editor:
+    """Applies several interventions side by side, each to its own variant of the batch."""
+
+    def __init__(
+        self, interventions: Sequence[Intervention], values: Activations, batch: Batch
+    ) -> None:
+        self._values, self._batch = values, batch
+        device = batch.tokens.device
+        distances = [-1 if each.distance is None else each.distance for each in interventions]
+        self._distances = torch.tensor(distances, device=device)[:, None]
+        self.masks: dict[Site, Bool[Tensor, "variant ..."]] = {}
+        for site in sites_of(interventions):
+            heads = values[site].shape[2:-1]
+            self.masks[site] = torch.zeros(len(distances), *heads, dtype=torch.bool, device=device)
+        for variant, each in enumerate(interventions):
+            for c in each.components:
+                index = (variant,) if c.head is None else (variant, c.head)
+                self.masks[Site(c.kind, c.layer)][index] = True
+        self._everywhere = max(distances) < 0
+
+    def __call__(
+        self,
+        site: Site,
+        activation: Float[Tensor, "#batch #variant span ..."],
+        positions: Int[Tensor, "#batch span"],
+    ) -> Float[Tensor, "#batch #variant span ..."]:
+        if site not in self.masks:
+            return activation
+        values = self._values[site]
+        rows = torch.arange(len(values), device=values.device)[:, None]
+        replacement = values[rows, positions - self._batch.start][:, None]
+        where = self.masks[site][None, :, None, ..., None]
+        if not self._everywhere:
+            distance = (self._batch.queries[:, :1] - positions)[:, None]
+            here = (distance == self._distances) | (self._distances < 0)
+            where = where & here.reshape(*here.shape, *[1] * (where.ndim - 3))
+        return torch.where(where, replacement, activation)

@@ -1,0 +1,74 @@
+"""The reference engine: one whole forward pass for each intervention, through ordinary hooks."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuits.tasks.examples import Example
+from probes.engine.base import Engine, Final, require_finite
+from probes.engine.batches import Batch
+from probes.engine.interventions import Activations, Editor, Intervention, Site
+
+_HOOKS = {
+    "resid": "hook_resid_pre",
+    "pattern": "attn.hook_pattern",
+    "head": "attn.hook_z",
+    "mlp_in": "hook_resid_mid",
+    "neurons": "mlp.hook_post",
+    "mlp": "hook_mlp_out",
+}
+
+
+class PlainEngine(Engine):
+    name = "plain"
+
+    def _shared(self, examples: Sequence[Example]) -> int:
+        return 0
+
+    def _final(self, batch: Batch) -> Final:
+        return self._run(batch, [])
+
+    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
+        found = {}
+
+        def keep(site: Site, values: Tensor, hook: Any) -> None:
+            by_position = values.transpose(1, 2) if site.kind == "pattern" else values
+            found[site] = by_position[:, batch.start :]
+
+        self._run(batch, [(self._hook_name(site), partial(keep, site)) for site in sites])
+        return found
+
+    def _intervene(
+        self, batch: Batch, interventions: Sequence[Intervention], values: Activations
+    ) -> Iterator[tuple[list[int], Final]]:
+        positions = torch.arange(batch.tokens.shape[1], device=self.device)[None]
+
+        def edit(editor: Editor, site: Site, activation: Tensor, hook: Any) -> Tensor:
+            return editor(site, activation[:, None], positions)[:, 0]
+
+        for index, intervention in enumerate(interventions):
+            editor = Editor([intervention], values, batch)
+            hooks = [(self._hook_name(s), partial(edit, editor, s)) for s in editor.masks]
+            yield [index], self._run(batch, hooks)
+
+    def _hook_name(self, site: Site) -> str:
+        hooks: Mapping[str, str] = _HOOKS
+        if self.model.cfg.parallel_attn_mlp:  # the MLP reads what the heads read
+            hooks = {**hooks, "mlp_in": hooks["resid"]}
+        return f"blocks.{site.layer}.{hooks[site.kind]}"
+
+    def _run(self, batch: Batch, hooks: Sequence[tuple[str, Callable]]) -> Final:
+        def check(layer: int, scores: Tensor, hook: Any) -> None:
+            # TransformerLens turns a NaN pattern into zeros, which would pass for a score.
+            require_finite(scores.amax(-1), f"layer {layer}")
+
+        layers = self.model.cfg.n_layers
+        checks = [(f"blocks.{i}.attn.hook_attn_scores", partial(check, i)) for i in range(layers)]
+        # An explicit mask keeps a left-padding tokenizer from taking real tokens for padding.
+        mask = torch.ones_like(batch.tokens)
+        with self.model.hooks(fwd_hooks=[*checks, *hooks]):
+            resid = self.model(batch.tokens, stop_at_layer=layers, attention_mask=mask)
+        return batch.at_queries(resid[:, batch.start :])[:, None]

@@ -1,0 +1,68 @@
+"""Activation patching: how much of the logit difference moves with one component's output?"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from circuits.tasks.examples import shared_prefix
+from probes import stats
+from probes.components import Component
+from probes.engine import Donors, Engine, Intervention
+from probes.study import ScoredPairs, Study
+
+
+def run(study: Study) -> dict[str, Any]:
+    directions = ["noising", "denoising"] if study.settings.denoise else ["noising"]
+    families: dict[str, Any] = {}
+    for family, pairs in study.families.items():
+        families[family] = {"threshold": pairs.threshold}
+        for direction in directions:
+            study.announce(f"{family} pairs, {direction}")
+            singles = {c.name: Intervention((c,)) for c in study.engine.components}
+            table = patch_table(study.engine, pairs, singles, direction)
+            families[family][direction] = {"components": table, "named": stats.named(table)}
+            if study.settings.residual:
+                study.announce(f"{family} pairs, {direction}, residual stream")
+                families[family][direction]["residual"] = _residual(study, pairs, direction)
+    first = next(iter(families))
+    return {"family": first, **families[first]["noising"], "families": families}
+
+
+def patch_effects(
+    engine: Engine, pairs: ScoredPairs, interventions: Sequence[Intervention], direction: str
+) -> Float[np.ndarray, "intervention pair"]:
+    """Positive when the patch moves the output towards the answer of the run it came from."""
+    if direction == "noising":
+        examples, donors, intact = pairs.clean, pairs.corrupt, pairs.clean_scores
+    else:
+        examples, donors, intact = pairs.corrupt, pairs.clean, pairs.corrupt_scores
+    return intact.margin - engine.sweep(examples, interventions, Donors(donors)).margin
+
+
+def patch_table(
+    engine: Engine, pairs: ScoredPairs, interventions: dict[str, Intervention], direction: str
+) -> dict[str, stats.Estimate]:
+    effects = patch_effects(engine, pairs, list(interventions.values()), direction)
+    table = stats.effect_table(list(interventions), effects, pairs.threshold)
+    for estimate, row in zip(table.values(), effects, strict=True):
+        if normalised := stats.ratio_estimate(row, pairs.gap):
+            estimate["normalised"] = normalised
+    return table
+
+
+def _residual(study: Study, pairs: ScoredPairs, direction: str) -> dict[str, Any]:
+    """Every position from the first that differs in any pair, counted back from the query."""
+    reach = max(
+        clean.targets[0].query - shared_prefix([clean.tokens, corrupt.tokens])
+        for clean, corrupt in zip(pairs.clean, pairs.corrupt, strict=True)
+    )
+    layers, distances = study.engine.model.cfg.n_layers, list(range(reach, -1, -1))
+    cells = {
+        f"L{layer}@{distance}": Intervention((Component("resid", layer),), distance)
+        for layer in range(layers)
+        for distance in distances
+    }
+    table = patch_table(study.engine, pairs, cells, direction)
+    return {"distances": distances, "cells": table, "named": stats.named(table)}

@@ -1,0 +1,131 @@
+"""A whole scan: from a loaded model to the contents of `results.json`."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from platform import python_version
+from typing import Any
+
+from circuits.errors import InputError, Unavailable
+from circuits.models.subject import Subject
+from circuits.progress import Progress
+from circuits.tasks.examples import Example
+from circuits.tasks.registry import task_options
+from probes import ablation, behaviour, control, counterfactuals, diagonal, patching, truth_table
+from probes.comparison import attention_against_effect, calibration
+from probes.engine import make_engine
+from probes.results import FORMAT
+from probes.settings import ScanSettings
+from probes.study import Study
+from probes.views import attention_views
+
+PROBES: dict[str, Callable[[Study], dict[str, Any]]] = {
+    "diagonal": diagonal.run,
+    "patching": patching.run,
+    "ablation": ablation.run,
+    "truth_table": truth_table.run,
+    "counterfactuals": counterfactuals.run,
+}
+PRETRAINED_EXAMPLES, SMALL_EXAMPLES = 32, 256
+_PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
+
+
+def prepare(subject: Subject, settings: ScanSettings, progress: Progress | None = None) -> Study:
+    """Everything that can be refused is refused here, before any long work."""
+    progress = progress or Progress()
+    task = subject.pose(settings.task, task_options(settings), settings.bos)
+    engine = make_engine(subject.model, plain=settings.engine == "plain")
+    engine.on_progress = progress.update
+    for members in settings.named_sets().values():
+        for missing in (member for member in members if member not in engine.components):
+            last = engine.components[-1].name
+            raise InputError(f"--sets: {subject.name} has no {missing.name}; its last is {last}")
+    count = settings.examples or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
+    study = Study(engine, task, settings, count, progress.detail)
+    longest = max(len(example.tokens) for example in study.examples)
+    if settings.offset is not None and settings.offset >= longest:
+        raise InputError(f"--offset {settings.offset} reaches past prompts of {longest} tokens")
+    return study
+
+
+def run_scan(
+    subject: Subject, study: Study, command: str = "", progress: Progress | None = None
+) -> dict[str, Any]:
+    progress = progress or Progress()
+    chosen = study.settings.chosen_probes()
+    steps = {"behaviour": behaviour.run} | {name: PROBES[name] for name in chosen}
+    if subject.pretrained:
+        steps["control"] = control.run
+    found = {}
+    for number, (name, measure) in enumerate(steps.items(), 1):
+        progress.step(f"[{number}/{len(steps)}] {name}")
+        try:
+            found[name] = measure(study)
+        except Unavailable as reason:
+            found[name] = {"skipped": str(reason)}
+
+    progress.step("writing the report")
+    probes = {name: found.pop(name) for name in chosen}
+    if subject.expected:
+        found["calibration"] = calibration(probes, subject.expected)
+    return {
+        "format": FORMAT,
+        "run": _provenance(subject, study, command),
+        **found,
+        "probes": probes,
+        "attention_against_effect": attention_against_effect(probes),
+        "attention_views": attention_views(study, probes),
+        "data": _data(study),
+    }
+
+
+def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
+    cfg, settings = study.engine.model.cfg, study.settings
+    return {
+        "model": subject.name,
+        "revision": subject.revision,
+        "layers": cfg.n_layers,
+        "heads": cfg.n_heads,
+        "dtype": str(cfg.dtype).removeprefix("torch."),
+        "bos": study.task.encoding.bos is not None,
+        "weight_processing": "none",
+        "task": study.task.name,
+        "task_settings": study.task.settings(),
+        "seed": settings.seed,
+        "device": str(study.engine.device),
+        "engine": study.engine.name,
+        "versions": {"python": python_version()} | {name: _version(name) for name in _PACKAGES},
+        "command": command,
+        "flags": {name: value for name, value in asdict(settings).items() if name != "out"},
+    }
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # run from a checkout that is not installed
+        return None
+
+
+def _data(study: Study) -> dict[str, Any]:
+    """The token ids behind every per-example figure, so that it can be checked elsewhere."""
+
+    def record(example: Example) -> dict[str, Any]:
+        return {
+            "tokens": list(example.tokens),
+            "queries": [target.query for target in example.targets],
+            "answers": [target.answer for target in example.targets],
+            "rivals": [target.rival for target in example.targets],
+            "sources": [list(target.sources) for target in example.targets],
+        }
+
+    return {
+        "examples": [record(example) for example in study.examples],
+        "pairs": {
+            name: [
+                record(clean) | {"corrupt_tokens": list(corrupt.tokens)}
+                for clean, corrupt in zip(pairs.clean, pairs.corrupt, strict=True)
+            ]
+            for name, pairs in study.families.items()
+        },
+    }

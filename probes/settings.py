@@ -1,0 +1,105 @@
+"""The scan's flags. This imports nothing heavy, so `--help` and a mistyped flag answer at once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from circuits.errors import InputError, require_range, unknown_name
+from probes.components import Component
+
+PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
+ABLATIONS = ("mean", "resample", "zero")
+MAX_EXAMPLES = 10_000
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    """Measure which heads and MLPs of a model carry out a task, with intervals and controls."""
+
+    model: str
+    """A TransformerLens alias (pythia-160m), a Hub name, a folder, or counter-built."""
+    task: str | None = None
+    """addition, counter, induction or parity. Unset: a small model's own, else addition."""
+    probes: str = ",".join(PROBES)
+    """Which probes to run, separated by commas."""
+    examples: int | None = None
+    """Examples, and pairs in each family. Unset: 32 for a pretrained model, 256 for a small one."""
+    seed: int = 0
+    """Seeds every random draw."""
+    bos: bool | None = None
+    """Start each prompt with the BOS token. Unset: as TransformerLens does for this model."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    out: Path | None = None
+    """The folder for results.json, report.html and components.csv. Unset: scans/MODEL-TASK."""
+
+    bits: int | None = None
+    """counter: bits in a number. Unset: 20."""
+    endian: Literal["big", "little"] | None = None
+    """counter: bit order. Unset: big."""
+    numbers: int | None = None
+    """counter: consecutive numbers in a sequence. Unset: 2."""
+    sampling: Literal["stratified", "uniform"] | None = None
+    """counter: draw evenly over carry lengths, or over states. Unset: stratified."""
+    target_bit: int | None = None
+    """counter: the bit that pairs and edits score (0 is the lowest). Unset: the middle one."""
+    digits: int | None = None
+    """addition: digits of operands and sum (unset: 3). parity: the longest number."""
+    delimited: bool | None = None
+    """addition: put spaces between digits. Unset: yes."""
+    length: int | None = None
+    """induction: how many tokens are repeated. Unset: 25."""
+
+    offset: int | None = None
+    """diagonal: the offset for S_diag. Unset: the paper's n + 1, or the usual source offset."""
+    denoise: bool = False
+    """patching: also patch clean activations into the corrupt run."""
+    residual: bool = False
+    """patching: also patch the residual stream, by layer and position."""
+    ablation: str = "mean"
+    """ablation: any of mean, resample and zero, separated by commas. The first is the headline."""
+    sets: tuple[str, ...] = ()
+    """ablation: sets to ablate jointly, such as lookup=L0H0,L0H2 late=L1H0,L1MLP."""
+    table_prompts: int | None = None
+    """truth_table: prompts to draw. Unset: 16 times --examples, from 256 to what memory allows."""
+    bases: int | None = None
+    """counterfactuals: examples to edit. Unset: twice --examples."""
+    engine: Literal["fast", "plain"] = "fast"
+    """plain runs a whole hooked forward pass for each intervention: slow, and the reference."""
+
+    def __post_init__(self) -> None:
+        limits = {"examples": MAX_EXAMPLES, "bases": 2 * MAX_EXAMPLES, "table_prompts": 16_384}
+        for field, most in limits.items():
+            if (count := getattr(self, field)) is not None:
+                require_range("--" + field.replace("_", "-"), count, 1, most)
+        require_range("--seed", self.seed, 0, 2**63 - 1)
+        if self.offset is not None and self.offset < 0:
+            raise InputError(f"--offset counts tokens back, so it cannot be {self.offset}")
+        self.chosen_probes()
+        self.ablation_methods()
+        self.named_sets()
+
+    def chosen_probes(self) -> list[str]:
+        chosen = _names("probe", self.probes, PROBES)
+        return [name for name in PROBES if name in chosen]
+
+    def ablation_methods(self) -> list[str]:
+        return _names("ablation", self.ablation, ABLATIONS)
+
+    def named_sets(self) -> dict[str, tuple[Component, ...]]:
+        found = {}
+        for entry in self.sets:
+            name, _, members = entry.rpartition("=")
+            name = name or members
+            if name in found:
+                raise InputError(f"--sets names {name!r} twice")
+            found[name] = tuple(dict.fromkeys(map(Component.parse, members.split(","))))
+        return found
+
+
+def _names(kind: str, listed: str, known: tuple[str, ...]) -> list[str]:
+    names = list(dict.fromkeys(name.strip() for name in listed.split(",") if name.strip()))
+    for name in names or [""]:
+        if name not in known:
+            raise unknown_name(kind, name, known)
+    return names
