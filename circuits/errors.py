@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-class InputError(ValueError):
+class InputError(Exception):
     """The user's input is wrong. Commands print the message and exit with status 2."""
 
 

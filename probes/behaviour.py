@@ -65,6 +65,7 @@ def _pairs(pairs: ScoredPairs) -> dict[str, Any]:
         "corrupt": stats.mean_estimate(-corrupt.margin),
         "gap": stats.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
         "gap_excludes_zero": stats.excludes_zero(pairs.gap),
+        "threshold": pairs.threshold,
         "top1_accuracy": stats.proportion(clean.right),
         "pairwise_accuracy": stats.proportion(clean.margin > 0),
     }

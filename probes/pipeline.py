@@ -30,18 +30,16 @@ PRETRAINED_EXAMPLES, SMALL_EXAMPLES = 32, 256
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
 
 
-def prepare(subject: Subject, settings: ScanSettings, progress: Progress | None = None) -> Study:
+def prepare(subject: Subject, settings: ScanSettings) -> Study:
     """Everything that can be refused is refused here, before any long work."""
-    progress = progress or Progress()
     task = subject.pose(settings.task, task_options(settings), settings.bos)
     engine = make_engine(subject.model, plain=settings.engine == "plain")
-    engine.on_progress = progress.update
     for members in settings.named_sets().values():
         for missing in (member for member in members if member not in engine.components):
             last = engine.components[-1].name
             raise InputError(f"--sets: {subject.name} has no {missing.name}; its last is {last}")
     count = settings.examples or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
-    study = Study(engine, task, settings, count, progress.detail)
+    study = Study(engine, task, settings, count)
     longest = max(len(example.tokens) for example in study.examples)
     if settings.offset is not None and settings.offset >= longest:
         raise InputError(f"--offset {settings.offset} reaches past prompts of {longest} tokens")
@@ -52,6 +50,7 @@ def run_scan(
     subject: Subject, study: Study, command: str = "", progress: Progress | None = None
 ) -> dict[str, Any]:
     progress = progress or Progress()
+    study.announce, study.engine.on_progress = progress.detail, progress.update
     chosen = study.settings.chosen_probes()
     steps = {"behaviour": behaviour.run} | {name: PROBES[name] for name in chosen}
     if subject.pretrained:

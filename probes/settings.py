@@ -61,7 +61,7 @@ class ScanSettings:
     sets: tuple[str, ...] = ()
     """ablation: sets to ablate jointly, such as lookup=L0H0,L0H2 late=L1H0,L1MLP."""
     table_prompts: int | None = None
-    """truth_table: prompts to draw. Unset: 16 times --examples, from 256 to what memory allows."""
+    """truth_table: prompts to draw. Unset: 12 times --examples, from 256 to what memory allows."""
     bases: int | None = None
     """counterfactuals: examples to edit. Unset: twice --examples."""
     engine: Literal["fast", "plain"] = "fast"

@@ -84,7 +84,7 @@ def q_values(p: ArrayLike) -> Float[np.ndarray, "test"]:
 
 def naming_threshold(gap: ArrayLike) -> float:
     """The smallest effect worth naming, in logits, given each pair's clean-to-corrupt gap."""
-    return max(FLOOR_LOGITS, GAP_SHARE * abs(float(np.mean(gap))))
+    return max(FLOOR_LOGITS, GAP_SHARE * abs(float(np.asarray(gap).mean())))
 
 
 def effect_table(

@@ -35,17 +35,10 @@ class ScoredPairs:
 
 
 class Study:
-    def __init__(
-        self,
-        engine: Engine,
-        task: Task,
-        settings: ScanSettings,
-        count: int,
-        announce: Callable[[str], None] = lambda step: None,
-    ) -> None:
+    def __init__(self, engine: Engine, task: Task, settings: ScanSettings, count: int) -> None:
         """Draws the examples and pairs, so a task that the model cannot encode fails here."""
         self.engine, self.task, self.settings, self.count = engine, task, settings, count
-        self.announce = announce
+        self.announce: Callable[[str], None] = lambda step: None
         """Tells the user which step is starting."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
         self._pairs: dict[str, list[Pair]] = task.pairs(count, self.rng("pairs"))

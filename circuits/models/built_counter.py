@@ -110,7 +110,7 @@ def build_counter(bits: int = 20, scramble: int | None = None) -> BuiltCounter:
     for parameter in model.parameters():
         parameter.zero_()
     generator = None if scramble is None else torch.Generator().manual_seed(scramble)
-    heads = {}
+    heads: dict[str, _Head] = {}
     for layer, roles in enumerate(_ROLES):
         order = torch.randperm(4, generator=generator).tolist() if generator else range(4)
         heads |= {role: _Head(model, layer, i) for role, i in zip(roles, order, strict=True)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-TRUTH_TABLE_BITS = 6
+TRUTH_TABLE_BITS = 7
 """A narrower counter has too few states to tell a gate from chance on held-out ones."""
 
 

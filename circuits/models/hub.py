@@ -54,7 +54,9 @@ def locate(name: str, revision: str | None, other_names: Iterable[str]) -> Check
         raise InputError(f"{repository} is gated: accept its terms and set HF_TOKEN") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
         if official:
-            raise InputError(f"could not download {repository}: the Hub does not have it") from error
+            raise InputError(
+                f"could not download {repository}: the Hub does not have it"
+            ) from error
         hint = "The Hub has no such public model, and there is no such folder."
         raise unknown_name("model", name, aliases, hint) from error
     except Exception as error:  # the Hub's client raises its HTTP library's errors as they are

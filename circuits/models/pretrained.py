@@ -46,7 +46,7 @@ def quiet_libraries() -> Iterator[None]:
 
 
 def load_pretrained(name: str, checkpoint: Checkpoint) -> HookedTransformer:
-    """In fp32 and with no weight processing, so zero ablation means what it does in the original."""
+    """In fp32 and with no weight processing, which would change what zero ablation means."""
     folder = checkpoint.folder
     if not (folder / "config.json").is_file():
         raise InputError(f"{name} has no config.json")

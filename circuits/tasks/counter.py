@@ -118,7 +118,9 @@ class Counter(Task):
 
         no_prefix = "no bit lies above the target"
         families: dict[str, EditFamily | str] = {
-            "randomize_prefix": family("redraw the bits above the target", decided, some_higher_bits)
+            "randomize_prefix": family(
+                "redraw the bits above the target", decided, some_higher_bits
+            )
             if above
             else no_prefix,
             "last_digit_same": family(

@@ -38,7 +38,7 @@ class Encoding(ABC):
     @property
     @abstractmethod
     def ordinary_tokens(self) -> Sequence[int]:
-        """The ids that are not special tokens."""
+        """The ids from which to draw random text."""
 
     @abstractmethod
     def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
@@ -134,8 +134,10 @@ class Tokenized(Encoding):
 
     @cached_property
     def ordinary_tokens(self) -> Sequence[int]:
-        special = set(self.tokenizer.all_special_ids)
-        return [token for token in range(self.tokenizer.vocab_size) if token not in special]
+        # Words and word parts only. Byte fragments and runs of spaces include tokens that were
+        # never trained, whose logits lie hundreds below the rest and would swamp any mean.
+        texts = enumerate(self.decode(range(self.tokenizer.vocab_size)))
+        return [token for token, text in texts if text.isascii() and text.strip().isalpha()]
 
 
 def require_own_tokens(encoded: Encoded, task: str) -> None:

@@ -10,19 +10,15 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.errors import InputError
 from circuits.tasks.examples import Example, shared_prefix
 from probes.components import Component
 from probes.engine.batches import Batch, plan_batches, target_offsets
 from probes.engine.interventions import Activations, Intervention, Site, sites_of
+from probes.engine.readout import NOT_THE_ANSWER, Final, Readout, require_finite
 from probes.engine.replacements import Replacement
 
 BATCH_FLOATS = 64_000_000
 """Roughly how many activations one batch may hold, over all layers."""
-_UNEMBED_FLOATS = 16_000_000
-
-Final = Float[Tensor, "batch variant target d_model"]
-"""The last layer's residual stream at each query."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Scores:
 
     logit_difference: Float[np.ndarray, "*intervention target"]
     predicted: Int[np.ndarray, "*intervention target"]
-    """The top-1 token, or -1 if that was not asked for."""
+    """The top-1 token. A sweep tells only whether that is the answer, and only if asked."""
     answers: Int[np.ndarray, "target"]
     offsets: Int[np.ndarray, "examples_plus_one"]
 
@@ -51,11 +47,6 @@ class Scores:
     def right(self) -> np.ndarray:
         """Whether every one of an example's answers is the top-1 prediction."""
         return self.share_right == 1
-
-
-def require_finite(values: Tensor, where: str) -> None:
-    if not values.isfinite().all():
-        raise InputError(f"the model gives non-finite activations (NaN or infinity) in {where}")
 
 
 class Engine(ABC):
@@ -84,9 +75,9 @@ class Engine(ABC):
         scores = _empty_scores(examples)
         done = 0
         for batch in self._batches(examples, [e.targets[0].query for e in examples]):
-            margins, predicted = self._read_out(self._final(batch), batch, top1=True)
-            scores.logit_difference[batch.slots] = margins[0]
-            scores.predicted[batch.slots] = predicted[0]
+            readout, final = Readout(self.model, batch), self._final(batch)
+            scores.logit_difference[batch.slots] = _numpy(readout.logit_difference(final)[0])
+            scores.predicted[batch.slots] = _numpy(readout.top1(final)[0])
             done += len(batch.rows)
             self.on_progress(done / len(examples))
         return scores
@@ -131,11 +122,12 @@ class Engine(ABC):
         everywhere = all(each.distance is None for each in interventions)
         alike = replacement.same_for_every_row and everywhere
         for batch in self._batches(examples, starts, past_start=alike):
-            values = replacement.values(self, batch, sites)
+            values, readout = replacement.values(self, batch, sites), Readout(self.model, batch)
             for chosen, final in self._intervene(batch, interventions, values):
                 index = np.array(chosen)[:, None, None], batch.slots
-                margins, predicted = self._read_out(final, batch, top1)
-                scores.logit_difference[index], scores.predicted[index] = margins, predicted
+                scores.logit_difference[index] = _numpy(readout.logit_difference(final))
+                if top1:
+                    scores.predicted[index] = _numpy(readout.answer_if_top1(final))
                 done += depth[chosen].sum() * spans[batch.rows].sum()
                 self.on_progress(done / total)
         return scores
@@ -167,7 +159,7 @@ class Engine(ABC):
         whole: bool = False,
         past_start: bool = False,
     ) -> Iterator[Batch]:
-        """`whole` keeps the tokens after the last query; `past_start` lets `shared` pass `start`."""
+        """`whole` keeps tokens after the last query; `past_start` lets `shared` pass `start`."""
         if not examples:
             return iter(())
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
@@ -179,31 +171,14 @@ class Engine(ABC):
         cfg = self.model.cfg
         return cfg.n_layers * (5 * cfg.d_model + (cfg.d_mlp or 0) + cfg.n_heads * length)
 
-    def _read_out(self, final: Final, batch: Batch, top1: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Logit differences and top-1 tokens, each as [variant, batch, target]."""
-        model = self.model
-        require_finite(final, "its last layer")
-        if model.cfg.normalization_type is not None:
-            final = model.ln_final(final)
-        weight, bias = model.unembed.W_U, model.unembed.b_U
-        both = torch.stack([batch.answers, batch.rivals], -1)
-        logits = torch.einsum("bvtd,dbtc->vbtc", final, weight[:, both]) + bias[both]
-        require_finite(logits, "its logits")
-        if (cap := model.cfg.output_logits_soft_cap) > 0:
-            logits = cap * torch.tanh(logits / cap)
-        predicted = torch.full(logits.shape[:-1], -1)
-        if top1:
-            rows = final.transpose(0, 1).flatten(0, 2)
-            best = [
-                torch.addmm(bias, part, weight).max(-1)
-                for part in rows.split(max(1, _UNEMBED_FLOATS // len(bias)))
-            ]
-            require_finite(torch.cat([each.values for each in best]), "its logits")
-            predicted = torch.cat([each.indices for each in best]).reshape(predicted.shape)
-        return (logits[..., 0] - logits[..., 1]).double().cpu().numpy(), predicted.cpu().numpy()
+
+def _numpy(values: Tensor) -> np.ndarray:
+    return values.cpu().double().numpy()
 
 
 def _empty_scores(examples: Sequence[Example], *leading: int) -> Scores:
     answers = np.array([target.answer for example in examples for target in example.targets])
     shape = (*leading, len(answers))
-    return Scores(np.zeros(shape), np.full(shape, -1), answers, target_offsets(examples))
+    return Scores(
+        np.zeros(shape), np.full(shape, NOT_THE_ANSWER), answers, target_offsets(examples)
+    )

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from probes.engine.interventions import Site
+from probes.engine.matmul import affine
 
 Stream = Float[Tensor, "#batch #variant span d_model"]
 Visitor = Callable[[Site, Tensor, Int[Tensor, "#batch span"]], Tensor]
@@ -38,7 +39,7 @@ class Block:
         attn = self.module.attn
         # With grouped queries, W_K and W_V give each query head its group's weights.
         weights = torch.stack([attn.W_Q, attn.W_K, attn.W_V]).detach()
-        self._qkv_weight = rearrange(weights, "part head model dim -> (part head dim) model")
+        self._qkv_weight = rearrange(weights, "part head model dim -> (part head dim) model").T
         self._qkv_bias = torch.stack([attn.b_Q, attn.b_K, attn.b_V]).detach().flatten()
 
     def __call__(
@@ -62,13 +63,13 @@ class Block:
 
         attn = self.module.attn
         mixed = seen("head", self._attend(queries, [*past, memory], positions, seen))
-        after = resid + functional.linear(mixed.flatten(-2), attn.W_O.flatten(0, 1).T, attn.b_O)
+        after = resid + affine(mixed.flatten(-2), attn.W_O.flatten(0, 1), attn.b_O)
         if self.cfg.attn_only:
             return after, memory
         read = seen("mlp_in", resid if self.cfg.parallel_attn_mlp else after)
         mlp = self.module.mlp
         neurons = seen("neurons", self._neurons(self._norm(self.module.ln2, read)))
-        return after + seen("mlp", functional.linear(neurons, mlp.W_out.T, mlp.b_out)), memory
+        return after + seen("mlp", affine(neurons, mlp.W_out, mlp.b_out)), memory
 
     def _norm(self, norm: Any, resid: Stream) -> Stream:
         if self.cfg.normalization_type == "LN":
@@ -77,7 +78,7 @@ class Block:
 
     def _project(self, normed: Stream, start: int) -> tuple[Tensor, Memory]:
         cfg, attn = self.cfg, self.module.attn
-        projected = functional.linear(normed, self._qkv_weight, self._qkv_bias)
+        projected = affine(normed, self._qkv_weight, self._qkv_bias)
         queries, keys, values = projected.unflatten(-1, (3, cfg.n_heads, cfg.d_head)).unbind(-3)
         if cfg.positional_embedding_type == "rotary":
             queries, keys = (
@@ -110,8 +111,9 @@ class Block:
     def _neurons(self, normed: Stream) -> Float[Tensor, "#batch #variant span d_mlp"]:
         mlp = self.module.mlp
         if self.cfg.gated_mlp:
-            return mlp.act_fn(normed @ mlp.W_gate) * (normed @ mlp.W_in) + mlp.b_in
-        return mlp.act_fn(functional.linear(normed, mlp.W_in.T, mlp.b_in))
+            gate = mlp.act_fn(affine(normed, mlp.W_gate, None))
+            return gate * affine(normed, mlp.W_in, None) + mlp.b_in
+        return mlp.act_fn(affine(normed, mlp.W_in, mlp.b_in))
 
 
 def _select(

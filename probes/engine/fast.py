@@ -16,13 +16,14 @@ from torch import Tensor
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from circuits.tasks.examples import Example
-from probes.engine.base import Engine, Final
+from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.blocks import Block, Memory, Stream, Visitor
 from probes.engine.interventions import Activations, Editor, Intervention, Site
+from probes.engine.readout import Final
 from probes.engine.replacements import Replacement
 
-STACK_FLOATS = 4_000_000
+STACK_FLOATS = 6_000_000
 """Roughly how large the widest activation of a stack of interventions may be."""
 
 _UNSUPPORTED = (

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from circuits.tasks.examples import Example
-from probes.engine.base import Engine, Final, require_finite
+from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Editor, Intervention, Site
+from probes.engine.readout import Final, require_finite
 
 _HOOKS = {
     "resid": "hook_resid_pre",

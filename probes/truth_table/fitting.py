@@ -53,7 +53,9 @@ class Readout:
         power = sizes.square()
         scale = power.sum() / fit.shape[1] + len(fit) * _NOISE
         self._inverses = [1 / (power + penalty * scale) for penalty in _PENALTIES]
-        self._power = power
+        self._kept = [power * inverse for inverse in self._inverses]
+        leverages = [self._basis.square() @ kept + 1 / len(fit) for kept in self._kept]
+        self._slack = [(1 - leverage).clamp(1e-12)[:, None] for leverage in leverages]
         self._held_out = (held_out - centre) @ directions.T * sizes
 
     def hits(
@@ -64,11 +66,9 @@ class Readout:
         labels[fit_cells] = (gates.double() - gates.double().mean(1, keepdim=True)).T[:, None]
         projected = self._basis.T @ labels
         left_out, scored = [], []
-        for inverse in self._inverses:
-            kept = self._power * inverse
-            leverage = self._basis.square() @ kept + 1 / len(labels)
+        for inverse, kept, slack in zip(self._inverses, self._kept, self._slack, strict=True):
             residual = labels - self._basis @ (kept[:, None] * projected)
-            left_out.append(labels - residual / (1 - leverage).clamp(1e-12)[:, None])
+            left_out.append(labels - residual / slack)
             scored.append(self._held_out @ (inverse[:, None] * projected))
         best = (torch.stack(left_out) - labels).square().sum(1).argmin(0)
         columns = torch.arange(len(gates))

@@ -30,7 +30,7 @@ def run(study: Study) -> dict[str, Any]:
     if len(variables) > MAX_VARIABLES:
         raise Unavailable(f"gates are named for at most {MAX_VARIABLES} variables")
     most = min(MAX_PROMPTS, KEPT_FLOATS // (cfg.n_layers * cfg.d_mlp))
-    prompts = study.settings.table_prompts or max(MIN_PROMPTS, min(16 * study.count, most))
+    prompts = study.settings.table_prompts or max(MIN_PROMPTS, min(12 * study.count, most))
     design = balanced_design(study.task.table_examples(prompts, rng), variables, rng)
     groupings = torch.tensor(np.stack([design.groupings(SHUFFLES, rng) for _ in range(2)]))
 
@@ -83,7 +83,10 @@ def _replace_by_tables(
         replaced[name] = engine.sweep(design.held_out, interventions, given, top1=True)
 
     def summary(margin: np.ndarray, right: np.ndarray) -> dict[str, stats.Estimate]:
-        return {"logit_difference": stats.mean_estimate(margin), "accuracy": stats.proportion(right)}
+        return {
+            "logit_difference": stats.mean_estimate(margin),
+            "accuracy": stats.proportion(right),
+        }
 
     results = {}
     for layer, mlp in enumerate(mlps):

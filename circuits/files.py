@@ -1,0 +1,64 @@
+"""Write files so that a failure or an interruption leaves the earlier ones whole."""
+
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from circuits.errors import InputError
+
+
+def require_writable(folder: Path, names: Iterable[str]) -> None:
+    """Refuse now what `write_files` would fail on later. Creates nothing."""
+    try:
+        existing = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+        if not existing.is_dir():
+            raise InputError(f"cannot write to --out {folder}: {existing} is not a folder")
+        for name in names:
+            if (folder / name).is_dir():
+                raise InputError(f"cannot write to --out {folder}: {name} is a folder")
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        reason = "it is not writable" if isinstance(error, FileNotFoundError) else error.strerror
+        raise InputError(f"cannot write to --out {folder}: {reason}") from error
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write every file in full under a temporary name, then rename them in order."""
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = {name: folder / f".{name}.{os.getpid()}.partial" for name in files}
+    try:
+        for name, content in files.items():
+            with partial[name].open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        with _uninterrupted():
+            for name, path in partial.items():
+                path.replace(folder / name)
+    except OSError as error:
+        raise OSError(f"could not write to {folder}: {error.strerror or error}") from error
+    finally:
+        for path in partial.values():
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM until the block ends."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    held: list[int] = []
+    signals = (signal.SIGINT, signal.SIGTERM)
+    previous = [signal.signal(each, lambda number, _: held.append(number)) for each in signals]
+    try:
+        yield
+    finally:
+        for each, handler in zip(signals, previous, strict=True):
+            signal.signal(each, handler)
+        for number in held:
+            signal.raise_signal(number)

@@ -1,0 +1,54 @@
+"""`components.csv`: one row for each head and MLP. No cell holds a user's text."""
+
+import csv
+import io
+from collections import defaultdict
+from typing import Any
+
+from probes.components import Component
+from probes.report.formats import Results, ran
+from probes.results import FORMAT
+
+
+def components_csv(results: Results) -> str:
+    rows: dict[str, dict[str, Any]] = defaultdict(dict)
+    for label, table in _tables(results).items():
+        for name, estimate in table.items():
+            rows[name] |= _columns(label, estimate)
+    for name, head in results["attention_against_effect"].get("heads", {}).items():
+        rows[name] |= {"sink": head["sink"], "disagreement": head["flag"]}
+    for name, mlp in (ran(results, "truth_table") or {}).get("mlps", {}).items():
+        rows[name] |= {"gate": mlp["gate"], "gate_role": mlp["role"]}
+        rows[name]["gate_worst_cell"] = mlp["worst_cell"]
+
+    columns = dict.fromkeys(column for row in rows.values() for column in row)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, ["component", "kind", "layer", "head", *columns, "format"])
+    writer.writeheader()
+    for c in sorted(map(Component.parse, rows), key=lambda c: (c.layer, c.kind, c.head)):
+        identity = {"component": c.name, "kind": c.kind, "layer": c.layer, "head": c.head}
+        writer.writerow(identity | rows[c.name] | {"format": FORMAT})
+    return text.getvalue()
+
+
+def _tables(results: Results) -> dict[str, Results]:
+    tables = {}
+    if diagonal := ran(results, "diagonal"):
+        tables["diagonal"] = diagonal.get("components", {})
+        tables["s_diag"] = diagonal["s_diag"]["components"]
+        tables["first_token"] = diagonal["first_token"]
+    for family, found in (ran(results, "patching") or {}).get("families", {}).items():
+        tables[f"patching_{family}"] = found["noising"]["components"]
+        tables[f"denoising_{family}"] = found.get("denoising", {}).get("components", {})
+    for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
+        tables[f"ablation_{method}"] = found["components"]
+    return tables
+
+
+def _columns(label: str, estimate: Results) -> dict[str, Any]:
+    columns = {label: estimate["mean"]}
+    columns |= {f"{label}_{k}": estimate[k] for k in ("low", "high", "q", "named") if k in estimate}
+    for nested in ("normalised", "accuracy"):
+        if nested in estimate:
+            columns |= _columns(f"{label}_{nested}", estimate[nested])
+    return columns

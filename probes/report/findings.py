@@ -1,0 +1,125 @@
+"""What the results say, in sentences. The wording depends on whether the model does the task."""
+
+from probes.report.formats import Results, causal_tables, interval, listed, percent, ran, rate
+
+_FEW_EXAMPLES = 12
+
+
+def behaviour_sentence(results: Results) -> str:
+    run, behaviour = results["run"], results["behaviour"]
+    accuracy = behaviour["accuracy"]
+    score = f"{round(accuracy['mean'] * accuracy['n'])} of {accuracy['n']} examples right"
+    if behaviour["verdict"] == "fails" and accuracy["mean"] >= 0.1:
+        score += f", where guessing gets {percent(behaviour['chance'])}"
+    elif behaviour["verdict"] == "partial" and behaviour["token_accuracy"] != accuracy:
+        score += f", and {percent(behaviour['token_accuracy']['mean'])} of scored tokens"
+    verb = {"solves": "solves", "partial": "partly solves", "fails": "does not solve"}
+    return f"{run['model']} {verb[behaviour['verdict']]} the {run['task']} task ({score})"
+
+
+def headline(results: Results) -> str:
+    """The finding in one sentence."""
+    tables = causal_tables(results)
+    sizes: dict[str, float] = {}
+    for table in tables.values():
+        for name in table["named"]:
+            sizes[name] = max(sizes.get(name, 0), abs(table["components"][name]["mean"]))
+    names = listed(sorted(sizes, key=lambda name: -round(sizes[name], 2)))
+    if not tables:
+        rest = "no causal probe was run"
+    elif not sizes:
+        rest = "no single head or MLP passes the bar for a causal effect on its answers"
+    elif results["behaviour"]["verdict"] == "fails":
+        rest = f"its logits depend on {names}, but that is no circuit for the task"
+    else:
+        rest = f"its answers depend on {names}"
+    return f"{behaviour_sentence(results)}; {rest}."
+
+
+def scope(results: Results) -> str:
+    families = results["behaviour"]["pairs"]
+    counts = [f"{found['pairs']} {name} pairs" for name, found in families.items()]
+    data = listed([f"{results['behaviour']['examples']} examples", *counts])
+    return (
+        f"Measured on {data} in one prompt format. "
+        "Components were tested one at a time, so any that back each other up are missed."
+    )
+
+
+def attention_sentence(results: Results) -> str | None:
+    diagonal = ran(results, "diagonal")
+    if not diagonal or "named" not in diagonal:
+        return None
+    if not diagonal["named"]:
+        return "No head attends to the source tokens well above the uniform baseline."
+    heads = listed(diagonal["named"])
+    verb = "attends" if len(diagonal["named"]) == 1 else "attend"
+    return f"{heads} {verb} to the source tokens well above the uniform baseline."
+
+
+def gate_sentence(results: Results) -> str | None:
+    table = ran(results, "truth_table")
+    if not table:
+        return None
+    mlps, neurons = table["mlps"], table["neurons"]
+    computed = [f"{name} computes {gate}" for name, m in mlps.items() for gate in m["computes"]]
+    holding = [name for name, mlp in mlps.items() if mlp["gate"] and not mlp["computes"]]
+    parts = [listed(computed, 3) if computed else "No MLP computes a gate of the variables"]
+    if holding:
+        parts.append(f"a gate is readable from {listed(holding, 3)} without being new there")
+    matched = len(neurons["named"]) or "none"
+    return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons match a gate."
+
+
+def control_sentence(results: Results) -> str | None:
+    control = results.get("control")
+    if control is None:
+        return None
+    if "skipped" in control:
+        return f"Positive control skipped: {control['skipped']}."
+    best, mass = next(iter(control["heads"].items()))
+    patched = control["patching"]["top_heads"]
+    return (
+        f"Positive control {'passed' if control['passed'] else 'FAILED'}: on repeated tokens, "
+        f"{best} puts {mass['mean']:.2f} of its attention on the source, and patching the top "
+        f"{len(patched['members'])} heads costs {interval(patched, 1)} logits."
+    )
+
+
+def calibration_sentence(results: Results) -> str | None:
+    settings = results.get("calibration", {}).get("settings")
+    if not settings:
+        return None
+    wrong = [name for name, setting in settings.items() if not setting["matches"]]
+    if wrong:
+        return f"Calibration: the named components differ from the built ones in {listed(wrong)}."
+    return f"Calibration: the probes name exactly what was built, in {len(settings)} settings."
+
+
+def warnings(results: Results) -> list[str]:
+    behaviour, found = results["behaviour"], []
+    if behaviour["verdict"] == "fails":
+        found.append(
+            f"Accuracy is {rate(behaviour['accuracy'])}, so nothing here explains the task."
+        )
+    for family, pairs in behaviour["pairs"].items():
+        if not pairs["gap_excludes_zero"]:
+            found.append(
+                f"The {family} pairs' gap, {interval(pairs['gap'])} logits, cannot be told from "
+                "zero: normalised effects are left out."
+            )
+        elif pairs["gap"]["mean"] < 0:
+            found.append(f"On the {family} pairs, the model moves towards the wrong answer.")
+    if behaviour["examples"] < _FEW_EXAMPLES:
+        found.append("With so few examples, even a large effect may not be significant.")
+    alone = behaviour["digits_with_own_token"]
+    if alone is not None and alone < 1:
+        found.append(
+            f"Tokenizer barrier: {percent(alone)} of the input digits have a token of their own, "
+            "so a source token holds several columns."
+        )
+    control = results.get("control", {})
+    if control.get("passed") is False:
+        found.append("The positive control failed, so an empty result here says little.")
+    skipped = {name: p["skipped"] for name, p in results["probes"].items() if "skipped" in p}
+    return found + [f"Skipped {name}: {reason}." for name, reason in skipped.items()]

@@ -1,0 +1,64 @@
+"""Numbers and names as text, the same in the terminal and on the page."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Results = Mapping[str, Any]
+
+
+def number(value: float, digits: int = 2) -> str:
+    return f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def percent(share: float) -> str:
+    """Never rounds to 0% or 100% unless it is exactly that."""
+    if 0.005 <= share < 0.995 or round(share, 9) in (0, 1) or not 0 < share < 1:
+        return f"{number(100 * share, 0)}%"
+    return "<0.1%" if share < 0.0005 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
+
+
+def interval(estimate: Results, digits: int = 2) -> str:
+    mean, low, high = (number(estimate[key], digits) for key in ("mean", "low", "high"))
+    return f"{mean} [{low}, {high}]"
+
+
+def rate(estimate: Results) -> str:
+    return f"{percent(estimate['mean'])} [{percent(estimate['low'])}, {percent(estimate['high'])}]"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most + 1 else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def largest(table: Results, count: int) -> list[str]:
+    """Named entries first, then by size."""
+    return sorted(table, key=lambda k: (not table[k].get("named"), -abs(table[k]["mean"])))[:count]
+
+
+def ran(results: Results, probe: str) -> Results | None:
+    """A probe's results, unless it was skipped or not asked for."""
+    found = results["probes"].get(probe)
+    return None if found is None or "skipped" in found else found
+
+
+def causal_tables(results: Results) -> dict[str, Results]:
+    """Every table of effects on heads and MLPs, by a label that says how it was measured."""
+    tables = {}
+    for family, found in (ran(results, "patching") or {}).get("families", {}).items():
+        tables[f"patching, {family} pairs"] = found["noising"]
+        if "denoising" in found:
+            tables[f"denoising, {family} pairs"] = found["denoising"]
+    for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
+        tables[f"{method} ablation"] = found
+    return tables
+
+
+def settings_line(run: Results) -> str:
+    task = ", ".join(f"{k.replace('_', ' ')} {v}" for k, v in run["task_settings"].items())
+    task = task.replace("delimited True", "delimited").replace("delimited False", "undelimited")
+    task = re.sub(r"endian (\w+)", r"\1-endian", task)
+    parts = [task, "BOS" if run["bos"] else "no BOS", run["dtype"], run["device"]]
+    parts += [f"seed {run['seed']}", run["revision"] and f"revision {run['revision'][:8]}"]
+    return ", ".join(filter(None, parts))

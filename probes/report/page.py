@@ -1,0 +1,51 @@
+"""`report.html`: one file that makes no network request."""
+
+import re
+from importlib.metadata import distribution
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from circuits.text import inert
+from probes.report import figures, findings, formats
+from probes.report.formats import Results
+
+
+def render_page(results: Results) -> str:
+    environment = Environment(
+        loader=PackageLoader("probes.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    shown = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, inert)
+    environment.filters |= {function.__name__: function for function in shown}
+    environment.globals |= {"figures": figures, "findings": findings, "formats": formats}
+    return environment.get_template("report.html").render(
+        results=results,
+        run=results["run"],
+        behaviour=results["behaviour"],
+        threshold=_threshold(results),
+        viewer_script=_viewer_script,
+        **{name: formats.ran(results, name) for name in _SECTIONS},
+    )
+
+
+_SECTIONS = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
+
+
+def _threshold(results: Results) -> float:
+    return next(iter(results["behaviour"]["pairs"].values()))["threshold"]
+
+
+def _viewer_script() -> Markup:
+    """circuitsvis's offline bundle, once, made safe to stand inside a script element.
+
+    Its own renderers load from a CDN, or repeat the bundle for each view and escape no token.
+    """
+    path = Path(str(distribution("circuitsvis").locate_file("circuitsvis/dist/cdn/iife.js")))
+    script = re.sub(r"//# sourceMappingURL=\S+", "", path.read_text(encoding="utf-8"))
+    # Inside a JavaScript string, \x3C is the same "<" but ends no element.
+    return Markup(re.sub(r"<(?=/?script|!--)", r"\\x3C", script))

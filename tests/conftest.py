@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A random Hugging Face checkpoint with a tokenizer of its own. Needs no download."""
+    return support.save_tiny_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def pythia_tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained("EleutherAI/pythia-160m")

@@ -1,0 +1,112 @@
+"""Truth tables on planted activations."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from circuits.errors import Unavailable
+from probes.truth_table.design import balanced_design
+from probes.truth_table.gates import gate_names
+from probes.truth_table.mlps import mlp_results
+from probes.truth_table.neurons import neuron_results
+from tests.support import own_task, rng
+
+VARIABLES = ("bit", "carry")
+
+
+def design_for(bits, count):
+    return balanced_design(own_task("counter", bits=bits).sample(count, rng()), VARIABLES, rng())
+
+
+@pytest.fixture(scope="module")
+def design():
+    return design_for(12, 800)
+
+
+def planted(design, *features, noise=0.05, padding=0, seed=1):
+    """Activations [half, item, feature]: functions of (bit, carry, position), plus noise."""
+    bit, carry = design.cells >> 1, design.cells & 1
+    columns = [f(bit, carry, design.positions) for f in features] + [0 * bit] * padding
+    values = np.stack(columns, 1) + rng(seed).normal(0, noise, (2, len(bit), len(columns)))
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def groupings(design):
+    return torch.tensor(np.stack([design.groupings(39, rng(half)) for half in range(2)]))
+
+
+def test_gate_names_say_what_the_gates_do():
+    words = {"XNOR": "==", "XOR": "!=", "NOT": "not", "AND": "and", "OR": "or"}
+    gates = gate_names(["a", "b"])
+    assert len(gates) == 14
+    for gate, name in gates.items():
+        plain = {"a NAND b": "NOT a OR NOT b", "a NOR b": "NOT a AND NOT b"}.get(name, name)
+        code = " ".join(words.get(word, word) for word in plain.split())
+        assert gate == tuple(bool(eval(code, {"a": a, "b": b})) for a in (0, 1) for b in (0, 1))
+
+
+def test_cells_are_balanced_within_position_and_the_halves_share_no_sequence(design):
+    for half in (design.fit, design.held_out):
+        cells = [(e.targets[0].query, *e.targets[0].variables.values()) for e in half]
+        assert [2 * bit + carry for _, bit, carry in cells] == design.cells.tolist()
+        counts = Counter(cells)
+        for position in set(design.positions):
+            assert len({counts[position, bit, carry] for bit in (0, 1) for carry in (0, 1)}) == 1
+    states = [example.tokens[:12] for example in design.fit + design.held_out]
+    assert len(set(states)) == len(states) > 300
+    assert 23 not in design.positions  # the last bit never lacks a carry
+    for grouping in design.groupings(3, rng()):
+        assert len({tuple(np.sort(design.positions[members])) for members in grouping}) == 1
+
+
+def test_too_few_states_are_a_reason_not_a_number():
+    with pytest.raises(Unavailable, match="two distinct prompts"):
+        design_for(2, 100)
+
+
+def test_neurons_get_their_own_gate_and_noise_gets_none(design):
+    layer = planted(
+        design,
+        lambda bit, carry, _: bit ^ carry,
+        lambda bit, carry, _: bit & 1 - carry,
+        lambda bit, carry, _: -carry,
+        lambda bit, carry, position: position,
+        padding=3000,
+    )
+    found = neuron_results([layer], groupings(design), VARIABLES)
+    expected = {"L0N0": "bit XOR carry", "L0N1": "bit AND NOT carry", "L0N2": "NOT carry"}
+    assert found["named"] == expected
+    assert found["best"]["L0N1"]["table"] == pytest.approx([0, 0, 1, 0], abs=0.03)
+
+
+def test_one_bad_cell_fails_a_gate(design):
+    half_hearted = planted(design, lambda bit, carry, _: bit ^ carry)
+    half_hearted[1, np.flatnonzero(design.cells == 1)[::5]] = 0
+    found = neuron_results([half_hearted], groupings(design), VARIABLES)["best"]["L0N0"]
+    assert np.mean([cell["mean"] for cell in found["fidelity"]]) > 0.94
+    assert (found["gate"], found["nearest_gate"]) == (None, "bit XOR carry")
+
+
+def test_a_perfect_score_that_chance_also_reaches_is_not_named():
+    small = design_for(5, 500)
+    found = neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), VARIABLES)
+    assert next(iter(found["best"].values()))["worst_cell"] == 1
+    assert found["named"] == {}
+
+
+def test_computing_is_told_from_receiving(design):
+    def stream(*features, seed):
+        return planted(design, *features, padding=8 - len(features), seed=seed)
+
+    bit, carry = (lambda b, c, _: b), (lambda b, c, _: c)
+    xor, blank = (lambda b, c, _: b ^ c), (lambda b, c, _: 0 * b)
+    inputs = [stream(bit, carry, seed=1), stream(bit, carry, xor, seed=2), stream(bit, seed=3)]
+    outputs = [stream(blank, blank, xor, seed=4), stream(blank, blank, xor, seed=5), stream(seed=6)]
+    found = mlp_results(inputs, outputs, groupings(design), VARIABLES)["mlps"]
+    assert [(mlp["gate"], mlp["role"]) for mlp in found.values()] == [
+        ("bit XOR carry", "computes"),
+        ("bit XOR carry", "receives"),
+        (None, None),
+    ]
