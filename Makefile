@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install
+.PHONY: scan test lint install example
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -16,6 +16,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The committed example scan and the README's picture of it. Needs chromium.
+example: install
+	$(BIN)/python -m probes.scan --model pythia-160m --out scans/example
+	cp scans/example/components.csv artifacts/pythia-160m-addition.csv
+	chromium --headless --disable-background-networking --hide-scrollbars --window-size=1160,1065 \
+		$$([ "$$(id -u)" = 0 ] && echo --no-sandbox) \
+		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
 
 install: $(VENV)/.installed
 

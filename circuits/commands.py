@@ -57,12 +57,12 @@ def _parse(program: str, flags: type[Flags], arguments: list[str]) -> Flags:
 def _one_line(panel: str) -> str:
     """tyro reports a bad flag in a box of several sections. Keep its gist and any suggestion."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", panel)
-    # The box is drawn in ASCII, with its title on a line of its own, where the stream needs that.
-    lines = [line[1:-1].strip() for line in plain.splitlines() if line[:1] in ("│", "|")]
-    inside = "\n".join(lines[2:] if plain.startswith("+") else lines)
+    # Where the stream cannot draw a box, the title takes two lines rather than one.
+    lines = [line.strip("│ ") for line in plain.splitlines()]
+    inside = "\n".join(lines[1 if plain.startswith("╭") else 2 :])
     gist = " ".join(re.split(r"\n\n|\n[─-]{5,}", inside)[0].split())
     gist = re.sub(r"no type matching (\S+) could be instantiated from", r"expected \1, not", gist)
     suggestion = re.search(r"Perhaps you meant:\s+(--[\w-]+)", inside)
     gist = re.sub(r"Missing from .*?: (--[\w-]+).*", r"\1 is required", gist)
-    gist = gist.replace("('None', ", "(").rstrip(".")
+    gist = re.sub(r"'None', |, 'None'", "", gist).rstrip(".")
     return gist + (f". Did you mean {suggestion[1]}?" if suggestion else "")

@@ -74,13 +74,14 @@ def attention_scatter(heads: Results, least_scale: float) -> str:
     notable = [n for n, h in heads.items() if h["attention"]["named"] or h["effect"]["named"]]
     notable.sort(key=lambda n: -heads[n]["attention"]["mean"] - abs(heads[n]["effect"]["mean"]))
     placed: list[tuple[float, float]] = []
-    for name in notable[:10]:
+    for name in sorted(notable[:10], key=lambda n: -heads[n]["effect"]["mean"]):
         at = heads[name]["attention"]["mean"], heads[name]["effect"]["mean"]
         crowd = sum(abs(at[0] - a) < 0.12 and abs(at[1] - b) < 0.25 * reach for a, b in placed)
-        shift = (8, 5 - 13 * crowd)
-        axes.annotate(name, at, xytext=shift, textcoords="offset points", fontsize=9, color=_INK)
+        leader = {"arrowstyle": "-", "color": _GREY, "linewidth": 0.6, "relpos": (0, 0.5)}
+        shift = (14, 8 - 15 * crowd)
+        axes.annotate(name, at, shift, textcoords="offset points", size=9, arrowprops=leader)
         placed.append(at)
-    axes.set(xlim=(-0.04, 1.14), xlabel="attention on the sources")
+    axes.set(xlim=(-0.04, 1.18), xlabel="attention on the sources")
     axes.set(ylabel="largest causal effect (logits)", xticks=np.linspace(0, 1, 6))
     axes.margins(y=0.12)
     figure.legend(loc="outside upper center", ncols=4, fontsize=8.5, columnspacing=0.8)

@@ -11,6 +11,7 @@ from circuits.models.loading import load_subject
 from probes.pipeline import prepare, run_scan
 from probes.report import findings
 from probes.settings import ScanSettings
+from probes.truth_table.design import balanced_design
 
 pytestmark = pytest.mark.pretrained
 
@@ -140,8 +141,6 @@ def test_mean_ablation(scanned, original):
 
 
 def test_neuron_tables(scanned, original):
-    from probes.truth_table.design import balanced_design
-
     (study, results), random = scanned, scanned[0].rng("truth_table")
     design = balanced_design(study.task.table_examples(32, random), study.task.variables, random)
     seen, activation = [], original.gpt_neox.layers[5].mlp.dense_4h_to_h
@@ -159,11 +158,15 @@ def test_counterfactuals(scanned, original):
         6, study.rng("counterfactuals")
     ).families.items():
         base, edited = (
-            original(torch.tensor([e.tokens for e in group])).logits[:, -1].argmax(-1)
+            original(torch.tensor([e.tokens for e in group])).logits[:, -1].topk(2)
             for group in (family.bases, family.edited)
         )
+        changed = base.indices[:, 0] != edited.indices[:, 0]
+        # Where the top two tokens tie to within rounding, either may come first.
+        tied = (base.values.diff()[:, 0] > -LOGITS) | (edited.values.diff()[:, 0] > -LOGITS)
         found = results["probes"]["counterfactuals"]["families"][name]["change_rate"]["mean"]
-        assert found == pytest.approx((base != edited).float().mean())
+        assert tied.sum() <= 3
+        assert (changed & ~tied).sum() <= round(6 * found) <= (changed | tied).sum()
 
 
 def test_the_positive_control_finds_the_induction_heads(results, original):
