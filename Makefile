@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install example
+.PHONY: scan test lint install example shipped-counter shipped-parity
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -24,6 +24,14 @@ example: install
 	chromium --headless --disable-background-networking --hide-scrollbars --window-size=1160,1065 \
 		$$([ "$$(id -u)" = 0 ] && echo --no-sandbox) \
 		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
+
+# Retrain a shipped model into artifacts/ and verify it. One thread gives the shipped weights.
+shipped-counter shipped-parity: shipped-%: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.train --task $* --out runs/$*
+	mkdir -p artifacts/$*
+	cd runs/$* && cp config.json model.safetensors metrics.jsonl summary.json curves.png ../../artifacts/$*
+	$(BIN)/python -m probes.verify --model $*
+	cp scans/$*-verify/results.json artifacts/$*/verification.json
 
 install: $(VENV)/.installed
 

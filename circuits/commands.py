@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import tyro
 
-from circuits.errors import InputError
+from circuits.errors import Failure, InputError
 from circuits.text import inert
 
 Flags = TypeVar("Flags")
@@ -31,7 +31,7 @@ def run_command(
         return _fail(f"error: {error}", 2)
     except KeyboardInterrupt:
         return _fail("interrupted", 1)
-    except OSError as error:
+    except (Failure, OSError) as error:
         return _fail(f"error: {error}", 1)
     finally:
         signal.signal(signal.SIGTERM, previous)

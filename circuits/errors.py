@@ -8,6 +8,10 @@ class InputError(Exception):
     """The user's input is wrong. Commands print the message and exit with status 2."""
 
 
+class Failure(Exception):
+    """Valid work could not be finished. Commands print the message and exit with status 1."""
+
+
 class Unavailable(Exception):
     """A task or model cannot supply what a measurement needs. The message says why."""
 

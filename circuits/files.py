@@ -36,7 +36,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        with _uninterrupted():
+        with held_signals():
             for name, path in partial.items():
                 path.replace(folder / name)
     except OSError as error:
@@ -47,16 +47,16 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C and SIGTERM until the block ends."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def held_signals() -> Iterator[list[int]]:
+    """Hold Ctrl-C and SIGTERM until the block ends. Yields the list of those that came."""
     held: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield held
+        return
     signals = (signal.SIGINT, signal.SIGTERM)
     previous = [signal.signal(each, lambda number, _: held.append(number)) for each in signals]
     try:
-        yield
+        yield held
     finally:
         for each, handler in zip(signals, previous, strict=True):
             signal.signal(each, handler)

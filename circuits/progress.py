@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from time import monotonic
 
 from rich import progress as bars
@@ -12,58 +13,67 @@ _LINE_SECONDS = 10
 
 
 class Progress:
-    """Shows nothing. `show_progress` gives one that does."""
+    """Tracks a job's steps and their parts. This shows nothing; `show_progress` does."""
 
     def __init__(self) -> None:
-        self._step = ""
+        self._started = monotonic()
+        self._done = 0.0
+        self._step, self._step_span, self._span = "", (0.0, 0.0), (0.0, 0.0)
 
-    def step(self, name: str) -> None:
-        self._step = name
-        self._start(name)
+    def step(self, name: str, share: float = 1) -> None:
+        """Start a step that is expected to take `share` of the whole job."""
+        start = self._step_span[1]
+        self._step, self._step_span = name, (start, start + share)
+        self._span = start, start + share
+        self._parts = 0.0
+        self._announce(name)
 
-    def detail(self, name: str) -> None:
-        """A part of the current step, with a bar of its own."""
-        self._start(f"{self._step}: {name}")
+    def detail(self, name: str, share: float) -> None:
+        """Start a part that is expected to take `share` of the current step."""
+        start, end = self._step_span
+        at = start + self._parts * (end - start)
+        self._span, self._parts = (at, min(end, at + share * (end - start))), self._parts + share
+        self._announce(f"{self._step}: {name}")
 
-    def update(self, share: float) -> None:
-        """Say what share of the current step or detail is done."""
+    def update(self, share: float, note: str = "") -> None:
+        """Say what share of the current step or part is done."""
+        start, end = self._span
+        self._done = min(1, max(self._done, start + share * (end - start)))
+        if self._done > 0:
+            seconds = round((monotonic() - self._started) * (1 - self._done) / self._done)
+            left = str(timedelta(seconds=seconds)).removeprefix("0:")
+            self._show(self._done, f"about {left} left" + (f", {note}" if note else ""))
 
-    def _start(self, label: str) -> None:
+    def _announce(self, label: str) -> None:
+        pass
+
+    def _show(self, done: float, text: str) -> None:
         pass
 
 
-class _Timed(Progress):
-    def _start(self, label: str) -> None:
-        self._label, self._started = label, monotonic()
-
-    def _time_left(self, share: float) -> str:
-        seconds = round((monotonic() - self._started) * (1 - share) / max(share, 1e-9))
-        return f"{seconds // 60}:{seconds % 60:02} left"
-
-
-class _Bar(_Timed):
+class _Bar(Progress):
     def __init__(self, bar: bars.Progress) -> None:
         super().__init__()
-        self._bar, self._task = bar, bar.add_task("", total=None, left="")
+        self._bar, self._task = bar, bar.add_task("", total=None, text="")
 
-    def _start(self, label: str) -> None:
-        super()._start(label)
-        self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(label, total=None, left="")
+    def _announce(self, label: str) -> None:
+        self._bar.update(self._task, description=label)
 
-    def update(self, share: float) -> None:
-        self._bar.update(self._task, total=1, completed=share, left=self._time_left(share))
+    def _show(self, done: float, text: str) -> None:
+        self._bar.update(self._task, total=1, completed=done, text=text)
 
 
-class _Lines(_Timed):
-    def _start(self, label: str) -> None:
-        super()._start(label)
+class _Lines(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._due = monotonic() + 3
+
+    def _announce(self, label: str) -> None:
         print(label, file=sys.stderr, flush=True)
-        self._due = monotonic() + 2
 
-    def update(self, share: float) -> None:
-        if share < 1 and monotonic() >= self._due:
-            print(f"    {share:.0%}, {self._time_left(share)}", file=sys.stderr, flush=True)
+    def _show(self, done: float, text: str) -> None:
+        if done < 1 and monotonic() >= self._due:
+            print(f"    {done:.0%}, {text}", file=sys.stderr, flush=True)
             self._due = monotonic() + _LINE_SECONDS
 
 
@@ -76,8 +86,8 @@ def show_progress() -> Iterator[Progress]:
     columns = (
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=16),
-        bars.TextColumn("{task.fields[left]}"),
+        bars.BarColumn(bar_width=None),
+        bars.TextColumn("{task.fields[text]}"),
     )
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         yield _Bar(bar)

@@ -28,7 +28,7 @@ def _ablate(study: Study, method: str) -> dict[str, Any]:
     singles, sets = study.engine.components, study.settings.named_sets()
     interventions = [*(Intervention((c,)) for c in singles), *map(Intervention, sets.values())]
     replacement, references = _replacement(study, method, interventions)
-    study.announce(method)
+    study.announce(method, 0.9 / len(study.settings.ablation_methods()))
     scores = study.engine.sweep(study.examples, interventions, replacement, top1=True)
     effects, right = study.scores.margin - scores.margin, scores.right
     lost = study.scores.right.astype(float) - right
@@ -63,6 +63,6 @@ def _replacement(
     rng, examples = study.rng(f"ablation/{method}"), study.examples
     if method == "resample":
         return Donors(study.task.references(examples, rng)), len(examples)
-    study.announce("reference means")
+    study.announce("reference means", 0.1 / len(study.settings.ablation_methods()))
     references = study.task.references(examples * -(-MIN_REFERENCES // len(examples)), rng)
     return Mean(study.engine, examples, references, sites_of(interventions)), len(references)

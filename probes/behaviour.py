@@ -14,7 +14,7 @@ SOLVES, PARTLY, PARTLY_BY_TOKEN = 0.9, 0.1, 0.75
 def run(study: Study) -> dict[str, Any]:
     scores, examples, task = study.scores, study.examples, study.task
     accuracy, token_accuracy = stats.proportion(scores.right), stats.proportion(scores.share_right)
-    chance = float(np.mean([float(task.choices) ** -len(e.targets) for e in examples]))
+    chance = float(np.mean([task.chance(example) for example in examples]))
     strata = np.array([example.stratum for example in examples])
     shown = shown_example(examples)
     predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]

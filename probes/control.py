@@ -19,7 +19,8 @@ EXAMPLES, HEADS, REQUIRED_MASS = 16, 5, 0.5
 
 def run(main: Study) -> dict[str, Any]:
     try:
-        task = Induction(main.task.encoding)
+        # Without a BOS to rest on, induction heads are weaker, and in pythia-70m much weaker.
+        task = Induction(main.task.encoding.with_bos())
         study = Study(main.engine, task, replace(main.settings, offset=None), EXAMPLES)
     except InputError as error:
         return {"skipped": str(error)}
@@ -33,10 +34,14 @@ def run(main: Study) -> dict[str, Any]:
     patched = patch_table(study.engine, pairs, joint, "noising")
     best, effect = attention[ranked[0]], patched["top_heads"]
     attends = best["named"] and best["mean"] >= REQUIRED_MASS
+    causal = effect["named"] and effect["mean"] > 0
     return {
         "task": task.name,
         "examples": EXAMPLES,
-        "passed": attends and effect["named"] and effect["mean"] > 0,
+        "passed": attends and causal,
+        "attends": attends,
+        "causal": causal,
+        "bos": task.encoding.bos is not None,
         "token_accuracy": stats.proportion(study.scores.share_right),
         "heads": {name: attention[name] for name in ranked[:size]},
         "gap": stats.mean_estimate(pairs.gap),

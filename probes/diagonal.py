@@ -45,7 +45,7 @@ def run(study: Study) -> dict[str, Any]:
             for kind, rows in profiles.items()
         },
         "source_offsets": {str(k): offsets[k] / offsets.total() for k in sorted(offsets)},
-        "digits": _digit_results(measures, names, study.engine.model.cfg.n_layers),
+        "digits": _digit_results(measures, names, study.engine.cfg.n_layers),
     }
     if not offsets:
         return {"sources": {"skipped": "the task names no source positions"}, **result}
@@ -71,7 +71,7 @@ def patterns(study: Study, example: Example) -> Pattern:
 
 
 def _patterns(study: Study, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
-    sites = [Site("pattern", layer) for layer in range(study.engine.model.cfg.n_layers)]
+    sites = [Site("pattern", layer) for layer in range(study.engine.cfg.n_layers)]
     for batch, activations in study.engine.observe(examples, sites, start=0):
         for i, row in enumerate(batch.rows):
             length = len(examples[row].tokens)

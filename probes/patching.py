@@ -16,15 +16,16 @@ from probes.study import ScoredPairs, Study
 def run(study: Study) -> dict[str, Any]:
     directions = ["noising", "denoising"] if study.settings.denoise else ["noising"]
     families: dict[str, Any] = {}
+    share = 1 / (len(study.families) * len(directions) * (1 + study.settings.residual))
     for family, pairs in study.families.items():
         families[family] = {"threshold": pairs.threshold}
         for direction in directions:
-            study.announce(f"{family} pairs, {direction}")
+            study.announce(f"{family} pairs, {direction}", share)
             singles = {c.name: Intervention((c,)) for c in study.engine.components}
             table = patch_table(study.engine, pairs, singles, direction)
             families[family][direction] = {"components": table, "named": stats.named(table)}
             if study.settings.residual:
-                study.announce(f"{family} pairs, {direction}, residual stream")
+                study.announce(f"{family} pairs, {direction}, residual stream", share)
                 families[family][direction]["residual"] = _residual(study, pairs, direction)
     first = next(iter(families))
     return {"family": first, **families[first]["noising"], "families": families}
@@ -58,7 +59,7 @@ def _residual(study: Study, pairs: ScoredPairs, direction: str) -> dict[str, Any
         clean.targets[0].query - shared_prefix([clean.tokens, corrupt.tokens])
         for clean, corrupt in zip(pairs.clean, pairs.corrupt, strict=True)
     )
-    layers, distances = study.engine.model.cfg.n_layers, list(range(reach, -1, -1))
+    layers, distances = study.engine.cfg.n_layers, list(range(reach, -1, -1))
     cells = {
         f"L{layer}@{distance}": Intervention((Component("resid", layer),), distance)
         for layer in range(layers)

@@ -1,9 +1,8 @@
 """A whole scan: from a loaded model to the contents of `results.json`."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
-from platform import python_version
 from typing import Any
 
 from circuits.errors import InputError, Unavailable
@@ -14,7 +13,7 @@ from circuits.tasks.registry import task_options
 from probes import ablation, behaviour, control, counterfactuals, diagonal, patching, truth_table
 from probes.comparison import attention_against_effect, calibration
 from probes.engine import make_engine
-from probes.results import FORMAT
+from probes.results import FORMAT, versions
 from probes.settings import ScanSettings
 from probes.study import Study
 from probes.views import attention_views
@@ -27,13 +26,14 @@ PROBES: dict[str, Callable[[Study], dict[str, Any]]] = {
     "counterfactuals": counterfactuals.run,
 }
 PRETRAINED_EXAMPLES, SMALL_EXAMPLES = 32, 256
-_PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
 
 
 def prepare(subject: Subject, settings: ScanSettings) -> Study:
     """Everything that can be refused is refused here, before any long work."""
     task = subject.pose(settings.task, task_options(settings), settings.bos)
     engine = make_engine(subject.model, plain=settings.engine == "plain")
+    if settings.sets and engine.name == "opaque":
+        raise InputError(f"--sets: {subject.name} has no attention heads or MLPs")
     for members in settings.named_sets().values():
         for missing in (member for member in members if member not in engine.components):
             last = engine.components[-1].name
@@ -55,15 +55,17 @@ def run_scan(
     steps = {"behaviour": behaviour.run} | {name: PROBES[name] for name in chosen}
     if subject.pretrained:
         steps["control"] = control.run
-    found = {}
+    found, costs = {}, _costs(study)
     for number, (name, measure) in enumerate(steps.items(), 1):
-        progress.step(f"[{number}/{len(steps)}] {name}")
+        progress.step(
+            f"[{number}/{len(steps)}] {name}", costs[name] / sum(map(costs.__getitem__, steps))
+        )
         try:
             found[name] = measure(study)
         except Unavailable as reason:
             found[name] = {"skipped": str(reason)}
 
-    progress.step("writing the report")
+    progress.step("writing the report", 0)
     probes = {name: found.pop(name) for name in chosen}
     if subject.expected:
         found["calibration"] = calibration(probes, subject.expected)
@@ -78,14 +80,26 @@ def run_scan(
     }
 
 
+def _costs(study: Study) -> dict[str, float]:
+    """Each step's rough cost, for the time left: as on Pythia, where one patching sweep is 1."""
+    settings = study.settings
+    sweeps = len(study.pairs) * (1 + settings.denoise) * (1 + settings.residual)
+    return defaultdict(
+        lambda: 0.3,
+        behaviour=0.1,
+        diagonal=0.1,
+        patching=sweeps,
+        ablation=2 * len(settings.ablation_methods()),
+        truth_table=1.2,
+    )
+
+
 def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
-    cfg, settings = study.engine.model.cfg, study.settings
+    settings, dtype = study.settings, next(subject.model.parameters()).dtype
     return {
         "model": subject.name,
         "revision": subject.revision,
-        "layers": cfg.n_layers,
-        "heads": cfg.n_heads,
-        "dtype": str(cfg.dtype).removeprefix("torch."),
+        "dtype": str(dtype).removeprefix("torch."),
         "bos": study.task.encoding.bos is not None,
         "weight_processing": "none",
         "task": study.task.name,
@@ -93,17 +107,10 @@ def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
         "seed": settings.seed,
         "device": str(study.engine.device),
         "engine": study.engine.name,
-        "versions": {"python": python_version()} | {name: _version(name) for name in _PACKAGES},
+        "versions": versions(),
         "command": command,
         "flags": {name: value for name, value in asdict(settings).items() if name != "out"},
     }
-
-
-def _version(package: str) -> str | None:
-    try:
-        return version(package)
-    except PackageNotFoundError:  # run from a checkout that is not installed
-        return None
 
 
 def _data(study: Study) -> dict[str, Any]:

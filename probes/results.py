@@ -1,9 +1,28 @@
-"""The format of `results.json`."""
+"""Where `results.json` goes, and its format."""
 
 import json
+import re
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
 from typing import Any
 
 FORMAT = 1
+_PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
+
+
+def default_folder(model: str, suffix: str) -> Path:
+    return Path("scans") / "-".join([*re.findall(r"[\w.]+", Path(model).resolve().name), suffix])
+
+
+def versions() -> dict[str, str | None]:
+    found: dict[str, str | None] = {"python": python_version()}
+    for package in _PACKAGES:
+        try:
+            found[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:  # run from a checkout that is not installed
+            found[package] = None
+    return found
 
 
 def to_json(value: Any, indent: str = "") -> str:

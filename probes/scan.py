@@ -1,6 +1,5 @@
 """`python -m probes.scan`: run the probes on a model and write the results and the report."""
 
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,12 +30,11 @@ def _scan(settings: ScanSettings, command: str) -> None:
         from circuits.models.loading import load_subject
         from probes.pipeline import prepare, run_scan
         from probes.report import components_csv, print_summary, render_page
-        from probes.results import to_json
+        from probes.results import default_folder, to_json
 
         subject = load_subject(settings.model, bits=settings.bits, device=settings.device)
         study = prepare(subject, settings)
-    stem = re.sub(r"[^\w.-]+", "-", Path(settings.model).resolve().name)
-    out = settings.out or Path("scans") / f"{stem}-{study.task.name}"
+    out = settings.out or default_folder(settings.model, study.task.name)
     require_writable(out, FILES)
 
     with show_progress() as progress:

@@ -17,9 +17,10 @@ class ScanSettings:
     """Measure which heads and MLPs of a model carry out a task, with intervals and controls."""
 
     model: str
-    """A TransformerLens alias (pythia-160m), a Hub name, a folder, or counter-built."""
+    """A TransformerLens alias (pythia-160m), a Hub name, a Hugging Face or run folder, or a
+    shipped model: counter, parity or counter-built."""
     task: str | None = None
-    """addition, counter, induction or parity. Unset: a small model's own, else addition."""
+    """addition, counter, induction, modular or parity. Unset: the model's own, else addition."""
     probes: str = ",".join(PROBES)
     """Which probes to run, separated by commas."""
     examples: int | None = None
@@ -47,6 +48,8 @@ class ScanSettings:
     """addition: digits of operands and sum (unset: 3). parity: the longest number."""
     delimited: bool | None = None
     """addition: put spaces between digits. Unset: yes."""
+    modulus: int | None = None
+    """modular: p. Unset: 53."""
     length: int | None = None
     """induction: how many tokens are repeated. Unset: 25."""
 
@@ -75,7 +78,16 @@ class ScanSettings:
         require_range("--seed", self.seed, 0, 2**63 - 1)
         if self.offset is not None and self.offset < 0:
             raise InputError(f"--offset counts tokens back, so it cannot be {self.offset}")
-        self.chosen_probes()
+        asked = {
+            "diagonal": {"--offset": self.offset is not None},
+            "patching": {"--denoise": self.denoise, "--residual": self.residual},
+            "ablation": {"--ablation": self.ablation != "mean", "--sets": bool(self.sets)},
+            "truth_table": {"--table-prompts": self.table_prompts is not None},
+            "counterfactuals": {"--bases": self.bases is not None},
+        }
+        for probe in sorted(set(asked) - set(self.chosen_probes())):
+            for flag in (flag for flag, given in asked[probe].items() if given):
+                raise InputError(f"{flag} belongs to the {probe} probe, which --probes leaves out")
         self.ablation_methods()
         self.named_sets()
 

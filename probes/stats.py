@@ -35,8 +35,13 @@ def proportion(outcomes: ArrayLike) -> Estimate:
     sample = np.asarray(outcomes, dtype=float)
     trials, hits = len(sample), float(sample.sum())
     low = stats.beta.ppf(ALPHA / 2, hits, trials - hits + 1) if hits > 0 else 0
-    high = stats.beta.ppf(1 - ALPHA / 2, hits + 1, trials - hits) if hits < trials else 1
+    high = upper_bound(hits, trials, ALPHA / 2)
     return {"mean": hits / trials, "low": float(low), "high": float(high), "n": trials}
+
+
+def upper_bound(hits: float, trials: int, alpha: float = ALPHA) -> float:
+    """The exact one-sided bound on a binomial share."""
+    return float(stats.beta.ppf(1 - alpha, hits + 1, trials - hits)) if hits < trials else 1.0
 
 
 def excludes_zero(values: ArrayLike) -> bool:

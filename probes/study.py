@@ -38,10 +38,10 @@ class Study:
     def __init__(self, engine: Engine, task: Task, settings: ScanSettings, count: int) -> None:
         """Draws the examples and pairs, so a task that the model cannot encode fails here."""
         self.engine, self.task, self.settings, self.count = engine, task, settings, count
-        self.announce: Callable[[str], None] = lambda step: None
-        """Tells the user which step is starting."""
+        self.announce: Callable[[str, float], None] = lambda part, share: None
+        """Tells the user which part of a probe is starting, and about what share of it that is."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
-        self._pairs: dict[str, list[Pair]] = task.pairs(count, self.rng("pairs"))
+        self.pairs: dict[str, list[Pair]] = task.pairs(count, self.rng("pairs"))
 
     def rng(self, purpose: str) -> Generator:
         """A stream of its own for each purpose, so no probe's draws depend on which others ran."""
@@ -54,7 +54,7 @@ class Study:
     @cached_property
     def families(self) -> dict[str, ScoredPairs]:
         found = {}
-        for name, pairs in self._pairs.items():
+        for name, pairs in self.pairs.items():
             clean, corrupt = [pair.clean for pair in pairs], [pair.corrupt for pair in pairs]
             scores = self.engine.score(clean), self.engine.score(corrupt)
             found[name] = ScoredPairs(clean, corrupt, *scores)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
+from circuits.errors import Unavailable
 from probes import diagonal
 from probes.behaviour import shown_example
 from probes.comparison import named_sets
@@ -14,7 +15,10 @@ HEADS, TOKENS = 6, 128
 
 def attention_views(study: Study, probes: Mapping[str, Any]) -> dict[str, Any]:
     """Named heads first, the probes taking turns; then the highest scores, to fill a row."""
-    names = [head.name for head in study.engine.heads]
+    try:
+        names = [head.name for head in study.engine.heads]
+    except Unavailable as reason:
+        return {"skipped": str(reason)}
     reasons: dict[str, list[str]] = {}
     lists = [
         [(name, setting) for name in found if name in names]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -10,7 +11,6 @@ from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
     RepositoryNotFoundError,
-    RevisionNotFoundError,
 )
 from transformer_lens.loading_from_pretrained import make_model_alias_map
 
@@ -30,15 +30,13 @@ class Checkpoint:
     """The commit on the Hub."""
 
 
-def locate(name: str, revision: str | None, other_names: Iterable[str]) -> Checkpoint:
+def locate(name: str, other_names: Iterable[str]) -> Checkpoint:
     """Download the model unless it is cached. `other_names` are suggested for a misspelling."""
     aliases = make_model_alias_map()
     official = aliases.get(name.lower())
     if official is None:
         path = Path(name).expanduser()
         if name and path.is_dir():
-            if revision is not None:
-                raise InputError("--revision applies to a model on the Hub, not to a folder")
             return Checkpoint(path)
         if path.is_file():
             raise InputError(f"{name!r} is a file; give the folder that holds the model")
@@ -47,9 +45,7 @@ def locate(name: str, revision: str | None, other_names: Iterable[str]) -> Check
             raise unknown_name("model", name, [*other_names, *aliases], hint)
     repository = official or name
     try:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_FILES))
-    except RevisionNotFoundError as error:
-        raise InputError(f"{repository} has no revision {revision!r}") from error
+        folder = Path(snapshot_download(repository, allow_patterns=_FILES))
     except GatedRepoError as error:
         raise InputError(f"{repository} is gated: accept its terms and set HF_TOKEN") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
@@ -60,5 +56,8 @@ def locate(name: str, revision: str | None, other_names: Iterable[str]) -> Check
         hint = "The Hub has no such public model, and there is no such folder."
         raise unknown_name("model", name, aliases, hint) from error
     except Exception as error:  # the Hub's client raises its HTTP library's errors as they are
-        raise InputError(f"could not download {repository}: {first_line(error)}") from error
+        nearest = get_close_matches(name.lower(), aliases, n=1, cutoff=0.8)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest and not official else ""
+        reason = first_line(error, 120).rstrip(".")
+        raise InputError(f"could not download {repository}: {reason}.{hint}") from error
     return Checkpoint(folder, official, revision=folder.name)

@@ -1,46 +1,53 @@
 """From the value of `--model` to a loaded model."""
 
-import torch
+from pathlib import Path
 
-from circuits.errors import InputError, unknown_name
+from circuits import runs
+from circuits.devices import move, pick_device
 from circuits.models.built_counter import build_counter
 from circuits.models.built_expectations import expected_findings
 from circuits.models.hub import locate
-from circuits.models.lens import HookedTransformer
 from circuits.models.pretrained import load_pretrained, quiet_libraries
 from circuits.models.subject import Subject
+from circuits.tasks.registry import task_class
 
-BUILT = "counter-built"
+BUILT, SHIPPED = "counter-built", ("counter", "parity")
 
-
-def pick_device(name: str) -> torch.device:
-    """`auto` is a CUDA GPU if there is one, and the CPU otherwise."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, colon, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
-        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N"])
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        found = torch.cuda.device_count() or "no"
-        raise InputError(f"--device {name}: this PyTorch finds {found} CUDA GPUs; try --device cpu")
-    return torch.device(kind, int(index)) if index else torch.device(kind)
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the checkout's artifacts/ as circuits/shipped/.
+_ARTIFACTS = (
+    _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "artifacts"
+)
 
 
-def load_subject(
-    name: str, *, bits: int | None = None, revision: str | None = None, device: str = "cpu"
-) -> Subject:
+def load_subject(name: str, *, bits: int | None = None, device: str = "cpu") -> Subject:
+    """A name of ours wins over a folder of that name, which can be given as `./name`."""
     chosen = pick_device(device)
+    folder = _ARTIFACTS / name if name in SHIPPED else Path(name).expanduser()
     if name == BUILT:
-        if revision is not None:
-            raise InputError(f"--revision applies to a model on the Hub, not to {name}")
         subject = built_subject(20 if bits is None else bits)
+    elif config := runs.RunConfig.read(folder):
+        subject = _trained_subject(name, folder, config)
     else:
-        subject = _pretrained_subject(name, revision)
-    if isinstance(subject.model, HookedTransformer):
-        subject.model.to(str(chosen), print_details=False)
-    else:
-        subject.model.to(chosen)
+        subject = _pretrained_subject(name)
+    move(subject.model, chosen)
     return subject
+
+
+def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject:
+    model = config.architecture.build()
+    weights, notes = runs.read_tensors(folder / runs.WEIGHTS)
+    runs.set_weights(model, weights, folder / runs.WEIGHTS)
+    task = task_class(config.task)
+    trained = {key: value for key, value in config.task_settings.items() if key in task.trained_on}
+    return Subject(
+        name,
+        model.eval(),
+        config.architecture.context,
+        task=config.task,
+        fixed_options=trained,
+        revision=f"step {notes['step']}" if "step" in notes else None,
+    )
 
 
 def built_subject(bits: int, scramble: int | None = None) -> Subject:
@@ -55,9 +62,9 @@ def built_subject(bits: int, scramble: int | None = None) -> Subject:
     )
 
 
-def _pretrained_subject(name: str, revision: str | None) -> Subject:
+def _pretrained_subject(name: str) -> Subject:
     with quiet_libraries():
-        checkpoint = locate(name, revision, other_names=[BUILT])
+        checkpoint = locate(name, other_names=[BUILT, *SHIPPED])
         model = load_pretrained(name, checkpoint)
     return Subject(
         name,

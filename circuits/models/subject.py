@@ -39,7 +39,7 @@ class Subject:
     ) -> Task:
         """The named task, or this model's own, in this model's tokens."""
         task, options = task or self.task, options or {}
-        symbols = task_class(task).symbols
+        kind = task_class(task)
         if self.pretrained:
             bos = self.default_bos if bos is None else bos
             return make_task(task, Tokenized(self.tokenizer, self.context, bos), options)
@@ -54,4 +54,5 @@ class Subject:
             if options.get(option, value) != value:
                 flag = "--" + option.replace("_", "-")
                 raise InputError(f"{self.name} was made for {flag} {value}, not {options[option]}")
-        return make_task(task, Vocabulary(symbols, self.context), {**options, **self.fixed_options})
+        options = {**options, **self.fixed_options}
+        return make_task(task, Vocabulary(kind.vocabulary(options), self.context), options)

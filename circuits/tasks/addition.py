@@ -3,7 +3,7 @@
 A problem is a list of columns, units first. Each column holds the two operands' digits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -30,6 +30,7 @@ class Addition(Task):
     delimited: bool = True
 
     name: ClassVar[str] = "addition"
+    trained_on: ClassVar[tuple[str, ...]] = ("digits", "delimited")
     symbols: ClassVar[tuple[str, ...]] = (*"0123456789", "+", "=")
     variables: ClassVar[tuple[str, ...]] = ("carry_in", "sum_ge_9")
     stratum_meaning: ClassVar[str] = "number of carries"
@@ -44,6 +45,9 @@ class Addition(Task):
     @property
     def diagonal_offset(self) -> int:
         return self.digits + 1
+
+    def chance(self, example: Example) -> float:
+        return 0.1**self.digits  # however many tokens hold the digits
 
     def example(self, problem: Problem, only_tens: bool = False) -> Example:
         """The prompt and its sum, scored on each token of the sum or on the one with the tens."""
@@ -74,7 +78,9 @@ class Addition(Task):
                 continue
             # The rival is the digit that the wrong carry into this column would give.
             wrong = (total[column] + 1 - 2 * carries[column]) % 10
-            rival = self.encoding.token_for(pieces, len(pieces) - 1 - column, f"{space}{wrong}")
+            others = [digit for digit in range(10) if digit not in (wrong, total[column])]
+            candidates = [f"{space}{digit}" for digit in (wrong, *others)]
+            rival = self._rival(pieces, where, len(pieces) - 1 - column, candidates)
             sources = sorted({position(number, c) for number in (0, 1) for c in columns})
             variables = {"carry_in": carries[TENS], "sum_ge_9": sum(problem[TENS]) >= 9}
             targets.append(
@@ -95,11 +101,13 @@ class Addition(Task):
         return examples
 
     def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
-        def draw() -> tuple[Example, Example]:
+        def draw() -> tuple[Example, Example] | None:
             units = _pick(_columns(lambda a, b: a + b >= 10), rng)
             problem = self._around(units, rng)
             corrupt = _pick(_neighbours(units, same_carry=False), rng)
-            return self._at_tens(problem), self._at_tens([corrupt, *problem[TENS:]])
+            pair = self._at_tens(problem), self._at_tens([corrupt, *problem[TENS:]])
+            first, second = self.encoding.decode([example.targets[0].answer for example in pair])
+            return pair if len(first) == len(second) else None  # the same columns on both sides
 
         return {"carry": self._draw_pairs(count, draw)}
 
@@ -159,6 +167,15 @@ class Addition(Task):
             for problem in problems
         ]
         return Counterfactuals(families, sweep)
+
+    def _rival(self, pieces: list[str], where: Sequence[int], at: int, digits: list[str]) -> int:
+        """The token for the first of `digits` that leaves the sum split into tokens as it was."""
+        if not self.delimited:
+            for digit in digits:
+                other = self.encoding.encode([*pieces[:at], digit, *pieces[at + 1 :]])
+                if other.where == where:
+                    return other.tokens[where[at]]
+        return self.encoding.token_for(pieces, at, digits[0])
 
     def _at_tens(self, problem: Problem) -> Example:
         return self.example(problem, only_tens=True)

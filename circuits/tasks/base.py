@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -25,8 +25,17 @@ class Task(ABC):
     name: ClassVar[str]
     symbols: ClassVar[tuple[str, ...]] = ()
     """The vocabulary of a small model trained on the task."""
+    classes: ClassVar[int | None] = None
+    """Set if such a model is a classifier, whose outputs are the first few symbols."""
+    trained_on: ClassVar[tuple[str, ...]] = ()
+    """The settings that such a model is tied to."""
     variables: ClassVar[tuple[str, ...]] = ()
     stratum_meaning: ClassVar[str] = "stratum"
+
+    @classmethod
+    def vocabulary(cls, options: Mapping[str, Any]) -> tuple[str, ...]:
+        """`symbols`, unless they depend on the settings."""
+        return cls.symbols
 
     @abstractmethod
     def sample(self, count: int, rng: Generator) -> list[Example]:
@@ -45,6 +54,10 @@ class Task(ABC):
     def diagonal_offset(self) -> int | None:
         """The offset at which to report S_diag, if the counting paper names one."""
         return None
+
+    def chance(self, example: Example) -> float:
+        """How often guessing gets the whole example right."""
+        return float(self.choices) ** -len(example.targets)
 
     def sample_whole(self, count: int, rng: Generator) -> list[Example]:
         """Draws that cover every stratum evenly, however `sample` is set."""
@@ -77,11 +90,13 @@ class Task(ABC):
     def settings(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "encoding"}
 
-    def _draw_pairs(self, count: int, draw: Callable[[], tuple[Example, Example]]) -> list[Pair]:
+    def _draw_pairs(
+        self, count: int, draw: Callable[[], tuple[Example, Example] | None]
+    ) -> list[Pair]:
         """Call `draw` until `count` of its (clean, corrupt) examples line up token for token."""
         pairs: list[Pair] = []
         for _ in range(_PAIR_ATTEMPTS * count):
-            if pair := Pair.between(*draw()):
+            if (drawn := draw()) and (pair := Pair.between(*drawn)):
                 pairs.append(pair)
                 if len(pairs) == count:
                     return pairs

@@ -26,6 +26,7 @@ class Counter(Task):
     """The bit that pairs and edits score, 0 being the least significant. Default: the middle."""
 
     name: ClassVar[str] = "counter"
+    trained_on: ClassVar[tuple[str, ...]] = ("bits", "endian", "numbers")
     symbols: ClassVar[tuple[str, ...]] = ("0", "1", "#")
     variables: ClassVar[tuple[str, ...]] = ("bit", "carry")
     stratum_meaning: ClassVar[str] = "carry length"

@@ -16,7 +16,7 @@ from circuits.errors import InputError, require_range
 
 MAX_BITS = 64
 
-Sampling = Literal["stratified", "uniform"]
+Sampling = Literal["stratified", "uniform", "mixed"]
 Part = Literal["all", "train", "held_out"]
 States = UInt64[np.ndarray, "state"]
 Strata = Int[np.ndarray, "state"]
@@ -27,6 +27,12 @@ _ONE = np.uint64(1)
 def stratum_of(states: States) -> Strata:
     """The number of trailing ones, which is the length of the carry."""
     return np.bitwise_count(states & ~(states + _ONE)).astype(np.int64)
+
+
+def stratum_states(indices: States, strata: Strata) -> States:
+    """The state at each index of its stratum: the index's bits, a zero, then the trailing ones."""
+    ones = np.array([(1 << k) - 1 for k in range(MAX_BITS + 1)], np.uint64)[strata]
+    return indices << np.minimum(strata + 1, MAX_BITS - 1).astype(np.uint64) | ones
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,14 @@ class StateSpace:
     def sample(
         self, count: int, rng: Generator, sampling: Sampling = "stratified", part: Part = "all"
     ) -> States:
-        """Draw with replacement, uniformly over the non-empty strata or over the states."""
+        """Draw with replacement, uniformly over the non-empty strata or over the states.
+
+        `mixed` draws half by stratum and half by the number of ones.
+        """
+        if sampling == "mixed":
+            skewed = self._by_number_of_ones(count, rng, part)[: count // 2]
+            rest = self.sample(count - len(skewed), rng, "stratified", part)
+            return rng.permutation(np.concatenate([skewed, rest]))
         weights = np.array(self.sizes(part), dtype=np.float64)
         if not weights.any():
             raise InputError(f"no state of a {self.bits}-bit counter is held out at this share")
@@ -69,14 +82,21 @@ class StateSpace:
         ranks = rng.integers(np.array(self.sizes(part), np.uint64)[strata], dtype=np.uint64)
         if part == "held_out":
             ranks += np.array(self.sizes("train"), np.uint64)[strata]
-        free = self._permute(ranks, strata)
-        ones = np.array([(1 << k) - 1 for k in range(self.bits + 1)], np.uint64)[strata]
-        return free << np.minimum(strata + 1, MAX_BITS - 1).astype(np.uint64) | ones
+        return stratum_states(self._permute(ranks, strata), strata)
 
     def in_training(self, states: States) -> Bool[np.ndarray, "state"]:
         strata = stratum_of(states)
         free = states >> np.minimum(strata, MAX_BITS - 1).astype(np.uint64) >> _ONE
         return self._rank(free, strata) < np.array(self.sizes("train"), np.uint64)[strata]
+
+    def _by_number_of_ones(self, count: int, rng: Generator, part: Part) -> States:
+        """States of `part` among draws that are as likely to have any number of ones as any other.
+
+        Even draws by stratum almost never give a state that is nearly all ones or all zeros.
+        """
+        ones = rng.random((4 * count, self.bits)) < rng.random((4 * count, 1))
+        states = ones.astype(np.uint64) @ (_ONE << np.arange(self.bits, dtype=np.uint64))
+        return states if part == "all" else states[self.in_training(states) == (part == "train")]
 
     @cached_property
     def _keys(self) -> list[tuple[int, int]]:

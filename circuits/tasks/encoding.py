@@ -48,6 +48,10 @@ class Encoding(ABC):
     def next_token(self, pieces: Sequence[str], piece: str) -> int:
         """The first token of `piece` when it follows the prompt."""
 
+    def with_bos(self) -> "Encoding":
+        """This encoding with a BOS token first, if the model has one."""
+        return self
+
     def sequence(self, tokens: Sequence[int]) -> tuple[int, ...]:
         """The model's input for these tokens: BOS first if in use, and never truncated."""
         row = tuple(tokens) if self.bos is None else (self.bos, *tokens)
@@ -131,6 +135,9 @@ class Tokenized(Encoding):
         if where[-1] == where[-2]:
             raise InputError(f"this model's tokenizer merges {piece!r} into the prompt before it")
         return tokens[where[-2] + 1]
+
+    def with_bos(self) -> Encoding:
+        return Tokenized(self.tokenizer, self.context, self.tokenizer.bos_token_id is not None)
 
     @cached_property
     def ordinary_tokens(self) -> Sequence[int]:

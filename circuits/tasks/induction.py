@@ -16,6 +16,7 @@ class Induction(Task):
     """How many distinct tokens are repeated."""
 
     name: ClassVar[str] = "induction"
+    trained_on: ClassVar[tuple[str, ...]] = ("length",)
     symbols: ClassVar[tuple[str, ...]] = tuple(f"t{i}" for i in range(64))
 
     def __post_init__(self) -> None:

@@ -26,6 +26,8 @@ class Parity(Task):
     """The longest number. Lengths are uniform from 1 to this."""
 
     name: ClassVar[str] = "parity"
+    trained_on: ClassVar[tuple[str, ...]] = ("digits",)
+    classes: ClassVar[int] = 2
     # The labels come first, so that their ids are also the classes of a two-way head.
     symbols: ClassVar[tuple[str, ...]] = (
         *("false", "true"),

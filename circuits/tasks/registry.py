@@ -10,9 +10,12 @@ from circuits.tasks.base import Task
 from circuits.tasks.counter import Counter
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.induction import Induction
+from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Addition, Counter, Induction, Parity)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Addition, Counter, Induction, Modular, Parity)
+}
 
 
 def task_class(name: str) -> type[Task]:

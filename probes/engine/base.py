@@ -59,12 +59,17 @@ class Engine(ABC):
         """Told what share of the current call is done."""
 
     @property
+    def cfg(self) -> Any:
+        """The transformer's sizes. Raises `Unavailable` for any other model."""
+        return self.model.cfg
+
+    @property
     def heads(self) -> list[Component]:
         return [c for c in self.components if c.kind == "head"]
 
     @property
     def components(self) -> list[Component]:
-        cfg, found = self.model.cfg, []
+        cfg, found = self.cfg, []
         for layer in range(cfg.n_layers):
             found += [Component("head", layer, head) for head in range(cfg.n_heads)]
             found += [] if cfg.attn_only else [Component("mlp", layer)]
@@ -75,9 +80,8 @@ class Engine(ABC):
         scores = _empty_scores(examples)
         done = 0
         for batch in self._batches(examples, [e.targets[0].query for e in examples]):
-            readout, final = Readout(self.model, batch), self._final(batch)
-            scores.logit_difference[batch.slots] = _numpy(readout.logit_difference(final)[0])
-            scores.predicted[batch.slots] = _numpy(readout.top1(final)[0])
+            margins, predicted = map(_numpy, self._score(batch))
+            scores.logit_difference[batch.slots], scores.predicted[batch.slots] = margins, predicted
             done += len(batch.rows)
             self.on_progress(done / len(examples))
         return scores
@@ -115,7 +119,7 @@ class Engine(ABC):
             for row, example in enumerate(examples)
         ]
         # Costs are only for the time left: the layers above an intervention, times the tokens.
-        depth = np.array([self.model.cfg.n_layers - each.layer for each in interventions])
+        depth = np.array([self.cfg.n_layers - each.layer for each in interventions])
         spans = np.array([e.targets[-1].query + 1 for e in examples]) - starts
         done, total = 0, depth.sum() * spans.sum()
         sites = sites_of(interventions)
@@ -144,6 +148,11 @@ class Engine(ABC):
     ) -> Iterator[tuple[list[int], Final]]:
         """Yields the indices of some interventions, with one variant of the result for each."""
 
+    def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each target's logit difference and top-1 token."""
+        readout, final = Readout(self.model, batch), self._final(batch)
+        return readout.logit_difference(final)[0], readout.top1(final)[0]
+
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
         return 0
 
@@ -168,7 +177,7 @@ class Engine(ABC):
         return plan_batches(examples, starts, ends, shared, budget, self.device)
 
     def _floats_per_token(self, length: int) -> int:
-        cfg = self.model.cfg
+        cfg = self.cfg
         return cfg.n_layers * (5 * cfg.d_model + (cfg.d_mlp or 0) + cfg.n_heads * length)
 
 

@@ -52,7 +52,7 @@ class Zero(Replacement):
         return 0
 
     def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
-        cfg, span = engine.model.cfg, batch.tokens.shape[1] - batch.start
+        cfg, span = engine.cfg, batch.tokens.shape[1] - batch.start
         zero = torch.zeros((), dtype=cfg.dtype, device=engine.device)
         head, other = (cfg.n_heads, cfg.d_head), (cfg.d_model,)
         return {s: zero.expand(1, span, *(head if s.kind == "head" else other)) for s in sites}
@@ -68,7 +68,7 @@ class Given(Replacement):
         return example.targets[0].query
 
     def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
-        span, dtype = batch.tokens.shape[1] - batch.start, engine.model.cfg.dtype
+        span, dtype = batch.tokens.shape[1] - batch.start, engine.cfg.dtype
         chosen = {s: self.vectors[s][batch.rows].to(engine.device, dtype) for s in sites}
         return {site: vectors[:, None].expand(-1, span, -1) for site, vectors in chosen.items()}
 
@@ -106,7 +106,7 @@ class Mean(Replacement):
                     if site not in sums:
                         sums[site] = counts.new_zeros(size, *values.shape[2:])
                     sums[site].index_add_(0, slots[real], values[real].double())
-        dtype = engine.model.cfg.dtype
+        dtype = engine.cfg.dtype
         self._means = {
             site: (total.movedim(0, -1) / counts).movedim(-1, 0).to(dtype)
             for site, total in sums.items()

@@ -1,6 +1,15 @@
 """What the results say, in sentences. The wording depends on whether the model does the task."""
 
-from probes.report.formats import Results, causal_tables, interval, listed, percent, ran, rate
+from probes.report.formats import (
+    Results,
+    causal_tables,
+    interval,
+    largest,
+    listed,
+    percent,
+    ran,
+    rate,
+)
 
 _FEW_EXAMPLES = 12
 
@@ -40,10 +49,8 @@ def scope(results: Results) -> str:
     families = results["behaviour"]["pairs"]
     counts = [f"{found['pairs']} {name} pairs" for name, found in families.items()]
     data = listed([f"{results['behaviour']['examples']} examples", *counts])
-    return (
-        f"Measured on {data} in one prompt format. "
-        "Components were tested one at a time, so any that back each other up are missed."
-    )
+    limit = " Components were tested one at a time, so any that back each other up are missed."
+    return f"Measured on {data} in one prompt format." + (limit if causal_tables(results) else "")
 
 
 def attention_sentence(results: Results) -> str | None:
@@ -51,7 +58,11 @@ def attention_sentence(results: Results) -> str | None:
     if not diagonal or "named" not in diagonal:
         return None
     if not diagonal["named"]:
-        return "No head attends to the source tokens well above the uniform baseline."
+        (best,) = largest(diagonal["components"], 1)
+        mass = interval(diagonal["components"][best])
+        return (
+            f"No head passes the bar for attention to the sources; the highest is {best}, {mass}."
+        )
     heads = listed(diagonal["named"])
     verb = "attends" if len(diagonal["named"]) == 1 else "attend"
     return f"{heads} {verb} to the source tokens well above the uniform baseline."
@@ -64,11 +75,13 @@ def gate_sentence(results: Results) -> str | None:
     mlps, neurons = table["mlps"], table["neurons"]
     computed = [f"{name} computes {gate}" for name, m in mlps.items() for gate in m["computes"]]
     holding = [name for name, mlp in mlps.items() if mlp["gate"] and not mlp["computes"]]
-    parts = [listed(computed, 3) if computed else "No MLP computes a gate of the variables"]
+    if not (table["enough_prompts"] or computed or holding or neurons["named"]):
+        return "Inconclusive: too few distinct prompts to tell a gate from chance."
+    parts = [listed(computed, 3) if computed else "No MLP is found to compute a gate"]
     if holding:
         parts.append(f"a gate is readable from {listed(holding, 3)} without being new there")
     matched = len(neurons["named"]) or "none"
-    return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons match a gate."
+    return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons match one."
 
 
 def control_sentence(results: Results) -> str | None:
@@ -80,9 +93,10 @@ def control_sentence(results: Results) -> str | None:
     best, mass = next(iter(control["heads"].items()))
     patched = control["patching"]["top_heads"]
     return (
-        f"Positive control {'passed' if control['passed'] else 'FAILED'}: on repeated tokens, "
-        f"{best} puts {mass['mean']:.2f} of its attention on the source, and patching the top "
-        f"{len(patched['members'])} heads costs {interval(patched, 1)} logits."
+        f"Positive control {'passed' if control['passed'] else 'FAILED'}: best induction head "
+        f"{best}, attention {mass['mean']:.2f}{'' if control['attends'] else ' (too little)'}; "
+        f"patching the top {len(patched['members'])} costs {interval(patched, 1)} logits"
+        f"{'' if control['causal'] else ' (too small or not significant)'}."
     )
 
 
@@ -93,7 +107,7 @@ def calibration_sentence(results: Results) -> str | None:
     wrong = [name for name, setting in settings.items() if not setting["matches"]]
     if wrong:
         return f"Calibration: the named components differ from the built ones in {listed(wrong)}."
-    return f"Calibration: the probes name exactly what was built, in {len(settings)} settings."
+    return f"Calibration: exactly what was built is named (settings checked: {len(settings)})."
 
 
 def warnings(results: Results) -> list[str]:
@@ -103,11 +117,10 @@ def warnings(results: Results) -> list[str]:
             f"Accuracy is {rate(behaviour['accuracy'])}, so nothing here explains the task."
         )
     for family, pairs in behaviour["pairs"].items():
-        if not pairs["gap_excludes_zero"]:
-            found.append(
-                f"The {family} pairs' gap, {interval(pairs['gap'])} logits, cannot be told from "
-                "zero: normalised effects are left out."
-            )
+        if pairs["pairs"] == 1:
+            found.append(f"One {family} pair gives no interval: normalised effects are left out.")
+        elif not pairs["gap_excludes_zero"]:
+            found.append(f"The {family} gap may be zero, so normalised effects are left out.")
         elif pairs["gap"]["mean"] < 0:
             found.append(f"On the {family} pairs, the model moves towards the wrong answer.")
     if behaviour["examples"] < _FEW_EXAMPLES:
@@ -116,10 +129,15 @@ def warnings(results: Results) -> list[str]:
     if alone is not None and alone < 1:
         found.append(
             f"Tokenizer barrier: {percent(alone)} of the input digits have a token of their own, "
-            "so a source token holds several columns."
+            "so a token holds several columns, and any edit may change the scored one."
         )
+    if (ran(results, "truth_table") or {}).get("enough_prompts") is False:
+        found.append("The truth tables rest on so few distinct prompts that they may miss a gate.")
     control = results.get("control", {})
     if control.get("passed") is False:
         found.append("The positive control failed, so an empty result here says little.")
-    skipped = {name: p["skipped"] for name, p in results["probes"].items() if "skipped" in p}
-    return found + [f"Skipped {name}: {reason}." for name, reason in skipped.items()]
+    skipped: dict[str, list[str]] = {}
+    for name, probe in results["probes"].items():
+        if "skipped" in probe:
+            skipped.setdefault(probe["skipped"], []).append(name)
+    return found + [f"Skipped {listed(names)}: {reason}." for reason, names in skipped.items()]

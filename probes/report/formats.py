@@ -58,7 +58,8 @@ def causal_tables(results: Results) -> dict[str, Results]:
 def settings_line(run: Results) -> str:
     task = ", ".join(f"{k.replace('_', ' ')} {v}" for k, v in run["task_settings"].items())
     task = task.replace("delimited True", "delimited").replace("delimited False", "undelimited")
+    revision = re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"revision \1", run["revision"] or "")
     task = re.sub(r"endian (\w+)", r"\1-endian", task)
     parts = [task, "BOS" if run["bos"] else "no BOS", run["dtype"], run["device"]]
-    parts += [f"seed {run['seed']}", run["revision"] and f"revision {run['revision'][:8]}"]
+    parts += [f"seed {run['seed']}", revision]
     return ", ".join(filter(None, parts))

@@ -20,43 +20,39 @@ from probes.report.formats import (
     settings_line,
 )
 
-_MOST_PER_PROBE, _MOST_ROWS, _SHOWN_TOKENS = 5, 16, 48
+_TOP, _SHOWN_TOKENS = 4, 48
 
 
 def print_summary(results: Results, out: Path) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 100
-    run, behaviour = results["run"], results["behaviour"]
-    console.print(inert(findings.headline(results)), style="bold")
+    behaviour = results["behaviour"]
     gaps = [f"{name} {interval(pairs['gap'])}" for name, pairs in behaviour["pairs"].items()]
-    facts = {
-        "model": f"{run['model']} on {run['task']}: {settings_line(run)}",
-        "example": _example(behaviour["example"]),
-        "accuracy": f"{rate(behaviour['accuracy'])}; per token {rate(behaviour['token_accuracy'])}",
-        "pair gap": f"{'; '.join(gaps)} logits",
-    }
-    console.print(_grid(list(facts.items())))
-    if (table := _components(results)).row_count:
-        console.print(table)
-    notes = [
+    rows = [
+        ("settings", settings_line(results["run"])),
+        ("example", _example(behaviour["example"])),
+        (
+            "accuracy",
+            f"{rate(behaviour['accuracy'])}; per token {rate(behaviour['token_accuracy'])}",
+        ),
+        ("pair gap", f"{'; '.join(gaps)} logits"),
+        *_components(results),
         ("disagree", _disagreements(results)),
         ("gates", findings.gate_sentence(results)),
         ("edits", _edits(results)),
         ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
         *(("warning", warning) for warning in findings.warnings(results)),
     ]
-    console.print(_grid([(label, text) for label, text in notes if text]))
-    console.print(inert(f"report    {out / 'report.html'}"), style="bold", soft_wrap=True)
-
-
-def _grid(rows: list[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(min_width=8, no_wrap=True)
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for label, text in rows:
-        grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(inert(text)))
-    return grid
+        if text:
+            grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(inert(text)))
+    console.print(inert(findings.headline(results)), style="bold")
+    console.print(grid)
+    console.print(inert(f"report: {out / 'report.html'}"), style="bold", soft_wrap=True)
 
 
 def _example(example: Results) -> str:
@@ -69,27 +65,25 @@ def _example(example: Results) -> str:
     return f"{cut}{prompt} -> {right.strip(' ')} (model: {said.strip(' ') or repr(said)})"
 
 
-def _components(results: Results) -> Table:
-    sections = {label: found["components"] for label, found in causal_tables(results).items()}
+def _components(results: Results) -> list[tuple[str, str]]:
+    rows = []
     diagonal = ran(results, "diagonal")
     if diagonal and "components" in diagonal:
-        sections = {"attention on sources": diagonal["components"], **sections}
-    table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim")
-    for heading in ("probe", "top", "mass or logits [95%]", ""):
-        table.add_column(heading)
-    for label, components in sections.items():
-        named = sum(estimate["named"] for estimate in components.values())
-        shown = largest(
-            components, max(2, min(named, _MOST_ROWS // len(sections), _MOST_PER_PROBE))
-        )
-        for name in shown:
-            estimate = components[name]
-            note = "named" if estimate["named"] else "not named"
-            if name == shown[-1] and named > len(shown):
-                note += f", with {named - len(shown)} more"
-            style = "" if estimate["named"] else "dim"
-            table.add_row(label * (name == shown[0]), name, interval(estimate), Text(note, style))
-    return table
+        rows.append(("attention", _top(diagonal["components"])))
+    for label, found in causal_tables(results).items():
+        probe, setting = label.split(", ") if ", " in label else reversed(label.split())
+        rows.append((probe, f"{setting}: {_top(found['components'])}"))
+        for name, joint in found.get("sets", {}).items():
+            rows.append(("", f"set {name}: {interval(joint)}, accuracy {rate(joint['accuracy'])}"))
+    return rows
+
+
+def _top(components: Results) -> str:
+    named = sum(estimate["named"] for estimate in components.values())
+    shown = [f"{k} {interval(components[k])}" for k in largest(components, min(named, _TOP) or 1)]
+    if not named:
+        return f"none named; largest {shown[0]}"
+    return ", ".join(shown) + (f" and {named - _TOP} more" if named > _TOP else "")
 
 
 def _disagreements(results: Results) -> str:
@@ -104,7 +98,8 @@ def _edits(results: Results) -> str:
     families = (ran(results, "counterfactuals") or {}).get("families", {})
     rates = [
         f"{name.replace('_', ' ')} {percent(family['change_rate']['mean'])}"
+        + (f" (due: {percent(due)})" if (due := family["expected_change_rate"]) else "")
         for name, family in families.items()
         if "skipped" not in family
     ]
-    return f"prediction changes: {', '.join(rates)}" if rates else ""
+    return f"change rates: {', '.join(rates)}" if rates else ""

@@ -19,12 +19,14 @@ from probes.truth_table.neurons import neuron_results
 from probes.truth_table.null import FIDELITY, SHUFFLES
 
 MIN_PROMPTS, MAX_PROMPTS = 256, 4096
+MIN_ITEMS = 8
+"""With fewer held-out items in a cell, even a perfect gate may not beat chance."""
 KEPT_FLOATS = 32_000_000
 """The default number of prompts stays below what this many neuron activations allow."""
 
 
 def run(study: Study) -> dict[str, Any]:
-    cfg, variables, rng = study.engine.model.cfg, study.task.variables, study.rng("truth_table")
+    cfg, variables, rng = study.engine.cfg, study.task.variables, study.rng("truth_table")
     if cfg.attn_only or cfg.num_experts:
         raise Unavailable("the model has no dense MLPs")
     if len(variables) > MAX_VARIABLES:
@@ -34,12 +36,12 @@ def run(study: Study) -> dict[str, Any]:
     design = balanced_design(study.task.table_examples(prompts, rng), variables, rng)
     groupings = torch.tensor(np.stack([design.groupings(SHUFFLES, rng) for _ in range(2)]))
 
-    study.announce("reading activations")
+    study.announce("reading activations", 0.15)
     seen = _read(study, design)
     progress = study.engine.on_progress
-    study.announce("neurons, against shuffled labels")
+    study.announce("neurons, against shuffled labels", 0.15)
     neurons = neuron_results(seen.pop("neurons"), groupings, variables, progress)
-    study.announce("MLPs, against shuffled labels")
+    study.announce("MLPs, against shuffled labels", 0.15)
     found = mlp_results(seen["mlp_in"], seen["mlp"], groupings, variables, progress)
     for name, test in _replace_by_tables(study, design, seen["mlp"]).items():
         found["mlps"][name]["causal"] = test
@@ -48,6 +50,7 @@ def run(study: Study) -> dict[str, Any]:
         "cells": cell_names(variables),
         "prompts": prompts,
         "items_per_cell": groupings.shape[-1],
+        "enough_prompts": groupings.shape[-1] >= MIN_ITEMS,
         "positions": np.unique(design.positions).tolist(),
         "required_fidelity": FIDELITY,
         **found,
@@ -56,7 +59,7 @@ def run(study: Study) -> dict[str, Any]:
 
 
 def _read(study: Study, design: Design) -> dict[str, list[Float[Tensor, "half item width"]]]:
-    cfg, items = study.engine.model.cfg, [*design.fit, *design.held_out]
+    cfg, items = study.engine.cfg, [*design.fit, *design.held_out]
     widths: dict[Any, int] = {"neurons": cfg.d_mlp, "mlp_in": cfg.d_model, "mlp": cfg.d_model}
     layers = range(cfg.n_layers)
     kept = {Site(kind, i): torch.empty(len(items), widths[kind]) for kind in widths for i in layers}
@@ -74,10 +77,10 @@ def _replace_by_tables(
     mlps = [Component("mlp", layer) for layer in range(len(outputs))]
     interventions = [Intervention((mlp,), distance=0) for mlp in mlps]
     tables = [torch.stack([fit[cells == c].mean(0) for c in cells.unique()]) for fit, _ in outputs]
-    study.announce("intact model")
+    study.announce("intact model", 0.1)
     intact, replaced = engine.score(design.held_out), {}
     for name in ("table", "mean"):
-        study.announce(f"replacing each MLP by its {name}")
+        study.announce(f"replacing each MLP by its {name}", 0.225)
         rows = [t[cells] if name == "table" else t.mean(0).expand(len(cells), -1) for t in tables]
         given = Given({Site("mlp", layer): vectors for layer, vectors in enumerate(rows)})
         replaced[name] = engine.sweep(design.held_out, interventions, given, top1=True)

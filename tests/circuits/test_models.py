@@ -10,8 +10,8 @@ from transformer_lens import HookedTransformer
 from transformers import AutoModelForCausalLM
 
 import circuits
+from circuits.devices import pick_device
 from circuits.models.built_counter import build_counter
-from circuits.models.loading import pick_device
 from tests.support import rng, save_tiny_checkpoint
 
 

@@ -144,8 +144,12 @@ class TestThroughPythiasTokenizer:
         assert tokens[-5:] == ["128", "+", "345", "=", "473"]  # the paper's Table 3
         assert [tokens[i] for i in target.sources] == ["128", "345"]
         assert task.encoding.decode([target.rival]) == ["463"]
-        for pair in task.pairs(20, rng())["carry"]:
-            assert len(pair.clean.tokens) == len(pair.corrupt.tokens)
+        pairs = task.pairs(100, rng())["carry"]
+        assert all(len(pair.clean.tokens) == len(pair.corrupt.tokens) for pair in pairs)
+        targets = [t for e in task.sample(300, rng()) + [p.clean for p in pairs] for t in e.targets]
+        texts = [task.encoding.decode([target.answer, target.rival]) for target in targets]
+        assert all(answer != rival for answer, rival in texts)
+        assert np.mean([len(answer) == len(rival) for answer, rival in texts]) > 0.97
 
     def test_few_shot_parity(self, pythia_tokenizer):
         task = Parity(Tokenized(pythia_tokenizer, 2048, False))

@@ -5,6 +5,7 @@ import pytest
 from circuits.models.built_counter import build_counter
 from circuits.models.loading import built_subject
 from probes.comparison import ATTENDS_ONLY, CAUSAL_ONLY, named_sets
+from probes.report import findings
 from tests.support import scan
 
 EVERYTHING = {"denoise": True, "ablation": "mean,resample,zero"}
@@ -35,6 +36,11 @@ def test_the_probes_name_exactly_the_declared_sets(bits, scramble, flags):
     found = named_sets(scan(subject, **{"examples": 64, **EVERYTHING, **flags})["probes"])
     assert len(subject.expected) == (11 if bits >= 7 else 9)
     assert {setting: set(found[setting]) for setting in subject.expected} == subject.expected
+
+
+def test_too_few_states_are_inconclusive_rather_than_no_gate():
+    results = scan(built_subject(4), probes="truth_table")
+    assert findings.gate_sentence(results).startswith("Inconclusive")
 
 
 def test_scrambling_moves_the_heads_and_the_basis():

@@ -90,6 +90,7 @@ def test_the_terminal_shows_escape_codes_and_markup_as_text(results, tmp_path, c
     print_summary(results, tmp_path)
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
+    assert "set <b>x</b>:" in shown
     assert "[/bold]{{1+1}}\\x1b[2J" in "".join(shown.split())
     assert results == before
 

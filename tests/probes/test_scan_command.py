@@ -26,7 +26,7 @@ def test_a_scan_writes_the_contract(tmp_path, capsys):
     assert main([*QUICK, "--out", str(tmp_path)]) == 0
     screen = capsys.readouterr()
     assert screen.out.startswith("counter-built solves the counter task")
-    assert len(screen.out.splitlines()) <= 32
+    assert len(screen.out.splitlines()) <= 22
     assert "patching" in screen.err
     files = contents(tmp_path)
     assert set(files) == {"results.json", "report.html", "components.csv"}
@@ -69,6 +69,7 @@ REFUSALS = [
     ("--model counter-built --task addition", "cannot encode the addition task"),
     ("--model counter-built --endian little", "made for --endian big"),
     ("--model counter-built --digits 3", "--digits does not apply"),
+    ("--model counter-built --probes diagonal --denoise", "--probes leaves out"),
     ("--model counter-built --bos", "no BOS"),
     ("--model counter-built --bits 33", "from 2 to 32"),
     ("--model counter-built --target-bit 20", "from 1 to 19"),

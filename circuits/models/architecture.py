@@ -1,0 +1,79 @@
+"""The small models that can be trained. Each maps tokens [batch, pos] to logits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import nn
+
+from circuits.errors import InputError, require_range
+from circuits.models.lens import HookedTransformer, HookedTransformerConfig, new_transformer
+from circuits.models.recurrent import Recurrent
+
+Kind = Literal["transformer", "lstm", "gru", "mamba", "mamba2"]
+
+_INIT_STD = 0.02
+
+
+@dataclass(frozen=True)
+class Architecture:
+    kind: Kind
+    width: int
+    layers: int
+    vocabulary: int
+    context: int
+    classes: int | None = None
+    """A classifier has this many outputs and no output bias. Otherwise it predicts tokens."""
+    heads: int | None = None
+    positions: Literal["rope", "learned"] | None = None
+
+    def __post_init__(self) -> None:
+        require_range("--width", self.width, 8, 8192)
+        require_range("--layers", self.layers, 1, 64)
+        if self.kind == "transformer":
+            require_range("--heads", self.heads or 0, 1, self.width)
+        multiple = {"transformer": 2 * (self.heads or 1), "mamba2": 16}.get(self.kind, 1)
+        if self.width % multiple:
+            raise InputError(f"--width of this {self.kind} must be a multiple of {multiple}")
+
+    def build(self, seed: int = 0) -> nn.Module:
+        """A freshly initialised model. The global random generator is left as it was."""
+        outputs, bias = self.classes or self.vocabulary, self.classes is None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            if self.kind == "transformer":
+                return self._transformer(outputs, bias)
+            sizes = (self.kind, self.vocabulary, self.width, self.layers)
+            if self.kind in ("lstm", "gru"):
+                return Recurrent(*sizes, nn.Linear(self.width, outputs, bias))
+            from circuits.models.mamba import Mamba  # slow to import
+
+            return Mamba(*sizes, nn.Linear(self.width, outputs, bias))
+
+    def _transformer(self, outputs: int, bias: bool) -> HookedTransformer:
+        """The counting paper's Table 1: pre-LayerNorm, GELU and a feed-forward four times wide."""
+        config = HookedTransformerConfig(
+            n_layers=self.layers,
+            n_heads=self.heads,
+            d_model=self.width,
+            d_head=self.width // (self.heads or 1),
+            d_mlp=4 * self.width,
+            d_vocab=self.vocabulary,
+            d_vocab_out=outputs,
+            n_ctx=self.context,
+            act_fn="gelu",
+            positional_embedding_type="rotary" if self.positions == "rope" else "standard",
+            default_prepend_bos=False,
+            init_weights=False,
+            device="cpu",
+        )
+        model = new_transformer(config)
+        for name, weight in model.named_parameters():
+            if ".W_" in name:
+                nn.init.trunc_normal_(weight, std=_INIT_STD, a=-2 * _INIT_STD, b=2 * _INIT_STD)
+        model.unembed.b_U.requires_grad_(bias)
+        return model
+
+
+def parameter_count(model: nn.Module) -> int:
+    return sum(weight.numel() for weight in model.parameters() if weight.requires_grad)

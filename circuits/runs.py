@@ -1,0 +1,84 @@
+"""The run folder: `config.json`, `model.safetensors` and `metrics.jsonl`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from circuits.errors import InputError, first_line
+from circuits.models.architecture import Architecture
+
+FORMAT = 1
+CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
+_MARK = "circuit-probes run"
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    task: str
+    task_settings: dict[str, Any]
+    architecture: Architecture
+    training: dict[str, Any]
+    command: str = ""
+
+    def to_bytes(self) -> bytes:
+        return json_bytes({"kind": _MARK, "format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """None if the folder has no config, or has one of another kind (Hugging Face's, say)."""
+        path = folder / CONFIG
+        if not path.is_file():
+            return None
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored.get("kind") != _MARK:
+                return None
+            require_format(path, stored["format"])
+            architecture = Architecture(**stored["architecture"])
+            settings, training = dict(stored["task_settings"]), dict(stored["training"])
+            return cls(stored["task"], settings, architecture, training, stored["command"])
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is damaged: {first_line(error)}") from error
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=1, allow_nan=False) + "\n").encode()
+
+
+def require_format(path: Path, version: Any) -> None:
+    if str(version) != str(FORMAT):
+        raise InputError(f"{path} has format {version}; this release reads format {FORMAT}")
+
+
+def tensor_bytes(tensors: Mapping[str, Tensor], step: int, **notes: Any) -> bytes:
+    # One metadata key, because safetensors writes several in no fixed order.
+    metadata = {"run": json.dumps({"format": FORMAT, "step": step, **notes}, allow_nan=False)}
+    # Copies, since on CUDA an RNN's weights are views of one buffer, which safetensors refuses.
+    copies = {name: values.detach().cpu().contiguous().clone() for name, values in tensors.items()}
+    return save(copies, metadata)
+
+
+def read_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and the notes stored with them."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing")
+    try:
+        with safe_open(path, "pt") as file:
+            notes = json.loads((file.metadata() or {}).get("run", "{}"))
+            require_format(path, notes.get("format", FORMAT))
+            return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
+    except (SafetensorError, ValueError) as error:
+        raise InputError(f"{path} is damaged or truncated{advice}") from error
+
+
+def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
+    shapes = {name: values.shape for name, values in model.named_parameters()}
+    if shapes != {name: values.shape for name, values in weights.items()}:
+        raise InputError(f"{source} does not hold the model that {CONFIG} describes")
+    model.load_state_dict(weights, strict=False)  # buffers follow from the config

@@ -1,0 +1,58 @@
+"""Addition modulo p, a task on which small transformers are known to grok."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.random import Generator
+
+from circuits.errors import InputError, require_range
+from circuits.tasks.base import Task
+from circuits.tasks.examples import Example, Pair, Target
+
+SHOTS = ((3, 4), (40, 29), (17, 8), (25, 51), (9, 46))
+MAX_MODULUS = 500
+
+
+@dataclass(frozen=True)
+class Modular(Task):
+    modulus: int = 53
+
+    name: ClassVar[str] = "modular"
+    trained_on: ClassVar[tuple[str, ...]] = ("modulus",)
+
+    def __post_init__(self) -> None:
+        require_range("--modulus", self.modulus, 3, MAX_MODULUS)
+
+    @classmethod
+    def vocabulary(cls, options: Mapping[str, Any]) -> tuple[str, ...]:
+        modulus = options.get("modulus", cls.modulus)
+        require_range("--modulus", modulus, 3, MAX_MODULUS)
+        return (*map(str, range(modulus)), "+", "=")
+
+    @property
+    def choices(self) -> int:
+        return self.modulus
+
+    def example(self, a: int, b: int) -> Example:
+        """The wrong answer is the next residue."""
+        p, pieces = self.modulus, [f" {a}", " +", f" {b}", " ="]
+        if self.encoding.natural_language:
+            shots = "".join(f" {x % p} + {y % p} = {(x + y) % p}\n" for x, y in SHOTS)
+            pieces.insert(0, f"Addition modulo {p}:\n{shots}")
+        tokens, where = self.encoding.encode(pieces)
+        results = [str((a + b + step) % p) for step in (0, 1)]
+        answer, rival = (self.encoding.next_token(pieces, f" {result}") for result in results)
+        if [text.strip() for text in self.encoding.decode([answer, rival])] != results:
+            raise InputError("the model cannot encode the modular task: it splits numbers")
+        return Example(tokens, (Target(len(tokens) - 1, answer, rival, (where[-4], where[-2])),))
+
+    def sample(self, count: int, rng: Generator) -> list[Example]:
+        return [self.example(a, b) for a, b in rng.integers(self.modulus, size=(count, 2)).tolist()]
+
+    def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
+        def draw() -> tuple[Example, Example]:
+            a, b, other = rng.integers(self.modulus, size=3).tolist()
+            return self.example(a, b), self.example(a, other)
+
+        return {"operand": self._draw_pairs(count, draw)}

@@ -1,0 +1,55 @@
+"""A verification's results as lines of text."""
+
+from textwrap import fill
+
+from circuits.text import inert
+from probes.report.formats import Results, percent
+
+_EXAMPLES = 5
+
+
+def verification_lines(results: Results) -> list[str]:
+    run, share = results["run"], results["wrong_share"]
+    settings = ", ".join(f"{key} {value}" for key, value in run["task_settings"].items())
+    scope = "every state" if results["exhaustive"] else "a sample: there are too many to check all"
+    lines = [
+        f"{inert(run['model'])}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
+        f"task: {run['task']} ({settings})",
+    ]
+    other_width = run["trained_at"] != run["task_settings"]
+    if other_width:
+        lines[-1] += f"; the model was trained at {run['trained_at']['bits']} bits"
+    if not results["exhaustive"]:
+        among = "all states" if "space" in results else "numbers of uniformly drawn length"
+        lines.append(
+            f"wrong among {among}: about {100 * share['mean']:.3g}%, "
+            f"and at most {100 * share['upper_bound']:.3g}% with 95% confidence"
+        )
+    if sweep := results.get("length_sweep"):
+        lines.append(f"length sweep: {sweep['wrong']:,} wrong of {sweep['states']:,}")
+        if results["wrong"]:
+            lines.append(f"odd numbers called even: {results['odd_called_even']:,}")
+            lines.append(_tally("last digit", results["by_last_digit"]))
+            lines.append(_tally("length", results["by_length"]))
+    elif results["wrong"] and "by_stratum" in results:
+        lines.append(_tally("carry length", results["by_stratum"]))
+    if "by_position" in results and (results["wrong"] or other_width):
+        shares = [f"{at['bit']}:{percent(at['accuracy'])}" for at in results["by_position"]]
+        lines.append(_wrapped("accuracy by bit, in the order written", shares))
+    return lines + [f"wrong on {example}" for example in _examples(results)[:_EXAMPLES]]
+
+
+def _tally(label: str, groups: Results) -> str:
+    counts = [f"{k}:{g['wrong']:,}/{g['states']:,}" for k, g in groups.items() if g["wrong"]]
+    return _wrapped(f"wrong by {label}", counts)
+
+
+def _wrapped(label: str, entries: list[str]) -> str:
+    return fill(f"{label}:  " + "  ".join(entries), 80, subsequent_indent="  ")
+
+
+def _examples(results: Results) -> list[str]:
+    if "examples" in results:
+        return [f"...{text[-40:]}" if len(text) > 43 else text for text in results["examples"]]
+    firsts = [group["examples"][0] for group in results["by_stratum"].values() if group["examples"]]
+    return [f"{example['input']}: predicted {example['predicted']}" for example in firsts]

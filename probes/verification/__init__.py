@@ -1,0 +1,1 @@
+"""Check a small model's answers on every state, or on as many as can be afforded."""

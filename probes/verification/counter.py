@@ -1,0 +1,99 @@
+"""A counter's wrong states, by stratum and by bit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from torch import nn
+
+from circuits.models.forward import predictions
+from circuits.progress import Progress
+from circuits.tasks.counter import Counter
+from circuits.tasks.counter_states import States, StateSpace, stratum_states
+from circuits.tasks.rows import counter_rows
+from probes import stats
+from probes.verification.settings import VerifySettings
+
+CHUNK = 4096
+EXAMPLES_PER_STRATUM = 3
+
+
+def verify(
+    model: nn.Module, task: Counter, settings: VerifySettings, progress: Progress
+) -> dict[str, Any]:
+    """Each bit is predicted from the right bits before it.
+
+    All of them are then right exactly when greedy decoding would write the right successor.
+    """
+    space, rng = StateSpace(task.bits), np.random.default_rng(settings.seed)
+    sizes = space.sizes()
+    exhaustive = sum(sizes) <= settings.max_states
+    counts = sizes if exhaustive else _shared_out(settings.samples, sizes)
+    strata, wrong_bits, done = [], np.zeros(task.bits, np.int64), 0
+    for stratum, (size, count) in enumerate(zip(sizes, counts, strict=True)):
+        found: dict[str, Any] = {"size": size, "states": count, "wrong": 0, "examples": []}
+        for states in _chunks(space, stratum, count, rng):
+            rows = counter_rows(task, states)
+            predicted = predictions(model, rows)
+            misses = predicted != rows.answers
+            wrong = np.flatnonzero(misses.any(1))
+            found["wrong"] += len(wrong)
+            wrong_bits += misses.sum(0)
+            for row in wrong[: EXAMPLES_PER_STRATUM - len(found["examples"])]:
+                written = rows.tokens[row, -2 * task.bits - 1 : -task.bits - 1]
+                texts = {"input": written, "right": rows.answers[row], "predicted": predicted[row]}
+                example = {k: "".join(task.encoding.decode(v.tolist())) for k, v in texts.items()}
+                found["examples"].append({"state": int(states[row]), **example})
+            done += len(states)
+            progress.update(done / sum(counts))
+        strata.append(found)
+
+    accuracy = (1 - wrong_bits / done).tolist()
+    return {
+        "states": done,
+        "wrong": sum(found["wrong"] for found in strata),
+        "space": sum(sizes),
+        "exhaustive": done == sum(sizes),
+        "wrong_share": _wrong_share(strata),
+        "by_stratum": {str(stratum): found for stratum, found in enumerate(strata)},
+        "by_position": [
+            {"bit": task.bits - 1 - i if task.endian == "big" else i, "accuracy": share}
+            for i, share in enumerate(accuracy)
+        ],
+    }
+
+
+def _shared_out(samples: int, sizes: list[int]) -> list[int]:
+    """Even shares, except that a stratum smaller than its share passes the rest on."""
+    counts: list[int] = []
+    for left, size in zip(range(len(sizes), 0, -1), reversed(sizes), strict=True):
+        counts.append(min(size, (samples - sum(counts)) // left))
+    return counts[::-1]
+
+
+def _chunks(space: StateSpace, stratum: int, count: int, rng: Generator) -> Iterator[States]:
+    """The whole stratum if `count` is its size, and otherwise draws with replacement."""
+    for start in range(0, count, CHUNK):
+        indices = np.arange(start, min(start + CHUNK, count), dtype=np.uint64)
+        strata = np.full(len(indices), stratum)
+        if count == space.sizes()[stratum]:
+            yield stratum_states(indices, strata)
+        else:
+            yield space.sample_strata(strata, rng)
+
+
+def _wrong_share(strata: list[dict[str, Any]]) -> dict[str, float]:
+    """The share of all states that are wrong, and a 95% upper bound on it.
+
+    The bound adds up each sampled stratum's own, with the 5% divided among them (Bonferroni).
+    """
+    total = sum(found["size"] for found in strata)
+    sampled = sum(found["states"] < found["size"] for found in strata)
+    mean = high = 0.0
+    for found in strata:
+        share = bound = found["wrong"] / found["states"]
+        if found["states"] < found["size"]:
+            bound = stats.upper_bound(found["wrong"], found["states"], stats.ALPHA / sampled)
+        mean, high = mean + share * found["size"] / total, high + bound * found["size"] / total
+    return {"mean": mean, "upper_bound": min(high, 1)}

@@ -1,0 +1,31 @@
+"""The flags of `probes.verify`. This imports nothing heavy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from circuits.errors import require_range
+
+
+@dataclass(frozen=True)
+class VerifySettings:
+    """Count the states on which a counter, parity or modular model is wrong."""
+
+    model: str
+    """counter, parity, counter-built or a run folder."""
+    bits: int | None = None
+    """counter: the width to test at. Unset: the one it was trained at."""
+    max_states: int = 2**22
+    """counter: check every state if there are at most this many, and sample otherwise."""
+    samples: int = 100_000
+    """How many states to check where there are too many to check them all."""
+    seed: int = 0
+    """Seeds the samples."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    out: Path | None = None
+    """The folder for results.json. Unset: scans/MODEL-verify."""
+
+    def __post_init__(self) -> None:
+        require_range("--max-states", self.max_states, 1, 2**36)
+        require_range("--samples", self.samples, 100, 100_000_000)
+        require_range("--seed", self.seed, 0, 2**63 - 1)

@@ -1,0 +1,80 @@
+"""The trainable models: their sizes, and the quick forward pass against each model's own."""
+
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from circuits.models.architecture import Architecture, parameter_count
+from circuits.models.forward import evaluate, scored_logits
+from circuits.tasks.rows import Rows, counter_rows
+from tests.support import own_task, random_transformer, rng
+
+
+def test_parameter_counts_by_hand():
+    block = 2 * 128 + 4 * (64 * 64 + 64) + (64 * 256 + 256) + (256 * 64 + 64)
+    counter = Architecture("transformer", 64, 2, 3, 41, heads=4, positions="rope")
+    assert parameter_count(counter.build()) == 3 * 64 + 2 * block + 128 + (64 * 3 + 3) == 100_483
+    parity = Architecture("transformer", 64, 4, 17, 256, classes=2, heads=4, positions="learned")
+    assert parameter_count(parity.build()) == 217_664  # the parity paper's figure
+    for kind, gates in (("lstm", 4), ("gru", 3)):
+        expected = 3 * 64 + gates * 128 * (64 + 128 + 2) + (128 * 3 + 3)
+        assert parameter_count(Architecture(kind, 128, 1, 3, 41).build()) == expected
+
+
+def ragged_rows(seed):
+    random = rng(seed)
+    queries = np.sort(random.integers(20, size=(7, 2)))
+    return Rows(random.integers(17, size=(7, 20)), queries, queries, queries[:, 0])
+
+
+def own_logits(model, rows):
+    return model(torch.tensor(rows.tokens))[np.arange(len(rows))[:, None], rows.queries]
+
+
+@pytest.mark.parametrize(
+    "config", [{}, {"positional_embedding_type": "standard"}, {"rotary_dim": 4, "n_layers": 1}]
+)
+@settings(max_examples=5)
+@given(st.integers(0, 999))
+def test_the_quick_forward_matches_logits_and_gradients(config, seed):
+    model, rows = random_transformer(seed, dtype=torch.float64, **config), ragged_rows(seed)
+    ours, theirs = scored_logits(model, rows), own_logits(model, rows)
+    torch.testing.assert_close(ours, theirs)
+    weights = list(model.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x.sin().sum(), weights) for x in (ours, theirs))
+    )
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru", "mamba", "mamba2"])
+def test_a_baseline_cannot_see_the_future_and_its_seed_is_its_own(kind):
+    shape, rows, state = Architecture(kind, 32, 2, 17, 20), ragged_rows(0), torch.get_rng_state()
+    model = shape.build(seed=1).eval()
+    assert torch.equal(torch.get_rng_state(), state)
+    # `evaluate` cuts off what follows a row's queries; the model's own pass does not.
+    torch.testing.assert_close(evaluate(model, rows), own_logits(model, rows), atol=1e-5, rtol=0)
+    assert torch.equal(model.head.weight, shape.build(seed=1).head.weight)
+    assert not torch.equal(model.head.weight, shape.build(seed=2).head.weight)
+
+
+@given(st.integers(2, 64), st.sampled_from(["big", "little"]), st.integers(2, 4), st.integers(0))
+def test_bulk_counter_rows_are_the_tasks_examples(bits, endian, numbers, state):
+    task = own_task("counter", bits=bits, endian=endian, numbers=numbers)
+    states = [state % 2**bits, 0, 2**bits - 1]
+    found = counter_rows(task, np.array(states, np.uint64), every_increment=True)
+    np.testing.assert_equal(vars(found), vars(Rows.of([task.example(s) for s in states])))
+
+
+def test_the_wheel_lists_every_package():
+    root = Path(__file__).parents[2]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    markers = [
+        p for top in ("circuits", "probes", "trainers") for p in (root / top).rglob("__init__.py")
+    ]
+    found = {".".join(marker.parent.relative_to(root).parts) for marker in markers}
+    assert set(listed) == found | {"circuits.shipped"}

@@ -1,0 +1,79 @@
+"""Real runs: every architecture learns, and the detector tells how."""
+
+import json
+
+import pytest
+import torch
+
+import circuits
+from probes import scan
+from trainers.dynamics import classify
+from trainers.train import main
+
+
+def train(folder, flags):
+    assert main([*flags.split(), "--out", str(folder)]) == 0
+    return json.loads((folder / "summary.json").read_text())
+
+
+@pytest.mark.parametrize("arch", ["transformer", "lstm", "gru", "mamba", "mamba2"])
+def test_every_architecture_learns_a_small_counter(arch, tmp_path, capsys):
+    flags = f"--task counter --arch {arch} --bits 4 --train-share 1 --steps 200 --batch-size 16"
+    summary = train(tmp_path, flags + " --eval-every 100")
+    assert summary["final"]["held_out"] is None
+    assert "held out accuracy: nothing held out" in capsys.readouterr().out
+    tokens = torch.tensor([[*map(int, f"{n:04b}2{(n + 1) % 16:04b}")] for n in range(16)])
+    predicted = circuits.load_model(tmp_path)(tokens)[:, 4:-1].argmax(-1)
+    assert torch.equal(predicted, tokens[:, 5:])
+
+    assert scan.main(["--model", str(tmp_path), "--examples", "16", "--out", str(tmp_path)]) == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["behaviour"]["accuracy"]["mean"] == 1
+    *inside, edits = results["probes"].values()
+    assert edits["families"]["last_digit_opposite"]["change_rate"]["mean"] == 1
+    for probe in inside[:3] if arch == "transformer" else inside:
+        assert ("not a transformer" in probe.get("skipped", "")) == (arch != "transformer")
+
+
+def test_the_detector_fires_on_modular_addition(tmp_path):
+    summary = train(tmp_path, "--task modular --steps 1800 --eval-every 100")
+    assert summary["dynamics"]["class"] == "grokking"
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert any(r["train"]["accuracy"] > 0.95 and r["held_out"]["accuracy"] < 0.3 for r in rows)
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_detector_is_quiet_when_both_rise_together(tmp_path):
+    summary = train(tmp_path, "--task counter --bits 10 --steps 400 --eval-every 25")
+    assert summary["dynamics"]["class"] == "ordinary learning"
+    by_stratum = summary["final"]["held_out"]["by_stratum"]
+    assert by_stratum["0"] > 0.9
+    assert by_stratum["9"] == by_stratum["10"] == "nothing held out"
+
+
+@pytest.mark.parametrize("flags", ["parity --digits 6", "addition", "induction --length 4"])
+def test_the_other_tasks_train(flags, tmp_path):
+    train(tmp_path, f"--task {flags} --steps 40 --layers 1 --positions learned")
+    first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
+    assert last["loss"] < first["loss"]
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out", "loss", "chance", "expected"),
+    [
+        ("0999999", "0001199", "9000000", 0, "grokking"),
+        ("0999999", "0000000", "9000000", 0, "not learned"),
+        ("5555599", "5555599", "7777611", 0.5, "plateau-then-jump"),
+        ("0000099", "0000099", "9742100", 0, "ordinary learning"),
+        ("0357999", "0246899", "9742100", 0, "ordinary learning"),
+        ("0999999", "0888889", "9000000", 0, "ordinary learning"),
+    ],
+)
+def test_the_detector_on_drawn_curves(train, held_out, loss, chance, expected):
+    """Each digit is a tenth, at steps 0, 100, 200 and so on."""
+    rows = [
+        {"step": 100 * i, "loss": int(c) / 10}
+        | {"train": {"accuracy": int(a) / 10}, "held_out": {"accuracy": int(b) / 10}}
+        for i, (a, b, c) in enumerate(zip(train, held_out, loss, strict=True))
+    ]
+    assert classify(rows, chance)["class"] == expected

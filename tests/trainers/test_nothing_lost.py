@@ -1,0 +1,191 @@
+"""Kills, damage and mistakes leave a run whole."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import circuits
+from trainers.train import main
+
+TINY = "--task counter --bits 6 --width 16 --batch-size 8 --device cpu"
+SHORT = f"{TINY} --steps 20 --checkpoint-every 10 --snapshot-every 10"
+
+
+def run(flags, folder):
+    return main([*flags.split(), "--out", str(folder)])
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def latest_step(folder):
+    return max((int(path.stem[5:]) for path in folder.glob("checkpoints/step-*")), default=0)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("finished")
+    assert run(SHORT, folder) == 0
+    return folder
+
+
+@pytest.fixture
+def copy(finished, tmp_path, capsys):
+    capsys.readouterr()
+    return shutil.copytree(finished, tmp_path / "run")
+
+
+def test_real_kills_end_in_the_weights_of_an_unbroken_run(tmp_path, capsys):
+    # With a checkpoint at every step, a kill is likely to land in the middle of a write.
+    flags, broken = f"{TINY} --steps 300 --checkpoint-every 1", tmp_path / "broken"
+    command = [sys.executable, "-m", "trainers.train", *flags.split(), "--out", broken]
+    reached = 0
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        with subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A shell that runs the tests in the background makes its children ignore Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as trainer:
+            while latest_step(broken) < reached + 15 and trainer.poll() is None:
+                time.sleep(0.01)
+            if not reached:
+                trainer.send_signal(signal.SIGSTOP)
+                assert run(flags, broken) == 2
+                assert "another trainer" in capsys.readouterr().err
+            trainer.send_signal(stop)
+            out, errors = trainer.communicate()
+        assert trainer.returncode == (-9 if stop == signal.SIGKILL else 1)
+        assert "Traceback" not in errors
+        assert (f"resumed from step {reached}\n" in out) == (reached > 0)
+        reached = latest_step(broken)
+        assert 0 < reached < 300
+    assert run(flags, broken) == run(f"{TINY} --steps 300", tmp_path / "whole") == 0
+    resumed, whole = contents(broken), contents(tmp_path / "whole")
+    for name in ("model.safetensors", "metrics.jsonl", "summary.json"):
+        assert resumed[name] == whole[name]
+    assert not [name for name in resumed if name.endswith(".partial")]
+
+
+@pytest.mark.parametrize("arch", ["lstm", "gru", "mamba", "mamba2"])
+def test_baselines_resume_exactly(arch, tmp_path, capsys):
+    flags = f"{TINY} --arch {arch} --steps 6 --checkpoint-every 3"
+    assert run(flags, tmp_path) == 0
+    whole = contents(tmp_path)
+    (tmp_path / "checkpoints/step-6.safetensors").unlink()
+    assert run(flags, tmp_path) == 0
+    assert "resumed from step 3" in capsys.readouterr().out
+    assert contents(tmp_path) == whole
+
+
+def test_a_finished_run_is_left_as_it_is(copy, capsys):
+    before = contents(copy)
+    assert run(SHORT, copy) == 0
+    assert "resumed from step 20" in capsys.readouterr().out
+    assert contents(copy) == before
+
+
+def test_snapshots_load(finished):
+    first, last = (circuits.load_model(finished / f"snapshots/step-{n}") for n in (0, 20))
+    final = load_file(finished / "model.safetensors")["unembed.W_U"]
+    assert torch.equal(last.W_U, final)
+    assert not torch.equal(first.W_U, final)
+
+
+@pytest.mark.parametrize("change", ["--seed 1", "--steps 30", "--bits 7", "--arch gru"])
+def test_a_different_config_is_refused(change, copy, capsys):
+    before = contents(copy)
+    assert run(f"{SHORT} {change}", copy) == 2
+    assert "holds a different run" in capsys.readouterr().err
+    assert contents(copy) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["checkpoints/step-20.safetensors", "model.safetensors", "config.json"]
+)
+def test_a_truncated_file_is_named_and_can_be_recovered_from(name, copy, capsys):
+    whole = contents(copy)
+    (copy / name).write_bytes(whole[name][:-40])
+    damaged = contents(copy)
+    assert run(SHORT, copy) == 2
+    assert f"{name} is damaged" in capsys.readouterr().err
+    assert contents(copy) == damaged
+    if name.startswith(("model", "config")):
+        with pytest.raises(circuits.InputError, match="damaged"):
+            circuits.load_model(copy)
+    if name != "config.json":
+        (copy / name).unlink()
+        assert run(SHORT, copy) == 0
+        assert contents(copy) == whole
+
+
+def test_a_later_format_is_refused(copy):
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"format": 2}))
+    with pytest.raises(circuits.InputError, match="has format 2"):
+        circuits.load_model(copy)
+
+
+def test_another_models_folder_is_never_overwritten(tiny_folder, tmp_path):
+    folder = shutil.copytree(tiny_folder, tmp_path / "theirs")
+    assert run(SHORT, folder) == 2
+    assert contents(folder) == contents(tiny_folder)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(finished, tmp_path, monkeypatch, capsys):
+    def fsync(descriptor):
+        if list(tmp_path.glob("checkpoints/.step-20*")):
+            raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as disk:
+        disk.setattr(os, "fsync", fsync)
+        assert run(SHORT, tmp_path) == 1
+    assert "No space left" in capsys.readouterr().err
+    assert latest_step(tmp_path) == 10
+    assert run(SHORT, tmp_path) == 0
+    assert contents(tmp_path)["model.safetensors"] == contents(finished)["model.safetensors"]
+
+
+def test_a_nan_loss_stops_and_keeps_finite_weights(tmp_path, capsys):
+    assert run(f"{TINY} --learning-rate 1e6 --checkpoint-every 1", tmp_path) == 1
+    failed, saved = re.search(r"at step (\d+) \(step (\d+) is", capsys.readouterr().err).groups()
+    assert latest_step(tmp_path) == int(saved) == int(failed) - 1
+    assert circuits.load_model(tmp_path)(torch.tensor([[0, 1, 2]])).isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--task countr", "Did you mean 'counter'?"),
+        ("--task counter --arch lsmt", "Did you mean 'lstm'?"),
+        ("--task counter --recipe parity-paper", "is for --task parity"),
+        ("--task counter --steps 0", "--steps must be"),
+        ("--task counter --steps 5 --epochs 5", "not both"),
+        ("--task counter --learning-rate nan", "--learning-rate"),
+        ("--task counter --train-share 1.5", "--train-share"),
+        ("--task counter --width 60", "multiple of 8"),
+        ("--task counter --arch gru --positions learned", "only to --arch transformer"),
+        ("--task counter --checkpoint-every 0", "--checkpoint-every"),
+        ("--task parity --bits 8", "--bits does not apply"),
+        ("--task parity --train-share 0.5", "use --train-size"),
+        ("--task addition --epochs 2", "use --steps"),
+    ],
+)
+def test_bad_flags_get_one_line_and_no_folder(flags, message, tmp_path, capsys):
+    assert run(flags, tmp_path / "run") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,49 @@
+"""A run's curves as one picture."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from trainers.evaluation import NOTHING_HELD_OUT
+
+_COLOURS = {"train": "#2166ac", "held_out": "#d9730d"}
+
+
+def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) -> bytes:
+    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    figure.suptitle(title)
+    (accuracy, loss), (strata, norm) = figure.subplots(2, 2, sharex=True)
+    steps = [row["step"] for row in metrics]
+    parts = [part for part in _COLOURS if metrics[-1][part]]
+    for part in parts:
+        label, colour = part.replace("_", " "), _COLOURS[part]
+        loss.plot(steps, [row[part]["loss"] for row in metrics], color=colour, label=label)
+        for draw, dashes in (("stratified", "-"), ("uniform", ":")):
+            if metrics[-1][part][draw] is not None:
+                values = [row[part][draw] for row in metrics]
+                accuracy.plot(steps, values, dashes, color=colour, label=f"{label}, {draw}")
+    norm.plot(steps, [row["weight_norm"] for row in metrics], color="#1c2430")
+
+    tables = [row[parts[-1]]["by_stratum"] for row in metrics]
+    names = [name for name, share in tables[-1].items() if share != NOTHING_HELD_OUT]
+    grid = np.array([[table[name] for table in tables] for name in names])
+    edges = [*(int(name) - 0.5 for name in names), int(names[-1]) + 0.5]
+    spans = [steps[0], *np.convolve(steps, [0.5, 0.5], "valid"), steps[-1]]
+    figure.colorbar(strata.pcolormesh(spans, edges, grid, vmin=0, vmax=1, cmap="Blues"))
+    strata.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+    accuracy.set(title="Sequence accuracy", ylim=(-0.02, 1.02))
+    loss.set(title="Loss", yscale="log")
+    strata.set(title=f"Accuracy by stratum, {label}", xlabel="step", ylabel=stratum)
+    norm.set(title="Weight norm", xlabel="step")
+    for axes in (accuracy, loss):
+        axes.legend(frameon=False)
+    for axes in (accuracy, loss, norm):
+        axes.spines[["top", "right"]].set_visible(False)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=100)
+    return png.getvalue()

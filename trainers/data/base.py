@@ -1,0 +1,42 @@
+"""What the training loop needs from a task's data."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from circuits.tasks.rows import Rows
+
+EVALUATED = 512
+"""Sequences in an evaluation set that is sampled."""
+
+
+@dataclass(frozen=True)
+class Split:
+    seed: int
+    share: float | None
+    size: int | None
+    """Exactly one of `share` and `size` is set, unless the task has a size of its own."""
+
+    def rng(self, *purpose: int) -> Generator:
+        return np.random.default_rng([self.seed, len(purpose), *purpose])
+
+
+class Data(ABC):
+    size: int | None = None
+    """How many states training sees, if they can be counted."""
+    description: str
+    sets: dict[str, dict[str, Rows]]
+    """By `train` or `held_out`, then by `uniform` or `stratified`. An empty part is left out."""
+    strata: range
+    """Every stratum of the task, whether or not any of it is held out."""
+    nothing_held_out: list[int]
+
+    @abstractmethod
+    def __init__(self, task: Any, split: Split) -> None: ...
+
+    @abstractmethod
+    def batch(self, step: int, size: int) -> Rows:
+        """A function of the seed and the step alone, so a resumed run needs no generator state."""

@@ -1,0 +1,45 @@
+"""Counter batches, drawn from the training share of the state space."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from circuits.errors import require_range
+from circuits.tasks.counter import Counter
+from circuits.tasks.counter_states import Part, StateSpace
+from circuits.tasks.rows import UNSCORED, Rows, counter_rows, counter_streams
+from trainers.data.base import EVALUATED, Data, Split
+
+
+class CounterData(Data):
+    def __init__(self, task: Counter, split: Split) -> None:
+        self._task, self._split, total = task, split, 2**task.bits
+        if split.size is not None:
+            require_range("--train-size", split.size, 1, total)
+        self._space = StateSpace(task.bits, split.share or (split.size or 0) / total, split.seed)
+        self.size = sum(self._space.sizes("train"))
+        self.description = f"{self.size:,} of {total:,} states for training, the rest held out"
+        self.strata = range(task.bits + 1)
+        self.nothing_held_out = [k for k, n in enumerate(self._space.sizes("held_out")) if not n]
+        parts: list[Part] = ["train", "held_out"] if self.size < total else ["train"]
+        self.sets = {part: self._evaluation(part) for part in parts}
+
+    def batch(self, step: int, size: int) -> Rows:
+        task = self._task
+        states = self._space.sample(size, self._split.rng(0, step), task.sampling, "train")
+        rows = counter_rows(task, states, every_increment=True)
+        if task.numbers == 2:
+            return rows
+        # A longer stream passes through held-out states. Their successors are never scored.
+        sources = counter_streams(task, states)[:, :-1]
+        allowed = self._space.in_training(sources.ravel()).reshape(sources.shape)
+        return replace(rows, answers=np.where(allowed.repeat(task.bits, 1), rows.answers, UNSCORED))
+
+    def _evaluation(self, part: Part) -> dict[str, Rows]:
+        rng, strata = self._split.rng(1), np.flatnonzero(np.array(self._space.sizes(part)) > 0)
+        even = strata.repeat(-(-EVALUATED // len(strata)))
+        states = {
+            "stratified": self._space.sample_strata(even, rng, part),
+            "uniform": self._space.sample(EVALUATED, rng, "uniform", part),
+        }
+        return {name: counter_rows(self._task, drawn) for name, drawn in states.items()}

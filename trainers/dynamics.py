@@ -1,0 +1,48 @@
+"""How did a run learn? Classes its curves as grokking, plateau-then-jump, ordinary or none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+LEARNED = 0.9
+BEHIND = 0.5
+"""Grokking: how far from chance to perfect held-out accuracy may be while training is fitted."""
+DELAY = 2.0
+"""Grokking: how many times longer held-out accuracy takes than training accuracy."""
+NEAR_CHANCE = 0.25
+FLAT_LOSS = 0.8
+PLATEAU = 0.5
+"""Plateau-then-jump: the share of the time to learn that is spent near chance at a flat loss."""
+
+
+def classify(metrics: Sequence[Mapping[str, Any]], chance: float) -> dict[str, Any]:
+    """`chance` is the accuracy of guessing. The result's `class` is the verdict."""
+    if metrics[-1]["held_out"] is None:
+        return {"class": "unknown", "fitted_at": None, "learned_at": None}
+    steps, loss = (np.array([row[key] for row in metrics]) for key in ("step", "loss"))
+    train, held_out = (
+        np.array([row[part]["accuracy"] for row in metrics]) for part in ("train", "held_out")
+    )
+    progress = (held_out - chance) / (1 - chance)
+    fitted, learned = (
+        int(steps[curve >= LEARNED][0]) if curve.max() >= LEARNED else None
+        for curve in (train, held_out)
+    )
+
+    def verdict() -> str:
+        if learned is None:
+            return "not learned"
+        before = steps < learned
+        memorised = before & (train >= LEARNED) & (progress <= BEHIND)
+        if fitted is not None and memorised.sum() >= 2 and learned >= DELAY * fitted:
+            return "grokking"
+        # Whole-sequence accuracy sits at zero while tokens are being learned, so a plateau must
+        # show in the loss too. Step 0 is left out: any model sheds its initial loss at once.
+        flat = (progress <= NEAR_CHANCE) & (loss >= FLAT_LOSS * loss[min(1, len(loss) - 1)])
+        plateau = steps[before & flat & (steps > 0)]
+        if len(plateau) >= 3 and plateau[-1] >= PLATEAU * learned:
+            return "plateau-then-jump"
+        return "ordinary learning"
+
+    return {"class": verdict(), "fitted_at": fitted, "learned_at": learned}

@@ -1,0 +1,76 @@
+"""The trainer's flags. This imports nothing heavy, so `--help` answers at once."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """Train a small model. The same command resumes it. Unset flags come from the recipe."""
+
+    task: str
+    """counter, parity, modular, addition or induction."""
+    out: Path
+    """The run folder."""
+    arch: str = "transformer"
+    """transformer, lstm, gru, mamba or mamba2."""
+    recipe: str = "quick"
+    """quick, counting-paper or parity-paper."""
+    seed: int = 0
+    """Seeds the initial weights, the split and the batches."""
+    device: str = "auto"
+    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+
+    width: int | None = None
+    """The residual stream's or hidden state's size."""
+    layers: int | None = None
+    """How many layers."""
+    heads: int | None = None
+    """transformer: heads in a layer."""
+    positions: Literal["rope", "learned"] | None = None
+    """transformer: how positions are encoded."""
+
+    bits: int | None = None
+    """counter: bits in a number. Unset: 20."""
+    endian: Literal["big", "little"] | None = None
+    """counter: bit order. Unset: big."""
+    numbers: int | None = None
+    """counter: consecutive numbers in a sequence. Unset: 2."""
+    sampling: Literal["stratified", "uniform", "mixed"] | None = None
+    """counter: draw evenly over carry lengths, over states, or half over carry lengths and half
+    over numbers of ones."""
+    digits: int | None = None
+    """parity: the longest number (unset: 249). addition: digits (unset: 3)."""
+    modulus: int | None = None
+    """modular: p. Unset: 53."""
+    length: int | None = None
+    """induction: how many tokens are repeated. Unset: 25."""
+    train_share: float | None = None
+    """The share of the states to train on. The rest are held out."""
+    train_size: int | None = None
+    """The number of states to train on, in place of a share."""
+
+    steps: int | None = None
+    """How many updates."""
+    epochs: int | None = None
+    """Passes over the training set, in place of --steps."""
+    batch_size: int | None = None
+    """Sequences in an update."""
+    learning_rate: float | None = None
+    """AdamW's peak rate."""
+    weight_decay: float | None = None
+    """AdamW's decoupled decay."""
+    beta2: float | None = None
+    """AdamW's second-moment decay."""
+    schedule: Literal["constant", "linear", "hold-then-decay"] | None = None
+    """After warm-up: stay, fall to zero, or stay until half-way and then fall to zero."""
+    warmup: float | None = None
+    """The share of the steps over which the rate rises from zero."""
+
+    checkpoint_every: int = 250
+    """Steps between checkpoints."""
+    snapshot_every: int | None = None
+    """Also keep a loadable copy of the model this often, under snapshots/."""
+    eval_every: int | None = None
+    """Steps between evaluations. Unset: a fortieth of the run, from 20 to 250 steps."""

@@ -1,0 +1,46 @@
+"""What the trainer says and saves when a run ends."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from circuits.runs import FORMAT
+from trainers.dynamics import classify
+from trainers.folder import Metrics
+from trainers.plan import Plan
+
+
+def summarise(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:
+    scored = next(iter(plan.data.sets["train"].values())).answers.shape[1]
+    return {
+        "format": FORMAT,
+        "parameters": parameters,
+        "data": plan.data.description,
+        "nothing_held_out": plan.data.nothing_held_out,
+        "dynamics": classify(metrics, chance=float(plan.task.choices) ** -scored),
+        "final": metrics[-1],
+    }
+
+
+def status(row: Mapping[str, Any]) -> str:
+    held_out = f", held out {row['held_out']['accuracy']:.1%}" if row["held_out"] else ""
+    return f"loss {row['loss']:.3g}, train {row['train']['accuracy']:.1%}{held_out}"
+
+
+def closing_lines(plan: Plan, summary: Mapping[str, Any]) -> list[str]:
+    final, dynamics = summary["final"], summary["dynamics"]
+    lines = [
+        f"step {final['step']}: loss {final['loss']:.3g}, weight norm {final['weight_norm']:.1f}"
+    ]
+    for part in ("train", "held_out"):
+        found = final[part] or {}
+        shares = [(draw, found.get(draw)) for draw in ("uniform", "stratified")]
+        text = ", ".join(f"{share:.1%} {draw}" for draw, share in shares if share is not None)
+        lines.append(f"{part.replace('_', ' ')} accuracy: {text or 'nothing held out'}")
+    if final["held_out"] and (empty := summary["nothing_held_out"]):
+        lines.append(f"nothing to hold out at {plan.task.stratum_meaning} {str(empty)[1:-1]}")
+    reached = [
+        f"{name} reached 90% at step {dynamics[key]}"
+        for name, key in (("train", "fitted_at"), ("held out", "learned_at"))
+        if dynamics[key] is not None
+    ]
+    return [*lines, "; ".join([f"dynamics: {dynamics['class']}", *reached])]
