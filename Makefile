@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install example shipped-counter shipped-parity
+.PHONY: scan test lint install example shipped-counter shipped-parity baselines
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -32,6 +32,14 @@ shipped-counter shipped-parity: shipped-%: install
 	cd runs/$* && cp config.json model.safetensors metrics.jsonl summary.json curves.png ../../artifacts/$*
 	$(BIN)/python -m probes.verify --model $*
 	cp scans/$*-verify/results.json artifacts/$*/verification.json
+
+# Every architecture on one small counter, checked on all its states.
+baselines: install
+	for arch in transformer lstm gru mamba mamba2; do \
+		OMP_NUM_THREADS=1 $(BIN)/python -m trainers.train --task counter --arch $$arch --bits 12 \
+			--train-share 0.8 --batch-size 32 --steps 2000 --eval-every 250 --out runs/small-$$arch && \
+		$(BIN)/python -m probes.verify --model runs/small-$$arch || exit; \
+	done
 
 install: $(VENV)/.installed
 

@@ -48,7 +48,7 @@ def _measure_part(model: nn.Module, sets: dict[str, Rows], data: Data, part: str
             by_stratum: dict[str, Any] = {}
             for stratum in data.strata:
                 if (here := rows.strata == stratum).any():
-                    by_stratum[str(stratum)] = round(float(right[here].mean()), 4)
+                    by_stratum[str(stratum)] = float(right[here].mean())
                 elif part == "held_out" and stratum in data.nothing_held_out:
                     by_stratum[str(stratum)] = NOTHING_HELD_OUT
             shares = [share for share in by_stratum.values() if share != NOTHING_HELD_OUT]

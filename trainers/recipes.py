@@ -89,7 +89,7 @@ _RECIPES: dict[str, dict[str, tuple[Recipe, dict[str, Any]]]] = {
     "quick": {
         "counter": (replace(_QUICK, sampling="mixed"), {"weight_decay": 0.0}),
         "parity": (replace(_PARITY, positions="rope", epochs=4), {}),
-        "modular": (Recipe(layers=1, train_share=0.4, steps=4000, learning_rate=3e-3), {}),
+        "modular": (Recipe(layers=1, steps=6000, learning_rate=3e-3), {}),
         "addition": (_QUICK, {}),
         "induction": (_QUICK, {}),
     },

@@ -51,8 +51,8 @@ class Subject:
         if bos:
             raise InputError(f"--bos: {self.name} has no BOS token")
         for option, value in self.fixed_options.items():
-            if options.get(option, value) != value:
+            if options.get(option, value) != value and option not in kind.adjustable:
                 flag = "--" + option.replace("_", "-")
                 raise InputError(f"{self.name} was made for {flag} {value}, not {options[option]}")
-        options = {**options, **self.fixed_options}
+        options = {**self.fixed_options, **options}
         return make_task(task, Vocabulary(kind.vocabulary(options), self.context), options)

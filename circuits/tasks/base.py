@@ -29,6 +29,8 @@ class Task(ABC):
     """Set if such a model is a classifier, whose outputs are the first few symbols."""
     trained_on: ClassVar[tuple[str, ...]] = ()
     """The settings that such a model is tied to."""
+    adjustable: ClassVar[tuple[str, ...]] = ()
+    """Those among them that are only its defaults."""
     variables: ClassVar[tuple[str, ...]] = ()
     stratum_meaning: ClassVar[str] = "stratum"
 

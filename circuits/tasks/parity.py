@@ -27,6 +27,7 @@ class Parity(Task):
 
     name: ClassVar[str] = "parity"
     trained_on: ClassVar[tuple[str, ...]] = ("digits",)
+    adjustable: ClassVar[tuple[str, ...]] = ("digits",)
     classes: ClassVar[int] = 2
     # The labels come first, so that their ids are also the classes of a two-way head.
     symbols: ClassVar[tuple[str, ...]] = (

@@ -73,11 +73,13 @@ def gate_sentence(results: Results) -> str | None:
     if not table:
         return None
     mlps, neurons = table["mlps"], table["neurons"]
-    computed = [f"{name} computes {gate}" for name, m in mlps.items() for gate in m["computes"]]
+    computed = [f"{k} computes {listed(m['computes'])}" for k, m in mlps.items() if m["computes"]]
     holding = [name for name, mlp in mlps.items() if mlp["gate"] and not mlp["computes"]]
     if not (table["enough_prompts"] or computed or holding or neurons["named"]):
         return "Inconclusive: too few distinct prompts to tell a gate from chance."
-    parts = [listed(computed, 3) if computed else "No MLP is found to compute a gate"]
+    parts = computed[:3] or ["No MLP is found to compute a gate"]
+    if len(computed) > 3:
+        parts.append(f"{len(computed) - 3} more MLPs compute gates")
     if holding:
         parts.append(f"a gate is readable from {listed(holding, 3)} without being new there")
     matched = len(neurons["named"]) or "none"

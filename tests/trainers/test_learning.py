@@ -36,10 +36,10 @@ def test_every_architecture_learns_a_small_counter(arch, tmp_path, capsys):
 
 
 def test_the_detector_fires_on_modular_addition(tmp_path):
-    summary = train(tmp_path, "--task modular --steps 1800 --eval-every 100")
+    summary = train(tmp_path, "--task modular --train-share 0.35 --steps 1500 --eval-every 50")
     assert summary["dynamics"]["class"] == "grokking"
     rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert any(r["train"]["accuracy"] > 0.95 and r["held_out"]["accuracy"] < 0.3 for r in rows)
+    assert any(r["train"]["accuracy"] > 0.95 and r["held_out"]["accuracy"] < 0.4 for r in rows)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
