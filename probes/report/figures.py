@@ -103,6 +103,8 @@ def offset_profile(diagonal: Results) -> str:
         axes.plot(rows[name], dashes, color=colour, linewidth=1.4, label=name)
     axes.plot(profile["uniform"], ":", color=_INK, linewidth=1, label="uniform")
     axes.set(xlabel="tokens before the query", ylabel="attention", ylim=(0, None))
+    drawn = np.max([rows[name] for name in largest(ranking, 4)], 0)
+    axes.set_xlim(-1, min(len(drawn), max(24, 1.3 * np.flatnonzero(drawn >= drawn.max() / 20)[-1])))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=6, fontsize=8.5, columnspacing=0.8)
     return _data_uri(figure)

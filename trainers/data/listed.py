@@ -50,7 +50,8 @@ class ParityData(_Listed):
         cells = list(product(self.strata, range(10)))
         size = split.size or PARITY_COPIES * len(cells)
         require_range("--train-size", size, 1, 200_000)
-        train, held_out = [], []
+        train: list[Example] = []
+        held_out: list[Example] = []
         for rank, (length, last) in zip(rng.permutation(len(cells)), cells, strict=True):
             reserved = [*random_number(length, rng)[:-1], last]
             if length > 1:
