@@ -1,3 +1,8 @@
-"""Measuring. The commands (`python -m probes.scan`) are public; every module is internal."""
+"""Measuring.
 
-__all__: list[str] = []
+The commands and the names in `__all__` are the public API. Every other module is internal.
+"""
+
+from probes.api import Results, run
+
+__all__ = ["Results", "run"]

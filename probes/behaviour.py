@@ -8,7 +8,7 @@ from circuits.tasks.examples import Example
 from probes import stats
 from probes.study import ScoredPairs, Study
 
-SOLVES, PARTLY, PARTLY_BY_TOKEN = 0.9, 0.1, 0.75
+SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 
 
 def run(study: Study) -> dict[str, Any]:
@@ -19,12 +19,20 @@ def run(study: Study) -> dict[str, Any]:
     shown = shown_example(examples)
     predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
     decode = task.encoding.decode
+    pairwise = stats.proportion(scores.margin > 0)
+    found = verdict(accuracy, token_accuracy, chance)
+    # Where any token might come next, preferring the right answer is an achievement in itself.
+    if found == "fails" and examples[0].choices and _mostly(pairwise):
+        found = "partial"
+    right = examples[shown].choices[0].answers[0] if examples[shown].choices else None
     return {
         "examples": len(examples),
         "accuracy": accuracy,
         "token_accuracy": token_accuracy,
         "chance": chance,
-        "verdict": verdict(accuracy, token_accuracy, chance),
+        "verdict": found,
+        "pairwise_accuracy": pairwise,
+        "open_ended": right is not None,
         "logit_difference": stats.mean_estimate(scores.margin),
         "stratum": task.stratum_meaning,
         "by_stratum": {
@@ -38,7 +46,7 @@ def run(study: Study) -> dict[str, Any]:
             "spaced": not task.encoding.natural_language,
             "queries": [target.query for target in examples[shown].targets],
             "sources": [list(target.sources) for target in examples[shown].targets],
-            "answers": decode([target.answer for target in examples[shown].targets]),
+            "answers": decode(right or [target.answer for target in examples[shown].targets]),
             "predicted": decode(predicted.tolist()),
         },
     }
@@ -48,8 +56,11 @@ def verdict(accuracy: stats.Estimate, token_accuracy: stats.Estimate, chance: fl
     if accuracy["mean"] >= SOLVES:
         return "solves"
     above_chance = accuracy["mean"] >= PARTLY and accuracy["low"] > chance
-    mostly = token_accuracy["mean"] >= PARTLY_BY_TOKEN and token_accuracy["low"] > 0.5
-    return "partial" if above_chance or mostly else "fails"
+    return "partial" if above_chance or _mostly(token_accuracy) else "fails"
+
+
+def _mostly(share: stats.Estimate) -> bool:
+    return share["mean"] >= MOSTLY and share["low"] > 0.5
 
 
 def shown_example(examples: list[Example], readable: int = 72) -> int:

@@ -12,6 +12,8 @@ from probes.components import Component
 from probes.engine import Donors, Engine, Intervention
 from probes.study import ScoredPairs, Study
 
+TOP_HEADS = 10
+
 
 def run(study: Study) -> dict[str, Any]:
     directions = ["noising", "denoising"] if study.settings.denoise else ["noising"]
@@ -28,7 +30,18 @@ def run(study: Study) -> dict[str, Any]:
                 study.announce(f"{family} pairs, {direction}, residual stream", share)
                 families[family][direction]["residual"] = _residual(study, pairs, direction)
     first = next(iter(families))
-    return {"family": first, **families[first]["noising"], "families": families}
+    headline = families[first]["noising"]
+    stability = _stability(study, headline["components"])
+    return {"family": first, **headline, "stability": stability, "families": families}
+
+
+def _stability(study: Study, table: dict[str, stats.Estimate]) -> dict[str, Any]:
+    """The halves are random, since a file's rows are often sorted by template."""
+    effects = np.array([table[head.name]["per_example"] for head in study.engine.heads])
+    if effects.shape[1] < 2:
+        return {"skipped": "one pair cannot be halved"}
+    order = study.rng("halves").permutation(effects.shape[1])
+    return stats.split_half(effects[:, order], top=max(1, min(TOP_HEADS, len(effects) // 8)))
 
 
 def patch_effects(

@@ -3,16 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+from circuits import TextTask
 from circuits.errors import InputError, Unavailable
 from circuits.models.subject import Subject
+from circuits.pairs.source import PairSource
+from circuits.pairs.task import PairTask
 from circuits.progress import Progress
 from circuits.tasks.examples import Example
-from circuits.tasks.registry import task_options
 from probes import ablation, behaviour, control, counterfactuals, diagonal, patching, truth_table
 from probes.comparison import attention_against_effect, calibration
 from probes.engine import make_engine
+from probes.posing import pose
 from probes.results import FORMAT, versions
 from probes.settings import ScanSettings
 from probes.study import Study
@@ -25,12 +29,13 @@ PROBES: dict[str, Callable[[Study], dict[str, Any]]] = {
     "truth_table": truth_table.run,
     "counterfactuals": counterfactuals.run,
 }
-PRETRAINED_EXAMPLES, SMALL_EXAMPLES = 32, 256
 
 
-def prepare(subject: Subject, settings: ScanSettings) -> Study:
+def prepare(
+    subject: Subject, settings: ScanSettings, given: PairSource | TextTask | None = None
+) -> Study:
     """Everything that can be refused is refused here, before any long work."""
-    task = subject.pose(settings.task, task_options(settings), settings.bos)
+    task, count = pose(subject, settings, given)
     engine = make_engine(subject.model, plain=settings.engine == "plain")
     if settings.sets and engine.name == "opaque":
         raise InputError(f"--sets: {subject.name} has no attention heads or MLPs")
@@ -38,7 +43,6 @@ def prepare(subject: Subject, settings: ScanSettings) -> Study:
         for missing in (member for member in members if member not in engine.components):
             last = engine.components[-1].name
             raise InputError(f"--sets: {subject.name} has no {missing.name}; its last is {last}")
-    count = settings.examples or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
     study = Study(engine, task, settings, count)
     longest = max(len(example.tokens) for example in study.examples)
     if settings.offset is not None and settings.offset >= longest:
@@ -67,6 +71,8 @@ def run_scan(
 
     progress.step("writing the report", 0)
     probes = {name: found.pop(name) for name in chosen}
+    if isinstance(study.task, PairTask):
+        found["audit"] = study.task.audited.report
     if subject.expected:
         found["calibration"] = calibration(probes, subject.expected)
     return {
@@ -101,7 +107,7 @@ def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
         "revision": subject.revision,
         "dtype": str(dtype).removeprefix("torch."),
         "bos": study.task.encoding.bos is not None,
-        "weight_processing": "none",
+        "weight_processing": subject.weight_processing,
         "task": study.task.name,
         "task_settings": study.task.settings(),
         "seed": settings.seed,
@@ -109,7 +115,11 @@ def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
         "engine": study.engine.name,
         "versions": versions(),
         "command": command,
-        "flags": {name: value for name, value in asdict(settings).items() if name != "out"},
+        "flags": {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in asdict(settings).items()
+            if name != "out"
+        },
     }
 
 
@@ -123,7 +133,7 @@ def _data(study: Study) -> dict[str, Any]:
             "answers": [target.answer for target in example.targets],
             "rivals": [target.rival for target in example.targets],
             "sources": [list(target.sources) for target in example.targets],
-        }
+        } | ({"choices": [c._asdict() for c in example.choices]} if example.choices else {})
 
     return {
         "examples": [record(example) for example in study.examples],

@@ -12,7 +12,7 @@ _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "num
 
 
 def default_folder(model: str, suffix: str) -> Path:
-    return Path("scans") / "-".join([*re.findall(r"[\w.]+", Path(model).resolve().name), suffix])
+    return Path("scans") / "-".join(re.findall(r"[\w.]+", f"{Path(model).resolve().name} {suffix}"))
 
 
 def versions() -> dict[str, str | None]:

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from circuits.commands import run_command
-from circuits.files import require_writable, write_files
+from circuits.files import require_writable
+from circuits.text import inert
+from probes.api import FILES, Results
 from probes.settings import ScanSettings
 
 __all__ = ["main"]
-
-FILES = ("components.csv", "report.html", "results.json")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,22 +26,30 @@ def _scan(settings: ScanSettings, command: str) -> None:
     if settings.task is not None:
         task_class(settings.task)
     require_writable(settings.out or Path("scans"), FILES)
+    pairs = settings.open_pairs()
     with waiting("loading the model (the first run downloads it)"):
         from circuits.models.loading import load_subject
+        from circuits.pairs.task import PairTask
         from probes.pipeline import prepare, run_scan
-        from probes.report import components_csv, print_summary, render_page
-        from probes.results import default_folder, to_json
+        from probes.report import print_summary
+        from probes.report.audit import audit_lines, audit_summary
+        from probes.results import default_folder
 
-        subject = load_subject(settings.model, bits=settings.bits, device=settings.device)
-        study = prepare(subject, settings)
-    out = settings.out or default_folder(settings.model, study.task.name)
+        subject = load_subject(
+            settings.model, bits=settings.bits, revision=settings.revision, device=settings.device
+        )
+        study = prepare(subject, settings, pairs)
+    about = [settings.revision, settings.pairs.stem if settings.pairs else study.task.name]
+    out = settings.out or default_folder(settings.model, "-".join(filter(None, about)))
     require_writable(out, FILES)
+    if isinstance(study.task, PairTask):
+        audit = study.task.audited.report
+        lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
+        print(*map(inert, lines), sep="\n  ", end="\n\n", flush=True)
 
     with show_progress() as progress:
         results = run_scan(subject, study, command, progress)
-        texts = components_csv(results), render_page(results), to_json(results) + "\n"
-        contents = (text.encode(errors="backslashreplace") for text in texts)
-        write_files(out, dict(zip(FILES, contents, strict=True)))
+        Results(results).save(out)
     print_summary(results, out)
 
 

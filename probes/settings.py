@@ -1,10 +1,13 @@
 """The scan's flags. This imports nothing heavy, so `--help` and a mistyped flag answer at once."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from circuits.errors import InputError, require_range, unknown_name
+from circuits.pairs.columns import ROLES
+from circuits.pairs.source import PairSource
 from probes.components import Component
 
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
@@ -21,10 +24,15 @@ class ScanSettings:
     shipped model: counter, parity or counter-built."""
     task: str | None = None
     """addition, counter, induction, modular or parity. Unset: the model's own, else addition."""
+    pairs: Path | None = None
+    """Your own prompt pairs, in place of a task: CSV, TSV, JSON or JSON Lines."""
+    revision: str | None = None
+    """A branch or commit on the Hub, such as Pythia's step1000."""
     probes: str = ",".join(PROBES)
     """Which probes to run, separated by commas."""
     examples: int | None = None
-    """Examples, and pairs in each family. Unset: 32 for a pretrained model, 256 for a small one."""
+    """Examples, and pairs in each family. Unset: 32 for a pretrained model, 256 for a small one,
+    and up to 256 from --pairs."""
     seed: int = 0
     """Seeds every random draw."""
     bos: bool | None = None
@@ -33,6 +41,19 @@ class ScanSettings:
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     out: Path | None = None
     """The folder for results.json, report.html and components.csv. Unset: scans/MODEL-TASK."""
+
+    clean_column: str | None = None
+    """pairs: the column with the clean prompt."""
+    corrupt_column: str | None = None
+    """pairs: the column with the corrupt prompt."""
+    answer_column: str | None = None
+    """pairs: the column with the clean prompt's answer."""
+    wrong_answer_column: str | None = None
+    """pairs: the column with the wrong answer."""
+    answer_tokenizer: str | None = None
+    """pairs: the answers are token ids of this model's tokenizer."""
+    literal_answers: bool = False
+    """pairs: never add or move a space before an answer."""
 
     bits: int | None = None
     """counter: bits in a number. Unset: 20."""
@@ -78,6 +99,8 @@ class ScanSettings:
         require_range("--seed", self.seed, 0, 2**63 - 1)
         if self.offset is not None and self.offset < 0:
             raise InputError(f"--offset counts tokens back, so it cannot be {self.offset}")
+        if self.task is not None and self.pairs is not None:
+            raise InputError("give --task or --pairs, not both")
         asked = {
             "diagonal": {"--offset": self.offset is not None},
             "patching": {"--denoise": self.denoise, "--residual": self.residual},
@@ -90,6 +113,16 @@ class ScanSettings:
                 raise InputError(f"{flag} belongs to the {probe} probe, which --probes leaves out")
         self.ablation_methods()
         self.named_sets()
+
+    def open_pairs(self, rows: Iterable[Mapping[str, Any]] | None = None) -> PairSource | None:
+        """The pair file, or else these rows, read and checked."""
+        chosen = {role: name for role in ROLES if (name := getattr(self, f"{role}_column"))}
+        source = self.pairs or rows
+        if source is not None:
+            return PairSource(source, chosen)
+        if chosen or self.answer_tokenizer or self.literal_answers:
+            raise InputError("the flags for columns and answers need --pairs")
+        return None
 
     def chosen_probes(self) -> list[str]:
         chosen = _names("probe", self.probes, PROBES)

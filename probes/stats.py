@@ -106,6 +106,15 @@ def effect_table(
     return table
 
 
+def split_half(effects: Float[np.ndarray, "component example"], top: int) -> dict[str, Any]:
+    """How far the first and second half of the examples agree on which components have the largest effects."""
+    halves = [half.mean(1) for half in np.array_split(effects, 2, axis=1)]
+    first, second = (set(np.argsort(-np.abs(half), kind="stable")[:top]) for half in halves)
+    varies = all(np.ptp(half) > 0 for half in halves)
+    correlation = float(stats.spearmanr(*halves).statistic) if varies else None
+    return {"top": top, "shared": len(first & second), "spearman": correlation}
+
+
 def named(table: dict[str, Estimate]) -> list[str]:
     """The named entries, the largest effect first."""
     return sorted((k for k in table if table[k]["named"]), key=lambda k: -abs(table[k]["mean"]))

@@ -11,13 +11,14 @@ from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from transformer_lens.loading_from_pretrained import make_model_alias_map
 
 from circuits.errors import InputError, first_line, unknown_name
 
 # No pickles and no code.
-_FILES = ["*.json", "model*.safetensors", "merges.txt", "*.model"]
+_TEXT_FILES, _WEIGHTS = ["*.json", "merges.txt", "*.model"], "model*.safetensors"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
@@ -30,13 +31,21 @@ class Checkpoint:
     """The commit on the Hub."""
 
 
-def locate(name: str, other_names: Iterable[str]) -> Checkpoint:
+def require_no_revision(name: str, revision: str | None) -> None:
+    if revision is not None:
+        raise InputError(f"--revision applies to a model on the Hub, not to {name}")
+
+
+def locate(
+    name: str, revision: str | None = None, other_names: Iterable[str] = (), weights: bool = True
+) -> Checkpoint:
     """Download the model unless it is cached. `other_names` are suggested for a misspelling."""
     aliases = make_model_alias_map()
     official = aliases.get(name.lower())
     if official is None:
         path = Path(name).expanduser()
         if name and path.is_dir():
+            require_no_revision(name, revision)
             return Checkpoint(path)
         if path.is_file():
             raise InputError(f"{name!r} is a file; give the folder that holds the model")
@@ -45,7 +54,10 @@ def locate(name: str, other_names: Iterable[str]) -> Checkpoint:
             raise unknown_name("model", name, [*other_names, *aliases], hint)
     repository = official or name
     try:
-        folder = Path(snapshot_download(repository, allow_patterns=_FILES))
+        files = [*_TEXT_FILES, _WEIGHTS] if weights else _TEXT_FILES
+        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files))
+    except RevisionNotFoundError as error:
+        raise InputError(f"the Hub has no revision {revision!r} of {repository}") from error
     except GatedRepoError as error:
         raise InputError(f"{repository} is gated: accept its terms and set HF_TOKEN") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
@@ -59,5 +71,6 @@ def locate(name: str, other_names: Iterable[str]) -> Checkpoint:
         nearest = get_close_matches(name.lower(), aliases, n=1, cutoff=0.8)
         hint = f" Did you mean {nearest[0]!r}?" if nearest and not official else ""
         reason = first_line(error, 120).rstrip(".")
-        raise InputError(f"could not download {repository}: {reason}.{hint}") from error
+        which = f"{repository} at revision {revision}" if revision else repository
+        raise InputError(f"could not download {which}: {reason}.{hint}") from error
     return Checkpoint(folder, official, revision=folder.name)

@@ -4,8 +4,9 @@ import warnings
 from typing import Any
 
 from transformer_lens import HookedTransformer, HookedTransformerConfig
+from transformer_lens.model_bridge import TransformerBridge
 
-__all__ = ["HookedTransformer", "HookedTransformerConfig", "new_transformer"]
+__all__ = ["HookedTransformer", "HookedTransformerConfig", "TransformerBridge", "new_transformer"]
 
 
 def new_transformer(config: HookedTransformerConfig, tokenizer: Any = None) -> HookedTransformer:

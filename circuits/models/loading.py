@@ -6,7 +6,7 @@ from circuits import runs
 from circuits.devices import move, pick_device
 from circuits.models.built_counter import build_counter
 from circuits.models.built_expectations import expected_findings
-from circuits.models.hub import locate
+from circuits.models.hub import locate, require_no_revision
 from circuits.models.pretrained import load_pretrained, quiet_libraries
 from circuits.models.subject import Subject
 from circuits.tasks.registry import task_class
@@ -20,16 +20,21 @@ _ARTIFACTS = (
 )
 
 
-def load_subject(name: str, *, bits: int | None = None, device: str = "cpu") -> Subject:
+def load_subject(
+    name: str, *, bits: int | None = None, revision: str | None = None, device: str = "cpu"
+) -> Subject:
     """A name of ours wins over a folder of that name, which can be given as `./name`."""
     chosen = pick_device(device)
     folder = _ARTIFACTS / name if name in SHIPPED else Path(name).expanduser()
+    config = None if name == BUILT else runs.RunConfig.read(folder)
+    if name == BUILT or config:
+        require_no_revision(name, revision)
     if name == BUILT:
         subject = built_subject(20 if bits is None else bits)
-    elif config := runs.RunConfig.read(folder):
+    elif config:
         subject = _trained_subject(name, folder, config)
     else:
-        subject = _pretrained_subject(name)
+        subject = _pretrained_subject(name, revision)
     move(subject.model, chosen)
     return subject
 
@@ -62,9 +67,9 @@ def built_subject(bits: int, scramble: int | None = None) -> Subject:
     )
 
 
-def _pretrained_subject(name: str) -> Subject:
+def _pretrained_subject(name: str, revision: str | None) -> Subject:
     with quiet_libraries():
-        checkpoint = locate(name, other_names=[BUILT, *SHIPPED])
+        checkpoint = locate(name, revision, other_names=[BUILT, *SHIPPED])
         model = load_pretrained(name, checkpoint)
     return Subject(
         name,

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
 from circuits.errors import InputError, first_line
-from circuits.models.hub import Checkpoint
+from circuits.models.hub import Checkpoint, locate
 from circuits.models.lens import HookedTransformer, new_transformer
 
 _CHECK_PROMPT = "When the 12 clocks struck, Ada counted 3 + 4 = 7 and wrote it down."
@@ -62,6 +62,16 @@ def load_pretrained(name: str, checkpoint: Checkpoint) -> HookedTransformer:
         raise InputError(f"could not load {name}: {first_line(error)}") from error
     _require_agreement(name, model, original)
     return model
+
+
+def load_tokenizer(name: str) -> Any:
+    """A model's tokenizer, without its weights."""
+    with quiet_libraries():
+        folder = locate(name, weights=False).folder
+        try:
+            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        except Exception as error:
+            raise InputError(f"could not load {name}'s tokenizer: {first_line(error)}") from error
 
 
 def _load_original(name: str, folder: Path) -> tuple[Any, Any]:

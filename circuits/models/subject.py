@@ -1,6 +1,6 @@
 """A loaded model, with what is needed to pose it a task and to say what was measured."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,19 +17,31 @@ class Subject:
     name: str
     model: nn.Module
     context: int
-    task: str = "addition"
+    task: str | None = "addition"
     """A small model's only task, or a pretrained model's default one."""
     fixed_options: Mapping[str, Any] = field(default_factory=dict)
     """The task settings that a small model was made for."""
     tokenizer: Any = None
     default_bos: bool = False
     revision: str | None = None
+    weight_processing: str = "none"
     expected: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For a model whose circuit is known: what each probe and setting should name."""
 
     @property
     def pretrained(self) -> bool:
         return self.tokenizer is not None
+
+    def tokenized(self, bos: bool | None) -> Tokenized:
+        if not self.pretrained:
+            raise InputError(f"{self.name} has no tokenizer, so it cannot read prompts as text")
+        return Tokenized(self.tokenizer, self.context, self.default_bos if bos is None else bos)
+
+    def vocabulary(self, symbols: Sequence[str]) -> Vocabulary:
+        size = getattr(getattr(self.model, "cfg", None), "d_vocab", len(symbols))
+        if size != len(symbols):
+            raise InputError(f"the task has {len(symbols)} symbols, but {self.name} has {size}")
+        return Vocabulary(symbols, self.context)
 
     def pose(
         self,
@@ -39,10 +51,11 @@ class Subject:
     ) -> Task:
         """The named task, or this model's own, in this model's tokens."""
         task, options = task or self.task, options or {}
+        if task is None:
+            raise InputError("this model has no tokenizer, so name the task whose symbols it uses")
         kind = task_class(task)
         if self.pretrained:
-            bos = self.default_bos if bos is None else bos
-            return make_task(task, Tokenized(self.tokenizer, self.context, bos), options)
+            return make_task(task, self.tokenized(bos), options)
         if task != self.task:
             raise InputError(
                 f"{self.name} cannot encode the {task} task: "
@@ -55,4 +68,4 @@ class Subject:
                 flag = "--" + option.replace("_", "-")
                 raise InputError(f"{self.name} was made for {flag} {value}, not {options[option]}")
         options = {**self.fixed_options, **options}
-        return make_task(task, Vocabulary(kind.vocabulary(options), self.context), options)
+        return make_task(task, self.vocabulary(kind.vocabulary(options)), options)

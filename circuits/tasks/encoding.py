@@ -23,6 +23,7 @@ class Encoded(NamedTuple):
 class Encoding(ABC):
     natural_language: bool
     """Whether the model was pretrained on text, and so needs a task shown to it by example."""
+    size: int
     bos: int | None = None
 
     def __init__(self, context: int) -> None:
@@ -69,11 +70,15 @@ class Vocabulary(Encoding):
 
     def __init__(self, symbols: Sequence[str], context: int) -> None:
         super().__init__(context)
-        self.symbols = tuple(symbols)
+        self.symbols, self.size = tuple(symbols), len(symbols)
         self._ids = {space + s: i for i, s in enumerate(symbols) for space in ("", " ")}
 
     def encode(self, pieces: Sequence[str]) -> Encoded:
-        return Encoded(self.sequence([self._ids[piece] for piece in pieces]), range(len(pieces)))
+        try:
+            ids = [self._ids[piece] for piece in pieces]
+        except KeyError as missing:
+            raise InputError(f"{missing} is not one of the task's symbols") from None
+        return Encoded(self.sequence(ids), range(len(pieces)))
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
         return [self.symbols[token] for token in tokens]
@@ -96,7 +101,7 @@ class Tokenized(Encoding):
 
     def __init__(self, tokenizer: Any, context: int, bos: bool) -> None:
         super().__init__(context)
-        self.tokenizer = tokenizer
+        self.tokenizer, self.size = tokenizer, len(tokenizer)
         if bos:
             if tokenizer.bos_token_id is None:
                 raise InputError("--bos: this model's tokenizer has no BOS token")
@@ -111,13 +116,14 @@ class Tokenized(Encoding):
         ids, spans = encoded["input_ids"], encoded.get("offset_mapping")
         if spans is None:
             raise InputError("this model's tokenizer does not say which text each token covers")
-        tokens = self.sequence(ids)
+        tokens = self.sequence(ids[1:] if ids[:1] == [self.bos] else ids)
         ends = [end for _, end in spans]
-        unknown = self.tokenizer.unk_token_id
+        # GPT-2 and Pythia have no unknown text; their `unk_token` is just the end-of-text token.
+        unknown = {self.tokenizer.unk_token_id} - {self.tokenizer.eos_token_id}
         where = []
         for piece, length in zip(pieces, accumulate(map(len, pieces)), strict=True):
             index = bisect_right(ends, length - 1)
-            lost = index == len(ids) or ids[index] == unknown or spans[index][0] >= length
+            lost = index == len(ids) or ids[index] in unknown or spans[index][0] >= length
             if lost and piece.strip():
                 raise InputError(f"this model's tokenizer cannot encode {piece.strip()[-20:]!r}")
             where.append(index + len(tokens) - len(ids))
@@ -135,6 +141,10 @@ class Tokenized(Encoding):
         if where[-1] == where[-2]:
             raise InputError(f"this model's tokenizer merges {piece!r} into the prompt before it")
         return tokens[where[-2] + 1]
+
+    def ids(self, text: str) -> tuple[int, ...]:
+        """With no BOS and no limit."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def with_bos(self) -> Encoding:
         return Tokenized(self.tokenizer, self.context, self.tokenizer.bos_token_id is not None)

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
+
+VOCABULARY = -1
+"""As a rival: every token, which makes the logit difference the answer's log-probability."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +19,16 @@ class Target:
     sources: tuple[int, ...] = ()
     """The positions that a correct algorithm must read."""
     variables: Mapping[str, bool] = field(default_factory=dict)
+    also_right: tuple[int, ...] = ()
+    also_wrong: tuple[int, ...] = ()
+    """A side with several tokens has the log-sum-exp of their logits."""
+
+
+class Choice(NamedTuple):
+    """The right and the wrong ways to go on from a prompt, each of one token or more."""
+
+    answers: tuple[tuple[int, ...], ...]
+    rivals: tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +41,15 @@ class Example:
     stratum: int = 0
     digits: tuple[int, ...] = ()
     """The position of each input digit, the least significant last."""
+    choices: tuple[Choice, ...] = ()
+    """If there are any, the one target is scored by their mean rather than by its own answer."""
+    continuation: int = 0
+    """How many of the last tokens are an answer under test, which no intervention touches."""
+
+    @classmethod
+    def choosing(cls, tokens: tuple[int, ...], choices: Sequence[Choice]) -> Self:
+        answer, rival = (side[0][0] for side in choices[0])
+        return cls(tokens, (Target(len(tokens) - 1, answer, rival),), choices=tuple(choices))
 
     def scored_on(self, target: Target) -> Self:
         """This example with one target, and nothing after its query."""

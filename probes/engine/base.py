@@ -2,51 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
 from probes.components import Component
-from probes.engine.batches import Batch, plan_batches, target_offsets
+from probes.engine.batches import Batch, plan_batches
+from probes.engine.choices import Branches
 from probes.engine.interventions import Activations, Intervention, Site, sites_of
-from probes.engine.readout import NOT_THE_ANSWER, Final, Readout, require_finite
+from probes.engine.readout import Final, Normed, Readout, require_finite
 from probes.engine.replacements import Replacement
+from probes.engine.scores import Scores
 
 BATCH_FLOATS = 64_000_000
 """Roughly how many activations one batch may hold, over all layers."""
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Per target, in the order of the examples. A sweep adds a leading intervention axis."""
-
-    logit_difference: Float[np.ndarray, "*intervention target"]
-    predicted: Int[np.ndarray, "*intervention target"]
-    """The top-1 token. A sweep tells only whether that is the answer, and only if asked."""
-    answers: Int[np.ndarray, "target"]
-    offsets: Int[np.ndarray, "examples_plus_one"]
-
-    def per_example(self, values: np.ndarray) -> Float[np.ndarray, "*intervention example"]:
-        return np.add.reduceat(values.astype(float), self.offsets[:-1], -1) / np.diff(self.offsets)
-
-    @property
-    def margin(self) -> Float[np.ndarray, "*intervention example"]:
-        """The logit difference, averaged over each example's targets."""
-        return self.per_example(self.logit_difference)
-
-    @property
-    def share_right(self) -> Float[np.ndarray, "*intervention example"]:
-        return self.per_example(self.predicted == self.answers)
-
-    @property
-    def right(self) -> np.ndarray:
-        """Whether every one of an example's answers is the top-1 prediction."""
-        return self.share_right == 1
 
 
 class Engine(ABC):
@@ -77,11 +49,15 @@ class Engine(ABC):
 
     @torch.no_grad()
     def score(self, examples: Sequence[Example]) -> Scores:
-        scores = _empty_scores(examples)
+        if any(example.choices for example in examples):
+            branches = Branches(examples)
+            return branches.combine(self.score(branches.rows))
+        scores = Scores.empty(examples)
         done = 0
         for batch in self._batches(examples, [e.targets[0].query for e in examples]):
             margins, predicted = map(_numpy, self._score(batch))
             scores.logit_difference[batch.slots], scores.predicted[batch.slots] = margins, predicted
+            scores.hit[batch.slots] = (predicted[..., None] == _numpy(batch.answers)).any(-1)
             done += len(batch.rows)
             self.on_progress(done / len(examples))
         return scores
@@ -113,7 +89,11 @@ class Engine(ABC):
         top1: bool = False,
     ) -> Scores:
         """Score every example under each intervention in turn."""
-        scores = _empty_scores(examples, len(interventions))
+        if any(example.choices for example in examples):
+            branches = Branches(examples)
+            replacement = replacement.for_rows(branches.owners)
+            return branches.combine(self.sweep(branches.rows, interventions, replacement, top1))
+        scores = Scores.empty(examples, len(interventions))
         starts = [
             min(self._first_change(replacement, row, example), example.targets[0].query)
             for row, example in enumerate(examples)
@@ -129,9 +109,10 @@ class Engine(ABC):
             values, readout = replacement.values(self, batch, sites), Readout(self.model, batch)
             for chosen, final in self._intervene(batch, interventions, values):
                 index = np.array(chosen)[:, None, None], batch.slots
-                scores.logit_difference[index] = _numpy(readout.logit_difference(final))
+                normed = self._normed(final)
+                scores.logit_difference[index] = _numpy(readout.logit_difference(normed))
                 if top1:
-                    scores.predicted[index] = _numpy(readout.answer_if_top1(final))
+                    scores.hit[index] = _numpy(readout.hit(normed))
                 done += depth[chosen].sum() * spans[batch.rows].sum()
                 self.on_progress(done / total)
         return scores
@@ -150,8 +131,15 @@ class Engine(ABC):
 
     def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each target's logit difference and top-1 token."""
-        readout, final = Readout(self.model, batch), self._final(batch)
-        return readout.logit_difference(final)[0], readout.top1(final)[0]
+        readout, normed = Readout(self.model, batch), self._normed(self._final(batch))
+        return readout.logit_difference(normed)[0], readout.top1(normed)[0]
+
+    def _normed(self, final: Final) -> Normed:
+        require_finite(final, "its last layer")
+        return self._final_norm(final).transpose(0, 1)
+
+    def _final_norm(self, final: Final) -> Final:
+        return final if self.cfg.normalization_type is None else self.model.ln_final(final)
 
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
         return 0
@@ -183,11 +171,3 @@ class Engine(ABC):
 
 def _numpy(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()
-
-
-def _empty_scores(examples: Sequence[Example], *leading: int) -> Scores:
-    answers = np.array([target.answer for example in examples for target in example.targets])
-    shape = (*leading, len(answers))
-    return Scores(
-        np.zeros(shape), np.full(shape, NOT_THE_ANSWER), answers, target_offsets(examples)
-    )

@@ -24,11 +24,13 @@ class Batch:
     """Where each row is in the list of examples."""
     tokens: Int[Tensor, "batch pos"]
     lengths: Int[Tensor, "batch"]
-    """Of the whole examples, even where `tokens` stops at the last query."""
+    """Of the whole examples, even where `tokens` stops at the last query, less continuations."""
+    continued: bool
     queries: Int[Tensor, "batch target"]
     """A row with fewer targets than the others repeats its last."""
-    answers: Int[Tensor, "batch target"]
-    rivals: Int[Tensor, "batch target"]
+    answers: Int[Tensor, "batch target token"]
+    rivals: Int[Tensor, "batch target token"]
+    """Both are padded with -1."""
     slots: Int[np.ndarray, "batch target"]
     """Where each target is among the targets of all the examples."""
     shared: int
@@ -69,22 +71,28 @@ def plan_batches(
     for rows in _groups([max(start, shared) for start in starts], ends, shared, budget):
         chosen = [examples[row] for row in rows]
         width = max(len(example.targets) for example in chosen)
-        queries, answers, rivals = (
-            padded([[getattr(t, field) for t in e.targets] for e in chosen], width, device)
-            for field in ("query", "answer", "rival")
-        )
+        targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in chosen]
         first, last = offsets[rows][:, None], offsets[1:][rows][:, None] - 1
         yield Batch(
             rows=rows,
             tokens=padded([e.tokens for e in chosen], max(ends[row] for row in rows), device),
-            lengths=torch.tensor([len(e.tokens) for e in chosen], device=device),
-            queries=queries,
-            answers=answers,
-            rivals=rivals,
+            lengths=torch.tensor([len(e.tokens) - e.continuation for e in chosen], device=device),
+            continued=any(e.continuation for e in chosen),
+            queries=torch.tensor([[t.query for t in row] for row in targets], device=device),
+            answers=_sets([[(t.answer, *t.also_right) for t in row] for row in targets], device),
+            rivals=_sets([[(t.rival, *t.also_wrong) for t in row] for row in targets], device),
             slots=np.minimum(first + np.arange(width), last),
             shared=shared,
             start=min(starts[row] for row in rows),
         )
+
+
+def _sets(
+    rows: list[list[tuple[int, ...]]], device: torch.device
+) -> Int[Tensor, "batch target token"]:
+    size = max(len(tokens) for row in rows for tokens in row)
+    filled = [[tokens + (-1,) * (size - len(tokens)) for tokens in row] for row in rows]
+    return torch.tensor(filled, device=device)
 
 
 def _groups(

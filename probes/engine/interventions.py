@@ -66,7 +66,7 @@ class Editor:
             for c in each.components:
                 index = (variant,) if c.head is None else (variant, c.head)
                 self.masks[Site(c.kind, c.layer)][index] = True
-        self._everywhere = max(distances) < 0
+        self._everywhere = max(distances) < 0 and not batch.continued
 
     def __call__(
         self,
@@ -83,5 +83,6 @@ class Editor:
         if not self._everywhere:
             distance = (self._batch.queries[:, :1] - positions)[:, None]
             here = (distance == self._distances) | (self._distances < 0)
+            here = here & (positions < self._batch.lengths[:, None])[:, None]
             where = where & here.reshape(*here.shape, *[1] * (where.ndim - 3))
         return torch.where(where, replacement, activation)

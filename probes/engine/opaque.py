@@ -28,7 +28,7 @@ class OpaqueEngine(Engine):
     def _score(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         logits = self._final(batch)[:, 0]
         require_finite(logits, "its logits")
-        answer, rival = (logits.gather(2, t[..., None]) for t in (batch.answers, batch.rivals))
+        answer, rival = (logits.gather(2, t) for t in (batch.answers, batch.rivals))
         return (answer - rival)[..., 0], logits.argmax(-1)
 
     def _final(self, batch: Batch) -> Final:

@@ -68,8 +68,11 @@ class PlainEngine(Engine):
 
         layers = self.model.cfg.n_layers
         checks = [(f"blocks.{i}.attn.hook_attn_scores", partial(check, i)) for i in range(layers)]
+        resid = self._last_stream(batch, [*checks, *hooks])
+        return batch.at_queries(resid[:, batch.start :])[:, None]
+
+    def _last_stream(self, batch: Batch, hooks: Sequence[tuple[str, Callable]]) -> Tensor:
         # An explicit mask keeps a left-padding tokenizer from taking real tokens for padding.
         mask = torch.ones_like(batch.tokens)
-        with self.model.hooks(fwd_hooks=[*checks, *hooks]):
-            resid = self.model(batch.tokens, stop_at_layer=layers, attention_mask=mask)
-        return batch.at_queries(resid[:, batch.start :])[:, None]
+        with self.model.hooks(fwd_hooks=hooks):
+            return self.model(batch.tokens, stop_at_layer=self.cfg.n_layers, attention_mask=mask)

@@ -1,9 +1,10 @@
 """From the last layer's residual stream to logit differences and top-1 tokens."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.errors import InputError
@@ -12,8 +13,8 @@ from probes.engine.matmul import affine
 
 Final = Float[Tensor, "batch variant target d_model"]
 """The last layer's residual stream at each query."""
+Normed = Float[Tensor, "variant batch target d_model"]
 
-NOT_THE_ANSWER = -1
 _UNEMBED_FLOATS = 16_000_000
 
 
@@ -26,49 +27,51 @@ class Readout:
     """Reads any number of variants of one batch."""
 
     def __init__(self, model: Any, batch: Batch) -> None:
-        self._model, self._batch = model, batch
-        self._favourites: Int[Tensor, "batch target"] | None = None
+        self._weight, self._bias, self._batch = model.W_U, model.b_U, batch
+        self._cap = getattr(model.cfg, "output_logits_soft_cap", None) or 0
+        self._favourites: Int[Tensor, "batch target 1"] | None = None
 
-    def logit_difference(self, final: Final) -> Float[Tensor, "variant batch target"]:
-        normed = self._normed(final)
-        answer, rival = (self._logit(normed, t) for t in (self._batch.answers, self._batch.rivals))
-        if (cap := self._model.cfg.output_logits_soft_cap) > 0:
-            answer, rival = cap * torch.tanh(answer / cap), cap * torch.tanh(rival / cap)
-        return answer - rival
+    def logit_difference(self, normed: Normed) -> Float[Tensor, "variant batch target"]:
+        """Between the log-sum-exp of the answers' logits and that of the rivals'."""
+        answers, rivals = self._batch.answers, self._batch.rivals
+        right, wrong = (self._logits(normed, tokens).logsumexp(-1) for tokens in (answers, rivals))
+        if (against_all := rivals[..., 0] < 0).any():
+            wrong[:, against_all] = self._reduce(normed[:, against_all], torch.logsumexp)
+        return right - wrong
 
-    def top1(self, final: Final) -> Int[Tensor, "variant batch target"]:
-        return self._argmax(self._normed(final))
+    def top1(self, normed: Normed) -> Int[Tensor, "variant batch target"]:
+        return self._reduce(normed, torch.argmax)
 
-    def answer_if_top1(self, final: Final) -> Int[Tensor, "variant batch target"]:
-        """The answer where it is the top-1 token, and `NOT_THE_ANSWER` elsewhere.
+    def hit(self, normed: Normed) -> Bool[Tensor, "variant batch target"]:
+        """Whether an answer is the top-1 token.
 
-        One token that beats the answer settles it, and the first variant's favourite usually
+        One token that beats the answers settles it, and the first variant's favourite usually
         does, so the whole vocabulary is unembedded only for the rest.
         """
-        normed, answers = self._normed(final), self._batch.answers
+        answers = self._batch.answers
         if self._favourites is None:
-            self._favourites = self._argmax(normed[0])
-        open_question = self._logit(normed, answers) >= self._logit(normed, self._favourites)
-        top = torch.full_like(open_question, NOT_THE_ANSWER, dtype=torch.long)
-        if open_question.any():
-            top[open_question] = self._argmax(normed[open_question])
-        return torch.where(top == answers, top, NOT_THE_ANSWER)
+            self._favourites = self.top1(normed[:1])[0, ..., None]
+        logits = self._logits(normed, torch.cat([answers, self._favourites], -1))
+        possible = logits[..., :-1].amax(-1) >= logits[..., -1]
+        top = torch.zeros_like(possible, dtype=torch.long)
+        if possible.any():
+            top[possible] = self.top1(normed[possible])
+        return possible & (top[..., None] == answers).any(-1)
 
-    def _normed(self, final: Final) -> Float[Tensor, "variant batch target d_model"]:
-        require_finite(final, "its last layer")
-        if self._model.cfg.normalization_type is not None:
-            final = self._model.ln_final(final)
-        return final.transpose(0, 1)
+    def _logits(
+        self, normed: Normed, tokens: Int[Tensor, "batch target token"]
+    ) -> Float[Tensor, "variant batch target token"]:
+        """A negative token is padding, and gets minus infinity."""
+        logits = torch.einsum("vbtd,dbtk->vbtk", normed, self._weight[:, tokens])
+        return self._capped(logits + self._bias[tokens]).masked_fill(tokens < 0, -torch.inf)
 
-    def _logit(self, normed: Tensor, tokens: Int[Tensor, "batch target"]) -> Tensor:
-        unembed = self._model.unembed
-        logits = torch.einsum("vbtd,dbt->vbt", normed, unembed.W_U[:, tokens]) + unembed.b_U[tokens]
-        require_finite(logits, "its logits")
-        return logits
+    def _reduce(self, normed: Float[Tensor, "*rows d_model"], over: Callable) -> Tensor:
+        """`over(logits, -1)` on the whole vocabulary, a few rows at a time."""
+        size = max(1, _UNEMBED_FLOATS // len(self._bias))
+        parts = normed.reshape(-1, len(self._weight)).split(size)
+        reduced = [over(self._capped(affine(part, self._weight, self._bias)), -1) for part in parts]
+        return torch.cat(reduced).reshape(normed.shape[:-1])
 
-    def _argmax(self, normed: Float[Tensor, "*rows d_model"]) -> Int[Tensor, "*rows"]:
-        weight, bias = self._model.unembed.W_U, self._model.unembed.b_U
-        parts = normed.reshape(-1, len(weight)).split(max(1, _UNEMBED_FLOATS // len(bias)))
-        best = [affine(part, weight, bias).max(-1) for part in parts]
-        require_finite(torch.cat([each.values for each in best]), "its logits")
-        return torch.cat([each.indices for each in best]).reshape(normed.shape[:-1])
+    def _capped(self, logits: Tensor) -> Tensor:
+        require_finite(torch.stack([logits.amax(), logits.amin()]), "its logits")
+        return self._cap * torch.tanh(logits / self._cap) if self._cap > 0 else logits

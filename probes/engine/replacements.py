@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 class Replacement(ABC):
     same_for_every_row = False
 
+    def for_rows(self, owners: list[int]) -> Replacement:
+        """The replacement for a list whose rows stem from these examples."""
+        return self
+
     @abstractmethod
     def first_change(self, row: int, example: Example) -> int:
         """Before this position, the replacement equals the example's own activations."""
@@ -35,6 +39,9 @@ class Donors(Replacement):
     """Each example's activations come from its own donor, which has as many tokens."""
 
     donors: Sequence[Example]
+
+    def for_rows(self, owners: list[int]) -> Replacement:
+        return Donors([self.donors[owner] for owner in owners])
 
     def first_change(self, row: int, example: Example) -> int:
         return shared_prefix([example.tokens, self.donors[row].tokens])
@@ -63,6 +70,9 @@ class Given(Replacement):
     """One vector for each example, for interventions at distance 0 (its first query)."""
 
     vectors: dict[Site, Float[Tensor, "example d_model"]]
+
+    def for_rows(self, owners: list[int]) -> Replacement:
+        return Given({site: vectors[owners] for site, vectors in self.vectors.items()})
 
     def first_change(self, row: int, example: Example) -> int:
         return example.targets[0].query

@@ -11,6 +11,16 @@ from probes.results import FORMAT
 
 
 def components_csv(results: Results) -> str:
+    columns, rows = component_rows(results)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*columns, "format"])
+    writer.writeheader()
+    writer.writerows(row | {"format": FORMAT} for row in rows)
+    return text.getvalue()
+
+
+def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:
+    """The columns' names, and the rows."""
     rows: dict[str, dict[str, Any]] = defaultdict(dict)
     for label, table in _tables(results).items():
         for name, estimate in table.items():
@@ -22,13 +32,11 @@ def components_csv(results: Results) -> str:
         rows[name]["gate_worst_cell"] = mlp["worst_cell"]
 
     columns = dict.fromkeys(column for row in rows.values() for column in row)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, ["component", "kind", "layer", "head", *columns, "format"])
-    writer.writeheader()
-    for c in sorted(map(Component.parse, rows), key=lambda c: (c.layer, c.kind, c.head)):
-        identity = {"component": c.name, "kind": c.kind, "layer": c.layer, "head": c.head}
-        writer.writerow(identity | rows[c.name] | {"format": FORMAT})
-    return text.getvalue()
+    ordered = sorted(map(Component.parse, rows), key=lambda c: (c.layer, c.kind, c.head))
+    return ["component", "kind", "layer", "head", *columns], [
+        {"component": c.name, "kind": c.kind, "layer": c.layer, "head": c.head} | rows[c.name]
+        for c in ordered
+    ]
 
 
 def _tables(results: Results) -> dict[str, Results]:

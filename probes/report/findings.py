@@ -18,12 +18,17 @@ def behaviour_sentence(results: Results) -> str:
     run, behaviour = results["run"], results["behaviour"]
     accuracy = behaviour["accuracy"]
     score = f"{round(accuracy['mean'] * accuracy['n'])} of {accuracy['n']} examples right"
-    if behaviour["verdict"] == "fails" and accuracy["mean"] >= 0.1:
+    if behaviour["open_ended"]:
+        score += (
+            f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"
+        )
+    elif behaviour["verdict"] == "fails" and accuracy["mean"] >= 0.1:
         score += f", where guessing gets {percent(behaviour['chance'])}"
     elif behaviour["verdict"] == "partial" and behaviour["token_accuracy"] != accuracy:
         score += f", and {percent(behaviour['token_accuracy']['mean'])} of scored tokens"
     verb = {"solves": "solves", "partial": "partly solves", "fails": "does not solve"}
-    return f"{run['model']} {verb[behaviour['verdict']]} the {run['task']} task ({score})"
+    task = "the prompt pairs" if "audit" in results else f"the {run['task']} task"
+    return f"{run['model']} {verb[behaviour['verdict']]} {task} ({score})"
 
 
 def headline(results: Results) -> str:
@@ -86,6 +91,18 @@ def gate_sentence(results: Results) -> str | None:
     return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons match one."
 
 
+def stability_sentence(results: Results) -> str | None:
+    found = (ran(results, "patching") or {}).get("stability", {})
+    if "top" not in found:
+        return None
+    ranks = (
+        "" if found["spearman"] is None else f" (Spearman {found['spearman']:.2f} over all heads)"
+    )
+    return (
+        f"Two halves of the pairs share {found['shared']} of their top {found['top']} heads{ranks}."
+    )
+
+
 def control_sentence(results: Results) -> str | None:
     control = results.get("control")
     if control is None:
@@ -135,6 +152,10 @@ def warnings(results: Results) -> list[str]:
         )
     if (ran(results, "truth_table") or {}).get("enough_prompts") is False:
         found.append("The truth tables rest on so few distinct prompts that they may miss a gate.")
+    if results["run"]["dtype"] not in ("float32", "float64"):
+        found.append(
+            f"The model ran in {results['run']['dtype']}, which rounds small effects away."
+        )
     control = results.get("control", {})
     if control.get("passed") is False:
         found.append("The positive control failed, so an empty result here says little.")

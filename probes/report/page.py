@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuits.text import inert
-from probes.report import figures, findings, formats
+from probes.report import audit, figures, findings, formats
 from probes.report.formats import Results
 
 
@@ -22,7 +22,12 @@ def render_page(results: Results) -> str:
     )
     shown = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, inert)
     environment.filters |= {function.__name__: function for function in shown}
-    environment.globals |= {"figures": figures, "findings": findings, "formats": formats}
+    environment.globals |= {
+        "audit": audit,
+        "figures": figures,
+        "findings": findings,
+        "formats": formats,
+    }
     return environment.get_template("report.html").render(
         results=results,
         run=results["run"],

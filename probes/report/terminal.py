@@ -8,6 +8,7 @@ from rich.text import Text
 
 from circuits.text import inert
 from probes.report import findings
+from probes.report.audit import audit_summary
 from probes.report.formats import (
     Results,
     causal_tables,
@@ -29,15 +30,18 @@ def print_summary(results: Results, out: Path) -> None:
         console.width = 100
     behaviour = results["behaviour"]
     gaps = [f"{name} {interval(pairs['gap'])}" for name, pairs in behaviour["pairs"].items()]
+    open_ended = behaviour["open_ended"]
+    second, key = (
+        ("pairwise", "pairwise_accuracy") if open_ended else ("per token", "token_accuracy")
+    )
     rows = [
         ("settings", settings_line(results["run"])),
+        ("pairs", audit_summary(results["audit"]) if "audit" in results else None),
         ("example", _example(behaviour["example"])),
-        (
-            "accuracy",
-            f"{rate(behaviour['accuracy'])}; per token {rate(behaviour['token_accuracy'])}",
-        ),
+        ("accuracy", f"{rate(behaviour['accuracy'])}; {second} {rate(behaviour[key])}"),
         ("pair gap", f"{'; '.join(gaps)} logits"),
         *_components(results),
+        ("stability", findings.stability_sentence(results) if open_ended else None),
         ("disagree", _disagreements(results)),
         ("gates", findings.gate_sentence(results)),
         ("edits", _edits(results)),
@@ -70,6 +74,12 @@ def _components(results: Results) -> list[tuple[str, str]]:
     diagonal = ran(results, "diagonal")
     if diagonal and "components" in diagonal:
         rows.append(("attention", _top(diagonal["components"])))
+    elif diagonal:
+        profiles = diagonal["offset_profile"]["scored_queries"]["components"]
+        head = max(profiles, key=lambda name: max(profiles[name]))
+        peak = max(profiles[head])
+        sharpest = f"{head}, {peak:.2f} at {profiles[head].index(peak)} back"
+        rows.append(("attention", f"no sources to score; sharpest offset: {sharpest}"))
     for label, found in causal_tables(results).items():
         probe, setting = label.split(", ") if ", " in label else reversed(label.split())
         rows.append((probe, f"{setting}: {_top(found['components'])}"))

@@ -79,6 +79,7 @@ def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
     for ours, theirs in zip(found, [*expected, plain.score(examples)], strict=True):
         np.testing.assert_allclose(ours.logit_difference, theirs.logit_difference, atol=1e-8)
         np.testing.assert_array_equal(ours.predicted, theirs.predicted)
+        np.testing.assert_array_equal(ours.hit, theirs.hit)
 
 
 @pytest.mark.parametrize("plain", [False, True])

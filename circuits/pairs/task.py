@@ -1,0 +1,41 @@
+"""Audited prompt pairs, posed as a task. It has no sources, variables or edits."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from numpy.random import Generator
+
+from circuits.pairs.audit import Audited
+from circuits.tasks.base import Task
+from circuits.tasks.examples import Example, Pair
+
+
+@dataclass(frozen=True)
+class PairTask(Task):
+    source: str
+    audited: Audited
+
+    name: ClassVar[str] = "pairs"
+
+    @property
+    def choices(self) -> int:
+        return self.encoding.size
+
+    def sample(self, count: int, rng: Generator) -> list[Example]:
+        return [pair.clean for pair in self.audited.pairs[:count]]
+
+    def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
+        return {"given": self.audited.pairs[:count]}
+
+    def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
+        """The clean and corrupt prompts together are all that is known of the distribution."""
+        pools = defaultdict(list)
+        for pair in self.audited.pairs:
+            pools[len(pair.clean.tokens)] += [pair.clean, pair.corrupt]
+        chosen = (pools[len(example.tokens)] for example in examples)
+        return [pool[rng.integers(len(pool))] for pool in chosen]
+
+    def settings(self) -> dict[str, Any]:
+        return {"source": self.source}
