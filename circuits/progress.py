@@ -8,6 +8,7 @@ from time import monotonic
 
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Column
 
 _LINE_SECONDS = 10
 
@@ -86,7 +87,7 @@ def show_progress() -> Iterator[Progress]:
     columns = (
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=None),
+        bars.BarColumn(bar_width=None, table_column=Column(min_width=8)),
         bars.TextColumn("{task.fields[text]}"),
     )
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:

@@ -1,5 +1,6 @@
 """Does the model do the task at all? Every other result is read in the light of this one."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def run(study: Study) -> dict[str, Any]:
     predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
     decode = task.encoding.decode
     pairwise = stats.proportion(scores.margin > 0)
-    found = verdict(accuracy, token_accuracy, chance)
+    found = verdict(accuracy, token_accuracy, chance, _commonest_share(examples))
     # Where any token might come next, preferring the right answer is an achievement in itself.
     if found == "fails" and examples[0].choices and _mostly(pairwise):
         found = "partial"
@@ -52,11 +53,20 @@ def run(study: Study) -> dict[str, Any]:
     }
 
 
-def verdict(accuracy: stats.Estimate, token_accuracy: stats.Estimate, chance: float) -> str:
+def verdict(
+    accuracy: stats.Estimate, token_accuracy: stats.Estimate, chance: float, constant: float = 0
+) -> str:
+    """`constant` is the token accuracy of always writing the commonest answer."""
     if accuracy["mean"] >= SOLVES:
         return "solves"
     above_chance = accuracy["mean"] >= PARTLY and accuracy["low"] > chance
-    return "partial" if above_chance or _mostly(token_accuracy) else "fails"
+    most_tokens = _mostly(token_accuracy) and token_accuracy["mean"] >= (1 + constant) / 2
+    return "partial" if above_chance or most_tokens else "fails"
+
+
+def _commonest_share(examples: list[Example]) -> float:
+    answers = Counter(target.answer for example in examples for target in example.targets)
+    return max(answers.values()) / answers.total()
 
 
 def _mostly(share: stats.Estimate) -> bool:

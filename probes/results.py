@@ -11,8 +11,11 @@ FORMAT = 1
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
 
 
-def default_folder(model: str, suffix: str) -> Path:
-    return Path("scans") / "-".join(re.findall(r"[\w.]+", f"{Path(model).resolve().name} {suffix}"))
+def default_folder(model: str, *about: str | None) -> Path:
+    """Named after the end of the model's path, so that two runs' snapshots do not share it."""
+    parts = [part for part in Path(model).parts if part not in ("snapshots", "..", "/")][-3:]
+    words = " ".join([*(parts or [Path(model).resolve().name]), *filter(None, about)])
+    return Path("scans") / "-".join(re.findall(r"[\w.]+", words))
 
 
 def versions() -> dict[str, str | None]:

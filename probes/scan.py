@@ -39,8 +39,8 @@ def _scan(settings: ScanSettings, command: str) -> None:
             settings.model, bits=settings.bits, revision=settings.revision, device=settings.device
         )
         study = prepare(subject, settings, pairs)
-    about = [settings.revision, settings.pairs.stem if settings.pairs else study.task.name]
-    out = settings.out or default_folder(settings.model, "-".join(filter(None, about)))
+    about = settings.pairs.stem if settings.pairs else study.task.name
+    out = settings.out or default_folder(settings.model, settings.revision, about)
     require_writable(out, FILES)
     if isinstance(study.task, PairTask):
         audit = study.task.audited.report

@@ -107,7 +107,7 @@ def effect_table(
 
 
 def split_half(effects: Float[np.ndarray, "component example"], top: int) -> dict[str, Any]:
-    """How far the first and second half of the examples agree on which components have the largest effects."""
+    """How far the two halves of the examples agree on the largest effects."""
     halves = [half.mean(1) for half in np.array_split(effects, 2, axis=1)]
     first, second = (set(np.argsort(-np.abs(half), kind="stable")[:top]) for half in halves)
     varies = all(np.ptp(half) > 0 for half in halves)

@@ -20,16 +20,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _verify(settings: VerifySettings, command: str) -> None:
-    out = settings.out or default_folder(settings.model, "verify")
+    width = f"{settings.bits} bits" if settings.bits else None
+    out = settings.out or default_folder(settings.model, width, "verify")
     require_writable(out, [RESULTS])
     # The libraries take seconds to import, which `--help` should not pay.
     from circuits.progress import show_progress, waiting
 
     with waiting("loading the model"):
-        from circuits.models.loading import load_subject
+        from circuits.models.loading import load_subject, require_small
         from probes.report.verification import verification_lines
         from probes.verification.run import run_verification, task_to_verify
 
+        require_small(settings.model)
         subject = load_subject(settings.model, bits=settings.bits, device=settings.device)
         task = task_to_verify(subject, settings)
     with show_progress() as progress:

@@ -11,6 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from trainers.evaluation import NOTHING_HELD_OUT
 
 _COLOURS = {"train": "#2166ac", "held_out": "#d9730d"}
+_LEAST_LOSS = 1e-8
+"""Where a loss that rounds to zero is drawn."""
 
 
 def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) -> bytes:
@@ -19,17 +21,19 @@ def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) 
     (accuracy, loss), (strata, norm) = figure.subplots(2, 2, sharex=True)
     steps = [row["step"] for row in metrics]
     parts = [part for part in _COLOURS if metrics[-1][part]]
-    for part in parts:
-        label, colour = part.replace("_", " "), _COLOURS[part]
-        loss.plot(steps, [row[part]["loss"] for row in metrics], color=colour, label=label)
-        for draw, dashes in (("stratified", "-"), ("uniform", ":")):
-            if metrics[-1][part][draw] is not None:
-                values = [row[part][draw] for row in metrics]
-                accuracy.plot(steps, values, dashes, color=colour, label=f"{label}, {draw}")
-    norm.plot(steps, [row["weight_norm"] for row in metrics], color="#1c2430")
-
     tables = [row[parts[-1]]["by_stratum"] for row in metrics]
     names = [name for name, share in tables[-1].items() if share != NOTHING_HELD_OUT]
+    for part in parts:
+        label, colour = part.replace("_", " "), _COLOURS[part]
+        losses = [max(row[part]["loss"], _LEAST_LOSS) for row in metrics]
+        loss.plot(steps, losses, color=colour, label=label)
+        draws = [draw for draw in ("stratified", "uniform") if metrics[-1][part][draw] is not None]
+        # With one stratum the two draws are the same.
+        for draw, dashes in zip(draws if len(names) > 1 else draws[-1:], "-:", strict=False):
+            values = [row[part][draw] for row in metrics]
+            accuracy.plot(steps, values, dashes, color=colour, label=f"{label}, {draw}")
+    norm.plot(steps, [row["weight_norm"] for row in metrics], color="#1c2430")
+
     grid = np.array([[table[name] for table in tables] for name in names])
     edges = [*(int(name) - 0.5 for name in names), int(names[-1]) + 0.5]
     spans = [steps[0], *np.convolve(steps, [0.5, 0.5], "valid"), steps[-1]]

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 LEARNED = 0.9
+KEPT = 3
+"""What was learned must still show in one of this many last evaluations."""
 BEHIND = 0.5
 """Grokking: how far from chance to perfect held-out accuracy may be while training is fitted."""
 DELAY = 2.0
@@ -16,22 +18,23 @@ PLATEAU = 0.5
 """Plateau-then-jump: the share of the time to learn that is spent near chance at a flat loss."""
 
 
-def classify(metrics: Sequence[Mapping[str, Any]], chance: float) -> dict[str, Any]:
-    """`chance` is the accuracy of guessing. The result's `class` is the verdict."""
+def classify(
+    metrics: Sequence[Mapping[str, Any]], chance: float, draw: str = "accuracy"
+) -> dict[str, Any]:
+    """`chance` is the accuracy of guessing, and `draw` the key of the accuracy to judge by."""
     if metrics[-1]["held_out"] is None:
         return {"class": "unknown", "fitted_at": None, "learned_at": None}
     steps, loss = (np.array([row[key] for row in metrics]) for key in ("step", "loss"))
     train, held_out = (
-        np.array([row[part]["accuracy"] for row in metrics]) for part in ("train", "held_out")
+        np.array([row[part][draw] for row in metrics]) for part in ("train", "held_out")
     )
     progress = (held_out - chance) / (1 - chance)
-    fitted, learned = (
-        int(steps[curve >= LEARNED][0]) if curve.max() >= LEARNED else None
-        for curve in (train, held_out)
-    )
+    fits = (train >= LEARNED) & (steps > 0)
+    knows = fits & (held_out >= LEARNED)
+    fitted, learned = (int(steps[yes][0]) if yes.any() else None for yes in (fits, knows))
 
     def verdict() -> str:
-        if learned is None:
+        if learned is None or not knows[-KEPT:].any():
             return "not learned"
         before = steps < learned
         memorised = before & (train >= LEARNED) & (progress <= BEHIND)

@@ -1,7 +1,7 @@
 """A run folder being written: its lock, checkpoints and snapshots.
 
-A checkpoint is one file with the weights, the optimiser's state and the metrics so far. It is the
-only thing a resumed run trusts. `model.safetensors` and `metrics.jsonl` are rewritten from it.
+A checkpoint is one file with the weights, the optimiser's state, the config and the metrics so
+far. It is the only thing a resumed run trusts. The folder's other files are rewritten from it.
 """
 
 import json
@@ -24,6 +24,7 @@ Metrics = list[dict[str, Any]]
 
 _KEPT = 2
 """The one before the latest is kept in case the latest is damaged later."""
+_RESTORABLE = "; delete it, and the checkpoint will restore it"
 
 
 class RunFolder:
@@ -33,7 +34,7 @@ class RunFolder:
 
     def restore(self, model: nn.Module, optimiser: Optimizer) -> tuple[int, Metrics] | None:
         """Load the latest checkpoint. Returns its step and metrics, or None for a new run."""
-        saved = self._saved()
+        saved = _saved(self.path)
         if not saved:
             if (self.path / WEIGHTS).exists():
                 raise InputError(f"{self.path} holds a model but no checkpoint to resume from")
@@ -41,9 +42,9 @@ class RunFolder:
         earlier = f"; delete it to resume from {saved[-2].stem}" if len(saved) > 1 else ""
         tensors, notes = runs.read_tensors(saved[-1], earlier)
         if (self.path / WEIGHTS).exists():
-            runs.read_tensors(
-                self.path / WEIGHTS, "; delete it, and the checkpoint will restore it"
-            )
+            runs.read_tensors(self.path / WEIGHTS, _RESTORABLE)
+        if (self.path / METRICS).exists():
+            runs.read_metrics(self.path, _RESTORABLE)
         weights = {key: values for key, values in tensors.items() if "/" not in key}
         runs.set_weights(model, weights, saved[-1])
         state: dict[int, dict[str, Any]] = {}
@@ -60,10 +61,12 @@ class RunFolder:
         tensors: dict[str, Any] = dict(model.named_parameters())
         for index, state in optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser/{index}/{name}": values for name, values in state.items()}
-        content = runs.tensor_bytes(tensors, step, metrics=metrics)
+        content = runs.tensor_bytes(
+            tensors, step, metrics=metrics, config=self.config.to_bytes().decode()
+        )
         write_files(self._checkpoints, {f"step-{step}.safetensors": content})
         self._publish(model, step, metrics)
-        for old in self._saved()[:-_KEPT]:
+        for old in _saved(self.path)[:-_KEPT]:
             old.unlink()
 
     def log(self, metrics: Metrics) -> None:
@@ -78,10 +81,9 @@ class RunFolder:
         write_files(self.path, {WEIGHTS: _weights(model, step)})
         self.log(metrics)
 
-    def _saved(self) -> list[Path]:
-        found = self._checkpoints.glob("step-*.safetensors")
-        numbered = [(int(path.stem[5:]), path) for path in found if path.stem[5:].isdecimal()]
-        return [path for _, path in sorted(numbered)]
+
+def _saved(folder: Path) -> list[Path]:
+    return list(runs.by_step(folder.glob("checkpoints/step-*.safetensors")).values())
 
 
 def _weights(model: nn.Module, step: int) -> bytes:
@@ -91,23 +93,33 @@ def _weights(model: nn.Module, step: int) -> bytes:
 @contextmanager
 def open_run(path: Path, config: RunConfig) -> Iterator[RunFolder]:
     """Take the folder for this trainer alone. The lock ends with the process, however that ends."""
+    _claim(path, config)  # first without the lock, so that a refused folder does not gain one
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / ".lock").acquire(blocking=False)
     except Timeout:
         raise InputError(f"another trainer is using {path}") from None
     with lock:
-        existing = RunConfig.read(path)
-        if existing is not None:
-            _require_same(path, existing, config)
-        elif any((path / name).exists() for name in (CONFIG, WEIGHTS, METRICS, "checkpoints")):
-            raise InputError(f"{path} holds another model's files; choose another --out")
-        else:
+        config = _claim(path, config)
+        if not (path / CONFIG).exists():
             write_files(path, {CONFIG: config.to_bytes()})
         for folder in (path, path / "checkpoints", *path.glob("snapshots/*")):
             for left_by_a_kill in folder.glob(".*.partial"):
                 left_by_a_kill.unlink()
-        yield RunFolder(path, existing or config)
+        yield RunFolder(path, config)
+
+
+def _claim(path: Path, wanted: RunConfig) -> RunConfig:
+    """The config to train under: the folder's own, which must agree with `wanted`, if it has one."""
+    saved = _saved(path)
+    existing = RunConfig.read(path, _RESTORABLE if saved else "")
+    if saved and not (path / CONFIG).exists():
+        existing = RunConfig.parse(runs.read_tensors(saved[-1])[1].get("config", ""), saved[-1])
+    if existing is not None:
+        _require_same(path, existing, wanted)
+    elif any((path / name).exists() for name in (CONFIG, WEIGHTS, METRICS, "checkpoints")):
+        raise InputError(f"{path} holds another model's files; choose another --out")
+    return existing or wanted
 
 
 def _require_same(path: Path, existing: RunConfig, wanted: RunConfig) -> None:

@@ -11,12 +11,13 @@ from trainers.plan import Plan
 
 def summarise(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:
     scored = next(iter(plan.data.sets["train"].values())).answers.shape[1]
+    draw = "uniform" if plan.recipe.sampling == "uniform" else "accuracy"
     return {
         "format": FORMAT,
         "parameters": parameters,
         "data": plan.data.description,
         "nothing_held_out": plan.data.nothing_held_out,
-        "dynamics": classify(metrics, chance=float(plan.task.choices) ** -scored),
+        "dynamics": classify(metrics, float(plan.task.choices) ** -scored, draw),
         "final": metrics[-1],
     }
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from circuits import runs
 from circuits.devices import move, pick_device
+from circuits.errors import InputError, unknown_name
 from circuits.models.built_counter import build_counter
 from circuits.models.built_expectations import expected_findings
 from circuits.models.hub import locate, require_no_revision
@@ -37,6 +38,15 @@ def load_subject(
         subject = _pretrained_subject(name, revision)
     move(subject.model, chosen)
     return subject
+
+
+def require_small(name: str) -> None:
+    """Refuse a pretrained model before it is downloaded."""
+    if name in (BUILT, *SHIPPED) or runs.RunConfig.read(Path(name).expanduser()):
+        return
+    if Path(name).expanduser().exists():
+        raise InputError(f"{name} is not a run folder")
+    raise unknown_name("model", name, [BUILT, *SHIPPED], "Give a shipped model or a run folder.")
 
 
 def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject:

@@ -33,7 +33,7 @@ def flag(role: str) -> str:
 
 
 def candidates(header: Sequence[str], chosen: Mapping[str, str]) -> dict[str, list[int]]:
-    """For each role, the columns that could play it. Our own name for it wins, then text over ids."""
+    """For each role, the columns that could play it. Our name for it wins, then text over ids."""
     found = {}
     for role in ROLES:
         known = _NAMES[role]

@@ -7,6 +7,7 @@ corrupt prompt repeats the other name, so the right answer becomes the wrong one
 import csv
 import random
 import sys
+from itertools import permutations
 from typing import TextIO
 
 from circuits.pairs.columns import ROLES
@@ -18,14 +19,14 @@ _TEMPLATES = (
     "Once {0} and {1} got to the library, {2} gave the book to",
     "Yesterday {0} and {1} met at the market, and {2} sold a lamp to",
 )
-_ROWS = 32
+_ROWS = 64
 
 
 def write_examples(file: TextIO) -> None:
     rng, writer = random.Random(0), csv.writer(file, lineterminator="\n")
     writer.writerow(ROLES)
-    for row in range(_ROWS):
-        template, names = _TEMPLATES[row // 2 % len(_TEMPLATES)], rng.sample(_NAMES, 2)
+    for row, names in enumerate(rng.sample(list(permutations(_NAMES, 2)), _ROWS)):
+        template = _TEMPLATES[row // 2 % len(_TEMPLATES)]
         giver, receiver = names[row % 2], names[1 - row % 2]
         prompts = (template.format(*names, name) for name in (giver, receiver))
         writer.writerow([*prompts, f" {receiver}", f" {giver}"])

@@ -50,6 +50,10 @@ class Counter(Task):
     def diagonal_offset(self) -> int:
         return self.bits + 1
 
+    def chance(self, example: Example) -> float:
+        """Given the right bits so far, every bit after the one that is set is a zero."""
+        return 0.5 ** max(len(example.targets) - example.stratum, 1)
+
     def example(self, state: int) -> Example:
         """The stream that ends with `state` and its successor, scored on every successor's bits."""
         n = self.bits

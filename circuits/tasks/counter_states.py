@@ -6,6 +6,7 @@ all-ones state wraps to zero and is stratum n on its own. Nothing here lists the
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Literal
 
 import numpy as np
@@ -45,16 +46,25 @@ class StateSpace:
     bits: int
     train_share: float = 0.3
     seed: int = 0
+    train_size: int | None = None
+    """If set, training gets exactly this many states instead, spread in the same way."""
 
     def __post_init__(self) -> None:
         require_range("--bits", self.bits, 2, MAX_BITS)
         if not 0 < self.train_share <= 1:
             raise InputError(f"the training share must be in (0, 1], not {self.train_share}")
+        if self.train_size is not None:
+            flag = "--train-size, with one state or more from each stratum,"
+            require_range(flag, self.train_size, self.bits + 1, 2**self.bits)
 
     def sizes(self, part: Part = "all") -> list[int]:
         """How many states of each stratum are in `part`."""
         whole = [1 << max(self.bits - k - 1, 0) for k in range(self.bits + 1)]
         train = [max(1, round(self.train_share * size)) for size in whole]
+        if self.train_size is not None:
+            spare, room = self.train_size - len(whole), sum(whole) - len(whole)
+            marks = [0, *(spare * so_far // room for so_far in accumulate(n - 1 for n in whole))]
+            train = [1 + high - low for low, high in pairwise(marks)]
         held_out = [size - kept for size, kept in zip(whole, train, strict=True)]
         return {"all": whole, "train": train, "held_out": held_out}[part]
 

@@ -40,7 +40,7 @@ class Branches:
                 self._terms += [[_Terms([[slot]])] for slot in self._add(owner, example)]
 
     def combine(self, scores: Scores) -> Scores:
-        """From the rows' scores to the examples'. An example with several choices gets their mean."""
+        """From the rows' scores to the examples'. Several choices get their mean."""
 
         def side(terms: list[Slots]) -> np.ndarray | float:
             sums = [scores.logit_difference[..., slots].sum(-1) for slots in terms]

@@ -35,8 +35,11 @@ def verification_lines(results: Results) -> list[str]:
         lines.append(_tally("carry length", results["by_stratum"]))
     if "by_position" in results and (results["wrong"] or other_width):
         shares = [f"{at['bit']}:{percent(at['accuracy'])}" for at in results["by_position"]]
-        lines.append(_wrapped("accuracy by bit, in the order written", shares))
-    return lines + [f"wrong on {example}" for example in _examples(results)[:_EXAMPLES]]
+        lines.append(_wrapped("accuracy over all states, by bit", shares))
+    lines += [f"wrong on {example}" for example in _examples(results)[:_EXAMPLES]]
+    if "by_position" in results and results["wrong"]:
+        lines.append("each of the model's bits is predicted from the right bits before it")
+    return lines
 
 
 def _tally(label: str, groups: Results) -> str:
@@ -52,4 +55,4 @@ def _examples(results: Results) -> list[str]:
     if "examples" in results:
         return [f"...{text[-40:]}" if len(text) > 43 else text for text in results["examples"]]
     firsts = [group["examples"][0] for group in results["by_stratum"].values() if group["examples"]]
-    return [f"{example['input']}: predicted {example['predicted']}" for example in firsts]
+    return ["{input}\n  right  {right}\n  model  {predicted}".format(**each) for each in firsts]

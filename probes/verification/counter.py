@@ -30,7 +30,7 @@ def verify(
     sizes = space.sizes()
     exhaustive = sum(sizes) <= settings.max_states
     counts = sizes if exhaustive else _shared_out(settings.samples, sizes)
-    strata, wrong_bits, done = [], np.zeros(task.bits, np.int64), 0
+    strata, wrong_bits, done = [], np.zeros((len(sizes), task.bits), np.int64), 0
     for stratum, (size, count) in enumerate(zip(sizes, counts, strict=True)):
         found: dict[str, Any] = {"size": size, "states": count, "wrong": 0, "examples": []}
         for states in _chunks(space, stratum, count, rng):
@@ -39,7 +39,7 @@ def verify(
             misses = predicted != rows.answers
             wrong = np.flatnonzero(misses.any(1))
             found["wrong"] += len(wrong)
-            wrong_bits += misses.sum(0)
+            wrong_bits[stratum] += misses.sum(0)
             for row in wrong[: EXAMPLES_PER_STRATUM - len(found["examples"])]:
                 written = rows.tokens[row, -2 * task.bits - 1 : -task.bits - 1]
                 texts = {"input": written, "right": rows.answers[row], "predicted": predicted[row]}
@@ -49,7 +49,11 @@ def verify(
             progress.update(done / sum(counts))
         strata.append(found)
 
-    accuracy = (1 - wrong_bits / done).tolist()
+    # Each state that was checked stands for its share of its stratum.
+    weights = np.array(
+        [size / count / sum(sizes) for size, count in zip(sizes, counts, strict=True)]
+    )
+    accuracy = (1 - weights @ wrong_bits).clip(0).tolist()
     return {
         "states": done,
         "wrong": sum(found["wrong"] for found in strata),

@@ -22,7 +22,7 @@ _VERIFIERS: dict[str, Callable[..., dict[str, Any]]] = {
 
 
 def task_to_verify(subject: Subject, settings: VerifySettings) -> Task:
-    if subject.pretrained or subject.task not in _VERIFIERS:
+    if subject.task not in _VERIFIERS:
         raise InputError(
             f"verify checks models trained on {', '.join(_VERIFIERS)}; "
             f"use probes.scan for {subject.name}"

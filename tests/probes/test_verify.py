@@ -49,7 +49,8 @@ def test_every_state_is_checked_once():
     }
     assert wrong == {"0": [0], "2": [11], "14": [16_383]}
     assert [at["bit"] for at in found["by_position"] if at["accuracy"] < 1] == [2]
-    assert "wrong on 00000000001011: predicted 00000000001000" in verification_lines(found)
+    shown = "wrong on 00000000001011\n  right  00000000001100\n  model  00000000001000"
+    assert shown in verification_lines(found)
 
 
 def test_a_counter_without_a_carry_head():
@@ -67,6 +68,7 @@ def test_a_large_space_is_sampled_with_a_bound(bits):
     assert (found["states"], found["exhaustive"], found["space"]) == (4000, False, 2**bits)
     assert found["wrong_share"]["mean"] == pytest.approx(1 / 8)
     assert 1 / 8 < found["wrong_share"]["upper_bound"] < 0.25
+    assert found["by_position"][-1] == {"bit": 0, "accuracy": pytest.approx(7 / 8)}
     assert "a sample" in verification_lines(found)[0]
 
 
@@ -98,10 +100,11 @@ def test_refusals(tiny_folder, tmp_path, capsys):
     learned = tmp_path / "learned"
     train.main(f"--task counter --bits 4 --positions learned --steps 1 --out {learned}".split())
     for flags, message in (
-        ([str(tiny_folder)], "use probes.scan"),
+        ([str(tiny_folder)], "is not a run folder"),
         (["parity", "--bits", "8"], "--bits does not apply"),
         ([str(learned), "--bits", "5"], "beyond the model's context"),
         (["counter", "--samples", "0"], "--samples"),
+        (["countr"], "Did you mean 'counter'? Give a shipped model or a run folder."),
     ):
         capsys.readouterr()
         assert main(["--model", *flags, "--out", str(tmp_path / "out")]) == 2

@@ -99,7 +99,8 @@ def test_a_training_size_or_epochs_replace_the_recipes_own():
     found = plan("modular", train_size=100, epochs=3, batch_size=64)
     assert (found.data.size, found.steps) == (100, 6)
     assert plan("parity", digits=5, train_size=77).data.size == 77
-    assert plan("counter", train_size=5000).data.size == pytest.approx(5000, abs=21)
+    for size in (21, 22, 5000, 2**20):
+        assert plan("counter", train_size=size).data.size == size
 
 
 def test_schedules_by_hand():

@@ -113,12 +113,13 @@ def test_a_different_config_is_refused(change, copy, capsys):
     assert contents(copy) == before
 
 
+@pytest.mark.parametrize("filler", [b"", b"\1" * 40], ids=["truncated", "overwritten"])
 @pytest.mark.parametrize(
-    "name", ["checkpoints/step-20.safetensors", "model.safetensors", "config.json"]
+    "name", ["checkpoints/step-20.safetensors", "model.safetensors", "config.json", "metrics.jsonl"]
 )
-def test_a_truncated_file_is_named_and_can_be_recovered_from(name, copy, capsys):
+def test_a_damaged_file_is_named_and_can_be_recovered_from(name, filler, copy, capsys):
     whole = contents(copy)
-    (copy / name).write_bytes(whole[name][:-40])
+    (copy / name).write_bytes(whole[name][:-40] + filler)
     damaged = contents(copy)
     assert run(SHORT, copy) == 2
     assert f"{name} is damaged" in capsys.readouterr().err
@@ -126,10 +127,10 @@ def test_a_truncated_file_is_named_and_can_be_recovered_from(name, copy, capsys)
     if name.startswith(("model", "config")):
         with pytest.raises(circuits.InputError, match="damaged"):
             circuits.load_model(copy)
-    if name != "config.json":
-        (copy / name).unlink()
-        assert run(SHORT, copy) == 0
-        assert contents(copy) == whole
+    (copy / name).unlink()
+    assert run(f"{SHORT} --seed 1", copy) == 2
+    assert run(SHORT, copy) == 0
+    assert contents(copy) == whole
 
 
 def test_a_later_format_is_refused(copy):
@@ -143,6 +144,7 @@ def test_another_models_folder_is_never_overwritten(tiny_folder, tmp_path):
     folder = shutil.copytree(tiny_folder, tmp_path / "theirs")
     assert run(SHORT, folder) == 2
     assert contents(folder) == contents(tiny_folder)
+    assert not (folder / ".lock").exists()
 
 
 def test_a_full_disk_leaves_the_last_checkpoint(finished, tmp_path, monkeypatch, capsys):

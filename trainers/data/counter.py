@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from circuits.errors import require_range
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import Part, StateSpace
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows, counter_streams
@@ -14,9 +13,7 @@ from trainers.data.base import EVALUATED, Data, Split
 class CounterData(Data):
     def __init__(self, task: Counter, split: Split) -> None:
         self._task, self._split, total = task, split, 2**task.bits
-        if split.size is not None:
-            require_range("--train-size", split.size, 1, total)
-        self._space = StateSpace(task.bits, split.share or (split.size or 0) / total, split.seed)
+        self._space = StateSpace(task.bits, split.share or 1, split.seed, split.size)
         self.size = sum(self._space.sizes("train"))
         self.description = f"{self.size:,} of {total:,} states for training, the rest held out"
         self.strata = range(task.bits + 1)
