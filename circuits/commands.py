@@ -26,7 +26,7 @@ def run_command(
     # SIGTERM unwinds like Ctrl-C, so temporary files are removed either way.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        work(_parse(program, flags, arguments), f"{program} {shlex.join(arguments)}")
+        work(parse_flags(program, flags, arguments), f"{program} {shlex.join(arguments)}")
     except InputError as error:
         return _fail(f"error: {error}", 2)
     except KeyboardInterrupt:
@@ -43,7 +43,7 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def _parse(program: str, flags: type[Flags], arguments: list[str]) -> Flags:
+def parse_flags(program: str, flags: type[Flags], arguments: list[str]) -> Flags:
     panel = io.StringIO()
     try:
         with redirect_stderr(panel):

@@ -93,14 +93,14 @@ def _weights(model: nn.Module, step: int) -> bytes:
 @contextmanager
 def open_run(path: Path, config: RunConfig) -> Iterator[RunFolder]:
     """Take the folder for this trainer alone. The lock ends with the process, however that ends."""
-    _claim(path, config)  # first without the lock, so that a refused folder does not gain one
+    claim(path, config)  # first without the lock, so that a refused folder does not gain one
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / ".lock").acquire(blocking=False)
     except Timeout:
         raise InputError(f"another trainer is using {path}") from None
     with lock:
-        config = _claim(path, config)
+        config = claim(path, config)
         if not (path / CONFIG).exists():
             write_files(path, {CONFIG: config.to_bytes()})
         for folder in (path, path / "checkpoints", *path.glob("snapshots/*")):
@@ -109,8 +109,8 @@ def open_run(path: Path, config: RunConfig) -> Iterator[RunFolder]:
         yield RunFolder(path, config)
 
 
-def _claim(path: Path, wanted: RunConfig) -> RunConfig:
-    """The config to train under: the folder's own, which must agree with `wanted`, if it has one."""
+def claim(path: Path, wanted: RunConfig) -> RunConfig:
+    """The config to train under: the folder's own, if it has one, which must equal `wanted`."""
     saved = _saved(path)
     existing = RunConfig.read(path, _RESTORABLE if saved else "")
     if saved and not (path / CONFIG).exists():

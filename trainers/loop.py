@@ -9,7 +9,8 @@ from torch import nn
 
 from circuits.errors import Failure
 from circuits.files import held_signals
-from circuits.models.forward import scored_logits
+from circuits.models.forward import logit_groups
+from circuits.tasks.rows import UNSCORED, Rows
 from trainers.evaluation import loss_of, measure
 from trainers.folder import Metrics, RunFolder
 from trainers.plan import Plan
@@ -47,10 +48,9 @@ class Trainer:
     def _backward(self) -> None:
         rows = self.plan.data.batch(self.step, self.plan.recipe.batch_size)
         self.optimiser.zero_grad()
-        loss = loss_of(scored_logits(self.model, rows), rows.answers)
-        loss.backward()
+        loss = accumulate_gradients(self.model, rows, self.plan.settings.engine == "plain")
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), self.plan.recipe.clip)
-        self._require_finite(loss.item(), norm.item())
+        self._require_finite(loss, norm.item())
 
     def _record(self, stopping: bool) -> None:
         step, settings = self.step, self.plan.settings
@@ -74,6 +74,16 @@ class Trainer:
                 f"the loss or its gradient became NaN or infinite at step {self.step} ({kept}); "
                 "try a lower --learning-rate in a new folder"
             )
+
+
+def accumulate_gradients(model: nn.Module, rows: Rows, plain: bool = False) -> float:
+    """Add the gradient of the batch's mean loss, a group of rows at a time. Returns that loss."""
+    scored, total = (rows.answers != UNSCORED).sum(1), 0.0
+    for group, logits in logit_groups(model, rows, plain):
+        loss = loss_of(logits, rows.answers[group]) * (scored[group].sum() / scored.sum())
+        loss.backward()
+        total += loss.item()
+    return total
 
 
 def _optimiser(plan: Plan, model: nn.Module) -> torch.optim.AdamW:

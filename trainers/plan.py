@@ -42,7 +42,8 @@ def make_plan(settings: TrainSettings, command: str = "") -> Plan:
     recipe = resolve(settings)
     options |= {"sampling": recipe.sampling} if recipe.sampling else {}
     task = make_task(settings.task, Vocabulary(symbols, MAX_CONTEXT), options)
-    data = make_data(task, Split(settings.seed, recipe.train_share, recipe.train_size))
+    lessons = recipe.curriculum, recipe.loss_on == "all"
+    data = make_data(task, Split(settings.seed, recipe.train_share, recipe.train_size, *lessons))
 
     training: dict[str, Any] = asdict(recipe)
     parts = [rows for part in data.sets.values() for rows in part.values()]

@@ -31,10 +31,13 @@ class Recipe:
     schedule: str = "constant"
     warmup: float = 0.0
     clip: float = 1.0
+    curriculum: int | None = None
+    loss_on: str | None = None
 
     def __post_init__(self) -> None:
         limits: dict[str, tuple[float, float]] = {
             "steps": (1, MAX_STEPS),
+            "curriculum": (1, MAX_STEPS),
             "epochs": (1, 1_000_000),
             "batch_size": (1, 65_536),
             "train_size": (1, 2**64),
@@ -113,6 +116,11 @@ def resolve(settings: TrainSettings) -> Recipe:
     recipe, baseline = tasks[settings.task]
     flags = {f.name: getattr(settings, f.name, None) for f in fields(Recipe)}
     given = {name: value for name, value in flags.items() if value is not None}
+    if settings.task != "counter":
+        for name in sorted({"curriculum", "loss_on"} & set(given)):
+            raise InputError(f"--{name.replace('_', '-')} applies only to --task counter")
+    if given.get("loss_on") == "answers":
+        del given["loss_on"]
     if settings.arch != "transformer":
         for name in sorted({"heads", "positions"} & set(given)):
             raise InputError(f"--{name} applies only to --arch transformer")

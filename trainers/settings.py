@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+FILES = ("curves.png", "summary.json")
+"""Written when a run ends, in this order."""
+
 
 @dataclass(frozen=True)
 class TrainSettings:
@@ -21,6 +24,8 @@ class TrainSettings:
     """Seeds the initial weights, the split and the batches."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    engine: Literal["fast", "plain"] = "fast"
+    """plain trains through the model's own forward pass: slower, and the reference."""
 
     width: int | None = None
     """The residual stream's or hidden state's size."""
@@ -40,6 +45,10 @@ class TrainSettings:
     sampling: Literal["stratified", "uniform", "mixed"] | None = None
     """counter: draw evenly over carry lengths, over states, or half over carry lengths and half
     over numbers of ones."""
+    curriculum: int | None = None
+    """counter: the steps over which the longest carry in a batch grows from 0 to all the bits."""
+    loss_on: Literal["answers", "all"] | None = None
+    """counter: score the successors' bits, or every next token. Unset: answers."""
     digits: int | None = None
     """parity: the longest number (unset: 249). addition: digits (unset: 3)."""
     modulus: int | None = None

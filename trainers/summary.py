@@ -3,10 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
-from circuits.runs import FORMAT
+from circuits.files import write_files
+from circuits.runs import FORMAT, json_bytes
+from trainers.curves import draw_curves
 from trainers.dynamics import classify
 from trainers.folder import Metrics
 from trainers.plan import Plan
+from trainers.settings import FILES
+
+
+def title(plan: Plan) -> str:
+    shape = plan.config.architecture
+    return f"{shape.layers}-layer {shape.kind} of width {shape.width} on {plan.task.name}"
+
+
+def finish(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:
+    """Write the curves and the summary, and return the summary."""
+    summary = summarise(plan, metrics, parameters)
+    heading = f"{title(plan)}: {summary['dynamics']['class']}"
+    contents = draw_curves(metrics, heading, plan.task.stratum_meaning), json_bytes(summary)
+    write_files(plan.settings.out, dict(zip(FILES, contents, strict=True)))
+    return summary
 
 
 def summarise(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:

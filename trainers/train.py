@@ -5,13 +5,11 @@ from collections.abc import Sequence
 
 from circuits.commands import run_command
 from circuits.errors import Failure
-from circuits.files import require_writable, write_files
+from circuits.files import require_writable
 from circuits.text import inert
-from trainers.settings import TrainSettings
+from trainers.settings import FILES, TrainSettings
 
 __all__ = ["main"]
-
-FILES = ("curves.png", "summary.json")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,21 +23,17 @@ def _train(settings: TrainSettings, command: str) -> None:
     from circuits.devices import move, pick_device
     from circuits.models.architecture import parameter_count
     from circuits.progress import show_progress
-    from circuits.runs import json_bytes
-    from trainers.curves import draw_curves
     from trainers.folder import open_run
     from trainers.loop import Trainer
     from trainers.plan import make_plan
-    from trainers.summary import closing_lines, status, summarise
+    from trainers.summary import closing_lines, finish, status, title
 
     plan, device = make_plan(settings, command), pick_device(settings.device)
-    shape = plan.config.architecture
-    model = move(shape.build(settings.seed), device).train()
-    title = f"{shape.layers}-layer {shape.kind} of width {shape.width} on {plan.task.name}"
+    model = move(plan.config.architecture.build(settings.seed), device).train()
     with open_run(settings.out, plan.config) as folder:
         trainer = Trainer(plan, model, folder)
         first = trainer.step
-        print(f"{title}: {parameter_count(model):,} parameters")
+        print(f"{title(plan)}: {parameter_count(model):,} parameters")
         print(plan.data.description, flush=True)
         if trainer.resumed:
             print(f"resumed from step {first}", flush=True)
@@ -54,10 +48,7 @@ def _train(settings: TrainSettings, command: str) -> None:
                 )
         except KeyboardInterrupt:
             raise Failure(f"interrupted at step {trainer.step}; the same command resumes") from None
-        summary = summarise(plan, trainer.metrics, parameter_count(model))
-        title += f": {summary['dynamics']['class']}"
-        curves = draw_curves(trainer.metrics, title, plan.task.stratum_meaning)
-        write_files(settings.out, dict(zip(FILES, (curves, json_bytes(summary)), strict=True)))
+        summary = finish(plan, trainer.metrics, parameter_count(model))
     print(*closing_lines(plan, summary), sep="\n")
     print(inert(f"curves: {settings.out / FILES[0]}"))
 

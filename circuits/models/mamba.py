@@ -1,7 +1,7 @@
 """The Mamba and Mamba-2 baselines, on transformers' implementation and initialisation.
 
-It uses the `mamba-ssm` kernels for CUDA tensors when that package is installed, and plain PyTorch
-otherwise.
+It uses the `mamba-ssm` kernels for CUDA tensors when that package is installed. Otherwise Mamba uses
+`mambapy`'s parallel scan, and Mamba-2 its own chunked one.
 """
 
 import logging
@@ -15,7 +15,8 @@ logging.getLogger("transformers.integrations.hub_kernels").addFilter(
     lambda record: "is falling back to its reference" not in record.getMessage()
 )
 
-_HEAD_DIM = 32
+_HEAD_DIM = 16
+"""At widths that 64 divides, the heads are then a multiple of 8, as the CUDA kernels need."""
 _CHUNK = 16
 """Mamba-2 pads every sequence to a multiple of this. Its default of 256 is mostly padding here."""
 
@@ -29,7 +30,7 @@ class Mamba(nn.Module):
         shared |= {"use_cache": False}
         # The state sizes are the counting paper's (its Appendix F).
         if kind == "mamba":
-            self.backbone = MambaModel(MambaConfig(state_size=16, **shared))
+            self.backbone = MambaModel(MambaConfig(state_size=16, use_mambapy=True, **shared))
         else:
             heads = {"num_heads": 2 * width // _HEAD_DIM, "head_dim": _HEAD_DIM, "n_groups": 1}
             config = Mamba2Config(state_size=64, chunk_size=_CHUNK, **heads, **shared)

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.forward import evaluate, scored_logits
-from circuits.tasks.rows import Rows, counter_rows
+from circuits.tasks.rows import UNSCORED, Rows, counter_rows
 from tests.support import own_task, random_transformer, rng
+from trainers.loop import accumulate_gradients
 
 
 def test_parameter_counts_by_hand():
@@ -26,29 +27,47 @@ def test_parameter_counts_by_hand():
         assert parameter_count(Architecture(kind, 128, 1, 3, 41).build()) == expected
 
 
-def ragged_rows(seed):
+def ragged_rows(seed, symbols=17):
+    """Some rows share a prefix with the one before, and the last repeats the first."""
     random = rng(seed)
-    queries = np.sort(random.integers(20, size=(7, 2)))
-    return Rows(random.integers(17, size=(7, 20)), queries, queries, queries[:, 0])
+    tokens, queries = random.integers(symbols, size=(12, 20)), random.integers(20, size=(12, 2))
+    for row in range(1, 12, 1 + seed % 11):
+        shared = random.integers(20)
+        tokens[row, :shared] = tokens[row - 1, :shared]
+    tokens[-1], queries[-1] = tokens[0], queries[0]
+    return Rows(tokens, np.sort(queries), queries, queries[:, 0])
 
 
 def own_logits(model, rows):
     return model(torch.tensor(rows.tokens))[np.arange(len(rows))[:, None], rows.queries]
 
 
+@pytest.mark.parametrize("symbols", [3, 17])
 @pytest.mark.parametrize(
     "config", [{}, {"positional_embedding_type": "standard"}, {"rotary_dim": 4, "n_layers": 1}]
 )
 @settings(max_examples=5)
 @given(st.integers(0, 999))
-def test_the_quick_forward_matches_logits_and_gradients(config, seed):
-    model, rows = random_transformer(seed, dtype=torch.float64, **config), ragged_rows(seed)
+def test_the_quick_forward_matches_logits_and_gradients(config, symbols, seed):
+    model = random_transformer(seed, dtype=torch.float64, d_vocab=symbols, **config)
+    rows = ragged_rows(seed, symbols)
     ours, theirs = scored_logits(model, rows), own_logits(model, rows)
     torch.testing.assert_close(ours, theirs)
     weights = list(model.parameters())
     torch.testing.assert_close(
         *(torch.autograd.grad(x.sin().sum(), weights) for x in (ours, theirs))
     )
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_batch_in_groups_has_the_whole_batchs_loss_and_gradient(plain):
+    model, task = random_transformer(dtype=torch.float64, d_vocab=3), own_task("counter", bits=9)
+    rows = counter_rows(task, rng().integers(512, size=400, dtype=np.uint64))
+    rows.answers[::3, :4] = UNSCORED
+    loss = torch.nn.functional.cross_entropy(own_logits(model, rows).mT, torch.tensor(rows.answers))
+    assert accumulate_gradients(model, rows, plain) == pytest.approx(loss.item())
+    weights = list(model.parameters())
+    torch.testing.assert_close([w.grad for w in weights], torch.autograd.grad(loss, weights))
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru", "mamba", "mamba2"])

@@ -19,6 +19,10 @@ class Split:
     share: float | None
     size: int | None
     """Exactly one of `share` and `size` is set, unless the task has a size of its own."""
+    curriculum: int | None = None
+    """The step from which every stratum is drawn."""
+    every_token: bool = False
+    """Whether training also scores the tokens that are no answer."""
 
     def rng(self, *purpose: int) -> Generator:
         return np.random.default_rng([self.seed, len(purpose), *purpose])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from circuits.tasks.counter import Counter
-from circuits.tasks.counter_states import Part, StateSpace
+from circuits.tasks.counter_states import Part, States, StateSpace, stratum_of
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows, counter_streams
 from trainers.data.base import EVALUATED, Data, Split
 
@@ -22,8 +22,21 @@ class CounterData(Data):
         self.sets = {part: self._evaluation(part) for part in parts}
 
     def batch(self, step: int, size: int) -> Rows:
+        task, rng = self._task, self._split.rng(0, step)
+        states = self._space.sample(size, rng, task.sampling, "train")
+        if self._split.curriculum and step < self._split.curriculum:
+            allowed = 1 + step * task.bits // self._split.curriculum
+            easier = self._space.sample_strata(stratum_of(states) % allowed, rng, "train")
+            states = np.where(stratum_of(states) < allowed, states, easier)
+        rows = self._increments(states)
+        if not self._split.every_token:
+            return rows
+        answers = rows.tokens[:, 1:].copy()
+        np.put_along_axis(answers, rows.queries, rows.answers, 1)
+        return replace(rows, queries=np.indices(answers.shape)[1], answers=answers)
+
+    def _increments(self, states: States) -> Rows:
         task = self._task
-        states = self._space.sample(size, self._split.rng(0, step), task.sampling, "train")
         rows = counter_rows(task, states, every_increment=True)
         if task.numbers == 2:
             return rows
