@@ -1,0 +1,184 @@
+"""The counting paper's claims about how the transformer learns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from probes.claims import rules, wording
+from probes.claims.architectures import TRANSFORMER, reach
+from probes.claims.evidence import ANY, TABLE_1, Evidence, Run
+from probes.claims.rules import MARGIN, Claim, Finding
+
+PAST_THE_TRANSITION = 16_000
+_COLLAPSE, _WINDOW = 0.8, 2000
+
+
+def exact_runs(evidence: Evidence) -> list[Run]:
+    runs = evidence.select(TABLE_1, batch_size=512)
+    return [run for run in runs if run["steps"] > PAST_THE_TRANSITION]
+
+
+def _grokking(evidence: Evidence) -> Finding:
+    runs = exact_runs(evidence)
+    outcomes = [run.dynamics == "grokking" for run in runs]
+    verdict = rules.across_models(outcomes, all(run.learned or run.full for run in runs))
+    return Finding(verdict, wording.each(runs, wording.course), runs)
+
+
+def _other_reading(evidence: Evidence) -> Finding:
+    runs = evidence.select(TABLE_1, numbers=ANY, loss_on=ANY)
+    runs = [run for run in runs if run["numbers"] > 2 or run["loss_on"]]
+    if any(run.dynamics == "grokking" for run in runs):
+        verdict = rules.REPRODUCED
+    else:
+        verdict = rules.cannot(runs, lambda run: run.learned or run.full)
+    return Finding(verdict, wording.each(runs, wording.course), runs)
+
+
+def _norm_collapse(evidence: Evidence) -> Finding:
+    runs, outcomes, lines = exact_runs(evidence), [], []
+    for run in (run for run in runs if run.learned):
+        norms = {row["step"]: row["weight_norm"] for row in run.metrics}
+        learned = run.summary["dynamics"]["learned_at"]
+        peak = max(norm for step, norm in norms.items() if step <= learned)
+        low = min(norm for step, norm in norms.items() if learned <= step <= learned + _WINDOW)
+        late = [norm for step, norm in norms.items() if 14_000 <= step <= PAST_THE_TRANSITION]
+        outcomes.append(low <= _COLLAPSE * peak)
+        lines.append(
+            f"seed {run['seed']}: peak {peak:.1f} up to learning at step {learned:,}, and at least "
+            f"{low:.1f} in the {_WINDOW:,} steps after"
+            + (f"; {min(late):.1f} to {max(late):.1f} around step 15,000" if late else "")
+        )
+    verdict = rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
+    return Finding(verdict, "\n".join(lines), runs)
+
+
+def _never_learns(**settings: Any) -> Callable[[Evidence], Finding]:
+    def judge(evidence: Evidence) -> Finding:
+        runs = evidence.select(TABLE_1, **settings)
+        return Finding(rules.cannot(runs, lambda run: run.learned), wording.accuracies(runs), runs)
+
+    return judge
+
+
+def _control(evidence: Evidence) -> Finding:
+    runs = evidence.select(task="modular")
+    verdict = rules.across_models([run.dynamics == "grokking" for run in runs], False)
+    return Finding(verdict, wording.each(runs, wording.course), runs)
+
+
+def _small_sets(evidence: Evidence) -> Finding:
+    runs = evidence.select(TABLE_1, train_share=None)
+    groks = any(run.dynamics == "grokking" for run in runs)
+    verdict = rules.REPRODUCED if groks else rules.INCONCLUSIVE if runs else rules.NOT_RUN
+
+    def text(seeds: list[Run]) -> str:
+        return f"{wording.course(seeds)}, ending at {wording.spread([r.accuracy for r in seeds])}"
+
+    return Finding(verdict, wording.each(sorted(runs, key=lambda r: r["train_size"]), text), runs)
+
+
+def _uniform(evidence: Evidence) -> Finding:
+    runs = evidence.select(TABLE_1, sampling="uniform")
+    verdict = rules.cannot(runs, lambda run: run.strata(10) >= 0.003 + MARGIN)
+    if runs:
+        budgets = {run.sequences for run in runs}
+        runs = runs + [run for run in evidence.select(TABLE_1) if run.sequences in budgets]
+
+    def text(seeds: list[Run]) -> str:
+        long = wording.spread([run.strata(10) for run in seeds])
+        overall = wording.spread([run.held_out["uniform"] for run in seeds], wording.EVALUATED)
+        return f"carries of 10 or more {long}, uniform states {overall}"
+
+    return Finding(verdict, wording.each(runs, text), runs)
+
+
+_NEVER = (
+    "Not reproduced if any run reaches 90% on training and held-out states and keeps it. "
+    "Reproduced only if none does at the paper's budget."
+)
+
+CLAIMS = [
+    Claim(
+        "grokking",
+        "The transformer memorises first, and generalises suddenly near step 15,000.",
+        "training near 100% by step 2,000, test near 5% until 15,000 (Figure 3)",
+        "On Table 1's exact recipe, past step 16,000. Reproduced if the detector classes every run "
+        "as grokking, and not reproduced if every run learns without it.",
+        TRANSFORMER,
+        _grokking,
+    ),
+    Claim(
+        "grokking-on-streams",
+        "The same, if the paper meant longer streams or a loss on every token.",
+        "as above (Figure 3)",
+        "Reproduced if any such run groks. Otherwise not reproduced if one learns without it, or "
+        "has the paper's budget.",
+        TRANSFORMER,
+        _other_reading,
+    ),
+    Claim(
+        "norm-collapse",
+        "The weight norm drops sharply as the transformer generalises.",
+        "a sharp drop (Figure 3)",
+        "On the exact recipe. Reproduced if, within 2,000 steps of learning, the norm is 20% below "
+        "its earlier peak in every run, and not reproduced if in none.",
+        TRANSFORMER,
+        _norm_collapse,
+    ),
+    Claim(
+        "low-decay",
+        "With weight decay of 0.01 or less, the transformer never generalises.",
+        "it stays memorised (Figure 6)",
+        _NEVER,
+        TRANSFORMER,
+        _never_learns(weight_decay=(0, 0.01)),
+    ),
+    reach(
+        "middle-decay",
+        "Weight decay of 0.3 is enough to generalise.",
+        "95.7% (Section 4.2)",
+        0.9,
+        lambda evidence: evidence.select(TABLE_1, weight_decay=0.3),
+    ),
+    Claim(
+        "high-decay",
+        "With weight decay of 2, the transformer does not learn.",
+        "it underfits (Figure 6)",
+        _NEVER,
+        TRANSFORMER,
+        _never_learns(weight_decay=2),
+    ),
+    Claim(
+        "small-sets",
+        "The counter can grok, on some training set smaller than the paper's.",
+        "not tested; our search for the regime of Figure 3",
+        "Reproduced if any run is classed as grokking. A search cannot refute it.",
+        "none",
+        _small_sets,
+    ),
+    Claim(
+        "modular-control",
+        "Positive control: this trainer and detector find grokking in modular addition.",
+        "cited as known (Section 1)",
+        "Reproduced if every run is classed as grokking.",
+        "none",
+        _control,
+    ),
+    Claim(
+        "uniform-sampling",
+        "Trained on uniform draws, the transformer fails on carries of length 10 or more.",
+        "0.3% on those, 72.4% overall (Table 2)",
+        "Not reproduced if any run gets 10 points more on those strata. Reproduced only if none "
+        "does at the paper's budget.",
+        TRANSFORMER,
+        _uniform,
+    ),
+    Claim(
+        "rope",
+        "RoPE is what lets the transformer address the same bit.",
+        "argued in Section 3.1; learned positions are left to future work",
+        f"On runs with learned positions. {_NEVER}",
+        "none",
+        _never_learns(positions="learned"),
+    ),
+]

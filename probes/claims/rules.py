@@ -1,0 +1,66 @@
+"""A claim, and the few kinds of rule that give it a verdict.
+
+Success on a small budget refutes "cannot learn". Failure on a small budget settles nothing.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from probes.claims.evidence import Evidence, Run
+
+REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
+INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
+VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN)
+
+MARGIN = 0.1
+"""How far above a ceiling refutes it: over twice the 95% error of a 512-state evaluation."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: str
+    measured: str = ""
+    runs: Sequence[Run] = ()
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    claim: str
+    paper: str
+    """The paper's figure, and where it stands."""
+    rule: str
+    paper_budget: str
+    judge: Callable[[Evidence], Finding]
+
+
+def settled(holds: bool) -> str:
+    """For a claim that one measurement decides."""
+    return REPRODUCED if holds else NOT_REPRODUCED
+
+
+def cannot(runs: Sequence[Run], exceeds: Callable[[Run], bool], width: int = 0) -> str:
+    """Any run that `exceeds` refutes it. Confirming it takes the paper's budget and `width`."""
+    if any(map(exceeds, runs)):
+        return NOT_REPRODUCED
+    if any(run.full and run["width"] >= width for run in runs):
+        return REPRODUCED
+    return INCONCLUSIVE if runs else NOT_RUN
+
+
+def can(runs: Sequence[Run], reaches: Callable[[Run], bool]) -> str:
+    """Runs at the paper's budget decide. Without any, it holds if every smaller run `reaches`."""
+    if full := [run for run in runs if run.full]:
+        return settled(all(map(reaches, full)))
+    if not runs:
+        return NOT_RUN
+    return REPRODUCED if all(map(reaches, runs)) else INCONCLUSIVE
+
+
+def across_models(outcomes: Sequence[bool], decisive: bool) -> str:
+    """For what trained models hold. `decisive` says that the paper's own recipe is among them."""
+    if not outcomes:
+        return NOT_RUN
+    if all(outcomes):
+        return REPRODUCED
+    return NOT_REPRODUCED if decisive and not any(outcomes) else INCONCLUSIVE

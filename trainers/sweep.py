@@ -1,0 +1,71 @@
+"""`python -m trainers.sweep`: train a grid of runs, or go on with one."""
+
+import sys
+from collections.abc import Sequence
+
+from circuits.commands import run_command
+from circuits.errors import Failure
+from circuits.files import require_writable
+from circuits.text import inert
+from trainers.sweeps.grid import read_grid
+from trainers.sweeps.settings import TABLE, SweepSettings
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments. Its exit status is 1 if any run failed."""
+    return run_command("trainers.sweep", SweepSettings, _sweep, argv)
+
+
+def _sweep(settings: SweepSettings, command: str) -> None:
+    require_writable(settings.out, [TABLE])
+    cells = read_grid(settings.grid_file(), settings.out)
+    # The libraries take seconds to import, which `--help` should not pay.
+    from circuits.progress import show_progress, waiting
+    from trainers.sweeps import cost, local
+    from trainers.sweeps.jobs import check_cells
+    from trainers.sweeps.table import write_table
+
+    chosen = settings.chosen(cells)
+    with waiting("checking the grid"):
+        jobs = check_cells(cells, settings.device, here=settings.scheduler is None)
+    waiting_jobs = [job for job in jobs if job.cell in chosen and not job.finished]
+    if settings.scheduler:
+        from trainers.sweeps.cluster import Cluster
+
+        pool: Cluster | local.Processes = Cluster(settings.scheduler, settings.out)
+    else:
+        pool = local.Processes(settings.workers, settings.device)
+    with waiting("timing a few steps of each model"):
+        seconds = cost.estimate(waiting_jobs)
+    print(f"{len(chosen)} runs, of which {len(chosen) - len(waiting_jobs)} are finished")
+    print(cost.describe(seconds, pool.size), flush=True)
+    if settings.dry_run:
+        for job in waiting_jobs:
+            print(f"{cost.duration(seconds[job.name]):>12}  {job.name}")
+        return
+
+    errors: dict[str, str] = {}
+    write_table(settings.out, jobs, errors)
+    try:
+        with show_progress() as progress:
+            progress.step("training")
+            tracker = cost.Tracker(waiting_jobs, seconds)
+            for ended in pool.run([job.cell for job in waiting_jobs], settings.device):
+                for name, error in ended.items():
+                    errors |= {name: error} if error else {}
+                    print(inert(f"{name}: {f'failed: {error}' if error else 'done'}"), flush=True)
+                    write_table(settings.out, jobs, errors)
+                progress.update(tracker.share(errors))
+    except KeyboardInterrupt:
+        raise Failure("interrupted; the same command resumes") from None
+    finally:
+        write_table(settings.out, jobs, errors)
+    print(inert(f"table: {settings.out / TABLE}"))
+    if errors:
+        raise Failure(f"{len(errors)} of {len(chosen)} runs failed; the table gives each cause")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

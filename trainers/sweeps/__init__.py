@@ -1,0 +1,1 @@
+"""Grids of training runs: reading one, costing it, running it and tabling the results."""

@@ -1,0 +1,84 @@
+"""How long will a sweep take? Small models are timed, and large ones scaled up from them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter
+
+import torch
+
+from circuits.models.architecture import Architecture, parameter_count
+from trainers.loop import accumulate_gradients
+from trainers.plan import make_plan
+from trainers.sweeps.jobs import Job
+
+_TIMED_WIDTH, _TIMED_ROWS = 128, 64
+_EVALUATION = 1.15
+"""A rough allowance for evaluations and checkpoints."""
+
+
+def estimate(jobs: Sequence[Job]) -> dict[str, float]:
+    """The seconds that are left of each run, on one core of this machine."""
+    per_row: dict[str, float] = {}
+    seconds, threads = {}, torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for job in jobs:
+            shape, batch = job.config.architecture, job.config.training["batch_size"]
+            narrow = shape.width > _TIMED_WIDTH and _TIMED_WIDTH % (2 * (shape.heads or 1)) == 0
+            small = replace(shape, width=_TIMED_WIDTH) if narrow else shape
+            key = repr((small, job.config.task, job.config.task_settings))
+            if key not in per_row:
+                per_row[key] = _time_a_row(job, small)
+            scale = _parameters(shape) / _parameters(small) if narrow else 1
+            rows = (job.steps - job.step()) * batch
+            seconds[job.name] = _EVALUATION * per_row[key] * scale * rows
+    finally:
+        torch.set_num_threads(threads)
+    return seconds
+
+
+def _time_a_row(job: Job, shape: Architecture) -> float:
+    data, model, times = make_plan(job.cell.settings).data, shape.build(), []
+    for step in range(2):  # the first also warms up
+        started, rows = perf_counter(), data.batch(step, _TIMED_ROWS)
+        accumulate_gradients(model, rows)
+        times.append((perf_counter() - started) / len(rows))
+    return min(times)
+
+
+def _parameters(shape: Architecture) -> int:
+    with torch.device("meta" if shape.kind != "transformer" else "cpu"):
+        return parameter_count(shape.build())
+
+
+def describe(seconds: Mapping[str, float], workers: int) -> str:
+    total = sum(seconds.values())
+    wall = max([total / workers, *seconds.values()])
+    return (
+        f"estimated cost: {duration(total)} on one of this machine's cores, "
+        f"so about {duration(wall)} with {workers} such worker{'s' * (workers > 1)}"
+    )
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+class Tracker:
+    """The share of the estimated cost that has been spent, as the run folders show it."""
+
+    def __init__(self, jobs: Sequence[Job], seconds: Mapping[str, float]) -> None:
+        self._open = [(job, job.step()) for job in jobs]
+        self._seconds, self._total = seconds, sum(seconds.values()) or 1
+
+    def share(self, failed: Collection[str]) -> float:
+        self._open = [
+            (j, at) for j, at in self._open if j.name not in failed and j.step() < j.steps
+        ]
+        left = (
+            self._seconds[j.name] * (j.steps - j.step()) / (j.steps - at) for j, at in self._open
+        )
+        return 1 - sum(left) / self._total

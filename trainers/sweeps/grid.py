@@ -1,0 +1,111 @@
+"""From a TOML file to the cells of a grid."""
+
+import math
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from circuits.errors import InputError, first_line, unknown_name
+from circuits.pairs.decoding import detect_encoding
+from trainers.settings import TrainSettings
+
+FORMAT = 1
+MAX_CELLS = 10_000
+_KEYS = {f.name: f.type for f in fields(TrainSettings) if f.name not in ("out", "device")}
+_WORDS = {int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    group: str
+    settings: TrainSettings
+    command: str
+    """What trains this run on its own, from the sweep's folder."""
+
+
+def read_grid(path: Path, out: Path) -> list[Cell]:
+    document = _document(path)
+    try:
+        cells = list(_cells(document, out.absolute()))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    seen: set[str] = set()
+    for cell in cells:
+        if cell.name.lower() in seen:
+            raise InputError(f"{path}: two runs are named {cell.name}")
+        seen.add(cell.name.lower())
+    return cells
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        if not path.is_file():
+            raise InputError(f"--grid {path} is not a file")
+        return tomllib.loads(path.read_text(encoding=detect_encoding(path)))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise InputError(f"cannot read {path} as TOML: {first_line(error)}") from error
+
+
+def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:
+    for key in sorted(set(document) - {"format", "defaults", "grid"}):
+        raise InputError(f"{key!r} is out of place; settings go under [defaults] or [[grid]]")
+    if document.get("format", FORMAT) != FORMAT:
+        raise InputError(f"it has format {document['format']}; this release reads {FORMAT}")
+    defaults, groups = document.get("defaults", {}), document.get("grid")
+    groups = [groups] if isinstance(groups, dict) else groups
+    tables = isinstance(groups, list) and all(isinstance(t, dict) for t in (defaults, *groups))
+    if not groups or not tables:
+        raise InputError("it needs one or more [[grid]] tables, and at most one [defaults]")
+    total = 0
+    for number, group in enumerate(groups, 1):
+        table = _spelt(defaults) | _spelt(group)
+        name = table.pop("name", f"grid{number}")
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,39}", name):
+            raise InputError(f"the name {name!r} must be up to 40 letters, digits and hyphens")
+        if "task" not in table:
+            raise InputError(f"{name} has no task")
+        axes = {key: _values(name, key, value) for key, value in table.items()}
+        if (total := total + math.prod(map(len, axes.values()))) > MAX_CELLS:
+            raise InputError(f"it has more than {MAX_CELLS:,} runs")
+        varied = [key for key in axes if isinstance(table[key], list) and key != "seed"]
+        for values in product(*axes.values()):
+            chosen = dict(zip(axes, values, strict=True))
+            parts = [f"{key.replace('_', '-')}={_text(chosen[key])}" for key in varied]
+            run = "_".join([name, *parts, f"seed={chosen.get('seed', 0)}"])
+            flags = [x for k, v in chosen.items() for x in (f"--{k.replace('_', '-')}", _text(v))]
+            command = shlex.join(["python", "-m", "trainers.train", *flags, "--out", run])
+            yield Cell(run, name, TrainSettings(out=out / run, **chosen), command)
+
+
+def _spelt(table: dict[str, Any]) -> dict[str, Any]:
+    """A key may be spelt like its flag."""
+    return {key.replace("-", "_"): value for key, value in table.items()}
+
+
+def _values(group: str, key: str, given: Any) -> list[Any]:
+    if key not in _KEYS:
+        hint = "A grid takes the flags of trainers.train, except --out and --device."
+        raise unknown_name(f"setting in {group},", key, _KEYS, hint)
+    values = given if isinstance(given, list) else [given]
+    if not values:
+        raise InputError(f"{key} in {group} is an empty list")
+    kind: Any = _KEYS[key]
+    if get_origin(kind) is not Literal and get_args(kind):
+        kind = get_args(kind)[0]  # the other is None
+    for value in values:
+        if get_origin(kind) is Literal:
+            if value not in get_args(kind):
+                raise unknown_name(f"{key} in {group},", str(value), get_args(kind))
+        elif type(value) is not kind and (type(value), kind) != (int, float):
+            raise InputError(f"{key} in {group} must be {_WORDS[kind]}, not {value!r}")
+    return [float(value) for value in values] if kind is float else values
+
+
+def _text(value: Any) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -1,0 +1,77 @@
+"""Runs on this machine, each in a process of its own, so that one's death spares the others."""
+
+import multiprocessing
+import os
+import signal
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import torch
+
+from circuits.devices import pick_device
+from trainers.sweeps.grid import Cell
+from trainers.sweeps.jobs import train_cell
+
+ATTEMPTS = 3
+TICK_SECONDS = 2
+
+
+class Processes:
+    def __init__(self, workers: int | None, device: str) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        gpus = torch.cuda.device_count() if pick_device(device).type == "cuda" else 0
+        self.size = workers or gpus or cores or 1
+
+    def run(self, cells: Sequence[Cell], device: str) -> Iterator[dict[str, str | None]]:
+        """Every few seconds, yields the runs that have ended, each with its error or None."""
+        context = _context()
+        queue, tries = deque(cells), Counter[str]()
+        running: dict[Any, tuple[Any, Cell]] = {}
+        try:
+            while queue or running:
+                while queue and len(running) < self.size:
+                    cell, (answer, child) = queue.popleft(), context.Pipe(duplex=False)
+                    process = context.Process(target=_work, args=(cell, device, child))
+                    process.start()
+                    child.close()
+                    running[answer] = process, cell
+                    tries[cell.name] += 1
+                ended = {}
+                for answer in wait(list(running), TICK_SECONDS):
+                    process, cell = running.pop(answer)
+                    try:
+                        ended[cell.name] = answer.recv()  # type: ignore[union-attr]
+                    except EOFError:
+                        if tries[cell.name] < ATTEMPTS:
+                            queue.appendleft(cell)
+                        else:
+                            ended[cell.name] = f"its process was killed {ATTEMPTS} times"
+                    process.join()
+                yield ended
+        finally:
+            for process, _ in running.values():
+                process.terminate()  # it saves a checkpoint first
+            for process, _ in running.values():
+                process.join()
+
+
+def _context() -> Any:
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])  # so that the libraries are imported once
+    return context
+
+
+def _work(cell: Cell, device: str, answer: Connection) -> None:
+    def stop_if_orphaned() -> None:
+        parent = multiprocessing.parent_process()
+        if parent is not None and not parent.is_alive():
+            signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt, BrokenPipeError):
+        answer.send(train_cell(cell, device, stop_if_orphaned))

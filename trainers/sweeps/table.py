@@ -1,0 +1,57 @@
+"""`runs.csv`: one row for each run, with its settings and its final metrics."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from circuits.files import write_files
+from circuits.text import inert
+from trainers.sweeps.jobs import Job
+from trainers.sweeps.settings import TABLE
+
+FORMAT = 1
+_DRAWS = ("uniform", "stratified")
+_RESULTS = (
+    *("parameters", "loss", "weight_norm"),
+    *(f"{part}_{draw}" for part in ("train", "held_out") for draw in _DRAWS),
+    *("dynamics", "fitted_at", "learned_at", "error", "format"),
+)
+
+
+def write_table(out: Path, jobs: Sequence[Job], errors: Mapping[str, str]) -> None:
+    rows = [_row(job, errors.get(job.name)) for job in jobs]
+    settings = dict.fromkeys(key for row in rows for key in row if key not in _RESULTS)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*settings, *_RESULTS], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_files(out, {TABLE: text.getvalue().encode()})
+
+
+def _row(job: Job, error: str | None) -> dict[str, Any]:
+    config, summary = job.config, job.summary()
+    shape = asdict(config.architecture)
+    row = {
+        "run": job.name,
+        "group": job.cell.group,
+        "status": "done" if summary else "failed" if error else "unfinished",
+        "task": config.task,
+        "arch": shape["kind"],
+        **{key: shape[key] for key in ("width", "layers", "heads", "positions")},
+        **{key: value for key, value in config.task_settings.items() if key != "target_bit"},
+        **config.training,
+        # An error may open with the user's path, which a spreadsheet must not take for a formula.
+        "error": error and f"error: {inert(error)}",
+        "format": FORMAT,
+    }
+    if summary:
+        final, dynamics = summary["final"], summary["dynamics"]
+        row |= {"parameters": summary["parameters"], "dynamics": dynamics["class"]}
+        row |= {key: final[key] for key in ("loss", "weight_norm")}
+        row |= {key: dynamics[key] for key in ("fitted_at", "learned_at")}
+        for part in ("train", "held_out"):
+            row |= {f"{part}_{draw}": (final[part] or {}).get(draw) for draw in _DRAWS}
+    return row
