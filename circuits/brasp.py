@@ -8,7 +8,7 @@ tests those before it, which is right only for little-endian order.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Bool
@@ -52,4 +52,9 @@ def run_counter(tokens: Sequence[int], bits: int, endian: str = "big") -> Trace:
         carry = attend("leftmost", (key > source) & ~is_one, is_separator, default=True)
     else:
         carry = attend("rightmost", (key < source) & ~is_one, is_separator, default=True)
-    return Trace(bit, carry, bit ^ carry)
+    return Trace(bit, carry, output(bit, carry))
+
+
+def output(bit: Any, carry: Any) -> Any:
+    """The program's last line, on truth values or on vectors of them."""
+    return bit ^ carry

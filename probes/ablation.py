@@ -1,12 +1,18 @@
 """Ablation: what does the model lose on the task without a component's output?"""
 
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from circuits.errors import InputError
 from probes import stats
-from probes.engine import Donors, Intervention, Mean, Replacement, Zero
+from probes.circuit_file import read_circuit
+from probes.components import Component
+from probes.engine import Donors, Engine, Intervention, Mean, Replacement, Site, Zero
 from probes.engine.interventions import sites_of
+from probes.settings import ScanSettings
 from probes.study import Study
 
 MIN_REFERENCES = 128
@@ -25,9 +31,9 @@ def run(study: Study) -> dict[str, Any]:
 
 
 def _ablate(study: Study, method: str) -> dict[str, Any]:
-    singles, sets = study.engine.components, study.settings.named_sets()
+    singles, sets = study.engine.components, joint_sets(study.settings, study.engine)
     interventions = [*(Intervention((c,)) for c in singles), *map(Intervention, sets.values())]
-    replacement, references = _replacement(study, method, interventions)
+    replacement, references = replacement_for(study, method, sites_of(interventions))
     study.announce(method, 0.9 / len(study.settings.ablation_methods()))
     scores = study.engine.sweep(study.examples, interventions, replacement, top1=True)
     effects, right = study.scores.margin - scores.margin, scores.right
@@ -54,10 +60,31 @@ def _ablate(study: Study, method: str) -> dict[str, Any]:
     }
 
 
-def _replacement(
-    study: Study, method: str, interventions: list[Intervention]
-) -> tuple[Replacement, int]:
-    """The replacement, and how many fresh examples it draws on."""
+def joint_sets(settings: ScanSettings, engine: Engine) -> dict[str, tuple[Component, ...]]:
+    """Those of `--sets` and `--circuit`. Refuses a member that the model lacks."""
+    sets = settings.named_sets()
+    for members in sets.values():
+        require_present(members, engine, "--sets")
+    if settings.circuit is not None:
+        circuit = read_circuit(Path(settings.circuit)).components
+        require_present(circuit, engine, "--circuit")
+        rest = tuple(c for c in engine.components if c not in circuit)
+        for name in sorted({"circuit", "all the rest"} & set(sets)):
+            raise InputError(f"--circuit and --sets both name a set {name!r}")
+        sets |= {"circuit": circuit} | ({"all the rest": rest} if rest else {})
+    return sets
+
+
+def require_present(members: Sequence[Component], engine: Engine, flag: str) -> None:
+    if engine.name == "opaque":
+        raise InputError(f"{flag}: the model has no attention heads or MLPs")
+    for missing in (member for member in members if member not in engine.components):
+        last = engine.components[-1].name
+        raise InputError(f"{flag}: the model has no {missing.name}; its last is {last}")
+
+
+def replacement_for(study: Study, method: str, sites: Collection[Site]) -> tuple[Replacement, int]:
+    """The replacement for the study's examples, and how many fresh ones it draws on."""
     if method == "zero":
         return Zero(), 0
     rng, examples = study.rng(f"ablation/{method}"), study.examples
@@ -65,4 +92,4 @@ def _replacement(
         return Donors(study.task.references(examples, rng)), len(examples)
     study.announce("reference means", 0.1 / len(study.settings.ablation_methods()))
     references = study.task.references(examples * -(-MIN_REFERENCES // len(examples)), rng)
-    return Mean(study.engine, examples, references, sites_of(interventions)), len(references)
+    return Mean(study.engine, examples, references, sites), len(references)

@@ -58,7 +58,7 @@ def attention_against_effect(probes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def calibration(
-    probes: Mapping[str, Any], expected: Mapping[str, frozenset[str]]
+    named: Mapping[str, list[str]], expected: Mapping[str, frozenset[str]]
 ) -> dict[str, Any]:
     """For a model whose circuit is known: what was named against what should have been."""
     settings = {
@@ -67,7 +67,7 @@ def calibration(
             "named": sorted(names),
             "matches": set(names) == expected[setting],
         }
-        for setting, names in named_sets(probes).items()
+        for setting, names in named.items()
         if setting in expected
     }
     return {"passed": all(each["matches"] for each in settings.values()), "settings": settings}

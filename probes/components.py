@@ -18,6 +18,8 @@ class Component:
 
     @property
     def name(self) -> str:
+        if self == EMBEDDING:
+            return "embed"
         return f"L{self.layer}" + (f"H{self.head}" if self.kind == "head" else self.kind.upper())
 
     @classmethod
@@ -27,3 +29,25 @@ class Component:
             raise InputError(f"{name!r} is not a component; write them as L0H1 or L0MLP")
         layer, head = match.groups()
         return cls("mlp", int(layer)) if head is None else cls("head", int(layer), int(head))
+
+
+EMBEDDING = Component("resid", 0)
+
+
+@dataclass(frozen=True)
+class Edge:
+    """What `sender` writes to the residual stream, as one input of `receiver` reads it."""
+
+    sender: Component
+    receiver: Component | None
+    """None stands for the logits."""
+    port: Literal["Q", "K", "V", ""] = ""
+    """Which of a head's inputs."""
+
+    @property
+    def target(self) -> str:
+        return "logits" if self.receiver is None else self.receiver.name
+
+    @property
+    def name(self) -> str:
+        return f"{self.sender.name} -> {self.target}" + (f".{self.port}" if self.port else "")

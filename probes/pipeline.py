@@ -14,11 +14,11 @@ from circuits.pairs.task import PairTask
 from circuits.progress import Progress
 from circuits.tasks.examples import Example
 from probes import ablation, behaviour, control, counterfactuals, diagonal, patching, truth_table
-from probes.comparison import attention_against_effect, calibration
+from probes.comparison import attention_against_effect, calibration, named_sets
 from probes.engine import make_engine
 from probes.posing import pose
 from probes.results import FORMAT, versions
-from probes.settings import ScanSettings
+from probes.settings import ScanSettings, StudySettings
 from probes.study import Study
 from probes.views import attention_views
 
@@ -37,12 +37,7 @@ def prepare(
     """Everything that can be refused is refused here, before any long work."""
     task, count = pose(subject, settings, given)
     engine = make_engine(subject.model, plain=settings.engine == "plain")
-    if settings.sets and engine.name == "opaque":
-        raise InputError(f"--sets: {subject.name} has no attention heads or MLPs")
-    for members in settings.named_sets().values():
-        for missing in (member for member in members if member not in engine.components):
-            last = engine.components[-1].name
-            raise InputError(f"--sets: {subject.name} has no {missing.name}; its last is {last}")
+    ablation.joint_sets(settings, engine)
     study = Study(engine, task, settings, count)
     longest = max(len(example.tokens) for example in study.examples)
     if settings.offset is not None and settings.offset >= longest:
@@ -74,10 +69,10 @@ def run_scan(
     if isinstance(study.task, PairTask):
         found["audit"] = study.task.audited.report
     if subject.expected:
-        found["calibration"] = calibration(probes, subject.expected)
+        found["calibration"] = calibration(named_sets(probes), subject.expected)
     return {
         "format": FORMAT,
-        "run": _provenance(subject, study, command),
+        "run": provenance(subject, study, study.settings, command),
         **found,
         "probes": probes,
         "attention_against_effect": attention_against_effect(probes),
@@ -100,8 +95,10 @@ def _costs(study: Study) -> dict[str, float]:
     )
 
 
-def _provenance(subject: Subject, study: Study, command: str) -> dict[str, Any]:
-    settings, dtype = study.settings, next(subject.model.parameters()).dtype
+def provenance(
+    subject: Subject, study: Study, settings: StudySettings, command: str
+) -> dict[str, Any]:
+    dtype = next(subject.model.parameters()).dtype
     return {
         "model": subject.name,
         "revision": subject.revision,

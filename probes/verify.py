@@ -21,7 +21,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _verify(settings: VerifySettings, command: str) -> None:
     width = f"{settings.bits} bits" if settings.bits else None
-    out = settings.out or default_folder(settings.model, width, "verify")
+    out = settings.out or default_folder(
+        settings.model, width, settings.circuit and "circuit", "verify"
+    )
     require_writable(out, [RESULTS])
     # The libraries take seconds to import, which `--help` should not pay.
     from circuits.progress import show_progress, waiting

@@ -1,5 +1,6 @@
 """The small models that can be trained. Each maps tokens [batch, pos] to logits."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Literal
 
@@ -67,12 +68,28 @@ class Architecture:
             init_weights=False,
             device="cpu",
         )
-        model = new_transformer(config)
-        for name, weight in model.named_parameters():
-            if ".W_" in name:
-                nn.init.trunc_normal_(weight, std=_INIT_STD, a=-2 * _INIT_STD, b=2 * _INIT_STD)
+        model = _initialised(config)
         model.unembed.b_U.requires_grad_(bias)
         return model
+
+
+def untrained_twin(model: HookedTransformer, seed: int) -> HookedTransformer:
+    """The same architecture with fresh weights, on the same device."""
+    config = copy(model.cfg)
+    config.tokenizer_name, config.init_weights = None, False
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return _initialised(config).eval()
+
+
+def _initialised(config: HookedTransformerConfig) -> HookedTransformer:
+    model = new_transformer(config)
+    for name, weight in model.named_parameters():
+        if ".W_" in name or "._W_" in name:
+            drawn = torch.empty(weight.shape)
+            nn.init.trunc_normal_(drawn, std=_INIT_STD, a=-2 * _INIT_STD, b=2 * _INIT_STD)
+            weight.detach().copy_(drawn)
+    return model
 
 
 def parameter_count(model: nn.Module) -> int:

@@ -26,6 +26,15 @@ def expected_findings(heads: Mapping[str, str], bits: int) -> dict[str, frozense
         # The separator head's output depends on position alone, so only zeroing it changes it.
         "ablation/zero": circuit | {heads["separator"]},
     }
+    # Queries are constants, and so are the lookup head's keys, so no edge leads to them.
+    edges = {f"embed -> {lookup}.V", f"embed -> {marker}", f"{marker} -> {carry}.K"}
+    edges |= {f"{lookup} -> {gate}", f"{carry} -> {gate}", f"{gate} -> logits"}
+    # These carry only where `#` is, which is the same in every example.
+    positional = {f"embed -> {head}.{x}" for head in (heads["separator"], carry) for x in "KV"}
+    positional.add(f"{heads['separator']} -> {marker}")
+    for method in ("mean", "resample", "zero"):
+        expected[f"circuit/{method}"] = expected[f"ablation/{method}"]
+        expected[f"edges/{method}"] = edges | positional if method == "zero" else edges
     if bits >= TRUTH_TABLE_BITS:
         # The first MLP is silent at scored positions. XOR is the second's output, not a neuron's.
         expected["truth_table/computes"] = {f"{gate}: bit XOR carry"}

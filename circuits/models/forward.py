@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from circuits.errors import InputError
+from circuits.models.ablated import Ablated
 from circuits.models.fused import fused_logits
 from circuits.models.lens import HookedTransformer
 from circuits.tasks.rows import Rows
@@ -35,7 +36,7 @@ def logit_groups(
         distinct = order[members[fresh[members]]]
         tokens = torch.as_tensor(rows.tokens[distinct, : ends[distinct].max()], device=device)
         queries = torch.as_tensor(rows.queries[distinct], device=device)
-        if isinstance(model, HookedTransformer) and not plain:
+        if isinstance(model, HookedTransformer | Ablated) and not plain:
             logits = fused_logits(model, tokens, queries)
         else:
             logits = model(tokens).take_along_dim(queries[..., None], 1)

@@ -12,6 +12,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
+from circuits.models.ablated import Ablated
+
 _FEW_SYMBOLS = 4
 """Up to this vocabulary, the first layer's attention comes from a table."""
 _SOME_SHARING = 0.95
@@ -44,27 +46,35 @@ class _Nodes:
 def fused_logits(
     model: Any, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
 ) -> Float[Tensor, "row target output"]:
+    """`model` is a `HookedTransformer`, or one that is `Ablated`."""
+    edit, model = (model.edit, model.model) if isinstance(model, Ablated) else (None, model)
     nodes, every = _Nodes(tokens), torch.arange(tokens.shape[1], device=tokens.device)
     asked = nodes.index.gather(1, queries).flatten()
     resid = _embed(model, nodes.pack(tokens), nodes.positions)
     for layer, block in enumerate(model.blocks):
         last, written = layer == model.cfg.n_layers - 1, None
-        if layer == 0 and not last and model.cfg.d_vocab <= _FEW_SYMBOLS:
+        positions = queries.flatten() if last else nodes.positions
+        if layer == 0 and not last and not edit and model.cfg.d_vocab <= _FEW_SYMBOLS:
             written = _tabled_attention(model, tokens, nodes)
         if written is None:
             attn, normed = block.attn, _norm(block.ln1, resid)
             k, v = (nodes.spread(_project(attn, x, normed, nodes.positions)) for x in "KV")
             if last:
                 resid, normed = resid.index_select(0, asked), normed.index_select(0, asked)
-                q = _project(attn, "Q", normed, queries.flatten()).unflatten(0, queries.shape)
+                q = _project(attn, "Q", normed, positions).unflatten(0, queries.shape)
                 mixed = _attend(attn, q, k, v, (every <= queries[..., None])[:, None]).flatten(0, 1)
             else:
                 q = nodes.spread(_project(attn, "Q", normed, nodes.positions))
                 mixed = nodes.pack(_attend(attn, q, k, v))
+            if edit:
+                mixed = edit("head", layer, mixed.unflatten(1, attn.b_Q.shape), positions).flatten(
+                    1
+                )
             written = torch.addmm(attn.b_O, mixed, attn.W_O.flatten(0, 1))
         resid, mlp = resid + written, block.mlp
         hidden = mlp.act_fn(torch.addmm(mlp.b_in, _norm(block.ln2, resid), mlp.W_in))
-        resid = resid + torch.addmm(mlp.b_out, hidden, mlp.W_out)
+        written = torch.addmm(mlp.b_out, hidden, mlp.W_out)
+        resid = resid + (edit("mlp", layer, written, positions) if edit else written)
     final = _norm(getattr(model, "ln_final", None), resid)
     return torch.addmm(model.unembed.b_U, final, model.unembed.W_U).unflatten(0, queries.shape)
 

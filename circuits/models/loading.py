@@ -16,7 +16,7 @@ BUILT, SHIPPED = "counter-built", ("counter", "parity")
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the checkout's artifacts/ as circuits/shipped/.
-_ARTIFACTS = (
+ARTIFACTS = (
     _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "artifacts"
 )
 
@@ -26,7 +26,7 @@ def load_subject(
 ) -> Subject:
     """A name of ours wins over a folder of that name, which can be given as `./name`."""
     chosen = pick_device(device)
-    folder = _ARTIFACTS / name if name in SHIPPED else Path(name).expanduser()
+    folder = ARTIFACTS / name if name in SHIPPED else Path(name).expanduser()
     config = None if name == BUILT else runs.RunConfig.read(folder)
     if name == BUILT or config:
         require_no_revision(name, revision)
@@ -62,6 +62,7 @@ def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject
         task=config.task,
         fixed_options=trained,
         revision=f"step {notes['step']}" if "step" in notes else None,
+        folder=folder,
     )
 
 

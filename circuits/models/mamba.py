@@ -1,7 +1,7 @@
 """The Mamba and Mamba-2 baselines, on transformers' implementation and initialisation.
 
-It uses the `mamba-ssm` kernels for CUDA tensors when that package is installed. Otherwise Mamba uses
-`mambapy`'s parallel scan, and Mamba-2 its own chunked one.
+It uses the `mamba-ssm` kernels for CUDA tensors when that package is installed. Otherwise Mamba
+uses `mambapy`'s parallel scan, and Mamba-2 its own chunked one.
 """
 
 import logging

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -24,6 +25,8 @@ class Subject:
     tokenizer: Any = None
     default_bos: bool = False
     revision: str | None = None
+    folder: Path | None = None
+    """The run folder that it came from."""
     weight_processing: str = "none"
     expected: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For a model whose circuit is known: what each probe and setting should name."""

@@ -3,7 +3,7 @@
 A problem is a list of columns, units first. Each column holds the two operands' digits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -126,6 +126,11 @@ class Addition(Task):
             low = [_pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
             problems[tuple(self._complete(low, rng))] = None
         return [self._at_tens(list(problem)) for problem in problems]
+
+    def program(self, variables: Mapping[str, bool]) -> bool:
+        if not self.delimited:
+            raise Unavailable("without delimiters, the scored token holds several columns")
+        return variables["carry_in"]
 
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
         editable = _columns(lambda a, b: all(_neighbours((a, b), same) for same in (True, False)))

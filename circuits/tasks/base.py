@@ -71,6 +71,10 @@ class Task(ABC):
             raise Unavailable(f"the {self.name} task has no Boolean variables")
         return self.sample_whole(count, rng)
 
+    def program(self, variables: Mapping[str, bool]) -> bool:
+        """The algorithm's last step. Where it changes, a target's rival becomes its answer."""
+        raise Unavailable(f"the {self.name} task has no program over Boolean variables")
+
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
         raise Unavailable(f"the {self.name} task has no last digit to edit")
 

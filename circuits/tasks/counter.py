@@ -1,12 +1,12 @@
 """The n-bit successor: `bin(N) # bin(N+1)`, or a longer stream of consecutive numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from numpy.random import Generator
 
-from circuits.brasp import SEPARATOR, run_counter
+from circuits.brasp import SEPARATOR, output, run_counter
 from circuits.errors import require_range
 from circuits.tasks.base import Task
 from circuits.tasks.counter_states import MAX_BITS, Sampling, StateSpace
@@ -102,6 +102,9 @@ class Counter(Task):
             return self._at_target(state), self._at_target(state ^ 1 << k)
 
         return {"carry": self._draw_pairs(count, carry), "bit": self._draw_pairs(count, bit)}
+
+    def program(self, variables: Mapping[str, bool]) -> bool:
+        return output(**variables)
 
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
         k, above = self._target, self.bits - self._target - 1

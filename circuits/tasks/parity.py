@@ -1,6 +1,6 @@
 """Is a decimal number even? In the parity paper's ChatML vocabulary, or as a few-shot prompt."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -80,6 +80,9 @@ class Parity(Task):
             return self.example(number), self.example(_opposite_parity(number, rng))
 
         return {"last_digit": self._draw_pairs(count, draw)}
+
+    def program(self, variables: Mapping[str, bool]) -> bool:
+        return variables["even"]
 
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
         # A one-digit number has no prefix to edit.

@@ -133,7 +133,7 @@ CLAIMS = [
     ),
     _in_models(
         "parity-suffix",
-        "Averaged over heads, no layer favours the last digit, but late ones favour the last three.",
+        "Averaged over heads, no layer favours the last digit; late ones favour the last three.",
         "last digit 0.012 to 0.025; last three 0.23 and 0.26 in layers 2 and 3 (Table 3)",
         "Reproduced if the last digit gets at most twice the uniform share in every layer, and the "
         "last three at least three times theirs in the last two.",

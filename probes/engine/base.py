@@ -12,7 +12,7 @@ from circuits.tasks.examples import Example, shared_prefix
 from probes.components import Component
 from probes.engine.batches import Batch, plan_batches
 from probes.engine.choices import Branches
-from probes.engine.interventions import Activations, Intervention, Site, sites_of
+from probes.engine.interventions import Activations, Intervention, Site, background, sites_of
 from probes.engine.readout import Final, Normed, Readout, require_finite
 from probes.engine.replacements import Replacement
 from probes.engine.scores import Scores
@@ -73,6 +73,18 @@ class Engine(ABC):
             done += len(batch.rows)
             self.on_progress(done / len(examples))
 
+    def at_queries(
+        self, examples: Sequence[Example], sites: Collection[Site]
+    ) -> dict[Site, Tensor]:
+        """The activations at each example's first query, as [example, ...] in fp32 on the CPU."""
+        kept: dict[Site, Tensor] = {}
+        for batch, activations in self.observe(examples, sites):
+            for site, values in activations.items():
+                if site not in kept:
+                    kept[site] = torch.empty(len(examples), *values.shape[2:])
+                kept[site][batch.rows] = batch.at_queries(values)[:, 0].float().cpu()
+        return kept
+
     @torch.no_grad()
     def activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
         found = self._activations(batch, sites)
@@ -99,12 +111,15 @@ class Engine(ABC):
             for row, example in enumerate(examples)
         ]
         # Costs are only for the time left: the layers above an intervention, times the tokens.
-        depth = np.array([self.cfg.n_layers - each.layer for each in interventions])
+        layers, common = self.cfg.n_layers, background(interventions)
+        depth = np.array(
+            [layers + 0.1 - each.first_layer(layers, common) for each in interventions]
+        )
         spans = np.array([e.targets[-1].query + 1 for e in examples]) - starts
         done, total = 0, depth.sum() * spans.sum()
         sites = sites_of(interventions)
-        everywhere = all(each.distance is None for each in interventions)
-        alike = replacement.same_for_every_row and everywhere
+        simple = not common and all(e.distance is None and not e.edge for e in interventions)
+        alike = replacement.same_for_every_row and simple
         for batch in self._batches(examples, starts, past_start=alike):
             values, readout = replacement.values(self, batch, sites), Readout(self.model, batch)
             for chosen, final in self._intervene(batch, interventions, values):

@@ -18,6 +18,7 @@ from probes.engine.interventions import Site
 from probes.engine.matmul import affine
 
 Stream = Float[Tensor, "#batch #variant span d_model"]
+Projected = Float[Tensor, "#batch #variant span 3 head d_head"]
 Visitor = Callable[[Site, Tensor, Int[Tensor, "#batch span"]], Tensor]
 """Sees each activation with its positions, and returns the activation to go on with."""
 
@@ -53,9 +54,11 @@ class Block:
         """`past` covers the positions before `start`. With `only`, output just those positions."""
         positions = torch.arange(start, start + resid.shape[2], device=resid.device)[None]
         resid = visit(Site("resid", self.layer), resid, positions)
-        queries, memory = self._project(self._norm(self.module.ln1, resid), start)
+        projected = affine(self._norm(self.module.ln1, resid), self._qkv_weight, self._qkv_bias)
+        projected = projected.unflatten(-1, (3, self.cfg.n_heads, self.cfg.d_head))
+        queries, memory = self._rotate(visit(Site("qkv", self.layer), projected, positions), start)
         if only is not None:
-            resid, queries = (_select(x, only - start) for x in (resid, queries))
+            resid, queries = (select(x, only - start) for x in (resid, queries))
             positions = only
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
@@ -71,15 +74,24 @@ class Block:
         neurons = seen("neurons", self._neurons(self._norm(self.module.ln2, read)))
         return after + seen("mlp", affine(neurons, mlp.W_out, mlp.b_out)), memory
 
+    def reproject(self, projected: Projected, read: Stream, part: int, heads: range) -> Projected:
+        """With these heads' queries (0), keys (1) or values (2) computed from `read` instead."""
+        first, size = (part * self.cfg.n_heads + heads.start) * self.cfg.d_head, self.cfg.d_head
+        columns = slice(first, first + len(heads) * size)
+        normed = self._norm(self.module.ln1, read)
+        new = affine(normed, self._qkv_weight[:, columns], self._qkv_bias[columns])
+        edited = projected.expand(*read.shape[:2], *projected.shape[2:]).clone()
+        edited[..., part, heads.start : heads.stop, :] = new.unflatten(-1, (-1, size))
+        return edited
+
     def _norm(self, norm: Any, resid: Stream) -> Stream:
         if self.cfg.normalization_type == "LN":
             return functional.layer_norm(resid, resid.shape[-1:], norm.w, norm.b, norm.eps)
         return norm(resid)
 
-    def _project(self, normed: Stream, start: int) -> tuple[Tensor, Memory]:
+    def _rotate(self, projected: Projected, start: int) -> tuple[Tensor, Memory]:
         cfg, attn = self.cfg, self.module.attn
-        projected = affine(normed, self._qkv_weight, self._qkv_bias)
-        queries, keys, values = projected.unflatten(-1, (3, cfg.n_heads, cfg.d_head)).unbind(-3)
+        queries, keys, values = projected.unbind(-3)
         if cfg.positional_embedding_type == "rotary":
             queries, keys = (
                 attn.apply_rotary(x.flatten(0, 1), start).reshape(x.shape) for x in (queries, keys)
@@ -116,7 +128,7 @@ class Block:
         return mlp.act_fn(affine(normed, mlp.W_in, mlp.b_in))
 
 
-def _select(
+def select(
     values: Float[Tensor, "#batch variant span ..."], index: Int[Tensor, "batch target"]
 ) -> Float[Tensor, "batch variant target ..."]:
     rows = torch.arange(len(values), device=values.device)[:, None]

@@ -2,12 +2,13 @@
 
 - the prefix that all rows share is computed once;
 - an intervention resumes at its own layer and at the first position that it can affect;
+- what all the interventions of a sweep replace is replaced once, in the run they resume from;
 - interventions in one layer run side by side, and the last layer runs on scored positions only.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -16,10 +17,19 @@ from torch import Tensor
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from circuits.tasks.examples import Example
+from probes.components import Component, Edge
+from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
-from probes.engine.blocks import Block, Memory, Stream, Visitor
-from probes.engine.interventions import Activations, Editor, Intervention, Site
+from probes.engine.blocks import Block, Memory, Stream, Visitor, select
+from probes.engine.interventions import (
+    Activations,
+    Editor,
+    Intervention,
+    Site,
+    background,
+    sites_of,
+)
 from probes.engine.readout import Final
 from probes.engine.replacements import Replacement
 
@@ -61,6 +71,9 @@ class _Pass:
 
     inputs: dict[int, Stream] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
+    sent: dict[Site, Tensor] = field(default_factory=dict)
+    """The activations of the edges' senders."""
+    output: Final = field(default_factory=lambda: torch.empty(0))
 
 
 def _leave(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
@@ -95,33 +108,95 @@ class FastEngine(Engine):
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
     ) -> Iterator[tuple[list[int], Final]]:
-        prefix, base = self._prefix(batch), _Pass()
-        self._forward(batch, record=base, only=batch.queries)
-        start = max(batch.start, batch.shared)
+        prefix, base, layers = self._prefix(batch), _Pass(), len(self._blocks)
+        start, common = max(batch.start, batch.shared), background(interventions)
         kept = start - batch.shared
+        shared_work = bool(common) or any(each.edge for each in interventions)
+        if kept or not shared_work:
+            base.output = self._forward(batch, record=base, only=batch.queries)
         unchanged = _Pass(memories={i: memory.first(kept) for i, memory in base.memories.items()})
-        for layer, chosen in self._stacks(batch, start, interventions):
-            editor = Editor([interventions[i] for i in chosen], values, batch)
-            edited = prefix
+        past = [prefix] * (batch.shared > 0) + [unchanged] * (kept > 0)
+        inputs = {layer: resid[:, :, kept:] for layer, resid in base.inputs.items()}
+        senders = sites_of(Intervention((), edge=each.edge) for each in interventions)
+        if shared_work:
+            base = self._background(batch, past, Intervention(tuple(common)), values, senders)
+            inputs = base.inputs
+
+        for layer, chosen in self._stacks(batch, start, interventions, common):
+            stack = [interventions[i] for i in chosen]
+            edges = [each.edge for each in stack if each.edge]
+            moved = paths.changes(self.model, batch, edges, base.sent, values) if edges else None
+            if layer == layers:
+                final = base.output
+                if moved is not None:
+                    final = final + select(moved, batch.queries - start)
+                yield chosen, final.expand(-1, len(chosen), -1, -1)
+                continue
+            visit: Visitor = Editor(stack, values, batch)
+            if moved is not None:
+                visit = self._detour(visit, edges[0], inputs[layer], moved, start)
             if batch.start < batch.shared:
                 # The edit reaches into the shared prefix, which is then rerun once for all rows.
-                edited = _Pass()
-                self._run(prefix.inputs[layer], layer, 0, [], editor, edited)
-            past = [edited] * (batch.shared > 0) + [unchanged] * (kept > 0)
-            resid = base.inputs[layer][:, :, kept:]
-            yield chosen, self._run(resid, layer, start, past, editor, only=batch.queries)
+                past = [_Pass()]
+                self._run(prefix.inputs[layer], layer, 0, [], visit, past[0])
+            yield chosen, self._run(inputs[layer], layer, start, past, visit, only=batch.queries)
+
+    def _background(
+        self,
+        batch: Batch,
+        past: Sequence[_Pass],
+        common: Intervention,
+        values: Activations,
+        senders: Collection[Site],
+    ) -> _Pass:
+        """The run with only what every intervention replaces, from which each of them resumes."""
+        record, editor = _Pass(), Editor([common], values, batch)
+
+        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+            activation = editor(site, activation, positions)
+            if site in senders:
+                record.sent[site] = activation[:, 0]
+            return activation
+
+        resid = self._embed(batch.tokens[:, batch.start :], batch.start)
+        output = self._run(resid, 0, batch.start, past, visit, record)
+        record.output = select(output, batch.queries - batch.start)
+        return record
+
+    def _detour(
+        self, editor: Visitor, edge: Edge, resid: Stream, moved: Stream, start: int
+    ) -> Visitor:
+        """`editor`, and on top of it each variant's change to what the edge's receiver reads."""
+        assert edge.receiver is not None
+        at = Site("qkv" if edge.port else "mlp_in", edge.receiver.layer)
+
+        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+            if site != at:
+                return editor(site, activation, positions)
+            if not edge.port:
+                return activation + select(moved, positions - start)
+            heads, block = paths.readers(self.cfg, edge), self._blocks[at.layer]
+            return block.reproject(activation, resid + moved, "QKV".index(edge.port), heads)
+
+        return visit
 
     def _stacks(
-        self, batch: Batch, start: int, interventions: Sequence[Intervention]
+        self,
+        batch: Batch,
+        start: int,
+        interventions: Sequence[Intervention],
+        common: Collection[Component],
     ) -> Iterator[tuple[int, list[int]]]:
-        """Interventions that begin in one layer, in even stacks that fit the budget."""
+        """Interventions that begin in one place, in even stacks that fit the budget."""
         cfg, (rows, length) = self.model.cfg, batch.tokens.shape
         width = max(3 * cfg.d_model, cfg.d_mlp or 0, cfg.n_heads * length)
         most = max(1, STACK_FLOATS // (rows * (length - start) * width))
-        order = sorted(range(len(interventions)), key=lambda i: interventions[i].layer)
-        for layer, group in groupby(order, lambda i: interventions[i].layer):
-            indices = torch.tensor(list(group))
-            for stack in indices.tensor_split(-(-len(indices) // most)):
+        places: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+        for index, each in enumerate(interventions):
+            reader = each.edge and (each.edge.receiver, each.edge.port)
+            places[each.first_layer(cfg.n_layers, common), reader].append(index)
+        for (layer, _), indices in places.items():
+            for stack in torch.tensor(indices).tensor_split(-(-len(indices) // most)):
                 yield layer, stack.tolist()
 
     def _prefix(self, batch: Batch) -> _Pass:

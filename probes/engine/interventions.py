@@ -1,6 +1,6 @@
 """Where an intervention acts, and how it is applied to an activation."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from probes.components import Component
+from probes.components import Component, Edge
 from probes.engine.batches import Batch
 
 
@@ -16,6 +16,7 @@ class Site(NamedTuple):
     """An activation. Its shape is [batch, pos] followed by:
 
     resid     [d_model]        the residual stream entering the layer
+    qkv       [3, head, d_head]  before RoPE; only inside the fast engine
     pattern   [head, key]      attention weights
     head      [head, d_head]   `hook_z`
     mlp_in    [d_model]        the residual stream that the MLP reads, before its norm
@@ -23,7 +24,7 @@ class Site(NamedTuple):
     mlp       [d_model]        the MLP's output
     """
 
-    kind: Literal["resid", "pattern", "head", "mlp_in", "neurons", "mlp"]
+    kind: Literal["resid", "qkv", "pattern", "head", "mlp_in", "neurons", "mlp"]
     layer: int
 
 
@@ -38,14 +39,32 @@ class Intervention:
     components: tuple[Component, ...]
     distance: int | None = None
     """Act only this many positions before each row's first query. By default, act everywhere."""
+    edge: Edge | None = None
+    """Also replace this edge's sender, but only for its receiver. The interventions of one sweep
+    must then all have the same components."""
 
-    @property
-    def layer(self) -> int:
-        return min(component.layer for component in self.components)
+    def first_layer(self, layers: int, given: Collection[Component] = ()) -> int:
+        """Where it starts to differ from a run with `given` replaced; `layers` if at the logits."""
+        changed = [c for c in self.components if c not in given]
+        changed += [self.edge.receiver] if self.edge and self.edge.receiver else []
+        return min((component.layer for component in changed), default=layers)
 
 
 def sites_of(interventions: Iterable[Intervention]) -> set[Site]:
-    return {Site(c.kind, c.layer) for each in interventions for c in each.components}
+    sites = set()
+    for each in interventions:
+        senders = [each.edge.sender] if each.edge else []
+        sites |= {Site(c.kind, c.layer) for c in (*each.components, *senders)}
+    return sites
+
+
+def background(interventions: Sequence[Intervention]) -> set[Component]:
+    """The components that all of several interventions replace everywhere."""
+    if any(each.distance is not None for each in interventions):
+        return set()
+    if len(interventions) < 2 and not any(each.edge for each in interventions):
+        return set()
+    return set.intersection(*(set(each.components) for each in interventions))
 
 
 class Editor:
@@ -59,7 +78,7 @@ class Editor:
         distances = [-1 if each.distance is None else each.distance for each in interventions]
         self._distances = torch.tensor(distances, device=device)[:, None]
         self.masks: dict[Site, Bool[Tensor, "variant ..."]] = {}
-        for site in sites_of(interventions):
+        for site in {Site(c.kind, c.layer) for each in interventions for c in each.components}:
             heads = values[site].shape[2:-1]
             self.masks[site] = torch.zeros(len(distances), *heads, dtype=torch.bool, device=device)
         for variant, each in enumerate(interventions):

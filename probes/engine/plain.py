@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from circuits.tasks.examples import Example
+from probes.components import Edge
+from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Editor, Intervention, Site
@@ -53,7 +55,39 @@ class PlainEngine(Engine):
         for index, intervention in enumerate(interventions):
             editor = Editor([intervention], values, batch)
             hooks = [(self._hook_name(s), partial(edit, editor, s)) for s in editor.masks]
-            yield [index], self._run(batch, hooks)
+            if intervention.edge is None:
+                yield [index], self._run(batch, hooks)
+            else:
+                yield [index], self._run_edge(batch, hooks, intervention.edge, values)
+
+    def _run_edge(
+        self, batch: Batch, hooks: list[tuple[str, Callable]], edge: Edge, values: Activations
+    ) -> Final:
+        cfg, site = self.model.cfg, Site(edge.sender.kind, edge.sender.layer)
+        moved: list[Tensor] = []
+
+        def note(activation: Tensor, hook: Any) -> None:
+            moved.append(paths.changes(self.model, batch, [edge], {site: activation}, values)[:, 0])
+
+        def add(read: Tensor, hook: Any) -> Tensor:
+            if not edge.port:
+                return read + moved[0]
+            # This hook has one input for each query head, or for each group's keys or values.
+            heads, read = paths.readers(cfg, edge), read.clone()
+            read[:, :, heads.start // len(heads)] += moved[0]
+            return read
+
+        if edge.receiver is None:
+            reader = f"blocks.{cfg.n_layers - 1}.hook_resid_post"
+        else:
+            hook = f"hook_{edge.port.lower()}_input" if edge.port else "hook_mlp_in"
+            reader = f"blocks.{edge.receiver.layer}.{hook}"
+        before = cfg.use_split_qkv_input, cfg.use_hook_mlp_in
+        cfg.use_split_qkv_input, cfg.use_hook_mlp_in = bool(edge.port), not cfg.attn_only
+        try:
+            return self._run(batch, [*hooks, (self._hook_name(site), note), (reader, add)])
+        finally:
+            cfg.use_split_qkv_input, cfg.use_hook_mlp_in = before
 
     def _hook_name(self, site: Site) -> str:
         hooks: Mapping[str, str] = _HOOKS

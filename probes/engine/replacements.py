@@ -67,9 +67,9 @@ class Zero(Replacement):
 
 @dataclass(frozen=True)
 class Given(Replacement):
-    """One vector for each example, for interventions at distance 0 (its first query)."""
+    """One activation for each example, for interventions at distance 0 (its first query)."""
 
-    vectors: dict[Site, Float[Tensor, "example d_model"]]
+    vectors: dict[Site, Float[Tensor, "example ..."]]
 
     def for_rows(self, owners: list[int]) -> Replacement:
         return Given({site: vectors[owners] for site, vectors in self.vectors.items()})
@@ -80,7 +80,7 @@ class Given(Replacement):
     def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
         span, dtype = batch.tokens.shape[1] - batch.start, engine.cfg.dtype
         chosen = {s: self.vectors[s][batch.rows].to(engine.device, dtype) for s in sites}
-        return {site: vectors[:, None].expand(-1, span, -1) for site, vectors in chosen.items()}
+        return {site: x[:, None].expand(-1, span, *x.shape[1:]) for site, x in chosen.items()}
 
 
 class Mean(Replacement):
@@ -128,6 +128,11 @@ class Mean(Replacement):
     def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
         slots, _ = self._slots(batch)
         return {site: self._means[site][slots] for site in sites}
+
+    def by_position(self, site: Site) -> Float[Tensor, "pos ..."]:
+        """For prompts as long as the longest reference."""
+        means = self._means[site]
+        return torch.cat([means[: self._prefix], means[self._prefix :].flip(0)])
 
     def _slots(self, batch: Batch) -> tuple[Int[Tensor, "batch span"], Tensor]:
         """Each position's row in the table of means, and whether it is a token or padding."""

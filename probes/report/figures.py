@@ -15,11 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from probes.components import Component
 from probes.report.formats import Results, largest
 
-_INK, _BLUE, _ORANGE, _GREY = "#1c2430", "#2166ac", "#d9730d", "#9aa4b1"
-_STYLE: Any = {
+INK, BLUE, ORANGE, GREY = "#1c2430", "#2166ac", "#d9730d", "#9aa4b1"
+STYLE: Any = {
     "font.size": 10,
     "text.parse_math": False,
-    "axes.edgecolor": _GREY,
+    "axes.edgecolor": GREY,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -28,7 +28,7 @@ _STYLE: Any = {
 _LABELLED_CELLS = 40
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def component_heatmap(table: Results, label: str, least_scale: float | None = None) -> str:
     """Layers by heads, with the MLPs in a last column. With no `least_scale`, values are masses."""
     components = {Component.parse(name): estimate for name, estimate in table.items()}
@@ -39,7 +39,7 @@ def component_heatmap(table: Results, label: str, least_scale: float | None = No
     return _heatmap(cells, columns, "head", label, least_scale)
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def residual_heatmap(residual: Results, least_scale: float) -> str:
     distances, cells = residual["distances"], {}
     for name, estimate in residual["cells"].items():
@@ -49,16 +49,16 @@ def residual_heatmap(residual: Results, least_scale: float) -> str:
     return _heatmap(cells, columns, "tokens before the query", "effect (logits)", least_scale)
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def attention_scatter(heads: Results, least_scale: float) -> str:
-    figure, axes = _figure(5.6, 4.0)
+    figure, axes = new_figure(5.6, 4.0)
     groups = [
-        ("neither", _GREY, "o", False, False),
-        ("attention and effect", _BLUE, "o", True, True),
-        ("attention only", _ORANGE, "s", True, False),
+        ("neither", GREY, "o", False, False),
+        ("attention and effect", BLUE, "o", True, True),
+        ("attention only", ORANGE, "s", True, False),
         ("effect only", "#b2182b", "D", False, True),
     ]
-    axes.axhspan(-least_scale, least_scale, color=_GREY, alpha=0.15, linewidth=0)
+    axes.axhspan(-least_scale, least_scale, color=GREY, alpha=0.15, linewidth=0)
     for label, colour, marker, attends, causal in groups:
         members = [
             head
@@ -66,7 +66,7 @@ def attention_scatter(heads: Results, least_scale: float) -> str:
             if (head["attention"]["named"], head["effect"]["named"]) == (attends, causal)
         ]
         if members:
-            (x, x_error), (y, y_error) = (_bars(members, k) for k in ("attention", "effect"))
+            (x, x_error), (y, y_error) = (error_bars(members, k) for k in ("attention", "effect"))
             if attends or causal:
                 axes.errorbar(x, y, yerr=y_error, xerr=x_error, fmt="none", color=colour, lw=0.8)
             axes.plot(x, y, marker, color=colour, markersize=5, label=label)
@@ -77,7 +77,7 @@ def attention_scatter(heads: Results, least_scale: float) -> str:
     for name in sorted(notable[:10], key=lambda n: -heads[n]["effect"]["mean"]):
         at = heads[name]["attention"]["mean"], heads[name]["effect"]["mean"]
         crowd = sum(abs(at[0] - a) < 0.12 and abs(at[1] - b) < 0.25 * reach for a, b in placed)
-        leader = {"arrowstyle": "-", "color": _GREY, "linewidth": 0.6, "relpos": (0, 0.5)}
+        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.6, "relpos": (0, 0.5)}
         shift = (14, 8 - 15 * crowd)
         axes.annotate(name, at, shift, textcoords="offset points", size=9, arrowprops=leader)
         placed.append(at)
@@ -85,33 +85,33 @@ def attention_scatter(heads: Results, least_scale: float) -> str:
     axes.set(ylabel="largest causal effect (logits)", xticks=np.linspace(0, 1, 6))
     axes.margins(y=0.12)
     figure.legend(loc="outside upper center", ncols=4, fontsize=8.5, columnspacing=0.8)
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
-@mpl.rc_context(_STYLE)
+@mpl.rc_context(STYLE)
 def offset_profile(diagonal: Results) -> str:
     """The heads that attend most to the sources or, without sources, to any one offset."""
     profile = diagonal["offset_profile"]["scored_queries"]
     rows = profile["components"]
     ranking = diagonal.get("components") or {name: {"mean": max(rows[name])} for name in rows}
-    figure, axes = _figure(5.6, 4.0)
+    figure, axes = new_figure(5.6, 4.0)
     for i, offset in enumerate(k for k, share in diagonal["source_offsets"].items() if share > 0.1):
         span = int(offset) - 0.5, int(offset) + 0.5
         axes.axvspan(*span, color="#ffe9b8", linewidth=0, label=None if i else "sources")
-    styles = zip((_BLUE, _ORANGE, "#1b7837", "#762a83"), ("-", "--", "-.", "-"), strict=True)
+    styles = zip((BLUE, ORANGE, "#1b7837", "#762a83"), ("-", "--", "-.", "-"), strict=True)
     for name, (colour, dashes) in zip(largest(ranking, 4), styles, strict=False):
         axes.plot(rows[name], dashes, color=colour, linewidth=1.4, label=name)
-    axes.plot(profile["uniform"], ":", color=_INK, linewidth=1, label="uniform")
+    axes.plot(profile["uniform"], ":", color=INK, linewidth=1, label="uniform")
     axes.set(xlabel="tokens before the query", ylabel="attention", ylim=(0, None))
     drawn = np.max([rows[name] for name in largest(ranking, 4)], 0)
     axes.set_xlim(-1, min(len(drawn), max(24, 1.3 * np.flatnonzero(drawn >= drawn.max() / 20)[-1])))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper center", ncols=6, fontsize=8.5, columnspacing=0.8)
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
-def _bars(heads: Sequence[Results], key: str) -> tuple[np.ndarray, np.ndarray]:
-    mean, low, high = np.array([[h[key][k] for k in ("mean", "low", "high")] for h in heads]).T
+def error_bars(records: Sequence[Results], key: str) -> tuple[np.ndarray, np.ndarray]:
+    mean, low, high = np.array([[h[key][k] for k in ("mean", "low", "high")] for h in records]).T
     return mean, np.maximum([mean - low, high - mean], 0)
 
 
@@ -129,16 +129,16 @@ def _heatmap(
     # The scale never shrinks below `least_scale`, so noise is not painted in full colour.
     top = 1.0 if least_scale is None else max(least_scale, np.abs(grid).max())
     colours, bottom = ("Blues", 0.0) if least_scale is None else ("RdBu_r", -top)
-    figure, axes = _figure(5.6, float(np.clip(1.2 + 0.5 * layers, 2.2, 4.4)))
+    figure, axes = new_figure(5.6, float(np.clip(1.2 + 0.5 * layers, 2.2, 4.4)))
     edges = np.arange(len(columns) + 1) - 0.5, np.arange(layers + 1) - 0.5
     mesh = axes.pcolormesh(*edges, grid, cmap=colours, vmin=bottom, vmax=top, ec="white", lw=0.5)
     figure.colorbar(mesh, label=label, aspect=4 + 1.6 * min(layers, 12)).outline.set_visible(False)
     for (layer, column), estimate in cells.items():
         if estimate.get("named"):
             corner = (column - 0.46, layer - 0.46)
-            axes.add_patch(Rectangle(corner, 0.92, 0.92, fill=False, ec=_INK, lw=1.6))
+            axes.add_patch(Rectangle(corner, 0.92, 0.92, fill=False, ec=INK, lw=1.6))
         if grid.size <= _LABELLED_CELLS and len(columns) <= 8:
-            colour = "white" if abs(estimate["mean"]) > 0.55 * top else _INK
+            colour = "white" if abs(estimate["mean"]) > 0.55 * top else INK
             text = f"{round(estimate['mean'], 2) + 0.0:.2f}"
             axes.text(column, layer, text, ha="center", va="center", color=colour)
     every = -(-len(columns) // 17)
@@ -148,15 +148,15 @@ def _heatmap(
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=9)
     axes.spines[:].set_visible(False)
-    return _data_uri(figure)
+    return data_uri(figure)
 
 
-def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+def new_figure(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(width, height), layout="constrained")
     return figure, figure.subplots()
 
 
-def _data_uri(figure: Figure) -> str:
+def data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -3,6 +3,7 @@
 import re
 from importlib.metadata import distribution
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,6 +14,17 @@ from probes.report.formats import Results
 
 
 def render_page(results: Results) -> str:
+    sections = {name: formats.ran(results, name) for name in _SECTIONS}
+    return render(
+        "report.html",
+        results,
+        threshold=_threshold(results),
+        viewer_script=_viewer_script,
+        **sections,
+    )
+
+
+def render(template: str, results: Results, **context: Any) -> str:
     environment = Environment(
         loader=PackageLoader("probes.report"),
         autoescape=True,
@@ -28,13 +40,9 @@ def render_page(results: Results) -> str:
         "findings": findings,
         "formats": formats,
     }
-    return environment.get_template("report.html").render(
-        results=results,
-        run=results["run"],
-        behaviour=results["behaviour"],
-        threshold=_threshold(results),
-        viewer_script=_viewer_script,
-        **{name: formats.ran(results, name) for name in _SECTIONS},
+    environment.globals["show"] = environment.get_template("macros.html").module
+    return environment.get_template(template).render(
+        results=results, run=results["run"], behaviour=results["behaviour"], **context
     )
 
 

@@ -1,5 +1,6 @@
 """The scan on one screen."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -25,9 +26,6 @@ _TOP, _SHOWN_TOKENS = 4, 48
 
 
 def print_summary(results: Results, out: Path) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 100
     behaviour = results["behaviour"]
     gaps = [f"{name} {interval(pairs['gap'])}" for name, pairs in behaviour["pairs"].items()]
     open_ended = behaviour["open_ended"]
@@ -48,13 +46,20 @@ def print_summary(results: Results, out: Path) -> None:
         ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
         *(("warning", warning) for warning in findings.warnings(results)),
     ]
+    print_screen(findings.headline(results), rows, out)
+
+
+def print_screen(headline: str, rows: Sequence[tuple[str, str | None]], out: Path) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 100
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for label, text in rows:
         if text:
             grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(inert(text)))
-    console.print(inert(findings.headline(results)), style="bold")
+    console.print(inert(headline), style="bold")
     console.print(grid)
     console.print(inert(f"report: {out / 'report.html'}"), style="bold", soft_wrap=True)
 

@@ -19,6 +19,9 @@ def verification_lines(results: Results) -> list[str]:
     other_width = run["trained_at"] != run["task_settings"]
     if other_width:
         lines[-1] += f"; the model was trained at {run['trained_at']['bits']} bits"
+    if circuit := run.get("circuit"):
+        names = ", ".join(circuit["components"])
+        lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
     if not results["exhaustive"]:
         among = "all states" if "space" in results else "numbers of uniformly drawn length"
         lines.append(

@@ -59,14 +59,11 @@ def run(study: Study) -> dict[str, Any]:
 
 
 def _read(study: Study, design: Design) -> dict[str, list[Float[Tensor, "half item width"]]]:
-    cfg, items = study.engine.cfg, [*design.fit, *design.held_out]
-    widths: dict[Any, int] = {"neurons": cfg.d_mlp, "mlp_in": cfg.d_model, "mlp": cfg.d_model}
-    layers = range(cfg.n_layers)
-    kept = {Site(kind, i): torch.empty(len(items), widths[kind]) for kind in widths for i in layers}
-    for batch, activations in study.engine.observe(items, kept.keys()):
-        for site, values in activations.items():
-            kept[site][batch.rows] = batch.at_queries(values)[:, 0].float().cpu()
-    return {kind: [kept[Site(kind, i)].unflatten(0, (2, -1)) for i in layers] for kind in widths}
+    kinds: list[Any] = ["neurons", "mlp_in", "mlp"]
+    layers = range(study.engine.cfg.n_layers)
+    sites = [Site(kind, layer) for kind in kinds for layer in layers]
+    kept = study.engine.at_queries([*design.fit, *design.held_out], sites)
+    return {kind: [kept[Site(kind, i)].unflatten(0, (2, -1)) for i in layers] for kind in kinds}
 
 
 def _replace_by_tables(

@@ -35,7 +35,7 @@ def verify(
         found: dict[str, Any] = {"size": size, "states": count, "wrong": 0, "examples": []}
         for states in _chunks(space, stratum, count, rng):
             rows = counter_rows(task, states)
-            predicted = predictions(model, rows)
+            predicted = predictions(model, rows, settings.engine == "plain")
             misses = predicted != rows.answers
             wrong = np.flatnonzero(misses.any(1))
             found["wrong"] += len(wrong)

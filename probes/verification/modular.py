@@ -20,7 +20,7 @@ def verify(
 ) -> dict[str, Any]:
     sums = list(product(range(task.modulus), repeat=2))
     rows = Rows.of([task.example(a, b) for a, b in sums])
-    wrong = np.flatnonzero(predictions(model, rows) != rows.answers)
+    wrong = np.flatnonzero(predictions(model, rows, settings.engine == "plain") != rows.answers)
     return {
         "states": len(sums),
         "wrong": len(wrong),

@@ -36,7 +36,12 @@ def verify(
         examples: list[str] = []
         while chunk := list(islice(numbers, CHUNK)):
             rows = Rows.of([task.example(digits) for digits in chunk])
-            wrong = [chunk[i] for i in np.flatnonzero(predictions(model, rows) != rows.answers)]
+            wrong = [
+                chunk[i]
+                for i in np.flatnonzero(
+                    predictions(model, rows, settings.engine == "plain") != rows.answers
+                )
+            ]
             seen.update((len(digits), digits[-1]) for digits in chunk)
             missed.update((len(digits), digits[-1]) for digits in wrong)
             examples += ["".join(map(str, digits)) for digits in wrong[: EXAMPLES - len(examples)]]

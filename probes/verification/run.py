@@ -10,8 +10,10 @@ from circuits.errors import InputError
 from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.base import Task
+from probes.circuit_file import read_circuit
 from probes.results import FORMAT, versions
 from probes.verification import counter, modular, parity
+from probes.verification.alone import circuit_alone
 from probes.verification.settings import VerifySettings
 
 _VERIFIERS: dict[str, Callable[..., dict[str, Any]]] = {
@@ -43,6 +45,11 @@ def run_verification(
     progress: Progress | None = None,
 ) -> dict[str, Any]:
     progress = progress or Progress()
+    model, circuit = subject.model, None
+    if settings.circuit is not None:
+        saved = read_circuit(settings.circuit)
+        model = circuit_alone(subject.model, task, saved, settings.seed)
+        circuit = {"components": [c.name for c in saved.components], "ablation": saved.ablation}
     progress.step("verifying")
     run = {
         "model": subject.name,
@@ -50,10 +57,11 @@ def run_verification(
         "task": task.name,
         "task_settings": {key: task.settings()[key] for key in task.trained_on},
         "trained_at": dict(subject.fixed_options),
+        "circuit": circuit,
         "seed": settings.seed,
         "device": str(next(subject.model.parameters()).device),
         "versions": versions(),
         "command": command,
     }
-    found = _VERIFIERS[task.name](subject.model, task, settings, progress)
+    found = _VERIFIERS[task.name](model, task, settings, progress)
     return {"format": FORMAT, "run": run, **found}

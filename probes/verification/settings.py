@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from circuits.errors import require_range
 
@@ -22,6 +23,10 @@ class VerifySettings:
     """Seeds the samples."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    circuit: Path | None = None
+    """counter: a circuit.json from probes.circuit. Checks it with all the rest ablated."""
+    engine: Literal["fast", "plain"] = "fast"
+    """plain runs the model's own forward pass on every state: slower, and the reference."""
     out: Path | None = None
     """The folder for results.json. Unset: scans/MODEL-verify."""
 

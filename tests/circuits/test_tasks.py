@@ -149,7 +149,9 @@ class TestThroughPythiasTokenizer:
         targets = [t for e in task.sample(300, rng()) + [p.clean for p in pairs] for t in e.targets]
         texts = [task.encoding.decode([target.answer, target.rival]) for target in targets]
         assert all(answer != rival for answer, rival in texts)
-        assert np.mean([len(answer) == len(rival) for answer, rival in texts]) > 0.97
+        alike = [len(answer) == len(rival) for answer, rival in texts]
+        assert all(alike[-100:])  # the pairs
+        assert np.mean(alike) > 0.9  # a few sums split in a way that no other digit keeps
 
     def test_few_shot_parity(self, pythia_tokenizer):
         task = Parity(Tokenized(pythia_tokenizer, 2048, False))

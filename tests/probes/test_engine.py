@@ -9,7 +9,8 @@ from transformer_lens import patching
 
 from circuits.errors import InputError
 from circuits.tasks.examples import Example, Target
-from probes.components import Component
+from probes.components import EMBEDDING, Component, Edge
+from probes.discovery.wiring import all_edges
 from probes.engine import Donors, Given, Intervention, Mean, Site, Zero, base, fast, make_engine
 from probes.engine.interventions import sites_of
 from probes.engine.matmul import affine
@@ -50,11 +51,20 @@ def cases(engine, examples, donors):
     placed = [Intervention((Component("resid", i),), d) for i in layers for d in (0, 2)]
     vectors = torch.tensor(rng().normal(size=(len(examples), 16)))
     at_query = [each for each in placed if each.distance == 0]
+    common, sites = (parts[0], parts[-2]), sites_of(whole)
+    on_top = [Intervention(common), *(Intervention((*common, c)) for c in parts[1::3])]
+    edges = all_edges([EMBEDDING, *parts[1:3], *parts[-3:]], engine.cfg.parallel_attn_mlp)
+    wired = [Intervention((parts[0],), edge=edge) for edge in edges[len(examples) % 3 :: 3]]
     return [
+        (on_top, Zero()),
+        (on_top, Donors(donors)),
+        (wired, Donors(donors)),
+        (wired[::2], Zero()),
+        ([Intervention((), edge=Edge(parts[2], None))], Mean(engine, examples, donors, sites)),
         (whole + placed, Donors(donors)),
         (whole, Zero()),
         (placed, Zero()),
-        (whole, Mean(engine, examples, donors, sites_of(whole))),
+        (whole, Mean(engine, examples, donors, sites)),
         (at_query, Given(dict.fromkeys(sites_of(at_query), vectors))),
     ]
 

@@ -1,0 +1,65 @@
+"""The examples that choose a circuit, and those that test it."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from circuits.errors import InputError
+from probes import stats
+from probes.components import Component
+from probes.engine import Intervention, Replacement, Scores
+from probes.study import Study
+
+Circuit = Collection[Component]
+
+
+class Half:
+    def __init__(self, study: Study, rows: list[int], replacement: Replacement) -> None:
+        self.engine, self.examples = study.engine, [study.examples[row] for row in rows]
+        self.replacement = replacement.for_rows(rows)
+        self.margin, self.right = study.scores.margin[rows], study.scores.right[rows]
+
+    def rest(self, circuit: Circuit) -> tuple[Component, ...]:
+        return tuple(c for c in self.engine.components if c not in circuit)
+
+    def keeping(self, circuits: Sequence[Circuit], top1: bool = True) -> Scores:
+        """The scores with each of these circuits alone."""
+        return self.sweep([Intervention(self.rest(circuit)) for circuit in circuits], top1)
+
+    def sweep(self, interventions: Sequence[Intervention], top1: bool = False) -> Scores:
+        return self.engine.sweep(self.examples, interventions, self.replacement, top1)
+
+    @cached_property
+    def floor(self) -> Float[np.ndarray, "example"]:
+        """The logit differences with every head and MLP ablated."""
+        return self.keeping([()], top1=False).margin[0]
+
+    @property
+    def at_stake(self) -> Float[np.ndarray, "example"]:
+        return self.margin - self.floor
+
+    def summaries(self, circuits: Sequence[Circuit]) -> list[dict[str, Any]]:
+        scores = self.keeping(circuits)
+        return [
+            {
+                "faithfulness": stats.ratio_estimate(margin - self.floor, self.at_stake),
+                "logit_difference": stats.mean_estimate(margin),
+                "accuracy": stats.proportion(right),
+            }
+            for margin, right in zip(scores.margin, scores.right, strict=True)
+        ]
+
+
+def split_rows(study: Study) -> tuple[list[int], list[int]]:
+    """At random, with every copy of a prompt on the same side."""
+    prompts = list(dict.fromkeys(example.tokens for example in study.examples))
+    if len(prompts) < 4:
+        raise InputError(
+            f"a circuit needs 4 distinct prompts or more, and there are {len(prompts)}"
+        )
+    chosen = {prompts[i] for i in study.rng("circuit/halves").permutation(len(prompts))[::2]}
+    first = [row for row, example in enumerate(study.examples) if example.tokens in chosen]
+    return first, sorted(set(range(len(study.examples))) - set(first))

@@ -1,0 +1,208 @@
+"""Interchange interventions: does the model hold the program's variables, and act on them?
+
+A variable is swapped between two examples along one direction of one site, at the query. The model
+should then answer as the program does with that one variable changed.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from numpy.random import Generator
+from torch import Tensor
+
+from circuits.tasks.base import Task
+from circuits.tasks.examples import Example
+from probes import stats
+from probes.components import Component
+from probes.engine import Engine, Given, Intervention, Site
+from probes.study import Study
+from probes.truth_table.design import Design, balanced_design
+
+PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
+HOLDS = 0.9
+"""A site holds a variable if this share of the swaps is right, among those that should change the
+answer and among those that should not."""
+_SHRINKAGE = 1e-3
+_RANDOM_DIRECTIONS = 5
+
+
+class Place(NamedTuple):
+    name: str
+    members: tuple[Component, ...]
+    """Of one kind and layer."""
+
+    @property
+    def site(self) -> Site:
+        return Site(self.members[0].kind, self.members[0].layer)
+
+    def view(self, activations: Tensor) -> Float[Tensor, "item width"]:
+        heads = [member.head for member in self.members]
+        return activations[:, heads].flatten(1) if self.site.kind == "head" else activations
+
+
+class Direction(NamedTuple):
+    write: Float[Tensor, "width"]
+    read: Float[Tensor, "width"]
+    """Scaled so that its product with `write` is 1."""
+
+
+@dataclass(frozen=True)
+class Swaps:
+    """Items of one half, each with a donor from the same position."""
+
+    engine: Engine
+    items: list[Example]
+    donors: Int[np.ndarray, "item"]
+    activations: dict[Site, Tensor]
+
+    def outcomes(
+        self, task: Task, variable: str, place: Place, direction: Direction | None
+    ) -> tuple[Bool[np.ndarray, "item"], Bool[np.ndarray, "item"]]:
+        """Whether the model answers as the program would, and whether that is a change.
+
+        With no `direction`, the whole site is swapped.
+        """
+        posed, flips = [], []
+        for item, donor in zip(self.items, self.donors, strict=True):
+            (target,), given = item.targets, self.items[donor].targets[0].variables[variable]
+            swapped = task.program({**target.variables, variable: given})
+            flips.append(swapped != task.program(target.variables))
+            other = replace(target, answer=target.rival, rival=target.answer)
+            posed.append(replace(item, targets=(other,)) if flips[-1] else item)
+        values = self.activations[place.site].clone()
+        own = place.view(values)
+        move = own[self.donors] - own
+        if direction is not None:
+            move = (move @ direction.read)[:, None] * direction.write
+        if place.site.kind == "head":
+            values[:, [c.head for c in place.members]] += move.unflatten(
+                1, (len(place.members), -1)
+            )
+        else:
+            values += move
+        swap = [Intervention(place.members, distance=0)]
+        scores = self.engine.sweep(posed, swap, Given({place.site: values}), top1=True)
+        return scores.right[0], np.array(flips)
+
+
+def run(
+    study: Study, circuit: Sequence[Component], untrained: Engine | None = None
+) -> dict[str, Any]:
+    task, rng = study.task, study.rng("interchange")
+    variables = deciding_variables(task)
+    prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
+    design = balanced_design(task.table_examples(prompts, rng), task.variables, rng)
+    donors, places = _donors(design, rng), _places(circuit)
+    fit, held_out = _halves(study.engine, design, donors, places)
+    control = untrained and _halves(untrained, design, donors, places)
+    strata = np.array([item.stratum for item in design.held_out])
+    found = {}
+    for variable in variables:
+        study.announce(variable, 1 / len(variables))
+        place, direction, tried = _locate(task, variable, fit, places)
+        right, flips = held_out.outcomes(task, variable, place, direction)
+        drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, len(direction.write))))
+        by_chance = [held_out.outcomes(task, variable, place, _along(x, x))[0] for x in drawn]
+        controls = {"random_direction": _rates(np.mean(by_chance, 0), flips)}
+        if control:
+            best = _locate(task, variable, control[0], places)[:2]
+            controls["untrained_model"] = _rates(*control[1].outcomes(task, variable, *best))
+        rates = _rates(right, flips)
+        found[variable] = {
+            "site": place.name,
+            "holds": bool(min(right[flips].mean(), right[~flips].mean()) >= HOLDS),
+            **rates,
+            "by_stratum": {str(k): stats.proportion(right[strata == k]) for k in np.unique(strata)},
+            "whole_site": _rates(*held_out.outcomes(task, variable, place, None)),
+            "controls": controls,
+            "sites_tried": tried,
+            "direction": {name: x.tolist() for name, x in direction._asdict().items()},
+        }
+    return {"pairs": len(design.held_out), "stratum": task.stratum_meaning, "variables": found}
+
+
+def deciding_variables(task: Task) -> list[str]:
+    """Raises `Unavailable` for a task without a program."""
+    off = dict.fromkeys(task.variables, False)
+    unchanged = task.program(off)
+    return [name for name in task.variables if task.program(off | {name: True}) != unchanged]
+
+
+def _places(circuit: Sequence[Component]) -> list[Place]:
+    """Single components, then a layer's heads together, then the residual stream between layers."""
+    ordered = sorted(circuit, key=lambda c: (c.layer, c.kind, c.head))
+    places = [Place(c.name, (c,)) for c in ordered]
+    for layer in sorted({c.layer for c in circuit}):
+        heads = tuple(c for c in ordered if c.layer == layer and c.kind == "head")
+        places += [Place("+".join(c.name for c in heads), heads)] if len(heads) > 1 else []
+    later = sorted({c.layer for c in circuit} - {0})
+    return places + [Place(f"the stream into L{i}", (Component("resid", i),)) for i in later]
+
+
+def _donors(design: Design, rng: Generator) -> Int[np.ndarray, "item"]:
+    """Within a position, each cell meets every cell equally often, as far as the counts allow.
+
+    The donors thus also differ in the other variables, which a site that holds the output fails.
+    """
+    cells, donors = design.cells.max() + 1, np.zeros(len(design.cells), int)
+    for turn, row in enumerate(rng.permutation(len(donors))):
+        wanted = (design.cells[row] + turn) % cells
+        pool = np.flatnonzero(
+            (design.positions == design.positions[row]) & (design.cells == wanted)
+        )
+        donors[row] = rng.choice(pool[pool != row] if len(pool) > 1 else pool)
+    return donors
+
+
+def _halves(
+    engine: Engine, design: Design, donors: np.ndarray, places: Sequence[Place]
+) -> list[Swaps]:
+    halves = []
+    for items in (design.fit, design.held_out):
+        found = engine.at_queries(items, {place.site for place in places})
+        halves.append(Swaps(engine, items, donors, {site: x.double() for site, x in found.items()}))
+    return halves
+
+
+def _locate(
+    task: Task, variable: str, fit: Swaps, places: Sequence[Place]
+) -> tuple[Place, Direction, dict[str, float]]:
+    """The place and direction with the most right swaps; of equals, the first."""
+    labels = torch.tensor([item.targets[0].variables[variable] for item in fit.items])
+    options = [
+        (float(fit.outcomes(task, variable, place, direction)[0].mean()), place, direction)
+        for place in places
+        for direction in _directions(place.view(fit.activations[place.site]), labels)
+    ]
+    tried = {place.name: max(o[0] for o in options if o[1] == place) for place in places}
+    return *max(options, key=lambda option: option[0])[1:], tried
+
+
+def _directions(
+    values: Float[Tensor, "item width"], on: Bool[Tensor, "item"]
+) -> Iterator[Direction]:
+    """The difference of the two means, read along itself and by Fisher's discriminant."""
+    difference = values[on].mean(0) - values[~on].mean(0)
+    yield _along(difference, difference)
+    within = torch.cat([values[side] - values[side].mean(0) for side in (on, ~on)])
+    spread = within.T @ within / len(within)
+    ridge = _SHRINKAGE * (spread.trace() + difference.square().sum()) / len(spread) + 1e-30
+    yield _along(
+        difference, torch.linalg.solve(spread + ridge * torch.eye(len(spread)), difference)
+    )
+
+
+def _along(write: Tensor, read: Tensor) -> Direction:
+    return Direction(write, read / (read @ write).clamp_min(1e-30))
+
+
+def _rates(right: np.ndarray, flips: Bool[np.ndarray, "item"]) -> dict[str, Any]:
+    return {
+        "accuracy": stats.proportion(right),
+        "when_it_should_change": stats.proportion(right[flips]),
+        "when_it_should_stay": stats.proportion(right[~flips]),
+    }

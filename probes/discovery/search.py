@@ -1,0 +1,91 @@
+"""The smallest sufficient circuit, by backward elimination."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from probes.components import Component
+from probes.discovery.halves import Circuit, Half
+
+EXHAUSTIVE = 12
+"""With this few candidates, every smaller circuit is tried as well."""
+_CUTS = (1 / 2, 1 / 3, 1 / 5, 1 / 10)
+"""The shares of the candidates that a round tries to remove at once."""
+_SLACK = 1e-6
+
+
+@dataclass(frozen=True)
+class Found:
+    order: list[Component]
+    """Every component, the most needed first. The circuit is the first `size` of them."""
+    size: int
+    exhaustive: bool
+
+    @property
+    def circuit(self) -> list[Component]:
+        return self.order[: self.size]
+
+
+class Search:
+    def __init__(
+        self, half: Half, target: float, keep_accuracy: bool, fixed: Sequence[Component]
+    ) -> None:
+        """`keep_accuracy` also holds the circuit to `target` times the model's accuracy."""
+        self._half, self._target, self._keep_accuracy = half, target, keep_accuracy
+        self._fixed = list(fixed)
+
+    def run(self, on_round: Callable[[int], None] = lambda left: None) -> Found:
+        """Each round ranks the candidates within the circuit so far, so that backups show."""
+        candidates = list(self._half.rest(self._fixed))
+        kept, removed = candidates, list[Component]()
+        while kept:
+            on_round(len(kept))
+            passes, errors = self._test([[c for c in kept if c != out] for out in kept])
+            # Those that cannot go come first, and the one that is missed least comes last.
+            kept = [kept[i] for i in np.lexsort((-errors, passes))]
+            if not passes.any():
+                break
+            size = len(kept) - self._most_removable(kept, int(passes.sum()))
+            kept, removed = kept[:size], kept[size:] + removed
+        order, exhaustive = kept + removed, len(candidates) <= EXHAUSTIVE
+        if exhaustive and (smaller := self._smaller(order, len(kept))):
+            kept, order = smaller, smaller + [c for c in order if c not in smaller]
+        return Found(self._fixed + order, len(self._fixed) + len(kept), exhaustive)
+
+    def _most_removable(self, ranked: list[Component], removable: int) -> int:
+        """Several may go together if that uses at most half of what is left above the target."""
+        counts = sorted({min(removable, int(cut * len(ranked))) for cut in _CUTS} - {0, 1})
+        if not counts:
+            return 1
+        scores = self._half.keeping(
+            [self._fixed + ranked[: len(ranked) - count] for count in (0, *counts)],
+            self._keep_accuracy,
+        )
+        now, *after = self._headroom(scores.margin, scores.right)
+        return max([1, *(n for n, left in zip(counts, after, strict=True) if left >= now / 2)])
+
+    def _smaller(self, order: list[Component], size: int) -> list[Component] | None:
+        for count in range(1, size):
+            subsets = [list(subset) for subset in combinations(order, count)]
+            passes, errors = self._test(subsets)
+            if passes.any():
+                return subsets[np.lexsort((errors, ~passes))[0]]
+        return None
+
+    def _test(
+        self, circuits: Sequence[Circuit]
+    ) -> tuple[Bool[np.ndarray, "circuit"], Float[np.ndarray, "circuit"]]:
+        """Whether each suffices, and how far it is from the model, example by example."""
+        scores = self._half.keeping([[*self._fixed, *c] for c in circuits], self._keep_accuracy)
+        errors = np.abs(scores.margin - self._half.margin).mean(1)
+        return self._headroom(scores.margin, scores.right) >= -_SLACK, errors
+
+    def _headroom(self, margin: np.ndarray, right: np.ndarray) -> Float[np.ndarray, "circuit"]:
+        half = self._half
+        kept = (margin - half.floor).mean(1) / half.at_stake.mean()
+        if self._keep_accuracy:
+            kept = np.minimum(kept, right.mean(1) / half.right.mean())
+        return kept - self._target
