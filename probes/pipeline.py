@@ -46,13 +46,17 @@ def prepare(
 
 
 def run_scan(
-    subject: Subject, study: Study, command: str = "", progress: Progress | None = None
+    subject: Subject,
+    study: Study,
+    command: str = "",
+    progress: Progress | None = None,
+    control_too: bool = True,
 ) -> dict[str, Any]:
     progress = progress or Progress()
     study.announce, study.engine.on_progress = progress.detail, progress.update
     chosen = study.settings.chosen_probes()
     steps = {"behaviour": behaviour.run} | {name: PROBES[name] for name in chosen}
-    if subject.pretrained:
+    if subject.pretrained and control_too:
         steps["control"] = control.run
     found, costs = {}, _costs(study)
     for number, (name, measure) in enumerate(steps.items(), 1):

@@ -21,6 +21,7 @@ from probes.components import Component
 from probes.engine import Engine, Given, Intervention, Site
 from probes.study import Study
 from probes.truth_table.design import Design, balanced_design
+from probes.truth_table.gates import cell_names
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
 HOLDS = 0.9
@@ -100,7 +101,7 @@ def run(
     fit, held_out = _halves(study.engine, design, donors, places)
     control = untrained and _halves(untrained, design, donors, places)
     strata = np.array([item.stratum for item in design.held_out])
-    found = {}
+    found, cells = {}, list(enumerate(cell_names(task.variables)))
     for variable in variables:
         study.announce(variable, 1 / len(variables))
         place, direction, tried = _locate(task, variable, fit, places)
@@ -117,6 +118,7 @@ def run(
             "holds": bool(min(right[flips].mean(), right[~flips].mean()) >= HOLDS),
             **rates,
             "by_stratum": {str(k): stats.proportion(right[strata == k]) for k in np.unique(strata)},
+            "by_cell": {name: stats.proportion(right[design.cells == c]) for c, name in cells},
             "whole_site": _rates(*held_out.outcomes(task, variable, place, None)),
             "controls": controls,
             "sites_tried": tried,

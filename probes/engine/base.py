@@ -19,6 +19,8 @@ from probes.engine.scores import Scores
 
 BATCH_FLOATS = 64_000_000
 """Roughly how many activations one batch may hold, over all layers."""
+_COPIES = 8
+"""Roughly how many interventions run side by side."""
 
 
 class Engine(ABC):
@@ -120,7 +122,9 @@ class Engine(ABC):
         sites = sites_of(interventions)
         simple = not common and all(e.distance is None and not e.edge for e in interventions)
         alike = replacement.same_for_every_row and simple
-        for batch in self._batches(examples, starts, past_start=alike):
+        for batch in self._batches(
+            examples, starts, past_start=alike, copies=min(len(interventions), _COPIES)
+        ):
             values, readout = replacement.values(self, batch, sites), Readout(self.model, batch)
             for chosen, final in self._intervene(batch, interventions, values):
                 index = np.array(chosen)[:, None, None], batch.slots
@@ -170,6 +174,7 @@ class Engine(ABC):
         starts: Sequence[int],
         whole: bool = False,
         past_start: bool = False,
+        copies: int = 1,
     ) -> Iterator[Batch]:
         """`whole` keeps tokens after the last query; `past_start` lets `shared` pass `start`."""
         if not examples:
@@ -177,7 +182,7 @@ class Engine(ABC):
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
         shared = self._shared(examples) if past_start else min(self._shared(examples), *starts)
         budget = BATCH_FLOATS // self._floats_per_token(max(ends))
-        return plan_batches(examples, starts, ends, shared, budget, self.device)
+        return plan_batches(examples, starts, ends, shared, budget, self.device, copies)
 
     def _floats_per_token(self, length: int) -> int:
         cfg = self.cfg

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from circuits.tasks.examples import Example
 
-_MAX_PADDING = 1.2
-"""How much longer than its rows need a batch may be, once it is past `_SMALL_BATCH`."""
+_MAX_PADDING = 0.2
+"""How much padding a batch may have for each token that it needs, once it is past `_SMALL_BATCH`."""
 _SMALL_BATCH = 0.05
 """The share of the token budget below which the cost of another pass outweighs padding."""
 
@@ -65,10 +65,14 @@ def plan_batches(
     shared: int,
     budget: int,
     device: torch.device,
+    copies: int = 1,
 ) -> Iterator[Batch]:
-    """Batches of at most `budget` tokens past the shared prefix, or of a single row."""
+    """Batches of at most `budget` tokens past the shared prefix, or of a single row.
+
+    `copies` is how many times over a batch will be run at once, which makes its padding dearer.
+    """
     offsets = target_offsets(examples)
-    for rows in _groups([max(start, shared) for start in starts], ends, shared, budget):
+    for rows in _groups([max(start, shared) for start in starts], ends, shared, budget, copies):
         chosen = [examples[row] for row in rows]
         width = max(len(example.targets) for example in chosen)
         targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in chosen]
@@ -96,7 +100,7 @@ def _sets(
 
 
 def _groups(
-    starts: Sequence[int], ends: Sequence[int], shared: int, budget: int
+    starts: Sequence[int], ends: Sequence[int], shared: int, budget: int, copies: int
 ) -> Iterator[list[int]]:
     group: list[int] = []
     end = needed = 0
@@ -105,7 +109,9 @@ def _groups(
         if group:
             size, longest = len(group) + 1, max(end, ends[row])
             work = size * (longest - starts[group[0]])
-            wasteful = work > _MAX_PADDING * (needed + span) + _SMALL_BATCH * budget
+            wasteful = (work - needed - span) * copies > _MAX_PADDING * (
+                needed + span
+            ) + _SMALL_BATCH * budget
             if wasteful or size * (longest - shared) > budget:
                 yield group
                 group, end, needed = [], 0, 0

@@ -23,6 +23,10 @@ Visitor = Callable[[Site, Tensor, Int[Tensor, "#batch span"]], Tensor]
 """Sees each activation with its positions, and returns the activation to go on with."""
 
 
+_LONG_SPAN = 24
+"""From this many queries on, a fused kernel repays copying the shared keys for every row."""
+
+
 class Memory(NamedTuple):
     """One layer's rotated keys and its values, for consecutive positions."""
 
@@ -31,6 +35,15 @@ class Memory(NamedTuple):
 
     def first(self, count: int) -> "Memory":
         return Memory(self.keys[..., :count, :], self.values[..., :count, :])
+
+
+class Inside(NamedTuple):
+    """What a layer computed on the way to its output."""
+
+    heads: Float[Tensor, "#batch #variant span head d_head"]
+    after: Stream
+    """The residual stream after attention."""
+    mlp: Stream
 
 
 class Block:
@@ -50,8 +63,12 @@ class Block:
         past: Sequence[Memory],
         visit: Visitor,
         only: Int[Tensor, "batch target"] | None = None,
-    ) -> tuple[Stream, Memory]:
-        """`past` covers the positions before `start`. With `only`, output just those positions."""
+        pattern: bool = False,
+    ) -> tuple[Stream, Memory, Inside]:
+        """`past` covers the positions before `start`. With `only`, output just those positions.
+
+        `visit` is sure to see the attention weights only if `pattern` is set.
+        """
         positions = torch.arange(start, start + resid.shape[2], device=resid.device)[None]
         resid = visit(Site("resid", self.layer), resid, positions)
         projected = affine(self._norm(self.module.ln1, resid), self._qkv_weight, self._qkv_bias)
@@ -65,14 +82,39 @@ class Block:
             return visit(Site(kind, self.layer), activation, positions)
 
         attn = self.module.attn
-        mixed = seen("head", self._attend(queries, [*past, memory], positions, seen))
+        if pattern or queries.shape[2] < _LONG_SPAN:
+            mixed = seen("head", self._attend(queries, [*past, memory], positions, seen))
+        else:
+            mixed = seen("head", _attend_fused(queries, [*past, memory], positions))
         after = resid + affine(mixed.flatten(-2), attn.W_O.flatten(0, 1), attn.b_O)
         if self.cfg.attn_only:
-            return after, memory
+            return after, memory, Inside(mixed, after, after)
         read = seen("mlp_in", resid if self.cfg.parallel_attn_mlp else after)
-        mlp = self.module.mlp
+        written = seen("mlp", self._mlp(read, seen))
+        return after + written, memory, Inside(mixed, after, written)
+
+    def resume(self, inside: Inside, start: int, heads: list[int], visit: Visitor) -> Stream:
+        """The output when `visit` changes just these heads or the MLP, from an earlier run's."""
+        positions = torch.arange(start, start + inside.after.shape[2], device=inside.after.device)
+
+        def seen(kind: Any, activation: Tensor) -> Tensor:
+            return visit(Site(kind, self.layer), activation, positions[None])
+
+        after, written = inside.after, inside.mlp
+        if heads:
+            change = seen("head", inside.heads)[..., heads, :] - inside.heads[..., heads, :]
+            after = after + affine(
+                change.flatten(-2), self.module.attn.W_O[heads].flatten(0, 1), None
+            )
+        if self.cfg.attn_only:
+            return after
+        if heads and not self.cfg.parallel_attn_mlp:
+            written = self._mlp(after, seen)
+        return after + seen("mlp", written)
+
+    def _mlp(self, read: Stream, seen: Callable[[str, Tensor], Tensor]) -> Stream:
         neurons = seen("neurons", self._neurons(self._norm(self.module.ln2, read)))
-        return after + seen("mlp", affine(neurons, mlp.W_out, mlp.b_out)), memory
+        return affine(neurons, self.module.mlp.W_out, self.module.mlp.b_out)
 
     def reproject(self, projected: Projected, read: Stream, part: int, heads: range) -> Projected:
         """With these heads' queries (0), keys (1) or values (2) computed from `read` instead."""
@@ -126,6 +168,26 @@ class Block:
             gate = mlp.act_fn(affine(normed, mlp.W_gate, None))
             return gate * affine(normed, mlp.W_in, None) + mlp.b_in
         return mlp.act_fn(affine(normed, mlp.W_in, mlp.b_in))
+
+
+def _attend_fused(
+    queries: Float[Tensor, "#batch #variant span head d_head"],
+    memories: Sequence[Memory],
+    positions: Int[Tensor, "#batch span"],
+) -> Float[Tensor, "#batch #variant span head d_head"]:
+    leading = torch.broadcast_shapes(queries.shape[:2], *(m.keys.shape[:2] for m in memories))
+
+    def joined(parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat([part.expand(*leading, -1, -1, -1) for part in parts], 3).flatten(0, 1)
+
+    keys, values = map(joined, zip(*memories, strict=True))
+    visible = torch.arange(keys.shape[2], device=keys.device) <= positions[..., None]
+    if len(visible) > 1:
+        visible = visible.repeat_interleave(leading[1], 0)
+    mixed = functional.scaled_dot_product_attention(
+        joined([queries.transpose(2, 3)]), keys, values, visible[:, None], scale=1
+    )
+    return mixed.transpose(1, 2).unflatten(0, leading)
 
 
 def select(

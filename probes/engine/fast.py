@@ -2,6 +2,7 @@
 
 - the prefix that all rows share is computed once;
 - an intervention resumes at its own layer and at the first position that it can affect;
+- there, a head's change is added to the residual stream, and its layer is not run again;
 - what all the interventions of a sweep replace is replaced once, in the run they resume from;
 - interventions in one layer run side by side, and the last layer runs on scored positions only.
 """
@@ -21,7 +22,7 @@ from probes.components import Component, Edge
 from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
-from probes.engine.blocks import Block, Memory, Stream, Visitor, select
+from probes.engine.blocks import Block, Inside, Memory, Stream, Visitor, select
 from probes.engine.interventions import (
     Activations,
     Editor,
@@ -71,6 +72,7 @@ class _Pass:
 
     inputs: dict[int, Stream] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
+    insides: dict[int, Inside] = field(default_factory=dict)
     sent: dict[Site, Tensor] = field(default_factory=dict)
     """The activations of the edges' senders."""
     output: Final = field(default_factory=lambda: torch.empty(0))
@@ -102,7 +104,8 @@ class FastEngine(Engine):
                 found[site] = activation[:, 0, batch.start - batch.shared :].contiguous()
             return activation
 
-        self._forward(batch, keep)
+        depth = 1 + max((site.layer for site in sites), default=-1)
+        self._forward(batch, keep, wanted=sites, depth=depth)
         return found
 
     def _intervene(
@@ -117,10 +120,11 @@ class FastEngine(Engine):
         unchanged = _Pass(memories={i: memory.first(kept) for i, memory in base.memories.items()})
         past = [prefix] * (batch.shared > 0) + [unchanged] * (kept > 0)
         inputs = {layer: resid[:, :, kept:] for layer, resid in base.inputs.items()}
+        insides = {i: Inside(*(x[:, :, kept:] for x in each)) for i, each in base.insides.items()}
         senders = sites_of(Intervention((), edge=each.edge) for each in interventions)
         if shared_work:
             base = self._background(batch, past, Intervention(tuple(common)), values, senders)
-            inputs = base.inputs
+            inputs, insides = base.inputs, base.insides
 
         for layer, chosen in self._stacks(batch, start, interventions, common):
             stack = [interventions[i] for i in chosen]
@@ -133,13 +137,19 @@ class FastEngine(Engine):
                 yield chosen, final.expand(-1, len(chosen), -1, -1)
                 continue
             visit: Visitor = Editor(stack, values, batch)
+            resid = inputs[layer]
+            here = {c for each in stack for c in each.components if c.layer == layer} - common
             if moved is not None:
-                visit = self._detour(visit, edges[0], inputs[layer], moved, start)
-            if batch.start < batch.shared:
+                visit = self._detour(visit, edges[0], resid, moved, start)
+            elif batch.start < batch.shared:
                 # The edit reaches into the shared prefix, which is then rerun once for all rows.
                 past = [_Pass()]
                 self._run(prefix.inputs[layer], layer, 0, [], visit, past[0])
-            yield chosen, self._run(inputs[layer], layer, start, past, visit, only=batch.queries)
+            elif layer < layers - 1 and all(c.kind != "resid" for c in here):
+                heads = sorted(c.head for c in here if c.head is not None)
+                resid = self._blocks[layer].resume(insides[layer], start, heads, visit)
+                layer += 1
+            yield chosen, self._run(resid, layer, start, past, visit, only=batch.queries)
 
     def _background(
         self,
@@ -213,11 +223,13 @@ class FastEngine(Engine):
         visit: Visitor = _leave,
         record: _Pass | None = None,
         only: Int[Tensor, "batch target"] | None = None,
+        wanted: Collection[Site] = (),
+        depth: int | None = None,
     ) -> Stream:
-        """All layers, on the positions after the shared prefix."""
+        """The first `depth` layers or all of them, on the positions after the shared prefix."""
         resid = self._embed(batch.tokens[:, batch.shared :], batch.shared)
         past = [self._prefix(batch)] if batch.shared else []
-        return self._run(resid, 0, batch.shared, past, visit, record, only)
+        return self._run(resid, 0, batch.shared, past, visit, record, only, wanted, depth)
 
     def _embed(self, tokens: Int[Tensor, "batch span"], start: int) -> Stream:
         resid = self.model.embed(tokens)
@@ -234,12 +246,18 @@ class FastEngine(Engine):
         visit: Visitor = _leave,
         record: _Pass | None = None,
         only: Int[Tensor, "batch target"] | None = None,
+        wanted: Collection[Site] = (),
+        depth: int | None = None,
     ) -> Stream:
-        for block in self._blocks[first_layer:]:
+        for block in self._blocks[first_layer:depth]:
             memories = [earlier.memories[block.layer] for earlier in past]
             last = block is self._blocks[-1]
-            output, memory = block(resid, start, memories, visit, only if last else None)
+            pattern = Site("pattern", block.layer) in wanted
+            output, memory, inside = block(
+                resid, start, memories, visit, only if last else None, pattern
+            )
             if record is not None:
                 record.inputs[block.layer], record.memories[block.layer] = resid, memory
+                record.insides[block.layer] = inside
             resid = output
         return resid

@@ -4,20 +4,29 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _WORTH_IT = 2**24
 """Multiplications below which oneDNN's set-up costs more than it saves."""
+
+
+def _onednn_is_faster() -> bool:
+    """PyTorch's default, MKL, leaves AVX-512 unused on AMD processors. Elsewhere it is the faster.
+
+    This goes by the processor rather than by a trial, so that a machine always rounds alike.
+    """
+    features = getattr(torch.cpu, "get_capabilities", dict)()
+    usable = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return usable and "AMD" in features.get("cpu_name", "") and features.get("avx512_f", False)
+
+
+_ONEDNN = _onednn_is_faster()
 
 
 def affine(
     inputs: Float[Tensor, "*rows inner"], weight: Float[Tensor, "inner out"], bias: Tensor | None
 ) -> Float[Tensor, "*rows out"]:
-    """`inputs @ weight + bias` in full precision, without gradients.
-
-    On a CPU this calls the oneDNN kernel that `torch.compile` uses, where PyTorch has it. On AMD
-    processors that is faster than the default, which is MKL's.
-    """
+    """`inputs @ weight + bias` in full precision, without gradients."""
     large = inputs.numel() * weight.shape[1] >= _WORTH_IT
     if _ONEDNN and large and inputs.device.type == "cpu" and inputs.dtype == torch.float32:
         return torch.ops.mkldnn._linear_pointwise(inputs, weight.T, bias, "none", [], "")
-    return torch.nn.functional.linear(inputs, weight.T, bias)
+    flat = torch.nn.functional.linear(inputs.flatten(0, -2), weight.T, bias)
+    return flat.view(*inputs.shape[:-1], weight.shape[1])

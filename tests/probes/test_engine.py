@@ -11,7 +11,18 @@ from circuits.errors import InputError
 from circuits.tasks.examples import Example, Target
 from probes.components import EMBEDDING, Component, Edge
 from probes.discovery.wiring import all_edges
-from probes.engine import Donors, Given, Intervention, Mean, Site, Zero, base, fast, make_engine
+from probes.engine import (
+    Donors,
+    Given,
+    Intervention,
+    Mean,
+    Site,
+    Zero,
+    base,
+    blocks,
+    fast,
+    make_engine,
+)
 from probes.engine.interventions import sites_of
 from probes.engine.matmul import affine
 from tests.support import random_transformer, rng
@@ -84,6 +95,8 @@ def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
         if tight:
             budgets.setattr(base, "BATCH_FLOATS", 5000)
             budgets.setattr(fast, "STACK_FLOATS", 1000)
+        if seed % 2:
+            budgets.setattr(blocks, "_LONG_SPAN", 1)
         found = [quick.sweep(examples, *case, top1=True) for case in cases(quick, examples, donors)]
         found.append(quick.score(examples))
     for ours, theirs in zip(found, [*expected, plain.score(examples)], strict=True):
@@ -169,7 +182,9 @@ def test_non_finite_values_are_an_error(plain, weight):
         make_engine(model, plain).score([Example((1, 2, 3), (Target(2, 0, 1),))])
 
 
-def test_the_large_matrix_product_is_a_matrix_product():
+@pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
+def test_the_large_matrix_product_is_a_matrix_product(onednn, monkeypatch):
+    monkeypatch.setattr("probes.engine.matmul._ONEDNN", onednn)
     shapes = (2, 3, 50, 300), (300, 400), (400,)
     inputs, weight, bias = (torch.tensor(rng().normal(size=shape)) for shape in shapes)
     found = affine(inputs.float(), weight.float(), bias.float())

@@ -1,0 +1,5 @@
+import sys
+
+from probes.claims import main
+
+sys.exit(main())

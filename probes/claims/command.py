@@ -1,0 +1,67 @@
+"""The command's flags and its steps. This imports nothing heavy."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from circuits.commands import run_command
+from circuits.errors import InputError
+from circuits.files import require_writable, write_files
+from circuits.text import inert
+from probes.results import to_json
+
+CLAIMS, PAGE = "claims.json", "claims.md"
+
+
+@dataclass(frozen=True)
+class ClaimsSettings:
+    """Give each claim of the two papers a verdict, from a sweep's runs and the probes."""
+
+    out: Path = Path("scans/claims")
+    """The folder for claims.json, claims.md and the figures."""
+    sweep: Path | None = None
+    """The folder of a trainers.sweep. Unset: the shipped results of the cpu preset."""
+    measure: bool = False
+    """Run the probes again, even where the sweep's measurements.json holds their results."""
+    device: str = "auto"
+    """For the probes: cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments. Its exit status is 0 whatever the verdicts."""
+    return run_command("probes.claims", ClaimsSettings, _claims, argv)
+
+
+def _claims(settings: ClaimsSettings, command: str) -> None:
+    require_writable(settings.out, [CLAIMS, PAGE])
+    if settings.sweep is not None and not settings.sweep.is_dir():
+        raise InputError(f"--sweep {settings.sweep} is not a folder")
+    from circuits.devices import pick_device
+    from circuits.models.loading import ARTIFACTS
+    from circuits.progress import show_progress
+    from probes.claims import measurements
+    from probes.claims.evidence import Evidence, read_runs
+    from probes.claims.figures import draw_figures
+    from probes.claims.page import judge_all, render_claims
+    from probes.claims.rules import VERDICTS
+
+    pick_device(settings.device)
+    sweep = settings.sweep or ARTIFACTS / "replication"
+    runs = read_runs(sweep)
+    # The shipped results may be inside an installed package, which is never written to.
+    keep_in = settings.sweep or settings.out
+    with show_progress() as progress:
+        measured = measurements.gather(
+            runs, sweep, keep_in, settings.measure, settings.device, progress
+        )
+    evidence = Evidence(runs, measured)
+    claims, files = judge_all(evidence), draw_figures(evidence)
+    files[PAGE] = render_claims(claims, len(runs), list(files)).encode()
+    write_files(settings.out, files | {CLAIMS: f"{to_json(claims)}\n".encode()})
+
+    for claim in claims:
+        print(f"{claim['verdict']:<15} {claim['id']}")
+    counts = Counter(claim["verdict"] for claim in claims)
+    print(f"{len(claims)} claims: " + ", ".join(f"{counts[each]} {each}" for each in VERDICTS))
+    print(inert(f"page: {settings.out / PAGE}"))

@@ -1,0 +1,181 @@
+"""The probes' part of the evidence. It is slow, so `measurements.json` keeps it."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from circuits.files import require_writable, write_files
+from circuits.models.architecture import Architecture, parameter_count
+from circuits.models.loading import ARTIFACTS, load_subject
+from circuits.models.subject import Subject
+from circuits.progress import Progress
+from circuits.runs import FORMAT, WEIGHTS
+from probes.claims.architectures import PAPER_SIZES
+from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
+from probes.claims.mechanism import TARGET_BITS
+from probes.claims.parity import SHIPPED, paper_runs
+from probes.pipeline import prepare, run_scan
+from probes.results import to_json, versions
+from probes.settings import ScanSettings
+from probes.verification.run import run_verification, task_to_verify
+from probes.verification.settings import VerifySettings
+
+FILE = "measurements.json"
+Measured = dict[str, Any]
+
+
+def gather(
+    runs: list[Run], sweep: Path, keep_in: Path, again: bool, device: str, progress: Progress
+) -> Measured:
+    """Measure whatever the sweep's file lacks or holds for other weights, saving as it goes."""
+    stored = (
+        {}
+        if again or not (sweep / FILE).exists()
+        else read_json(sweep / FILE, "measured")["measured"]
+    )
+    evidence = Evidence(runs)
+    wanted: dict[str, tuple[Path | None, Callable[[], Measured]]] = {
+        "sizes": (None, _sizes),
+        "pythia": (None, partial(_pythia, device)),
+        SHIPPED: (ARTIFACTS / "parity", partial(_parity, ARTIFACTS / "parity", device)),
+    }
+    for chosen, measure in ((evidence.select(TABLE_1), _counter), (paper_runs(evidence), _parity)):
+        for run in (run for run in chosen if (run.folder / WEIGHTS).exists()):
+            wanted[run.name] = run.folder, partial(measure, run.folder, device)
+    marks = {name: _fingerprint(folder) for name, (folder, _) in wanted.items()}
+    found = {k: x for k, x in stored.items() if x.get("weights") == marks.get(k, x.get("weights"))}
+    missing = [name for name in wanted if name not in found]
+    if missing:
+        require_writable(keep_in, [FILE])
+    for name in missing:
+        progress.step(f"measuring {name}", 1 / len(missing))
+        found[name] = {"weights": marks[name], **wanted[name][1]()}
+        contents = {"format": FORMAT, "versions": versions(), "measured": found}
+        write_files(keep_in, {FILE: f"{to_json(contents)}\n".encode()})
+        progress.update(1)
+    return found
+
+
+def _fingerprint(folder: Path | None) -> str | None:
+    return None if folder is None else hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()
+
+
+def _sizes() -> Measured:
+    found = {}
+    for name in PAPER_SIZES:
+        kind: Any
+        kind, width = name.split("-")
+        if kind == "transformer":
+            model = Architecture(kind, int(width), 2, 3, 41, heads=4, positions="rope").build()
+        else:
+            with torch.device("meta"):
+                model = Architecture(kind, int(width), 1 + kind.startswith("mamba"), 3, 41).build()
+        found[name] = parameter_count(model)
+    parity = Architecture("transformer", 64, 4, 17, 256, classes=2, heads=4, positions="learned")
+    return found | {"parity": parameter_count(parity.build())}
+
+
+def _scan(subject: Subject, probes: str, **flags: Any) -> Measured:
+    settings = ScanSettings(subject.name, probes=probes, **flags)
+    study = prepare(subject, settings)
+    return run_scan(subject, study, control_too=False)
+
+
+def _verify(subject: Subject, **flags: Any) -> Measured:
+    settings = VerifySettings(subject.name, **flags)
+    return run_verification(subject, task_to_verify(subject, settings), settings)
+
+
+def _brief(table: Mapping[str, Any]) -> Measured:
+    keys = ("mean", "low", "high", "named")
+    return {name: {key: x[key] for key in keys if key in x} for name, x in table.items()}
+
+
+def _counter(folder: Path, device: str) -> Measured:
+    subject = load_subject(str(folder.absolute()), device=device)
+    probes, checked = _scan(subject, "diagonal,truth_table")["probes"], _verify(subject)
+    patched = {
+        k: _scan(subject, "patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS
+    }
+
+    def worst(views: Mapping[str, Any]) -> dict[str, float]:
+        return {view: min(cell["mean"] for cell in views[view]) for view in ("before", "after")}
+
+    return {
+        "verification": {key: checked[key] for key in ("states", "wrong")},
+        "wider": [x["accuracy"] for x in _verify(subject, bits=25, samples=20_000)["by_position"]],
+        "attention": _brief(probes["diagonal"]["components"]),
+        "patching": {
+            str(k): {
+                name: _brief(x["noising"]["components"]) for name, x in found["families"].items()
+            }
+            for k, found in patched.items()
+        },
+        "mlps": {
+            name: {
+                "computes": x["computes"],
+                "worst_cell": {k: worst(v) for k, v in x["gates"].items()},
+            }
+            for name, x in probes["truth_table"]["mlps"].items()
+        },
+    }
+
+
+def _parity(folder: Path, device: str) -> Measured:
+    """At the paper's sizes, except that the edits and the sweep share 1,000 bases."""
+    subject = load_subject(str(folder.absolute()), device=device)
+    probes = _scan(subject, "diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
+    checked, digits, edits = (
+        _verify(subject),
+        probes["diagonal"]["digits"],
+        probes["counterfactuals"],
+    )
+    swept = 10 * edits["sweep"]["prefixes"]
+    counts = ("states", "wrong", "odd_called_even", "by_last_digit", "by_length")
+    return {
+        "fresh": {key: checked[key] for key in counts},
+        "length_sweep": {key: checked["length_sweep"][key] for key in counts[:2]},
+        "fixed_prefix": {
+            "states": swept,
+            "wrong": round(swept * (1 - edits["sweep"]["accuracy"]["mean"])),
+        },
+        "change_rates": _brief({name: x["change_rate"] for name, x in edits["families"].items()}),
+        "shares": {
+            key: {
+                "layers": [x["mean"] for x in digits[key]["layers"].values()],
+                "uniform": digits[key]["uniform"],
+            }
+            for key in ("last_over_digits", "last_three_over_digits")
+        },
+        "top1_rate": _brief(digits["top1_rate"]["heads"]),
+        "dynamics": read_json(folder / "summary.json", "dynamics")["dynamics"]["class"],
+    }
+
+
+def _pythia(device: str) -> Measured:
+    subject, found = load_subject("pythia-160m", device=device), {}
+    for form in ("delimited", "undelimited"):
+        results = _scan(subject, "diagonal", delimited=form == "delimited", examples=96)
+        found[form] = {
+            key: results["behaviour"][key] for key in ("accuracy", "digits_with_own_token")
+        }
+        if form == "delimited":
+            diagonal = results["probes"]["diagonal"]
+            usual = max(diagonal["source_offsets"], key=diagonal["source_offsets"].get)
+            profiles = diagonal["offset_profile"]["all_queries"]["components"]
+            found[form] |= {
+                "attention": _brief(diagonal["components"]),
+                "s_diag": {
+                    "offset": int(usual),
+                    "heads": {k: x[int(usual)] for k, x in profiles.items()},
+                },
+                "best_offset": {
+                    name: {"s_diag": max(x[1:]), "offset": x.index(max(x[1:]), 1)}
+                    for name, x in profiles.items()
+                },
+            }
+    return found

@@ -1,0 +1,73 @@
+"""Every claim with its verdict: as records, and as a page of Markdown."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from circuits.text import inert
+from probes.claims import architectures, dynamics, mechanism, parity, rules, wording
+from probes.claims.evidence import Evidence
+
+FORMAT = 1
+SECTIONS = {
+    "Counting paper: architectures": architectures.CLAIMS,
+    "Counting paper: training dynamics": dynamics.CLAIMS,
+    "Counting paper: inside the counter": mechanism.COUNTER_CLAIMS,
+    "Counting paper: Pythia-160M": mechanism.PYTHIA_CLAIMS,
+    "Parity paper": parity.CLAIMS,
+}
+
+
+def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
+    records = []
+    for section, claims in SECTIONS.items():
+        for claim in claims:
+            found = claim.judge(evidence)
+            missing = found.verdict == rules.NOT_RUN
+            records.append(
+                {
+                    "format": FORMAT,
+                    "id": claim.id,
+                    "section": section,
+                    "claim": claim.claim,
+                    "paper": claim.paper,
+                    "measured": found.measured or "nothing",
+                    "verdict": found.verdict,
+                    "rule": claim.rule,
+                    "budget": "none" if missing else wording.budget(found.runs),
+                    "paper_budget": claim.paper_budget,
+                    "runs": [run.name for run in found.runs],
+                    "commands": [run.config.command for run in found.runs],
+                }
+            )
+    return records
+
+
+def render_claims(claims: Sequence[Mapping[str, Any]], runs: int, figures: Sequence[str]) -> str:
+    environment = Environment(
+        loader=PackageLoader("probes.claims"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": _text, "code": _code}
+    counts = Counter(claim["verdict"] for claim in claims)
+    return environment.get_template("claims.md").render(
+        claims=claims,
+        sections=SECTIONS,
+        counts={verdict: counts[verdict] for verdict in rules.VERDICTS},
+        runs=runs,
+        figures=figures,
+    )
+
+
+def _text(text: str) -> str:
+    """A run's name is the user's text, and must not turn into markup."""
+    return re.sub(r"[<>&*`|\\]|\](?=\()", r"\\\g<0>", inert(text))
+
+
+def _code(text: str) -> str:
+    return "`" + inert(text).replace("`", "'") + "`"

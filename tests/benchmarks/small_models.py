@@ -1,0 +1,82 @@
+"""Training and verification, against the `HookedTransformer`'s own forward pass."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from circuits.models.forward import evaluate
+from circuits.models.loading import load_subject
+from circuits.tasks.rows import counter_rows
+from probes.verification.run import run_verification
+from probes.verification.settings import VerifySettings
+from tests.benchmarks.measuring import compare, figures, timed
+from trainers.loop import accumulate_gradients
+from trainers.plan import make_plan
+from trainers.settings import TrainSettings
+
+
+def counter_step():
+    yield "10 steps of batch 512"
+    yield from training(10, 41, task="counter", recipe="counting-paper")
+
+
+def parity_epoch():
+    yield "the first 12 of an epoch's 117 batches"
+    yield from training(12, 256, task="parity", recipe="parity-paper")
+
+
+def training(steps, padded_to, **flags):
+    """Both sides start from the same weights, and must give the same loss at every step."""
+    plan = make_plan(TrainSettings(out=Path(), **flags))
+
+    def train(backward):
+        model, losses = plan.config.architecture.build(), []
+        optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+        for step in range(steps):
+            optimiser.zero_grad()
+            losses.append(backward(model, plan.data.batch(step, plan.recipe.batch_size)))
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimiser.step()
+        return losses
+
+    def plain(model, rows):
+        tokens = torch.tensor(np.pad(rows.tokens, ((0, 0), (0, padded_to - rows.tokens.shape[1]))))
+        logits = model(tokens).take_along_dim(torch.tensor(rows.queries)[..., None], 1)
+        loss = torch.nn.functional.cross_entropy(logits.mT, torch.tensor(rows.answers))
+        loss.backward()
+        return loss.item()
+
+    peers = {"HookedTransformer": lambda: train(plain)}
+    return compare(lambda: train(accumulate_gradients), peers, 1e-3)
+
+
+def mamba_step():
+    plan = make_plan(TrainSettings("counter", Path(), arch="mamba"))
+    model, rows = plan.config.architecture.build(), plan.data.batch(0, 64)
+
+    def step(parallel):
+        for layer in model.backbone.layers:
+            layer.mixer.use_mambapy = parallel
+        return accumulate_gradients(model, rows)
+
+    yield "one step of Mamba-64 at batch 64"
+    yield from compare(lambda: step(True), {"the sequential scan": lambda: step(False)}, 1e-4, 3)
+
+
+@torch.no_grad()
+def verification():
+    subject = load_subject("counter")
+    model, task = subject.model, subject.pose()
+    starts = np.arange(0, 2**20, 2**17, dtype=np.uint64)
+    states = (starts[:, None] + 2 * np.arange(4096, dtype=np.uint64)).ravel()
+    rows = counter_rows(task, states)
+
+    def plain():
+        batches = torch.tensor(rows.tokens[:, :-1]).split(128)
+        return torch.cat([model(batch)[:, task.bits :] for batch in batches])
+
+    yield f"{len(rows):,} states, in runs of 4,096 as the command takes them"
+    yield from compare(lambda: evaluate(model, rows), {"HookedTransformer": plain}, 0.01)
+    whole = timed(lambda: run_verification(subject, task, VerifySettings("counter")))
+    yield f"all {whole.result['states']:,} states: {figures(whole)}, {whole.result['wrong']} wrong"
