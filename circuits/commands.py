@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import tyro
 
+from circuits.allocator import keep_freed_memory
 from circuits.errors import Failure, InputError
 from circuits.text import inert
 
@@ -23,6 +24,7 @@ def run_command(
     """Call `work` with the parsed flags and the command line. Returns the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     program = f"python -m {module}"
+    keep_freed_memory()
     # SIGTERM unwinds like Ctrl-C, so temporary files are removed either way.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

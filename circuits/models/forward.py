@@ -1,6 +1,9 @@
 """A small model's logits at the scored positions only, for training and verification."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,42 +20,65 @@ Logits = Float[Tensor, "row target output"]
 
 _TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144}
 """On a CPU, about as many as keep a layer's activations in the cache."""
+_SCALE = 3
 
 
-def logit_groups(
-    model: nn.Module, rows: Rows, plain: bool = False, scale: int = 1
-) -> Iterator[tuple[Int[np.ndarray, "row"], Logits]]:
-    """Yields the indices of some rows, with their logits. `scale` multiplies a group's size.
+class _Group(NamedTuple):
+    rows: Int[np.ndarray, "row"]
+    distinct: Int[np.ndarray, "distinct"]
+    copies: Int[np.ndarray, "row"]
+    """Which of the distinct rows each row equals."""
 
-    Equal rows run once, and rows of like length or with a common prefix run together. `plain` uses
-    the model's own forward pass on every row instead.
-    """
-    device, ends = next(model.parameters()).device, rows.queries.max(1) + 1
+
+def _groups(model: nn.Module, rows: Rows, plain: bool, scale: int = 1) -> Iterator[_Group]:
+    """Equal rows run once, and rows of like length or with a common prefix run together."""
+    size, ends = scale * _TOKENS_AT_ONCE[_device(model).type], rows.queries.max(1) + 1
     order = np.lexsort((*rows.tokens.T[::-1], ends))
     keys = np.concatenate([rows.tokens, rows.queries], 1)[order]
     fresh = np.concatenate([[True], (keys[1:] != keys[:-1]).any(1) | plain])
-    group = (np.cumsum(ends[order] * fresh) - 1) // (scale * _TOKENS_AT_ONCE[device.type])
+    group = (np.cumsum(ends[order] * fresh) - 1) // size
     for members in np.split(np.arange(len(order)), np.flatnonzero(np.diff(group)) + 1):
-        distinct = order[members[fresh[members]]]
-        tokens = torch.as_tensor(rows.tokens[distinct, : ends[distinct].max()], device=device)
-        queries = torch.as_tensor(rows.queries[distinct], device=device)
-        if isinstance(model, HookedTransformer | Ablated) and not plain:
-            logits = fused_logits(model, tokens, queries)
-        else:
-            logits = model(tokens).take_along_dim(queries[..., None], 1)
-        copies = torch.as_tensor(np.cumsum(fresh[members]) - 1, device=device)
-        yield order[members], logits.index_select(0, copies)
+        yield _Group(order[members], order[members[fresh[members]]], np.cumsum(fresh[members]) - 1)
 
 
-def scored_logits(model: nn.Module, rows: Rows, plain: bool = False, scale: int = 1) -> Logits:
-    indices, parts = zip(*logit_groups(model, rows, plain, scale), strict=True)
-    return torch.cat(parts)[np.argsort(np.concatenate(indices))]
+def _logits(model: nn.Module, rows: Rows, plain: bool, group: _Group) -> Logits:
+    asked = rows.queries[group.distinct]
+    arrays = rows.tokens[group.distinct, : asked.max() + 1], asked, group.copies
+    tokens, queries, copies = (torch.as_tensor(x, device=_device(model)) for x in arrays)
+    if isinstance(model, HookedTransformer | Ablated) and not plain:
+        logits = fused_logits(model, tokens, queries)
+    else:
+        logits = model(tokens).take_along_dim(queries[..., None], 1)
+    return logits.index_select(0, copies)
 
 
-@torch.no_grad()
+def _device(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def logit_groups(
+    model: nn.Module, rows: Rows, plain: bool = False
+) -> Iterator[tuple[Int[np.ndarray, "row"], Logits]]:
+    """Yields the indices of some rows, with their logits. `plain` runs the model's own forward."""
+    for group in _groups(model, rows, plain):
+        yield group.rows, _logits(model, rows, plain, group)
+
+
 def evaluate(model: nn.Module, rows: Rows, plain: bool = False) -> Logits:
-    """Without gradients, which leaves room for larger groups, and on the CPU."""
-    return scored_logits(model, rows, plain, scale=3).cpu()
+    """Without gradients, which leaves room for larger groups. The result is on the CPU."""
+    groups, threads = list(_groups(model, rows, plain, _SCALE)), torch.get_num_threads()
+    work = torch.no_grad()(partial(_logits, model, rows, plain))
+    if plain or _device(model).type != "cpu" or not 1 < threads <= len(groups):
+        parts = list(map(work, groups))
+    else:
+        # The operations are too small to share out, so each thread takes whole groups.
+        pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            parts = list(pool.map(work, groups))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
+    return torch.cat(parts).cpu()[np.argsort(np.concatenate([group.rows for group in groups]))]
 
 
 def predictions(model: nn.Module, rows: Rows, plain: bool = False) -> Int[np.ndarray, "row target"]:

@@ -1,8 +1,11 @@
 import argparse
 import warnings
+from functools import partial
 
 import torch
+import transformer_lens.patching
 
+from circuits.allocator import keep_freed_memory
 from tests.benchmarks import patching, scans, small_models
 from tests.benchmarks.measuring import matrix_product_rate, processor
 
@@ -28,7 +31,9 @@ if unknown := set(flags.names) - set(GROUPS):
     parser.error(f"unknown benchmark {unknown.pop()}")
 arguments = {"scaling": [flags.scaling_model], "large": [flags.large_examples]}
 
+keep_freed_memory()  # as the commands do; both sides gain from it
 warnings.simplefilter("ignore")
+transformer_lens.patching.tqdm = partial(transformer_lens.patching.tqdm, disable=True)
 print(
     f"{processor()}, {torch.get_num_threads()} threads, {matrix_product_rate() / 1e9:.0f} GFLOP/s"
 )

@@ -68,8 +68,11 @@ def flops(work):
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention,
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: attention_backward,
     }
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the counter sees only its own thread
     with FlopCounterMode(display=False, custom_mapping=known) as counter:
         work()
+    torch.set_num_threads(threads)
     return counter.get_total_flops()
 
 

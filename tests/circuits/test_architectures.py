@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.models.architecture import Architecture, parameter_count
-from circuits.models.forward import evaluate, scored_logits
+from circuits.models.forward import evaluate, logit_groups
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows
 from tests.support import own_task, random_transformer, rng
 from trainers.loop import accumulate_gradients
@@ -51,7 +51,8 @@ def own_logits(model, rows):
 def test_the_quick_forward_matches_logits_and_gradients(config, symbols, seed):
     model = random_transformer(seed, dtype=torch.float64, d_vocab=symbols, **config)
     rows = ragged_rows(seed, symbols)
-    ours, theirs = scored_logits(model, rows), own_logits(model, rows)
+    ((order, ours),) = logit_groups(model, rows)
+    theirs = own_logits(model, rows)[order]
     torch.testing.assert_close(ours, theirs)
     weights = list(model.parameters())
     torch.testing.assert_close(
@@ -68,6 +69,19 @@ def test_a_batch_in_groups_has_the_whole_batchs_loss_and_gradient(plain):
     assert accumulate_gradients(model, rows, plain) == pytest.approx(loss.item())
     weights = list(model.parameters())
     torch.testing.assert_close([w.grad for w in weights], torch.autograd.grad(loss, weights))
+
+
+def test_groups_on_several_threads_come_back_in_order():
+    model, task = random_transformer(d_vocab=3), own_task("counter", bits=10)
+    rows, threads = (
+        counter_rows(task, rng().permutation(1024).astype(np.uint64)),
+        torch.get_num_threads(),
+    )
+    torch.set_num_threads(2)
+    found, after = evaluate(model, rows), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    torch.testing.assert_close(found, own_logits(model, rows), atol=1e-4, rtol=0)
+    assert after == 2
 
 
 @pytest.mark.parametrize("kind", ["lstm", "gru", "mamba", "mamba2"])

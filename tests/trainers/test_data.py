@@ -111,3 +111,19 @@ def test_schedules_by_hand():
     assert rates("constant", 0) == [1] * 6
     assert rates("linear", 1 / 3) == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert rates("hold-then-decay", 0) == pytest.approx([1, 1, 1, 1, 2 / 3, 1 / 3])
+
+
+def counter_batches(**flags):
+    data = plan("counter", bits=10, sampling="stratified", **flags).data
+    return [data.batch(step, 400) for step in (0, 50, 100)]
+
+
+def test_a_curriculum_lengthens_the_carries():
+    assert [rows.strata.max() for rows in counter_batches(curriculum=100)] == [0, 5, 10]
+
+
+def test_the_loss_on_every_token_still_skips_held_out_successors():
+    every, answers = (counter_batches(numbers=3, loss_on=mask)[0] for mask in ("all", "answers"))
+    skipped = every.answers == UNSCORED
+    assert skipped.sum() == (answers.answers == UNSCORED).sum() > 0
+    assert (every.answers == every.tokens[:, 1:])[~skipped].all()

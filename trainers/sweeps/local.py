@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from circuits.allocator import keep_freed_memory
 from circuits.devices import pick_device
 from trainers.sweeps.grid import Cell
 from trainers.sweeps.jobs import train_cell
@@ -72,6 +73,7 @@ def _work(cell: Cell, device: str, answer: Connection) -> None:
         if parent is not None and not parent.is_alive():
             signal.raise_signal(signal.SIGTERM)
 
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         answer.send(train_cell(cell, device, stop_if_orphaned))

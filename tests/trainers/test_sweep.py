@@ -1,0 +1,179 @@
+"""Sweeps: grids, local processes, and a real Dask scheduler with two workers on loopback."""
+
+import csv
+import os
+import shlex
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import given
+from hypothesis import strategies as st
+
+from circuits.commands import parse_flags
+from trainers import sweep
+from trainers.plan import make_plan
+from trainers.settings import TrainSettings
+from trainers.sweeps.grid import read_grid
+from trainers.sweeps.jobs import first_free
+from trainers.sweeps.settings import PRESETS
+
+GRID = """
+[defaults]
+task = "counter"
+bits = 6
+width = 16
+batch-size = 8
+steps = 300
+checkpoint_every = 20
+eval_every = 150
+
+[[grid]]
+name = "good"
+arch = ["transformer", "gru"]
+
+[[grid]]
+name = "diverges"
+learning_rate = 1e30
+"""
+GOOD = ["good_arch=transformer_seed=0", "good_arch=gru_seed=0"]
+
+
+def run(folder, *flags, grid=GRID):
+    (folder / "grid.toml").write_text(grid)
+    return sweep.main(["--grid", str(folder / "grid.toml"), "--out", str(folder / "out"), *flags])
+
+
+def outputs(folder):
+    names = ["runs.csv", *(f"{name}/model.safetensors" for name in GOOD)]
+    return [(folder / "out" / name).read_bytes() for name in names]
+
+
+def killing_a_trainer(folder, killed):
+    """Kills the child of ours that holds the first run's lock, once it has a checkpoint."""
+    run_folder = folder / "out" / GOOD[0]
+
+    def watch():
+        while not killed and not (run_folder / "summary.json").exists():
+            time.sleep(0.02)
+            if any(run_folder.glob("checkpoints/step-[1-9]*.safetensors")):
+                for child in psutil.Process().children(recursive=True):
+                    if holds(child, run_folder / ".lock"):
+                        os.kill(child.pid, signal.SIGKILL)
+                        killed.append(child.pid)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def holds(process, path):
+    try:
+        return any(file.path == str(path) for file in process.open_files())
+    except psutil.Error:
+        return False
+
+
+@pytest.fixture(scope="module")
+def local(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("local")
+    assert run(folder, "--workers", "2") == 1
+    return folder
+
+
+def test_a_failed_run_spares_the_others_and_finished_ones_are_skipped(local, capsys):
+    rows = list(csv.DictReader((local / "out" / "runs.csv").read_text().splitlines()))
+    assert [(row["run"], row["status"]) for row in rows] == [
+        *((name, "done") for name in GOOD),
+        ("diverges_seed=0", "failed"),
+    ]
+    assert "NaN" in rows[2]["error"]
+    assert rows[1]["parameters"] == str(3 * 64 + 3 * 16 * (64 + 16 + 2) + 16 * 3 + 3)
+    written = (local / "out" / GOOD[0] / "summary.json").stat().st_mtime_ns
+    assert run(local) == 1
+    shown = capsys.readouterr().out
+    assert "3 runs, of which 2 are finished\nestimated cost" in shown
+    assert (local / "out" / GOOD[0] / "summary.json").stat().st_mtime_ns == written
+    assert run(local, grid=GRID.replace("bits = 6", "bits = 7")) == 2
+    assert "holds a different run" in capsys.readouterr().err
+
+
+def test_a_killed_process_is_resumed(local, tmp_path):
+    killing_a_trainer(tmp_path, killed := [])
+    assert run(tmp_path, "--workers", "2") == 1
+    assert killed
+    assert outputs(tmp_path) == outputs(local)
+
+
+def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(local, tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        workers = set(client.run(os.getpid).values())
+        killing_a_trainer(tmp_path, killed := [])
+        assert run(tmp_path, "--scheduler", cluster.scheduler_address) == 1
+    assert len(workers) == 2
+    assert killed[0] in workers
+    assert outputs(tmp_path) == outputs(local)
+
+
+def test_runs_take_one_gpu_each(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with first_free("ab") as first:
+        with first_free("ab") as second:
+            assert (first, second) == (0, 1)
+        with first_free("ab") as again:
+            assert again == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (("bits = 6", "bitz = 6"), "Did you mean 'bits'?"),
+        (("bits = 6", "bits = 6.5"), "must be a whole number"),
+        (("bits = 6", "bits = true"), "must be a whole number"),
+        (("bits = 6", "bits = []"), "empty list"),
+        (("bits = 6", "bits = [6, 6]"), "two runs are named"),
+        (("bits = 6", "bits = [6, 99]"), "--bits must be from 2 to 64"),
+        (("bits = 6", 'endian = "small"'), "Choose from big, little"),
+        (("bits = 6", "bits = "), "as TOML"),
+        (('"gru"', '"../rnn"'), "unknown architecture"),
+        (('"good"', '"../up"'), "letters, digits and hyphens"),
+        (("[defaults]", ""), "out of place"),
+        (("[defaults]", "format = 2\n[defaults]"), "format 2"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_anything_trains(change, message, tmp_path, capsys):
+    assert run(tmp_path, grid=GRID.replace(*change)) == 2
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+@given(
+    st.lists(st.floats(0, 2), min_size=1, max_size=3, unique=True),
+    st.lists(st.integers(0, 9), min_size=1, max_size=3, unique=True),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_each_cell_has_a_command_that_trains_it(tmp_path_factory, decays, seeds, encoding):
+    folder = tmp_path_factory.getbasetemp()
+    text = f'[[grid]]\r\ntask = "counter"\r\nweight_decay = {decays}\r\nseed = {seeds}\r\n'
+    (folder / "any.toml").write_bytes(text.encode(encoding))
+    cells = read_grid(folder / "any.toml", folder)
+    parsed = [parse_flags("", TrainSettings, shlex.split(cell.command)[3:]) for cell in cells]
+    assert [(p.weight_decay, p.seed) for p in parsed] == [(d, s) for d in decays for s in seeds]
+
+
+def test_the_quick_preset(tmp_path):
+    assert sweep.main(["--preset", "quick", "--out", str(tmp_path)]) == 0
+    rows = list(csv.DictReader((tmp_path / "runs.csv").read_text().splitlines()))
+    assert {row["arch"] for row in rows} == {"transformer", "lstm", "gru", "mamba", "mamba2"}
+    assert all(float(row["loss"]) < 0.6 for row in rows)  # guessing gives ln 2
+
+
+def test_the_paper_preset_has_table_1_at_five_seeds(tmp_path):
+    cells = read_grid(PRESETS / "paper.toml", tmp_path)
+    assert {cell.settings.seed for cell in cells} == set(range(5))
+    training = make_plan(cells[0].settings).config.training
+    keys = ("steps", "batch_size", "learning_rate", "weight_decay", "beta2")
+    assert [training[key] for key in keys] == [50_000, 512, 1e-3, 1, 0.98]
