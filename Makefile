@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install example shipped-counter shipped-parity baselines
+.PHONY: scan test lint install example shipped-counter shipped-parity baselines benchmarks replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -25,7 +25,7 @@ example: install
 		$$([ "$$(id -u)" = 0 ] && echo --no-sandbox) \
 		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
 
-# Retrain a shipped model into artifacts/ and verify it. One thread gives the shipped weights.
+# Retrain a shipped model into artifacts/ and verify it.
 shipped-counter shipped-parity: shipped-%: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.train --task $* --out runs/$*
 	mkdir -p artifacts/$*
@@ -40,6 +40,18 @@ baselines: install
 			--train-share 0.8 --batch-size 32 --steps 2000 --eval-every 250 --out runs/small-$$arch && \
 		$(BIN)/python -m probes.verify --model runs/small-$$arch || exit; \
 	done
+
+benchmarks: install
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# The cpu preset, its compact results and the claims page. It takes hours, and resumes.
+replication: install
+	$(BIN)/python -m trainers.sweep --preset cpu --out runs/cpu
+	$(BIN)/python -m probes.claims --sweep runs/cpu --out docs/replication
+	rm -rf artifacts/replication && mkdir artifacts/replication
+	cd runs/cpu && tar -c runs.csv measurements.json */config.json */metrics.jsonl */summary.json \
+		exact_*/model.safetensors short_*/model.safetensors parity_*/model.safetensors \
+		| tar -x -C ../../artifacts/replication
 
 install: $(VENV)/.installed
 

@@ -40,7 +40,7 @@ class Progress:
         """Say what share of the current step or part is done."""
         start, end = self._span
         self._done = min(1, max(self._done, start + share * (end - start)))
-        if self._done > 0:
+        if self._done > 1e-6:
             seconds = round((monotonic() - self._started) * (1 - self._done) / self._done)
             left = str(timedelta(seconds=seconds)).removeprefix("0:")
             self._show(self._done, f"about {left} left" + (f", {note}" if note else ""))

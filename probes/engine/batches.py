@@ -11,7 +11,7 @@ from torch import Tensor
 from circuits.tasks.examples import Example
 
 _MAX_PADDING = 0.2
-"""How much padding a batch may have for each token that it needs, once it is past `_SMALL_BATCH`."""
+"""How much padding a batch may have for each real token, once it is past `_SMALL_BATCH`."""
 _SMALL_BATCH = 0.05
 """The share of the token budget below which the cost of another pass outweighs padding."""
 

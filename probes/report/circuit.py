@@ -61,6 +61,12 @@ def warnings(results: Results) -> list[str]:
         found.append(f"Held-out faithfulness is below the {target:g} it was chosen for.")
     if results["faithfulness"]["low"] > 2 - target:
         found.append("The circuit overshoots the model: it leaves out parts that work against it.")
+    alone, intact = (results[part]["accuracy"]["mean"] for part in ("alone", "intact"))
+    if alone < intact / 2:
+        found.append(
+            f"The circuit keeps the preference between the two answers, but not the top-1 "
+            f"accuracy ({percent(alone)} against {percent(intact)})."
+        )
     if results["removed"]["faithfulness"]["mean"] > 0.5:
         found.append("The model keeps over half without the circuit, so it has other routes.")
     return found

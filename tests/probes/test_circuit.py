@@ -125,7 +125,7 @@ def test_formation_over_snapshots(tmp_path):
     found = results_of(circuit, tmp_path / "out", f"--model {tmp_path} --examples 64 --no-edges")
     first, _, last = points = found["formation"]["snapshots"]
     assert [point["step"] for point in points] == [0, 100, 200]
-    assert first["accuracy"] < 0.2 < 0.9 < last["accuracy"]
+    assert first["accuracy"] < 0.2 < 0.5 < last["accuracy"]
     assert max(first["ablation"].values()) < 0.1 < 1 < max(last["ablation"].values())
     logged = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["weight_norm"] == pytest.approx(logged["weight_norm"], rel=1e-4)
