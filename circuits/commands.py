@@ -25,6 +25,8 @@ def run_command(
     arguments = list(sys.argv[1:] if argv is None else argv)
     program = f"python -m {module}"
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whose encoding may lack a prompt's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     # SIGTERM unwinds like Ctrl-C, so temporary files are removed either way.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -58,6 +58,7 @@ class Auditor:
     def audit(self, source: PairSource, most: int, seed: int) -> Audited:
         """Check every row, and keep a seeded sample of at most `most` distinct prompt pairs."""
         dropped, adjusted = defaultdict(list), defaultdict(list)
+        no_break: list[int] = []
         rows_seen: set[bytes] = set()
         prompts_seen: set[bytes] = set()
         kept: dict[bytes, list[_Row]] = {}
@@ -79,6 +80,8 @@ class Auditor:
             rows_seen.add(whole)
             prompts_seen.add(key)
             several_tokens += any(len(answer) > 1 for side in row.choice for answer in side)
+            if "\xa0" in "".join([text.clean, text.corrupt, *text.answers, *text.wrong_answers]):
+                no_break.append(text.row)
             numerals &= all(answer.isdecimal() for answer in text.answers)
             # The sample is the pairs with the lowest hashes, so it needs no list of all of them.
             if key <= cutoff:
@@ -98,6 +101,7 @@ class Auditor:
             "dropped": dict(dropped),
             "adjusted": dict(adjusted),
             "rows_with_answers_of_several_tokens": several_tokens,
+            "rows_with_no_break_spaces": no_break,
             "numerals_read_as_text": numerals and self._id_tokenizer is None,
             "decoded": [self._decoded(group[0]) for group in groups[:_SHOWN]],
         }

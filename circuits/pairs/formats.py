@@ -81,6 +81,11 @@ def _parse(text: str, name: str, first_line: int) -> Any:
 def _table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[Record]:
     top = list(islice(file, _TITLE_LINES))
     above, delimiter, header = _find_header(top, chosen)
+    if not all(columns.candidates(header, chosen).values()):
+        for row in (i for i, line in enumerate(top, 1) if re.match(r"\s*(\[\s*$|\[?\s*\{)", line)):
+            raise InputError(
+                f"{name}: JSON seems to start at line {row}; remove the text around it"
+            )
     spaced = _typed_with_spaces(top[above:], delimiter)
     indices = columns.resolve(header, chosen, name)
     names = {role: header[index] for role, index in indices.items()}
@@ -123,5 +128,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _typed_with_spaces(lines: list[str], delimiter: str) -> bool:
     """Whether a space follows every delimiter, as in `a, b, c`, and so is no part of the text."""
-    rows = [_cells(line, delimiter) for line in lines if line.strip(f"{delimiter} \n")]
-    return all(cell[:1] in ("", " ") for cells in rows for cell in cells[1:])
+    header, *rows = (re.sub(r'"[^"]*"', '"', line).rstrip().split(delimiter) for line in lines)
+    starts = {cell[:1] for cells in (header, *rows) for cell in cells[1:]}
+    return any(name[:1] == " " for name in header[1:]) and starts <= {"", " ", '"'}

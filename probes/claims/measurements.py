@@ -25,6 +25,7 @@ from probes.verification.run import run_verification, task_to_verify
 from probes.verification.settings import VerifySettings
 
 FILE = "measurements.json"
+_FEW_WRONG = 20
 Measured = dict[str, Any]
 
 
@@ -90,6 +91,16 @@ def _verify(subject: Subject, **flags: Any) -> Measured:
     return run_verification(subject, task_to_verify(subject, settings), settings)
 
 
+def _verified(subject: Subject, folder: Path) -> Measured:
+    """A shipped model comes with its verification."""
+    stored = folder / "verification.json"
+    return (
+        read_json(stored, "wrong")
+        if folder.is_relative_to(ARTIFACTS) and stored.exists()
+        else _verify(subject)
+    )
+
+
 def _brief(table: Mapping[str, Any]) -> Measured:
     keys = ("mean", "low", "high", "named")
     return {name: {key: x[key] for key in keys if key in x} for name, x in table.items()}
@@ -97,7 +108,10 @@ def _brief(table: Mapping[str, Any]) -> Measured:
 
 def _counter(folder: Path, device: str) -> Measured:
     subject = load_subject(str(folder.absolute()), device=device)
-    probes, checked = _scan(subject, "diagonal,truth_table")["probes"], _verify(subject)
+    probes = _scan(subject, "diagonal,truth_table")["probes"]
+    checked = _verify(subject, max_states=1, samples=20_000)
+    if checked["wrong"] < _FEW_WRONG:  # only then can a sample pass for perfection
+        checked = _verify(subject)
     patched = {
         k: _scan(subject, "patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS
     }
@@ -130,7 +144,7 @@ def _parity(folder: Path, device: str) -> Measured:
     subject = load_subject(str(folder.absolute()), device=device)
     probes = _scan(subject, "diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
     checked, digits, edits = (
-        _verify(subject),
+        _verified(subject, folder),
         probes["diagonal"]["digits"],
         probes["counterfactuals"],
     )

@@ -92,6 +92,11 @@ def test_sets_of_answers_and_numbers_as_written(saved):
     assert read(saved(text)) == [["a", "b", "x", "y", "[1]"]]
 
 
+def test_a_space_typed_after_every_comma_is_no_part_of_the_text(saved):
+    path = saved('clean, corrupt, answer, wrong_answer\n"a,b", "c,d"," e", 007\n')
+    assert read(path) == [["a,b", "c,d", " e", "007"]]
+
+
 def test_columns_can_be_chosen(saved):
     path = saved("clean,corrupt,hard,answer,wrong_answer\na,b,c,d,e\n")
     assert read(path, corrupt="hard") == [["a", "c", "d", "e"]]
@@ -108,6 +113,7 @@ def test_columns_can_be_chosen(saved):
         ("clean,corrupt,answer,Answer,wrong_answer\na,b,c,d,e\n", "could both be answer"),
         ('[{"clean": "a",\n "corrupt": }]', "line 2: not valid JSON"),
         ('[{"clean": ["a"], "corrupt": "b", "answer": "c", "wrong": "d"}]', "row 1: clean must be"),
+        ('```json\n[{"clean": "a"}]\n```', "JSON seems to start at line 2"),
         ("PK\x03\x04", "not a text file"),
     ],
 )
