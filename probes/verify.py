@@ -22,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _verify(settings: VerifySettings, command: str) -> None:
     width = f"{settings.bits} bits" if settings.bits else None
     out = settings.out or default_folder(
-        settings.model, width, settings.circuit and "circuit", "verify"
+        settings.model, width, "circuit" if settings.circuit else None, "verify"
     )
     require_writable(out, [RESULTS])
     # The libraries take seconds to import, which `--help` should not pay.

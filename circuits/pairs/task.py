@@ -31,7 +31,7 @@ class PairTask(Task):
 
     def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
         """The clean and corrupt prompts together are all that is known of the distribution."""
-        pools = defaultdict(list)
+        pools: dict[int, list[Example]] = defaultdict(list)
         for pair in self.audited.pairs:
             pools[len(pair.clean.tokens)] += [pair.clean, pair.corrupt]
         chosen = (pools[len(example.tokens)] for example in examples)

@@ -44,7 +44,10 @@ def run_circuit(
     progress = progress or Progress()
     study.announce, study.engine.on_progress = progress.detail, progress.update
     progress.step("behaviour", 0.01)
-    results = {"format": FORMAT, "run": provenance(subject, study, settings, command)}
+    results: dict[str, Any] = {
+        "format": FORMAT,
+        "run": provenance(subject, study, settings, command),
+    }
     results["behaviour"] = behaviour.run(study)
     if isinstance(study.task, PairTask):
         results["audit"] = study.task.audited.report
@@ -77,7 +80,7 @@ def _study(
     progress.step("searching", share)
     fixed = [c for c in engine.components if keep_mlps and c.kind == "mlp"]
     keep_accuracy, total = does["verdict"] == "solves", len(engine.components)
-    search = Search(choosing, settings.target, keep_accuracy and choosing.right.any(), fixed)
+    search = Search(choosing, settings.target, keep_accuracy and bool(choosing.right.any()), fixed)
     found = search.run(lambda left: progress.detail(f"{left} left", left / (5 * total)))
     circuit = sorted(found.circuit, key=engine.components.index)
 

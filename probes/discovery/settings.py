@@ -38,4 +38,5 @@ class CircuitSettings(StudySettings):
         """The same model, task and examples, for the probes that label the circuit."""
         shared = {field.name: getattr(self, field.name) for field in fields(StudySettings)}
         default = PRETRAINED_EXAMPLES if pretrained else SMALL_EXAMPLES
-        return ScanSettings(**shared | {"examples": self.examples or default})
+        shared["examples"] = self.examples or default
+        return ScanSettings(**shared)

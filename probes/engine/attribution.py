@@ -34,7 +34,7 @@ def attribute(
     for batch, found in engine.observe(examples, {Site(c.kind, c.layer) for c in senders}):
         at_queries = {site: batch.at_queries(values) for site, values in found.items()}
         terms = [written(model, c, at_queries[Site(c.kind, c.layer)]) for c in senders]
-        biases = sum(block.attn.b_O for block in model.blocks)
+        biases = torch.stack([block.attn.b_O for block in model.blocks]).sum(0)
         stream = torch.stack([*terms, biases.expand_as(terms[0])]).double()
         if kind.startswith("LN"):
             stream = stream - stream.mean(-1, keepdim=True)

@@ -1,5 +1,7 @@
 """The matrix product that the fast engine spends nearly all its time in."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -13,7 +15,7 @@ def _onednn_is_faster() -> bool:
 
     This goes by the processor rather than by a trial, so that a machine always rounds alike.
     """
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     usable = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return usable and "AMD" in features.get("cpu_name", "") and features.get("avx512_f", False)
 

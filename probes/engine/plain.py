@@ -61,7 +61,7 @@ class PlainEngine(Engine):
                 yield [index], self._run_edge(batch, hooks, intervention.edge, values)
 
     def _run_edge(
-        self, batch: Batch, hooks: list[tuple[str, Callable]], edge: Edge, values: Activations
+        self, batch: Batch, hooks: Sequence[tuple[str, Callable]], edge: Edge, values: Activations
     ) -> Final:
         cfg, site = self.model.cfg, Site(edge.sender.kind, edge.sender.layer)
         moved: list[Tensor] = []

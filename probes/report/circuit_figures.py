@@ -27,7 +27,8 @@ def graph(results: Results, label: Callable[[Results], list[str]]) -> str:
     ranks = [["embed"], *stages.values(), ["logits"]]
     upright, widest = len(ranks) > 7, max(map(len, ranks))
     figure, axes = new_figure(*((10, 0.56 * len(ranks)) if upright else (10, 1.9 + 0.8 * widest)))
-    boxes, places = {}, {}
+    boxes: dict[str, Any] = {}
+    places: dict[str, tuple[float, float]] = {}
     for depth, names in enumerate(ranks):
         for i, name in enumerate(names):
             kind = "end" if depth in (0, len(ranks) - 1) else Component.parse(name).kind

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import circuits
-from probes import scan
+from probes import scan, verify
 from trainers.dynamics import classify
 from trainers.train import main
 
@@ -33,6 +33,16 @@ def test_every_architecture_learns_a_small_counter(arch, tmp_path, capsys):
     assert edits["families"]["last_digit_opposite"]["change_rate"]["mean"] == 1
     for probe in inside[:3] if arch == "transformer" else inside:
         assert ("not a transformer" in probe.get("skipped", "")) == (arch != "transformer")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("arch", ["transformer", "lstm", "gru", "mamba", "mamba2"])
+def test_a_gpu_trains_and_verifies_as_the_cpu_does(arch, tmp_path):
+    flags, losses = f"--task counter --arch {arch} --bits 6 --steps 5 --device", []
+    for device in ("cpu", "cuda"):
+        losses.append(train(tmp_path / device, f"{flags} {device}")["final"]["loss"])
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
+    assert verify.main(["--model", str(tmp_path / "cuda"), "--out", str(tmp_path)]) == 0
 
 
 def test_the_detector_fires_on_modular_addition(tmp_path):

@@ -40,11 +40,12 @@ class Processes:
                     child.close()
                     running[answer] = process, cell
                     tries[cell.name] += 1
-                ended = {}
-                for answer in wait(list(running), TICK_SECONDS):
+                ended: dict[str, str | None] = {}
+                ready: list[Any] = wait(list(running), TICK_SECONDS)
+                for answer in ready:
                     process, cell = running.pop(answer)
                     try:
-                        ended[cell.name] = answer.recv()  # type: ignore[union-attr]
+                        ended[cell.name] = answer.recv()
                     except EOFError:
                         if tries[cell.name] < ATTEMPTS:
                             queue.appendleft(cell)

@@ -1,0 +1,138 @@
+"""The claims page against the committed results, and verdicts against changed ones."""
+
+import json
+import shutil
+from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from circuits.models.loading import ARTIFACTS
+from probes.claims import main, measurements
+from probes.claims.evidence import Evidence, read_runs
+from probes.claims.figures import draw_figures
+from probes.claims.page import judge_all, render_claims
+from trainers.plan import make_plan
+from trainers.sweeps.grid import read_grid
+from trainers.sweeps.settings import PRESETS
+
+ROOT, RESULTS = Path(__file__).parents[2], ARTIFACTS / "replication"
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    measured = json.loads((RESULTS / "measurements.json").read_text())["measured"]
+    return Evidence(read_runs(RESULTS), measured)
+
+
+def verdicts(evidence):
+    return {claim["id"]: claim["verdict"] for claim in judge_all(evidence)}
+
+
+def changed(evidence, task, kind, accuracy=None, dynamics=None, **training):
+    """With other results, or another budget, for every run of this task and architecture."""
+
+    def change(run):
+        summary = deepcopy(run.summary)
+        if accuracy is not None:
+            summary["final"]["held_out"] |= {"uniform": accuracy, "stratified": accuracy}
+        if dynamics:
+            summary["dynamics"]["class"] = dynamics
+        config = replace(run.config, training=run.config.training | training)
+        return replace(run, summary=summary, config=config)
+
+    runs = [change(r) if (r["task"], r["kind"]) == (task, kind) else r for r in evidence.runs]
+    return replace(evidence, runs=runs)
+
+
+def test_the_committed_page_is_what_the_committed_results_give(tmp_path):
+    assert main(["--out", str(tmp_path)]) == 0
+    committed = ROOT / "docs" / "replication"
+    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in committed.iterdir()}
+    for name in ("claims.md", "claims.json"):
+        assert (tmp_path / name).read_text() == (committed / name).read_text()
+    counts = Counter(x["verdict"] for x in json.loads((tmp_path / "claims.json").read_text()))
+    readme = " ".join((ROOT / "README.md").read_text().split())
+    assert all(f"{count} {verdict}" in readme for verdict, count in counts.items())
+
+
+def test_the_committed_runs_are_the_cpu_preset_and_are_small(evidence, tmp_path):
+    cells, runs = read_grid(PRESETS / "cpu.toml", tmp_path), {r.name: r for r in evidence.runs}
+    assert {cell.name: cell.command for cell in cells} == {
+        k: r.config.command for k, r in runs.items()
+    }
+    for cell in (cell for cell in cells if cell.settings.task == "counter"):
+        assert make_plan(cell.settings, cell.command).config == runs[cell.name].config
+    assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*")) < 15e6
+
+
+def test_failure_refutes_nothing_until_it_has_the_papers_budget(evidence):
+    assert verdicts(changed(evidence, "counter", "lstm", 0.5))["lstm"] == "not reproduced"
+    assert verdicts(changed(evidence, "counter", "lstm", 0.02))["lstm"] == "inconclusive"
+    full = changed(evidence, "counter", "lstm", 0.02, steps=100_000, batch_size=512)
+    assert verdicts(full)["lstm"] == "inconclusive"  # the width is still not the paper's
+    wide = [
+        replace(
+            r, config=replace(r.config, architecture=replace(r.config.architecture, width=2048))
+        )
+        for r in full.runs
+    ]
+    assert verdicts(replace(full, runs=wide))["lstm"] == "reproduced"
+
+
+@pytest.mark.parametrize(
+    ("claim", "task", "changes", "verdict"),
+    [
+        ("transformer-perfect", "counter", {"accuracy": 1.0}, "reproduced"),
+        ("transformer-perfect", "counter", {"accuracy": 0.99}, "inconclusive"),
+        ("transformer-perfect", "counter", {"accuracy": 0.99, "steps": 50_000}, "not reproduced"),
+        ("grokking", "counter", {"dynamics": "grokking"}, "reproduced"),
+        ("grokking", "counter", {"dynamics": "ordinary learning"}, "not reproduced"),
+        ("grokking", "counter", {"dynamics": "not learned"}, "inconclusive"),
+        ("grokking", "counter", {"steps": 15_000}, "not run"),
+        ("low-decay", "counter", {"dynamics": "not learned"}, "inconclusive"),
+        ("parity-plateau", "parity", {"dynamics": "plateau-then-jump"}, "reproduced"),
+        ("parity-plateau", "parity", {"dynamics": "ordinary learning"}, "not reproduced"),
+    ],
+)
+def test_a_changed_run_changes_its_verdict(claim, task, changes, verdict, evidence):
+    assert verdicts(changed(evidence, task, "transformer", **changes))[claim] == verdict
+
+
+@pytest.mark.parametrize(("score", "verdict"), [(0.95, "reproduced"), (0.85, "not reproduced")])
+def test_a_changed_measurement_changes_its_verdict(score, verdict, evidence):
+    measured = deepcopy(evidence.measured)
+    measured["pythia"]["delimited"]["best_offset"]["L8H5"]["s_diag"] = score
+    assert verdicts(replace(evidence, measured=measured))["pythia-l8h5"] == verdict
+
+
+def test_with_no_evidence_nothing_is_run():
+    assert set(verdicts(Evidence([])).values()) == {"not run"}
+    assert draw_figures(Evidence([])) == {}
+
+
+def test_a_runs_name_stays_text(evidence):
+    name = "<b>`x`\x1b"
+    runs = [replace(run, name=name) if run.name == "exact_seed=0" else run for run in evidence.runs]
+    measured = evidence.measured | {name: evidence.measured["exact_seed=0"]}
+    page = render_claims(judge_all(Evidence(runs, measured)), 1, [])
+    assert "\x1b" not in page
+    assert r"\<b\>\`x\`" in page
+
+
+def test_changed_weights_are_measured_again(tmp_path, monkeypatch):
+    shutil.copytree(RESULTS / "exact_seed=0", tmp_path / "exact_seed=0")
+    shutil.copy(RESULTS / "measurements.json", tmp_path)
+    shutil.copy(ARTIFACTS / "counter" / "model.safetensors", tmp_path / "exact_seed=0")
+    monkeypatch.setattr(measurements, "_counter", lambda folder, device: {"from": folder.name})
+    runs = read_runs(tmp_path)
+    found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", measurements.Progress())
+    assert found["exact_seed=0"]["from"] == "exact_seed=0"
+    assert json.loads((tmp_path / "measurements.json").read_text())["measured"] == found
+
+
+def test_a_sweep_without_runs_is_refused(tmp_path, capsys):
+    assert main(["--sweep", str(tmp_path), "--out", str(tmp_path / "out")]) == 2
+    assert "no finished run" in capsys.readouterr().err
