@@ -20,14 +20,14 @@ MIN_REFERENCES = 128
 
 def run(study: Study) -> dict[str, Any]:
     methods = {method: _ablate(study, method) for method in study.settings.ablation_methods()}
-    first = next(iter(methods))
+    first, circuit = next(iter(methods)), study.settings.circuit
     return {
         "method": first,
         "threshold": study.first_family.threshold,
         "components": methods[first]["components"],
         "named": methods[first]["named"],
         "methods": methods,
-    }
+    } | ({"circuit": read_circuit(Path(circuit)).record()} if circuit else {})
 
 
 def _ablate(study: Study, method: str) -> dict[str, Any]:
@@ -36,8 +36,8 @@ def _ablate(study: Study, method: str) -> dict[str, Any]:
     replacement, references = replacement_for(study, method, sites_of(interventions))
     study.announce(method, 0.9 / len(study.settings.ablation_methods()))
     scores = study.engine.sweep(study.examples, interventions, replacement, top1=True)
-    effects, right = study.scores.margin - scores.margin, scores.right
-    lost = study.scores.right.astype(float) - right
+    effects, right = map(study.units.pool, (study.scores.margin - scores.margin, scores.right))
+    lost = study.units.pool(study.scores.right) - right
 
     def table(names: list[str], rows: slice) -> dict[str, stats.Estimate]:
         found = stats.effect_table(names, effects[rows], study.first_family.threshold)

@@ -112,6 +112,12 @@ def run(
         raise InputError("give a task or pairs, not both")
     if not isinstance(task, str | TextTask | None):
         raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
+    examples, seed = _python(examples), _python(seed)
+    options = {name: _python(value) for name, value in options.items()}
+    if not isinstance(options.get("ablation", ""), str):
+        options["ablation"] = ",".join(options["ablation"])
+    if isinstance(options.get("sets"), str):
+        options["sets"] = (options["sets"],)
     named = isinstance(model, str | os.PathLike)
     for name in () if named else sorted({"device", "revision"} & set(options)):
         raise InputError(f"{name} applies only to a model given by name")
@@ -141,3 +147,8 @@ def run(
         shown = stack.enter_context(show_progress()) if progress else Progress()
         # Through JSON, so that these results equal the ones that `load` gives back.
         return Results(json.loads(to_json(run_scan(subject, study, "", shown))))
+
+
+def _python(value: Any) -> Any:
+    """A NumPy number as Python's own, which JSON can hold."""
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -14,30 +14,33 @@ SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 
 def run(study: Study) -> dict[str, Any]:
     scores, examples, task = study.scores, study.examples, study.task
-    accuracy, token_accuracy = stats.proportion(scores.right), stats.proportion(scores.share_right)
+    pool = study.units.pool
+    accuracy, token_accuracy = (
+        stats.proportion(pool(x)) for x in (scores.right, scores.share_right)
+    )
     chance = float(np.mean([task.chance(example) for example in examples]))
-    strata = np.array([example.stratum for example in examples])
+    strata = np.array([example.stratum for example in examples])[study.units.firsts]
     shown = shown_example(examples)
     predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
     decode = task.encoding.decode
-    pairwise = stats.proportion(scores.margin > 0)
+    pairwise = stats.proportion(pool(scores.margin > 0))
     found = verdict(accuracy, token_accuracy, chance, _commonest_share(examples))
     # Where any token might come next, preferring the right answer is an achievement in itself.
     if found == "fails" and examples[0].choices and _mostly(pairwise):
         found = "partial"
     right = examples[shown].choices[0].answers[0] if examples[shown].choices else None
     return {
-        "examples": len(examples),
+        "examples": len(study.units),
         "accuracy": accuracy,
         "token_accuracy": token_accuracy,
         "chance": chance,
         "verdict": found,
         "pairwise_accuracy": pairwise,
         "open_ended": right is not None,
-        "logit_difference": stats.mean_estimate(scores.margin),
+        "logit_difference": stats.mean_estimate(pool(scores.margin)),
         "stratum": task.stratum_meaning,
         "by_stratum": {
-            str(stratum): stats.proportion(scores.right[strata == stratum])
+            str(stratum): stats.proportion(pool(scores.right)[strata == stratum])
             for stratum in np.unique(strata)
         },
         "pairs": {name: _pairs(pairs) for name, pairs in study.families.items()},
@@ -79,16 +82,16 @@ def shown_example(examples: list[Example], readable: int = 72) -> int:
 
 
 def _pairs(pairs: ScoredPairs) -> dict[str, Any]:
-    clean, corrupt = pairs.clean_scores, pairs.corrupt_scores
+    clean, corrupt, pool = pairs.clean_scores, pairs.corrupt_scores, pairs.units.pool
     return {
-        "pairs": len(pairs.clean),
-        "clean": stats.mean_estimate(clean.margin),
-        "corrupt": stats.mean_estimate(-corrupt.margin),
+        "pairs": len(pairs.units),
+        "clean": stats.mean_estimate(pool(clean.margin)),
+        "corrupt": stats.mean_estimate(pool(-corrupt.margin)),
         "gap": stats.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
         "gap_excludes_zero": stats.excludes_zero(pairs.gap),
         "threshold": pairs.threshold,
-        "top1_accuracy": stats.proportion(clean.right),
-        "pairwise_accuracy": stats.proportion(clean.margin > 0),
+        "top1_accuracy": stats.proportion(pool(clean.right)),
+        "pairwise_accuracy": stats.proportion(pool(clean.margin > 0)),
     }
 
 

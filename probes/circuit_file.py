@@ -15,6 +15,10 @@ _MAX_BYTES = 50_000_000
 class SavedCircuit(NamedTuple):
     components: tuple[Component, ...]
     ablation: str
+    model: str | None
+
+    def record(self) -> dict[str, Any]:
+        return self._asdict() | {"components": [c.name for c in self.components]}
 
 
 def circuit_record(results: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,4 +48,5 @@ def read_circuit(path: Path) -> SavedCircuit:
     if not names:
         raise InputError(f"{path} holds no circuit: its list of components is empty")
     components = tuple(dict.fromkeys(map(Component.parse, names)))
-    return SavedCircuit(components, str(stored.get("ablation", "mean")))
+    model = str(stored["model"]) if "model" in stored else None
+    return SavedCircuit(components, str(stored.get("ablation", "mean")), model)

@@ -108,7 +108,7 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
         found["s_diag"] = literal[:, offset] if offset < length else np.zeros(heads)
         for name, values in found.items():
             measures[name][:, row] = values
-    return dict(measures), profiles
+    return {name: study.units.pool(values) for name, values in measures.items()}, profiles
 
 
 def _source_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]:

@@ -41,6 +41,7 @@ def launch(
         subject = load_subject(
             settings.model, bits=settings.bits, revision=settings.revision, device=settings.device
         )
+    with waiting("drawing examples" if pairs is None else f"auditing {pairs.rows:,} rows"):
         study = prepare(subject, for_model(subject), pairs)
     about = settings.pairs.stem if settings.pairs else study.task.name
     out = out or default_folder(settings.model, settings.revision, about, suffix)

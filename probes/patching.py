@@ -52,7 +52,8 @@ def patch_effects(
         examples, donors, intact = pairs.clean, pairs.corrupt, pairs.clean_scores
     else:
         examples, donors, intact = pairs.corrupt, pairs.clean, pairs.corrupt_scores
-    return intact.margin - engine.sweep(examples, interventions, Donors(donors)).margin
+    patched = engine.sweep(examples, interventions, Donors(donors))
+    return pairs.units.pool(intact.margin - patched.margin)
 
 
 def patch_table(

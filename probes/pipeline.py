@@ -137,6 +137,7 @@ def _data(study: Study) -> dict[str, Any]:
         } | ({"choices": [c._asdict() for c in example.choices]} if example.choices else {})
 
     return {
+        "units": study.units.labels.tolist(),
         "examples": [record(example) for example in study.examples],
         "pairs": {
             name: [

@@ -14,6 +14,12 @@ from probes.components import Component
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 ABLATIONS = ("mean", "resample", "zero")
 MAX_EXAMPLES = 10_000
+_CHOICES = {
+    "engine": ("fast", "plain"),
+    "endian": ("big", "little"),
+    "sampling": ("stratified", "uniform"),
+}
+"""The command line checks these itself, but Python does not."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,9 @@ class StudySettings:
     """How many examples."""
 
     def __post_init__(self) -> None:
+        for field, choices in _CHOICES.items():
+            if getattr(self, field) not in (None, *choices):
+                raise unknown_name(field, str(getattr(self, field)), choices)
         if self.examples is not None:
             require_range("--examples", self.examples, 1, MAX_EXAMPLES)
         require_range("--seed", self.seed, 0, 2**63 - 1)

@@ -14,6 +14,7 @@ from circuits.tasks.examples import Example, Pair
 from probes import stats
 from probes.engine import Engine, Scores
 from probes.settings import ScanSettings
+from probes.units import Units
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,12 @@ class ScoredPairs:
     clean_scores: Scores
     corrupt_scores: Scores
     """Scored towards the corrupt prompt's own answer."""
+    units: Units
 
     @property
     def gap(self) -> Float[np.ndarray, "pair"]:
         """The clean logit difference minus the same difference on the corrupt prompt."""
-        return self.clean_scores.margin + self.corrupt_scores.margin
+        return self.units.pool(self.clean_scores.margin + self.corrupt_scores.margin)
 
     @property
     def threshold(self) -> float:
@@ -41,6 +43,7 @@ class Study:
         self.announce: Callable[[str, float], None] = lambda part, share: None
         """Tells the user which part of a probe is starting, and about what share of it that is."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
+        self.units = Units(task.units(count))
         self.pairs: dict[str, list[Pair]] = task.pairs(count, self.rng("pairs"))
 
     def rng(self, purpose: str) -> Generator:
@@ -57,7 +60,7 @@ class Study:
         for name, pairs in self.pairs.items():
             clean, corrupt = [pair.clean for pair in pairs], [pair.corrupt for pair in pairs]
             scores = self.engine.score(clean), self.engine.score(corrupt)
-            found[name] = ScoredPairs(clean, corrupt, *scores)
+            found[name] = ScoredPairs(clean, corrupt, *scores, self.units)
         return found
 
     @property

@@ -1,5 +1,6 @@
 """Turn text pairs into tokens, and account for every row that is dropped or adjusted."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from circuits.errors import InputError
+from circuits.pairs import spacing
 from circuits.pairs.source import PairSource, TextPair
 from circuits.tasks.encoding import Tokenized
 from circuits.tasks.examples import Choice, Example, Pair
@@ -19,15 +21,16 @@ DUPLICATE = "an exact duplicate"
 IDENTICAL = "identical clean and corrupt prompts"
 UNEQUAL = "prompts of unequal token length"
 OVERLAP = "an answer that is also a wrong answer"
-SPACE_ADDED = "a leading space added to an answer"
-SPACE_MOVED = "a prompt's trailing space moved to the answers"
 RETOKENIZED = "prompt and answer tokenize differently once joined, so were tokenized apart"
 BOS_ONCE = "the prompt's own BOS not doubled"
 GROUPED = "the same prompts as an earlier row, so averaged with it"
+MIRRORED = "an earlier row's prompts swapped, so averaged with it"
+NO_BREAK = "a no-break space"
+UNSPACED = "an answer with no leading space"
+BRACKETED = "an answer in brackets, read as text; a set needs a plural column name"
+_KEPT = (NO_BREAK, UNSPACED, BRACKETED)
 
 _SHOWN = 3
-_UNSPACED_SCRIPTS = "\u0e00"
-"""From Thai on, most scripts put no space between words."""
 
 
 class _Dropped(Exception):
@@ -44,6 +47,8 @@ class _Row(NamedTuple):
 @dataclass(frozen=True)
 class Audited:
     pairs: list[Pair]
+    units: list[int]
+    """A pair and its mirror image have the same number."""
     report: dict[str, Any]
 
 
@@ -57,10 +62,9 @@ class Auditor:
 
     def audit(self, source: PairSource, most: int, seed: int) -> Audited:
         """Check every row, and keep a seeded sample of at most `most` distinct prompt pairs."""
-        dropped, adjusted = defaultdict(list), defaultdict(list)
-        no_break: list[int] = []
+        dropped, adjusted, noted = (defaultdict[str, list[int]](list) for _ in range(3))
         rows_seen: set[bytes] = set()
-        prompts_seen: set[bytes] = set()
+        prompts_seen: dict[bytes, tuple[bool, ...]] = {}
         kept: dict[bytes, list[_Row]] = {}
         cutoff, several_tokens, numerals = b"\xff" * 17, 0, True
         for text in source:
@@ -74,14 +78,14 @@ class Auditor:
                 continue
             except InputError as error:
                 raise InputError(f"{source.name}, row {text.row}: {error}") from None
-            key = _digest(seed, row.clean, row.corrupt)
-            for change in changes + [GROUPED] * (key in prompts_seen):
-                adjusted[change].append(text.row)
+            key, order = _digest(seed, *sorted([row.clean, row.corrupt])), row.clean < row.corrupt
+            if key in prompts_seen:
+                changes.append(GROUPED if order in prompts_seen[key] else MIRRORED)
+            for change in changes:
+                (noted if change in _KEPT else adjusted)[change].append(text.row)
             rows_seen.add(whole)
-            prompts_seen.add(key)
+            prompts_seen[key] = tuple({*prompts_seen.get(key, ()), order})
             several_tokens += any(len(answer) > 1 for side in row.choice for answer in side)
-            if "\xa0" in "".join([text.clean, text.corrupt, *text.answers, *text.wrong_answers]):
-                no_break.append(text.row)
             numerals &= all(answer.isdecimal() for answer in text.answers)
             # The sample is the pairs with the lowest hashes, so it needs no list of all of them.
             if key <= cutoff:
@@ -101,25 +105,27 @@ class Auditor:
             "dropped": dict(dropped),
             "adjusted": dict(adjusted),
             "rows_with_answers_of_several_tokens": several_tokens,
-            "rows_with_no_break_spaces": no_break,
+            "kept": dict(noted),
             "numerals_read_as_text": numerals and self._id_tokenizer is None,
             "decoded": [self._decoded(group[0]) for group in groups[:_SHOWN]],
         }
-        return Audited([_pair(group) for group in groups], report)
+        directed = [
+            (unit, [row for row in group if row.clean == clean])
+            for unit, group in enumerate(groups)
+            for clean in dict.fromkeys(row.clean for row in group)
+        ]
+        return Audited([_pair(rows) for _, rows in directed], [u for u, _ in directed], report)
 
     def _tokenize(self, text: TextPair) -> tuple[_Row, list[str]]:
-        prompts, changes = [text.clean, text.corrupt], []
+        prompts, changes = [text.clean, text.corrupt], list[str]()
         sides = [self._texts(side, text.id_column) for side in (text.answers, text.wrong_answers)]
-        if not all([*map(str.strip, prompts), *sides]):
+        if not all(map(str.strip, prompts)):
             raise _Dropped(EMPTY)
         if not self._literal:
-            if any(prompt.endswith(" ") for prompt in prompts):
-                prompts = [prompt.rstrip(" ") for prompt in prompts]
-                sides = [[" " + answer.lstrip(" ") for answer in side] for side in sides]
-                changes.append(SPACE_MOVED)
-            spaced = [[" " * _needs_space(prompts[0], a) + a for a in side] for side in sides]
-            changes += [SPACE_ADDED] * (spaced != sides)
-            sides = spaced
+            prompts, sides, changes = spacing.tidy(prompts, sides)
+        if not all(sides):
+            raise _Dropped(EMPTY)
+        changes += _doubts(text, prompts[0], sides)
 
         clean, corrupt = own = [self._ids(prompt) for prompt in prompts]
         if self._encoding.bos in (clean[0], corrupt[0]):
@@ -169,13 +175,14 @@ class Auditor:
         return {"row": row.number, "answers": right, "wrong_answers": wrong}
 
 
-def _needs_space(prompt: str, answer: str) -> bool:
-    last, first = prompt[-1], answer[0]
-    if max(last, first) >= _UNSPACED_SCRIPTS or not first.isalnum():
-        return False
-    if first.isdigit():  # "the year 13" + "52" and "3." + "14" go on with one number
-        return last.isalpha() or (last in ",:;" and not prompt[-2:-1].isdigit())
-    return last.isalnum() or last in ",.:;!?)"
+def _doubts(text: TextPair, prompt: str, sides: spacing.Sides) -> list[str]:
+    answers = [answer for side in sides for answer in side]
+    found = {
+        NO_BREAK: "\xa0" in "".join([text.clean, text.corrupt, *answers]),
+        UNSPACED: any(spacing.may_lack_a_space(prompt, answer) for answer in answers),
+        BRACKETED: any(re.fullmatch(r"\s*\[.+\]\s*", answer) for answer in answers),
+    }
+    return [doubt for doubt, applies in found.items() if applies]
 
 
 def _digest(*values: Any) -> bytes:

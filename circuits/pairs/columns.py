@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from circuits.errors import InputError
 
@@ -24,8 +25,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+@cache
 def holds_ids(name: str) -> bool:
-    return re.search(r"(?:^|[\W_])(?:idx|ids?)$", name.strip().casefold()) is not None
+    ours = {plain(side + end) for side in _RIGHT + _WRONG + _WRONG_OF for end in _ENDINGS[2:]}
+    ending = re.search(r"(?:^|[\W_])(?:idx|ids?)$", name.strip().casefold())
+    return ending is not None or plain(name) in ours
 
 
 def flag(role: str) -> str:

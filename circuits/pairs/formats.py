@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple, TextIO
@@ -87,12 +88,24 @@ def _table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterat
                 f"{name}: JSON seems to start at line {row}; remove the text around it"
             )
     spaced = _typed_with_spaces(top[above:], delimiter)
+    rows = [_cells(line, delimiter) for line in top[above + 1 :] if line.strip()]
+    if rows and all(
+        cells[0] == str(i) and len(cells) == len(header) + 1 for i, cells in enumerate(rows, 1)
+    ):
+        header = ["", *header]  # R numbers the rows in a column that has no name
     indices = columns.resolve(header, chosen, name)
     names = {role: header[index] for role, index in indices.items()}
     named = max(i for i, column in enumerate(header) if column.strip()) + 1
-    file.seek(0)
-    lines = islice(file, above + 1, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+
+    def read(quoting: Any = csv.QUOTE_MINIMAL) -> Any:
+        file.seek(0)
+        lines = islice(file, above + 1, None)
+        return csv.reader(
+            lines, delimiter=delimiter, skipinitialspace=spaced, quoting=quoting, strict=True
+        )
+
+    # Tab-separated text is often written with no quoting, and its quotes are then plain text.
+    reader = read(csv.QUOTE_NONE) if delimiter == "\t" and not _parses(read()) else read()
     row = above + 2
     try:
         for cells in reader:
@@ -105,7 +118,17 @@ def _table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterat
                 yield Record(row, {role: cells[index] for role, index in indices.items()}, names)
             row = above + 2 + reader.line_num
     except csv.Error as error:
-        raise InputError(f"{name}, row {row}: its double quotes do not pair up ({error})") from None
+        raise InputError(
+            f"{name}, row {row}: its double quotes must enclose a whole cell ({error})"
+        ) from None
+
+
+def _parses(reader: Iterable[list[str]]) -> bool:
+    try:
+        deque(reader, maxlen=0)
+    except csv.Error:
+        return False
+    return True
 
 
 def _find_header(lines: list[str], chosen: Mapping[str, str]) -> tuple[int, str, list[str]]:

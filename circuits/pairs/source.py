@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from circuits.pairs.decoding import detect_encoding
 from circuits.pairs.formats import Record, mapped_records, read_records
 
 MAX_ROWS, MAX_BYTES = 250_000, 200_000_000
+_STRING = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*{quote}" for quote in "'\"")
 
 
 class TextPair(NamedTuple):
@@ -72,22 +74,30 @@ class PairSource:
                 raise InputError(f"{where} holds half of a surrogate pair") from None
 
         def answers(role: str) -> tuple[str, ...]:
-            value, name = record.values[role], record.names[role]
+            value, name = _plain(record.values[role]), record.names[role]
             if isinstance(value, str) and (plain(name).endswith("s") or holds_ids(name)):
-                value = _as_list(value)
+                value = _as_list(value, f"{self.name}, row {record.row}: {name.strip()}")
             members = value if isinstance(value, list | tuple) else [value]
             return tuple(dict.fromkeys(filter(None, (text(role, each) for each in members))))
 
         names = (record.names[role].strip() for role in ("answer", "wrong_answer"))
-        clean, corrupt = (text(role, record.values[role]) for role in ("clean", "corrupt"))
+        clean, corrupt = (text(role, _plain(record.values[role])) for role in ("clean", "corrupt"))
         sides = answers("answer"), answers("wrong_answer")
         return TextPair(record.row, clean, corrupt, *sides, next(filter(holds_ids, names), None))
 
 
-def _as_list(cell: str) -> Any:
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and scalars, as a DataFrame holds them, become Python's."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _as_list(cell: str, where: str) -> Any:
     """A cell that holds a list, as JSON or as pandas writes one. Anything else stays text."""
-    if cell.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(cell.strip())
-    return cell
+    if not re.fullmatch(r"\s*\[.*\]\s*", cell, re.DOTALL):
+        return cell
+    # Python would join the strings of ['a' 'b'], which is how NumPy prints an array.
+    listed = re.sub(rf"({_STRING})(\s+(?=['\"]))?", lambda m: m[1] + "," * bool(m[2]), cell.strip())
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(listed)
+    raise InputError(f'{where} looks like a list, but is not one; write it as [" a", " b"]')

@@ -29,6 +29,9 @@ class PairTask(Task):
     def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
         return {"given": self.audited.pairs[:count]}
 
+    def units(self, count: int) -> Sequence[int]:
+        return self.audited.units[:count]
+
     def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
         """The clean and corrupt prompts together are all that is known of the distribution."""
         pools: dict[int, list[Example]] = defaultdict(list)

@@ -61,6 +61,10 @@ class Task(ABC):
         """How often guessing gets the whole example right."""
         return float(self.choices) ** -len(example.targets)
 
+    def units(self, count: int) -> Sequence[int]:
+        """A number for each example and for each pair. Equal numbers count as one observation."""
+        return range(count)
+
     def sample_whole(self, count: int, rng: Generator) -> list[Example]:
         """Draws that cover every stratum evenly, however `sample` is set."""
         return self.sample(count, rng)

@@ -1,5 +1,6 @@
 """A circuit on held-out examples: alone, removed, at other sizes and against random ones."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,9 @@ def evaluate(half: Half, found: Found, rng: Generator) -> dict[str, Any]:
     spaced = np.geomspace(1, total, CURVE_POINTS).round() if total > 24 else np.arange(total + 1)
     near = range(max(found.size - 2, 0), min(found.size + 2, total) + 1)
     sizes = sorted({0, *spaced.astype(int).tolist(), *near})
-    drawn = [_like(circuit, half.engine.components, rng) for _ in range(RANDOM_CIRCUITS)]
+    draws = (_like(circuit, half.engine.components, rng) for _ in range(20 * RANDOM_CIRCUITS))
     # With few components a draw may be the circuit itself, which is no control.
-    drawn = [each for each in drawn if set(each) != set(circuit)]
+    drawn = list(islice((each for each in draws if set(each) != set(circuit)), RANDOM_CIRCUITS))
     removed, *others = half.summaries(
         [half.rest(circuit), *(found.order[:n] for n in sizes), *drawn]
     )

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.random import Generator
 from torch import Tensor
 
+from circuits.errors import Unavailable
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes import stats
@@ -29,6 +30,8 @@ HOLDS = 0.9
 answer and among those that should not."""
 _SHRINKAGE = 1e-3
 _RANDOM_DIRECTIONS = 5
+_FEW_SWAPS = 8
+"""With fewer of either kind, and an interval that includes chance, `holds` is None."""
 
 
 class Place(NamedTuple):
@@ -98,6 +101,8 @@ def run(
     prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
     design = balanced_design(task.table_examples(prompts, rng), task.variables, rng)
     donors, places = _donors(design, rng), _places(circuit)
+    if len(donors) < 4:
+        raise Unavailable("there are too few distinct prompts to swap between")
     fit, held_out = _halves(study.engine, design, donors, places)
     control = untrained and _halves(untrained, design, donors, places)
     strata = np.array([item.stratum for item in design.held_out])
@@ -113,9 +118,12 @@ def run(
             best = _locate(task, variable, control[0], places)[:2]
             controls["untrained_model"] = _rates(*control[1].outcomes(task, variable, *best))
         rates = _rates(right, flips)
+        enough = rates["accuracy"]["low"] > 0.5 or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
         found[variable] = {
             "site": place.name,
-            "holds": bool(min(right[flips].mean(), right[~flips].mean()) >= HOLDS),
+            "holds": bool(min(right[flips].mean(), right[~flips].mean()) >= HOLDS)
+            if enough
+            else None,
             **rates,
             "by_stratum": {str(k): stats.proportion(right[strata == k]) for k in np.unique(strata)},
             "by_cell": {name: stats.proportion(right[design.cells == c]) for c, name in cells},

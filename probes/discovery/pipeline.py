@@ -104,8 +104,8 @@ def _study(
     results: dict[str, Any] = {"circuit": [c.name for c in circuit]}
     results |= step("testing it", 0.08, lambda: evaluate(testing, found, study.rng("random")))
     results["search"] = {
-        "examples": len(choosing.examples),
-        "held_out_examples": len(testing.examples),
+        "examples": len(choosing.margin),
+        "held_out_examples": len(testing.margin),
         "references": references,
         "components": total,
         "kept_mlps": bool(fixed),

@@ -41,7 +41,7 @@ class Search:
         """Each round ranks the candidates within the circuit so far, so that backups show."""
         candidates = list(self._half.rest(self._fixed))
         kept, removed = candidates, list[Component]()
-        while kept:
+        while len(kept) > (not self._fixed):  # a circuit is never empty
             on_round(len(kept))
             passes, errors = self._test([[c for c in kept if c != out] for out in kept])
             # Those that cannot go come first, and the one that is missed least comes last.

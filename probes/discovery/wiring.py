@@ -46,7 +46,7 @@ def path_patching(half: Half, circuit: Sequence[Component]) -> dict[str, Any]:
 
 def attribution(half: Half, circuit: Sequence[Component]) -> dict[str, Any]:
     """In the intact model."""
-    parts = attribute(half.engine, half.examples)
+    parts = {name: half.pool(x) for name, x in attribute(half.engine, half.examples).items()}
     outside = np.sum([parts[c.name] for c in half.rest(circuit)] or [0 * half.margin], 0)
     return {
         "components": {name: stats.mean_estimate(values) for name, values in parts.items()},

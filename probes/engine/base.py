@@ -25,6 +25,7 @@ _COPIES = 8
 
 class Engine(ABC):
     name: str
+    _pads = True
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -182,6 +183,7 @@ class Engine(ABC):
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
         shared = self._shared(examples) if past_start else min(self._shared(examples), *starts)
         budget = BATCH_FLOATS // self._floats_per_token(max(ends))
+        copies = copies if self._pads else 2 * budget + 1
         return plan_batches(examples, starts, ends, shared, budget, self.device, copies)
 
     def _floats_per_token(self, length: int) -> int:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from probes.engine.batches import Batch
 from probes.engine.plain import PlainEngine
-from probes.engine.readout import Final
 
 
 class BridgeEngine(PlainEngine):
@@ -22,6 +21,3 @@ class BridgeEngine(PlainEngine):
         with self.model.hooks(fwd_hooks=[*hooks, ("unembed.hook_in", take)]):
             self.model(batch.tokens, attention_mask=torch.ones_like(batch.tokens))
         return seen[0]
-
-    def _final_norm(self, final: Final) -> Final:
-        return final

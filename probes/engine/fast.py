@@ -17,6 +17,7 @@ from jaxtyping import Int
 from torch import Tensor
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
+from circuits.models.in_memory import altered
 from circuits.tasks.examples import Example
 from probes.components import Component, Edge
 from probes.engine import paths
@@ -62,7 +63,7 @@ def covers(model: Any) -> bool:
         and cfg.original_architecture not in (*POST_NORM_ARCHITECTURES, "OlmoeForCausalLM")
         and not cfg.is_layer_norm_activation()
         and not any(getattr(cfg, feature) for feature in _UNSUPPORTED)
-        and not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+        and not altered(model)
     )
 
 

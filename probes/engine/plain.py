@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuits.models.in_memory import altered
 from circuits.tasks.examples import Example
 from probes.components import Edge
 from probes.engine import paths
@@ -27,6 +28,10 @@ _HOOKS = {
 
 class PlainEngine(Engine):
     name = "plain"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._pads = not altered(model)  # a user's hook may take the last position for the query
 
     def _shared(self, examples: Sequence[Example]) -> int:
         return 0
@@ -109,4 +114,8 @@ class PlainEngine(Engine):
         # An explicit mask keeps a left-padding tokenizer from taking real tokens for padding.
         mask = torch.ones_like(batch.tokens)
         with self.model.hooks(fwd_hooks=hooks):
-            return self.model(batch.tokens, stop_at_layer=self.cfg.n_layers, attention_mask=mask)
+            resid = self.model(batch.tokens, stop_at_layer=self.cfg.n_layers, attention_mask=mask)
+            return super()._final_norm(resid)
+
+    def _final_norm(self, final: Final) -> Final:
+        return final  # `_last_stream` has applied it, in the shape that a user's hook expects

@@ -17,13 +17,11 @@ def audit_summary(audit: Results) -> str:
 def audit_lines(audit: Results) -> list[str]:
     lines = [
         f"{action} {len(rows):,}: {reason} (row{'s' * (len(rows) > 1)} {listed([*map(str, rows)])})"
-        for action in ("dropped", "adjusted")
+        for action in ("dropped", "adjusted", "kept")
         for reason, rows in audit[action].items()
     ]
     if several := audit["rows_with_answers_of_several_tokens"]:
         lines.append(f"{several:,} with an answer of several tokens, scored by its log-probability")
-    if rows := audit["rows_with_no_break_spaces"]:
-        lines.append(f"{len(rows):,} with a no-break space, kept as it is (first: row {rows[0]})")
     if audit["numerals_read_as_text"]:
         lines.append("the answers are numerals, read as text; for token ids use --answer-tokenizer")
     for row in audit["decoded"]:

@@ -47,9 +47,8 @@ def swap_sentence(name: str, found: Results) -> str:
         f"{label.replace('_', ' ')} {percent(control['accuracy']['mean'])}"
         for label, control in found["controls"].items()
     )
-    where = (
-        f"is held by {found['site']}" if found["holds"] else f"is not found; best {found['site']}"
-    )
+    verdicts = {True: "is held by", False: "is not found; best", None: "has too few swaps; best"}
+    where = f"{verdicts[found['holds']]} {found['site']}"
     return f"{name} {where}: {rate(found['accuracy'])} of swaps right ({', '.join(controls)})"
 
 
@@ -57,6 +56,8 @@ def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
     found, target = [], results["run"]["flags"]["target"]
+    if results["search"]["held_out_examples"] < findings.FEW_EXAMPLES:
+        found.append("With so few examples, the search and the edges may miss what matters.")
     if results["faithfulness"]["high"] < target:
         found.append(f"Held-out faithfulness is below the {target:g} it was chosen for.")
     if results["faithfulness"]["low"] > 2 - target:

@@ -11,13 +11,13 @@ from probes.report.formats import (
     rate,
 )
 
-_FEW_EXAMPLES = 12
+FEW_EXAMPLES = 12
 
 
 def behaviour_sentence(results: Results) -> str:
     run, behaviour = results["run"], results["behaviour"]
     accuracy = behaviour["accuracy"]
-    score = f"{round(accuracy['mean'] * accuracy['n'])} of {accuracy['n']} examples right"
+    score = f"{round(accuracy['mean'] * accuracy['n'], 1):g} of {accuracy['n']} examples right"
     if behaviour["open_ended"]:
         score += (
             f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"
@@ -129,6 +129,13 @@ def calibration_sentence(results: Results) -> str | None:
     return f"Calibration: exactly what was built is named (settings checked: {len(settings)})."
 
 
+def other_model(model: str, circuit: Results | None) -> list[str]:
+    source = circuit and circuit["model"]
+    return (
+        [f"The circuit was found in {source}, not {model}."] if source not in (None, model) else []
+    )
+
+
 def warnings(results: Results) -> list[str]:
     behaviour, found = results["behaviour"], []
     if behaviour["verdict"] == "fails":
@@ -142,7 +149,7 @@ def warnings(results: Results) -> list[str]:
             found.append(f"The {family} gap may be zero, so normalised effects are left out.")
         elif pairs["gap"]["mean"] < 0:
             found.append(f"On the {family} pairs, the model moves towards the wrong answer.")
-    if behaviour["examples"] < _FEW_EXAMPLES:
+    if behaviour["examples"] < FEW_EXAMPLES:
         found.append("With so few examples, even a large effect may not be significant.")
     alone = behaviour["digits_with_own_token"]
     if alone is not None and alone < 1:
@@ -156,6 +163,7 @@ def warnings(results: Results) -> list[str]:
         found.append(
             f"The model ran in {results['run']['dtype']}, which rounds small effects away."
         )
+    found += other_model(results["run"]["model"], (ran(results, "ablation") or {}).get("circuit"))
     control = results.get("control", {})
     if control.get("passed") is False:
         found.append("The positive control failed, so an empty result here says little.")

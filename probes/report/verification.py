@@ -3,6 +3,7 @@
 from textwrap import fill
 
 from circuits.text import inert
+from probes.report.findings import other_model
 from probes.report.formats import Results, percent
 
 _EXAMPLES = 5
@@ -22,6 +23,7 @@ def verification_lines(results: Results) -> list[str]:
     if circuit := run.get("circuit"):
         names = ", ".join(circuit["components"])
         lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
+        lines += map(inert, other_model(run["model"], circuit))
     if not results["exhaustive"]:
         among = "all states" if "space" in results else "numbers of uniformly drawn length"
         lines.append(

@@ -49,7 +49,7 @@ def run_verification(
     if settings.circuit is not None:
         saved = read_circuit(settings.circuit)
         model = circuit_alone(subject.model, task, saved, settings.seed)
-        circuit = {"components": [c.name for c in saved.components], "ablation": saved.ablation}
+        circuit = saved.record()
     progress.step("verifying")
     run = {
         "model": subject.name,

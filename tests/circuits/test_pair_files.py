@@ -97,6 +97,11 @@ def test_a_space_typed_after_every_comma_is_no_part_of_the_text(saved):
     assert read(path) == [["a,b", "c,d", " e", "007"]]
 
 
+def test_tables_from_r_numpy_and_a_text_editor(saved):
+    text = 'clean\tcorrupt\tanswers\twrong\n1\t"Hi," a\tb\t[\' c\' "it\'s"]\td\n'
+    assert read(saved(text)) == [['"Hi," a', "b", " c", "it's", "d"]]
+
+
 def test_columns_can_be_chosen(saved):
     path = saved("clean,corrupt,hard,answer,wrong_answer\na,b,c,d,e\n")
     assert read(path, corrupt="hard") == [["a", "c", "d", "e"]]
@@ -114,6 +119,7 @@ def test_columns_can_be_chosen(saved):
         ('[{"clean": "a",\n "corrupt": }]', "line 2: not valid JSON"),
         ('[{"clean": ["a"], "corrupt": "b", "answer": "c", "wrong": "d"}]', "row 1: clean must be"),
         ('```json\n[{"clean": "a"}]\n```', "JSON seems to start at line 2"),
+        ('clean,corrupt,answers,wrong\na,b,"[c, d]",e', "row 2: answers looks like a list"),
         ("PK\x03\x04", "not a text file"),
     ],
 )

@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from pandas import DataFrame
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuits
 import probes
 from circuits.models import hub
-from circuits.pairs import audit
+from circuits.pairs import audit, spacing
 from probes import scan
 
 
@@ -96,15 +97,70 @@ def test_the_audit_accounts_for_every_row(model):
         audit.OVERLAP: [7],
         audit.EMPTY: [8],
     }
-    assert found["adjusted"] == {audit.SPACE_ADDED: [5], audit.SPACE_MOVED: [6], audit.GROUPED: [9]}
+    assert found["adjusted"] == {
+        spacing.SPACE_ADDED: [5],
+        spacing.SPACE_MOVED: [6],
+        audit.GROUPED: [9],
+    }
     assert found["scanned_rows"] == [[1, 9], [5], [6]]
     assert results["behaviour"]["examples"] == 3
     assert "offset_profile" in results["probes"]["diagonal"]
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (["x 1", " x 2", "  a", " b "], ["x 1", "x 2", " a", " b"]),
+        (["x 1 ", " x 2 ", " a ", " b"], ["x 1", "x 2", " a", " b"]),
+        (["1 + 1 =", "1 + 2 =", "2", "3"], ["1 + 1 =", "1 + 2 =", " 2", " 3"]),
+        (['say "a"', 'say "b"', "a", "b"], ['say "a"', 'say "b"', " a", " b"]),
+        (['say "', 'cry "', "a", "b"], ['say "', 'cry "', "a", "b"]),
+        (["in 13", "in 14", "52", "st"], ["in 13", "in 14", "52", "st"]),
+    ],
+)
+def test_spaces_typed_by_accident(typed, meant):
+    prompts, ((right,), (wrong,)), changes = spacing.tidy(typed[:2], [typed[2:3], typed[3:]])
+    assert [*prompts, right, wrong] == meant
+    assert bool(changes) == (typed != meant)
+
+
+def test_a_pair_and_its_mirror_image_are_one_observation(model):
+    rows = [pair(f"x {i} y", f"x {i + 5} y") for i in range(4)]
+    mirrors = [pair(row["corrupt"], row["clean"], " b", " a") for row in rows]
+    one, other, both = (probes.run(model, pairs=each) for each in (rows, mirrors, rows + mirrors))
+    assert both["audit"]["adjusted"] == {audit.MIRRORED: [5, 6, 7, 8]}
+    assert both["behaviour"]["examples"] == both["behaviour"]["pairwise_accuracy"]["n"] == 4
+    np.testing.assert_allclose(effects(both), (effects(one) + effects(other)) / 2, atol=1e-4)
+    gaps = [found["behaviour"]["pairs"]["given"]["gap"]["low"] for found in (one, both)]
+    assert gaps[0] == pytest.approx(gaps[1], abs=1e-4)
+
+
+def test_what_a_notebook_passes(model):
+    frame = DataFrame(RAGGED[2:]).map(lambda x: np.array(x) if isinstance(x, list) else x)
+    options = {"probes": ["ablation"], "ablation": ["zero"], "sets": "both=L0H0,L0H1"}
+    found = probes.run(model, pairs=frame, seed=np.int64(1), **options)
+    assert found == probes.run(model, pairs=RAGGED[2:], seed=1, **options)
+    with pytest.raises(circuits.InputError, match="Did you mean 'plain'"):
+        probes.run(model, pairs=RAGGED, engine="Plain")
+
+
+@pytest.mark.parametrize("name", ["ln_final.hook_normalized", "blocks.0.hook_mlp_out", "module"])
+@torch.no_grad()
+def test_the_users_own_changes_stay_in_force(name, tiny_folder):
+    model, rows = circuits.load_model(tiny_folder), [RAGGED[0], pair("x x x 1 y", "x x x 2 y")]
+    if name == "module":
+        model.blocks[0].hook_mlp_out = torch.nn.Tanh()
+    else:
+        model.add_hook(name, lambda x, hook: torch.cat([x[:, :-1], -x[:, -1:]], 1))
+    sides = [model.to_single_token(text) for text in (" b", " a")]
+    alone = [float(model(row["clean"], prepend_bos=False)[0, -1, sides].diff()) for row in rows]
+    found = probes.run(model, pairs=rows, probes="diagonal", bos=False)["behaviour"]
+    assert found["logit_difference"]["mean"] == pytest.approx(np.mean(alone), abs=1e-4)
+
+
 def test_token_ids_need_their_tokenizer(model, tiny_folder):
     right, wrong = AutoTokenizer.from_pretrained(tiny_folder).encode(" a b")
-    rows = [{"clean": "x 1", "corrupt": "x 2", "correct_idx": right, "incorrect_idx": wrong}]
+    rows = [{"clean": "x 1", "corrupt": "x 2", "correctIdx": right, "incorrectIdx": wrong}]
     with pytest.raises(circuits.InputError, match="--answer-tokenizer"):
         probes.run(model, pairs=rows)
     found = probes.run(model, pairs=rows, probes="diagonal", answer_tokenizer=str(tiny_folder))
