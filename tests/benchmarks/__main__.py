@@ -16,6 +16,7 @@ GROUPS = {
     "counter-step": small_models.counter_step,
     "parity-epoch": small_models.parity_epoch,
     "verify": small_models.verification,
+    "all-states": small_models.all_states,
     "mamba": small_models.mamba_step,
     "scan": scans.default,
     "scaling": scans.scaling,

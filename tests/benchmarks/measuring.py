@@ -7,6 +7,8 @@ import platform
 import re
 import statistics
 import time
+from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,12 +70,25 @@ def flops(work):
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention,
         torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: attention_backward,
     }
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # the counter sees only its own thread
-    with FlopCounterMode(display=False, custom_mapping=known) as counter:
+    with one_thread(), FlopCounterMode(display=False, custom_mapping=known) as counter:
         work()
-    torch.set_num_threads(threads)
     return counter.get_total_flops()
+
+
+def profile(work):
+    with one_thread(), torch.profiler.profile() as profiler:
+        work()
+    times = Counter({event.key: event.self_cpu_time_total for event in profiler.key_averages()})
+    return ", ".join(f"{name} {x / times.total():.0%}" for name, x in times.most_common(5))
+
+
+@contextmanager
+def one_thread():
+    """PyTorch's counters see only the thread that started them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def compare(ours, peers, tolerance, repeats=1, our_repeats=3):

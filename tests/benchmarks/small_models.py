@@ -1,5 +1,6 @@
 """Training and verification, against the `HookedTransformer`'s own forward pass."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from circuits.models.loading import load_subject
 from circuits.tasks.rows import counter_rows
 from probes.verification.run import run_verification
 from probes.verification.settings import VerifySettings
-from tests.benchmarks.measuring import compare, figures, timed
+from tests.benchmarks.measuring import compare, figures, profile, timed
 from trainers.loop import accumulate_gradients
 from trainers.plan import make_plan
 from trainers.settings import TrainSettings
@@ -72,11 +73,17 @@ def verification():
     states = (starts[:, None] + 2 * np.arange(4096, dtype=np.uint64)).ravel()
     rows = counter_rows(task, states)
 
-    def plain():
-        batches = torch.tensor(rows.tokens[:, :-1]).split(128)
+    def plain(size):
+        batches = torch.tensor(rows.tokens[:, :-1]).split(size)
         return torch.cat([model(batch)[:, task.bits :] for batch in batches])
 
+    peers = {f"HookedTransformer at batch {size}": partial(plain, size) for size in (128, 2048)}
     yield f"{len(rows):,} states, in runs of 4,096 as the command takes them"
-    yield from compare(lambda: evaluate(model, rows), {"HookedTransformer": plain}, 0.01)
-    whole = timed(lambda: run_verification(subject, task, VerifySettings("counter")))
+    yield from compare(lambda: evaluate(model, rows), peers, 0.01)
+    yield f"our time goes to {profile(lambda: evaluate(model, rows[:4096]))}"
+
+
+def all_states():
+    subject = load_subject("counter")
+    whole = timed(lambda: run_verification(subject, subject.pose(), VerifySettings("counter")))
     yield f"all {whole.result['states']:,} states: {figures(whole)}, {whole.result['wrong']} wrong"
