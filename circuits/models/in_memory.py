@@ -5,26 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformer_lens.hook_points import HookPoint
 
 from circuits.errors import InputError
 from circuits.models.lens import HookedTransformer, TransformerBridge
 from circuits.models.subject import Subject
-
-_PLAIN_PARTS = (torch.nn.ModuleList, torch.nn.Identity)
-
-
-def altered(model: Any) -> bool:
-    """Whether the user has added hooks, or put modules of their own in place of the library's."""
-
-    def foreign(name: str, module: Any) -> bool:
-        origin = type(module).__module__
-        if name.rpartition(".")[2].startswith("hook_"):
-            return type(module) is not HookPoint
-        return not origin.startswith("transformer_lens") and type(module) not in _PLAIN_PARTS
-
-    parts = model.named_modules()
-    return any(m._forward_hooks or m._forward_pre_hooks or foreign(name, m) for name, m in parts)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from jaxtyping import Int
 from torch import Tensor
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
-from circuits.models.in_memory import altered
+from circuits.models.lens import altered
 from circuits.tasks.examples import Example
 from probes.components import Component, Edge
 from probes.engine import paths

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from circuits.models.in_memory import altered
+from circuits.models.lens import altered
 from circuits.tasks.examples import Example
 from probes.components import Edge
 from probes.engine import paths
