@@ -59,7 +59,9 @@ def reach(
         lines = [wording.accuracies(runs)]
         for run in evidence.probed(runs) if floor == PERFECT else []:
             checked = evidence.measured[run.name]["verification"]
-            lines.append(f"{run.name}: {checked['wrong']:,} wrong of {checked['states']:,} checked")
+            lines.append(
+                f"{run.name}: {checked['wrong']:,} wrong of {checked['states']:,} states verified"
+            )
         return Finding(rules.can(runs, lambda run: run.accuracy >= floor), "\n".join(lines), runs)
 
     return Claim(id, claim, paper, f"The bar is {floor:.2%}. {_REACH}", TRANSFORMER, judge)

@@ -44,7 +44,7 @@ def _norm_collapse(evidence: Evidence) -> Finding:
         late = [norm for step, norm in norms.items() if 14_000 <= step <= PAST_THE_TRANSITION]
         outcomes.append(low <= _COLLAPSE * peak)
         lines.append(
-            f"seed {run['seed']}: peak {peak:.1f} up to learning at step {learned:,}, and at least "
+            f"seed {run['seed']}: peak {peak:.1f} up to learning at step {learned:,}, and a low of "
             f"{low:.1f} in the {_WINDOW:,} steps after"
             + (f"; {min(late):.1f} to {max(late):.1f} around step 15,000" if late else "")
         )

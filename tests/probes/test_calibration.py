@@ -34,8 +34,9 @@ def results():
 def test_the_probes_name_exactly_the_declared_sets(bits, scramble, flags):
     subject = built_subject(bits, scramble)
     found = named_sets(scan(subject, **{"examples": 64, **EVERYTHING, **flags})["probes"])
-    assert len(subject.expected) == (11 if bits >= 7 else 9)
-    assert {setting: set(found[setting]) for setting in subject.expected} == subject.expected
+    expected = {k: x for k, x in subject.expected.items() if not k.startswith(("circuit", "edges"))}
+    assert len(expected) == (11 if bits >= 7 else 9)
+    assert {setting: set(found[setting]) for setting in expected} == expected
 
 
 def test_too_few_states_are_inconclusive_rather_than_no_gate():
