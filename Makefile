@@ -51,6 +51,7 @@ replication: install
 	rm -rf artifacts/replication && mkdir artifacts/replication
 	cd runs/cpu && tar -c runs.csv measurements.json */config.json */metrics.jsonl */summary.json \
 		exact_*/model.safetensors short_*/model.safetensors parity_*/model.safetensors \
+		transformer_endian=little*/model.safetensors \
 		| tar -x -C ../../artifacts/replication
 
 install: $(VENV)/.installed

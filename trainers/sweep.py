@@ -25,7 +25,7 @@ def _sweep(settings: SweepSettings, command: str) -> None:
     from circuits.progress import show_progress, waiting
     from trainers.sweeps import cost, local
     from trainers.sweeps.jobs import check_cells
-    from trainers.sweeps.table import write_table
+    from trainers.sweeps.table import recorded_errors, write_table
 
     chosen = settings.chosen(cells)
     with waiting("checking the grid"):
@@ -47,7 +47,9 @@ def _sweep(settings: SweepSettings, command: str) -> None:
         return
 
     errors: dict[str, str] = {}
-    write_table(settings.out, jobs, errors)
+    left_out = {job.name for job in jobs if job.cell not in chosen and not job.finished}
+    earlier = {k: x for k, x in recorded_errors(settings.out).items() if k in left_out}
+    write_table(settings.out, jobs, earlier)
     try:
         with show_progress() as progress:
             progress.step("training")
@@ -56,12 +58,12 @@ def _sweep(settings: SweepSettings, command: str) -> None:
                 for name, error in ended.items():
                     errors |= {name: error} if error else {}
                     print(inert(f"{name}: {f'failed: {error}' if error else 'done'}"), flush=True)
-                    write_table(settings.out, jobs, errors)
+                    write_table(settings.out, jobs, earlier | errors)
                 progress.update(tracker.share(errors))
     except KeyboardInterrupt:
         raise Failure("interrupted; the same command resumes") from None
     finally:
-        write_table(settings.out, jobs, errors)
+        write_table(settings.out, jobs, earlier | errors)
     print(inert(f"table: {settings.out / TABLE}"))
     if errors:
         raise Failure(f"{len(errors)} of {len(chosen)} runs failed; the table gives each cause")

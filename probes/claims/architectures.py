@@ -5,7 +5,7 @@ from typing import Any
 
 from probes.claims import rules, wording
 from probes.claims.evidence import ANY, TABLE_1, Evidence, Run
-from probes.claims.rules import MARGIN, Claim, Finding
+from probes.claims.rules import Claim, Finding
 
 TRANSFORMER = "50,000 steps of batch 512, 5 seeds"
 BASELINE = "100,000 steps of batch 512, 5 seeds"
@@ -20,11 +20,16 @@ PAPER_SIZES = {
 }
 _CEILING = (
     "Not reproduced if any run ends 10 points or more above the paper's figure on both test "
-    "distributions. Reproduced only if none does, with the paper's width and budget among them."
+    "distributions. Reproduced only if none is over 2 points above it, with the paper's width and "
+    "budget among them."
 )
 _REACH = (
-    "Reproduced if every run reaches it on both test distributions. A run at the paper's budget "
-    "overrules smaller ones, and only such a run can refute it."
+    "Reproduced if every run reaches it on both test distributions{}. Runs at the paper's budget "
+    "overrule smaller ones, and refute it if {}."
+)
+_STRATA = (
+    "On the mean over those strata. Not reproduced at {:.0%} or more in any run. Reproduced only "
+    "if none is over 2 points above the paper's figure, with its width and budget among them."
 )
 
 
@@ -45,7 +50,7 @@ def _ceiling(
 ) -> Claim:
     def judge(evidence: Evidence) -> Finding:
         runs = [run for run in evidence.counters(kind, **settings) if run["width"] <= widest]
-        verdict = rules.cannot(runs, lambda run: run.accuracy >= ceiling + MARGIN, widest)
+        verdict = rules.under(runs, lambda run: run.accuracy, ceiling, widest)
         return Finding(verdict, wording.accuracies(runs), runs)
 
     return Claim(id, claim, paper, _CEILING, BASELINE, judge)
@@ -54,22 +59,28 @@ def _ceiling(
 def reach(
     id: str, claim: str, paper: str, floor: float, choose: Callable[[Evidence], list[Run]]
 ) -> Claim:
+    perfect = floor == PERFECT
+
     def judge(evidence: Evidence) -> Finding:
         runs = choose(evidence)
-        lines = [wording.accuracies(runs)]
-        for run in evidence.probed(runs) if floor == PERFECT else []:
+        lines, right = [wording.accuracies(runs)], {run.name: run.accuracy for run in runs}
+        for run in evidence.probed(runs) if perfect else []:
             checked = evidence.measured[run.name]["verification"]
             lines.append(
                 f"{run.name}: {checked['wrong']:,} wrong of {checked['states']:,} states verified"
             )
-        return Finding(rules.can(runs, lambda run: run.accuracy >= floor), "\n".join(lines), runs)
+            right[run.name] = min(run.accuracy, 1 - checked["wrong"] / checked["states"])
+        verdict = rules.can(runs, lambda run: right[run.name] >= floor, every_seed=perfect)
+        return Finding(verdict, "\n".join(lines), runs)
 
-    return Claim(id, claim, paper, f"The bar is {floor:.2%}. {_REACH}", TRANSFORMER, judge)
+    terms = (" and in verification", "any misses") if perfect else ("", "all miss")
+    rule = f"The bar is {floor:.2%}. {_REACH.format(*terms)}"
+    return Claim(id, claim, paper, rule, TRANSFORMER, judge)
 
 
 def _wide(evidence: Evidence) -> Finding:
     runs = evidence.counters(BASELINES, width=(256, 512, 768, 1024, 2048))
-    verdict = rules.cannot(runs, lambda run: run.accuracy >= 0.058 + MARGIN, 2048)
+    verdict = rules.under(runs, lambda run: run.accuracy, 0.058, 2048)
     return Finding(verdict, wording.accuracies(runs), runs)
 
 
@@ -86,9 +97,21 @@ def _hierarchy(evidence: Evidence) -> Finding:
     return Finding(verdict, wording.accuracies(best), best)
 
 
+def _little_endian_helps(evidence: Evidence) -> Finding:
+    def twins(a: Run, b: Run) -> bool:
+        return a.settings | {"endian": b["endian"]} == b.settings
+
+    big, little = (evidence.counters(RNNS, endian=endian) for endian in ("big", "little"))
+    pairs = [(a, b) for a in big for b in little if twins(a, b)]
+    outcomes = [b.accuracy >= 2 * a.accuracy and b.accuracy > 0 for a, b in pairs]
+    runs = [run for pair in pairs for run in pair]
+    verdict = rules.across_models(outcomes, any(run.full for run in runs))
+    return Finding(verdict, wording.accuracies(runs), runs)
+
+
 def _curriculum(evidence: Evidence) -> Finding:
     runs = [run for run in evidence.counters(RNNS) if run["curriculum"]]
-    verdict = rules.cannot(runs, lambda run: run.accuracy >= 0.06 + MARGIN, 2048)
+    verdict = rules.under(runs, lambda run: run.accuracy, 0.06, 2048)
     return Finding(verdict, wording.accuracies(runs), runs)
 
 
@@ -101,24 +124,36 @@ def _no_grokking(evidence: Evidence) -> Finding:
 
 def _long_carries(kind: str, shortest: int, ceiling: float, widest: int) -> Callable:
     def judge(evidence: Evidence) -> Finding:
-        runs = evidence.counters(kind, endian=ANY, numbers=2, curriculum=None, weight_decay=0)
-        verdict = rules.cannot(runs, lambda run: run.strata(shortest) >= ceiling + MARGIN, widest)
+        runs = evidence.counters(kind, endian=ANY, numbers=2, curriculum=None)
+        verdict = rules.under(runs, lambda run: run.strata(shortest), ceiling, widest)
         text = wording.each(runs, lambda seeds: wording.spread([r.strata(shortest) for r in seeds]))
         return Finding(verdict, text, runs)
 
     return judge
 
 
+def _short_carries(evidence: Evidence) -> Finding:
+    runs = evidence.counters("lstm", numbers=2, curriculum=None, weight_decay=0)
+    text = wording.each(runs, lambda seeds: wording.spread([r.strata(0, 1) for r in seeds]))
+    return Finding(rules.can(runs, lambda run: run.strata(0, 1) >= 0.85), text, runs)
+
+
+def comparable(evidence: Evidence, **changes: Any) -> list[Run]:
+    """Every architecture's plain runs: without decay, or at the paper's budget."""
+    plain = {"numbers": 2, "curriculum": None, "loss_on": None, "positions": ("rope", None)}
+    runs = evidence.counters(("transformer", *BASELINES), **plain, **changes)
+    return [run for run in runs if run["weight_decay"] == 0 or run.full]
+
+
 def _succinctness(evidence: Evidence) -> Finding:
-    runs = evidence.counters(("transformer", *RNNS), bits=ANY, numbers=2, curriculum=None)
-    runs = [run for run in runs if run["weight_decay"] == 0 or run.full]
+    runs = comparable(evidence, bits=ANY)
     if len({run["bits"] for run in runs}) < 2:
         return Finding(rules.NOT_RUN)
     lines = []
     for kind, bits in sorted({(run["kind"], run["bits"]) for run in runs}):
         tried = [run for run in runs if (run["kind"], run["bits"]) == (kind, bits)]
         widths = ", ".join(map(str, sorted({run["width"] for run in tried})))
-        text = "none learned"
+        text = f"none learned in {max(run['steps'] for run in tried):,} steps"
         if learned := [run for run in tried if run.learned]:
             best = min(learned, key=lambda r: (r["width"], r.summary["dynamics"]["learned_at"]))
             size, step = best.summary["parameters"], best.summary["dynamics"]["learned_at"]
@@ -151,7 +186,7 @@ CLAIMS = [
     reach(
         "transformer-perfect",
         "The transformer reaches 100% in every stratum and at every seed.",
-        "100.0% (Section 4.1, Table 5)",
+        "100.0% (Section 4.1, Table 2)",
         PERFECT,
         lambda evidence: evidence.select(TABLE_1),
     ),
@@ -162,9 +197,13 @@ CLAIMS = [
         PERFECT,
         lambda evidence: evidence.counters("transformer", endian="little"),
     ),
-    _ceiling("lstm", "No LSTM passes 6%.", "5.8% at best (Table 6)", 0.058, 2048, "lstm"),
-    _ceiling("gru", "No GRU passes 6%.", "4.2% at best (Table 6)", 0.042, 2048, "gru"),
-    _ceiling("narrow-rnns", "RNNs of width 64 learn nothing.", "0.0% (Table 6)", 0, 64, RNNS),
+    _ceiling(
+        "lstm", "No big-endian LSTM passes 6%.", "5.8% at best (Table 6)", 0.058, 2048, "lstm"
+    ),
+    _ceiling("gru", "No big-endian GRU passes 6%.", "4.2% at best (Table 6)", 0.042, 2048, "gru"),
+    _ceiling(
+        "narrow-rnns", "Big-endian RNNs of width 64 learn nothing.", "0.0% (Table 6)", 0, 64, RNNS
+    ),
     _ceiling("mamba", "Mamba fails.", "1.1% at best (Table 4)", 0.011, 768, "mamba", endian=ANY),
     _ceiling(
         "mamba2", "Mamba-2 fails.", "0.6% at best (Table 4)", 0.006, 768, "mamba2", endian=ANY
@@ -196,8 +235,8 @@ CLAIMS = [
     ),
     Claim(
         "baselines-never-grok",
-        "No RNN or SSM groks at any weight decay: only the transformer comes to generalise.",
-        "none (Section 4.2)",
+        "No RNN or SSM comes to generalise, at any weight decay.",
+        "none groks (Section 4.2)",
         "The paper calls a stratum grokked once it generalises (Table 2), so this is not "
         "reproduced if any baseline reaches 90% on held-out states, with or without a delay. "
         "Reproduced only if none does at the paper's width and budget.",
@@ -205,11 +244,19 @@ CLAIMS = [
         _no_grokking,
     ),
     Claim(
+        "lstm-short-carries",
+        "An LSTM handles carries of length 0 and 1.",
+        "98% and 85% (Figure 9, Table 7)",
+        "Reproduced if their mean is 85% or more in every big-endian run without weight decay. "
+        "Runs at the paper's budget overrule smaller ones, and refute it if all miss.",
+        BASELINE,
+        _short_carries,
+    ),
+    Claim(
         "lstm-long-carries",
         "An LSTM fails on carries of length 5 or more, in either bit order.",
         "under 10% (Figure 9, Tables 5 and 7)",
-        "On the mean over those strata. Not reproduced at 20% or more in any run. Reproduced "
-        "only if no run gets there, with the paper's width and budget among them.",
+        _STRATA.format(0.2),
         BASELINE,
         _long_carries("lstm", 5, 0.1, 2048),
     ),
@@ -217,8 +264,7 @@ CLAIMS = [
         "mamba-long-carries",
         "Mamba fails on carries of length 2 or more.",
         "under 1% (Table 5)",
-        "On the mean over those strata. Not reproduced at 11% or more in any run. Reproduced "
-        "only if no run gets there, with the paper's width and budget among them.",
+        _STRATA.format(0.11),
         BASELINE,
         _long_carries("mamba", 2, 0.01, 768),
     ),
@@ -230,6 +276,15 @@ CLAIMS = [
         2048,
         RNNS,
         endian="little",
+    ),
+    Claim(
+        "little-endian-helps",
+        "Little-endian order about triples an RNN's accuracy.",
+        "5.8% to 15.4% for the LSTM, 4.2% to 10.7% for the GRU (Table 6)",
+        "On runs that differ only in bit order. Reproduced if it at least doubles in every pair, "
+        "and not reproduced if in none, with the paper's budget among them.",
+        BASELINE,
+        _little_endian_helps,
     ),
     Claim(
         "succinctness-gap",

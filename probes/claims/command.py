@@ -1,6 +1,5 @@
 """The command's flags and its steps. This imports nothing heavy."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,8 +42,7 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     from probes.claims import measurements
     from probes.claims.evidence import Evidence, read_runs
     from probes.claims.figures import draw_figures
-    from probes.claims.page import judge_all, render_claims
-    from probes.claims.rules import VERDICTS
+    from probes.claims.page import judge_all, render_claims, tally
 
     pick_device(settings.device)
     sweep = settings.sweep or ARTIFACTS / "replication"
@@ -62,6 +60,5 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
 
     for claim in claims:
         print(f"{claim['verdict']:<15} {claim['id']}")
-    counts = Counter(claim["verdict"] for claim in claims)
-    print(f"{len(claims)} claims: " + ", ".join(f"{counts[each]} {each}" for each in VERDICTS))
+    print("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
     print(inert(f"page: {settings.out / PAGE}"))

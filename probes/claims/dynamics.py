@@ -1,15 +1,16 @@
 """The counting paper's claims about how the transformer learns."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 from probes.claims import rules, wording
 from probes.claims.architectures import TRANSFORMER, reach
 from probes.claims.evidence import ANY, TABLE_1, Evidence, Run
-from probes.claims.rules import MARGIN, Claim, Finding
+from probes.claims.rules import Claim, Finding
 
 PAST_THE_TRANSITION = 16_000
-_COLLAPSE, _WINDOW = 0.8, 2000
+_RISE, _COLLAPSE, _WINDOW = 1.1, 0.8, 2000
 
 
 def exact_runs(evidence: Evidence) -> list[Run]:
@@ -39,13 +40,15 @@ def _norm_collapse(evidence: Evidence) -> Finding:
     for run in (run for run in runs if run.learned):
         norms = {row["step"]: row["weight_norm"] for row in run.metrics}
         learned = run.summary["dynamics"]["learned_at"]
-        peak = max(norm for step, norm in norms.items() if step <= learned)
+        early = [norm for step, norm in norms.items() if step <= learned]
+        rise = max(x / least for x, least in zip(early, accumulate(early, min), strict=True))
         low = min(norm for step, norm in norms.items() if learned <= step <= learned + _WINDOW)
         late = [norm for step, norm in norms.items() if 14_000 <= step <= PAST_THE_TRANSITION]
-        outcomes.append(low <= _COLLAPSE * peak)
+        outcomes.append(rise >= _RISE and low <= _COLLAPSE * max(early))
         lines.append(
-            f"seed {run['seed']}: peak {peak:.1f} up to learning at step {learned:,}, and a low of "
-            f"{low:.1f} in the {_WINDOW:,} steps after"
+            f"seed {run['seed']}: {early[0]:.1f} at the start and {early[-1]:.1f} on learning at "
+            f"step {learned:,}, with a largest rise of {rise - 1:.0%} between; a low of {low:.1f} "
+            f"in the {_WINDOW:,} steps after"
             + (f"; {min(late):.1f} to {max(late):.1f} around step 15,000" if late else "")
         )
     verdict = rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
@@ -79,7 +82,7 @@ def _small_sets(evidence: Evidence) -> Finding:
 
 def _uniform(evidence: Evidence) -> Finding:
     runs = evidence.select(TABLE_1, sampling="uniform")
-    verdict = rules.cannot(runs, lambda run: run.strata(10) >= 0.003 + MARGIN)
+    verdict = rules.under(runs, lambda run: run.strata(10), 0.003)
     if runs:
         budgets = {run.sequences for run in runs}
         runs = runs + [run for run in evidence.select(TABLE_1) if run.sequences in budgets]
@@ -92,10 +95,16 @@ def _uniform(evidence: Evidence) -> Finding:
     return Finding(verdict, wording.each(runs, text), runs)
 
 
-_NEVER = (
-    "Not reproduced if any run reaches 90% on training and held-out states and keeps it. "
-    "Reproduced only if none does at the paper's budget."
-)
+def _common_strata(evidence: Evidence) -> Finding:
+    def count(run: Run) -> int:
+        return sum(not isinstance(x, str) and x >= 0.9 for x in run.held_out["by_stratum"].values())
+
+    runs = evidence.select(TABLE_1, sampling="uniform")
+    text = wording.each(runs, lambda seeds: f"{', '.join(str(count(r)) for r in seeds)} strata")
+    return Finding(rules.can(runs, lambda run: count(run) >= 8), text, runs)
+
+
+_NEVER = "Not reproduced if any run has learned. Reproduced only if none has at the paper's budget."
 
 CLAIMS = [
     Claim(
@@ -118,10 +127,12 @@ CLAIMS = [
     ),
     Claim(
         "norm-collapse",
-        "The weight norm drops sharply as the transformer generalises.",
-        "a sharp drop (Figure 3)",
-        "On the exact recipe. Reproduced if, within 2,000 steps of learning, the norm is 20% below "
-        "its earlier peak in every run, and not reproduced if in none.",
+        "The weight norm climbs, and then drops sharply as the transformer generalises.",
+        "a long rise, then a sharp drop (Section 4.2, Figure 3)",
+        "On the exact recipe. Reproduced if in every run the norm rises by 10% before learning and "
+        "is 20% below its peak within 2,000 steps after, and not reproduced if in none. The rise "
+        "was added to this rule after the `cpu` preset's run was seen. That run meets the fall "
+        "alone, as its norm shrinks from step 0.",
         TRANSFORMER,
         _norm_collapse,
     ),
@@ -140,6 +151,13 @@ CLAIMS = [
         0.9,
         lambda evidence: evidence.select(TABLE_1, weight_decay=0.3),
     ),
+    reach(
+        "half-decay",
+        "Weight decay of 0.5 is enough to generalise.",
+        "99.2% (Section 4.2)",
+        0.9,
+        lambda evidence: evidence.select(TABLE_1, weight_decay=0.5),
+    ),
     Claim(
         "high-decay",
         "With weight decay of 2, the transformer does not learn.",
@@ -148,6 +166,26 @@ CLAIMS = [
         TRANSFORMER,
         _never_learns(weight_decay=2),
     ),
+    Claim(
+        "uniform-common-strata",
+        "Trained on uniform draws, the transformer still generalises on common carries.",
+        "8 of 20 strata (Table 2)",
+        "Reproduced if every run has 90% in 8 strata or more. Runs at the paper's budget overrule "
+        "smaller ones, and refute it if all miss.",
+        TRANSFORMER,
+        _common_strata,
+    ),
+    Claim(
+        "uniform-sampling",
+        "Trained on uniform draws, the transformer fails on carries of length 10 or more.",
+        "0.3% on those, 72.4% overall (Table 2)",
+        "Not reproduced if any run gets 10 points more on those strata. Reproduced only if none "
+        "gets over 2 points more, with the paper's budget among them.",
+        TRANSFORMER,
+        _uniform,
+    ),
+]
+OUR_CHECKS = [
     Claim(
         "small-sets",
         "The counter can grok, on some training set smaller than the paper's.",
@@ -165,19 +203,10 @@ CLAIMS = [
         _control,
     ),
     Claim(
-        "uniform-sampling",
-        "Trained on uniform draws, the transformer fails on carries of length 10 or more.",
-        "0.3% on those, 72.4% overall (Table 2)",
-        "Not reproduced if any run gets 10 points more on those strata. Reproduced only if none "
-        "does at the paper's budget.",
-        TRANSFORMER,
-        _uniform,
-    ),
-    Claim(
         "rope",
-        "RoPE is what lets the transformer address the same bit.",
-        "argued in Section 3.1; learned positions are left to future work",
-        f"On runs with learned positions. {_NEVER}",
+        "With learned positions in place of RoPE, the transformer does not learn the counter.",
+        "not tested; it argues for RoPE (Section 3.1) and leaves learned positions to future work",
+        f"{_NEVER} This says nothing of lengths other than the one trained on.",
         "none",
         _never_learns(positions="learned"),
     ),

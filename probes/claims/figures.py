@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.claims import wording
-from probes.claims.architectures import BASELINES
+from probes.claims.architectures import comparable
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import ANY, PARITY_EPOCH, PARITY_PAPER, TABLE_1, Evidence, Run
 from probes.claims.mechanism import TARGET_BITS
@@ -57,11 +57,6 @@ def _exact(axes: Axes, run: Run) -> None:
     axes.legend(loc="lower center", fontsize=8.5)
 
 
-def _compared(evidence: Evidence) -> list[Run]:
-    runs = evidence.counters(("transformer", *BASELINES), endian=ANY, numbers=2, curriculum=None)
-    return [run for run in runs if run["weight_decay"] == 0 or run.full]
-
-
 def _bars(axes: Axes, runs: Sequence[Run]) -> None:
     """The best width of each architecture and bit order, with a dot for each of its seeds."""
     labels: list[str] = []
@@ -81,7 +76,7 @@ def _bars(axes: Axes, runs: Sequence[Run]) -> None:
 
 
 def _outcome(figure: Figure, evidence: Evidence) -> bool:
-    if not (exact := exact_runs(evidence)) or not (runs := _compared(evidence)):
+    if not (exact := exact_runs(evidence)) or not (runs := comparable(evidence, endian=ANY)):
         return False
     left, right = _panels(figure, 1, 2)
     _exact(left, exact[0])
@@ -90,7 +85,7 @@ def _outcome(figure: Figure, evidence: Evidence) -> bool:
 
 
 def _architectures(figure: Figure, evidence: Evidence) -> bool:
-    if not (runs := _compared(evidence)):
+    if not (runs := comparable(evidence, endian=ANY)):
         return False
     left, right = _panels(figure, 1, 2, 3.8)
     _bars(left, runs)

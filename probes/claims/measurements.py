@@ -44,7 +44,11 @@ def gather(
         "pythia": (None, partial(_pythia, device)),
         SHIPPED: (ARTIFACTS / "parity", partial(_parity, ARTIFACTS / "parity", device)),
     }
-    for chosen, measure in ((evidence.select(TABLE_1), _counter), (paper_runs(evidence), _parity)):
+    for chosen, measure in (
+        (evidence.select(TABLE_1), _counter),
+        (evidence.counters("transformer", endian="little"), _only_verified),
+        (paper_runs(evidence), _parity),
+    ):
         for run in (run for run in chosen if (run.folder / WEIGHTS).exists()):
             wanted[run.name] = run.folder, partial(measure, run.folder, device)
     marks = {name: _fingerprint(folder) for name, (folder, _) in wanted.items()}
@@ -106,12 +110,20 @@ def _brief(table: Mapping[str, Any]) -> Measured:
     return {name: {key: x[key] for key in keys if key in x} for name, x in table.items()}
 
 
-def _counter(folder: Path, device: str) -> Measured:
-    subject = load_subject(str(folder.absolute()), device=device)
-    probes = _scan(subject, "diagonal,truth_table")["probes"]
+def _wrong_states(subject: Subject) -> Measured:
     checked = _verify(subject, max_states=1, samples=20_000)
     if checked["wrong"] < _FEW_WRONG:  # only then can a sample pass for perfection
         checked = _verify(subject)
+    return {key: checked[key] for key in ("states", "wrong")}
+
+
+def _only_verified(folder: Path, device: str) -> Measured:
+    return {"verification": _wrong_states(load_subject(str(folder.absolute()), device=device))}
+
+
+def _counter(folder: Path, device: str) -> Measured:
+    subject = load_subject(str(folder.absolute()), device=device)
+    probes = _scan(subject, "diagonal,truth_table")["probes"]
     patched = {
         k: _scan(subject, "patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS
     }
@@ -120,7 +132,7 @@ def _counter(folder: Path, device: str) -> Measured:
         return {view: min(cell["mean"] for cell in views[view]) for view in ("before", "after")}
 
     return {
-        "verification": {key: checked[key] for key in ("states", "wrong")},
+        "verification": _wrong_states(subject),
         "wider": [x["accuracy"] for x in _verify(subject, bits=25, samples=20_000)["by_position"]],
         "attention": _brief(probes["diagonal"]["components"]),
         "patching": {

@@ -179,7 +179,7 @@ PYTHIA_CLAIMS = [
             f"pythia-{head.lower()}",
             f"{head} has a diagonal score above 0.9.",
             "above 0.9 (Figure 7)",
-            "The paper gives no offset for addition, so this is reproduced if it holds at any.",
+            "The paper's offset is defined for the counter, so any offset counts.",
             _s_diag(head),
         )
         for head in ("L8H5", "L0H2")

@@ -12,12 +12,15 @@ from probes.claims import architectures, dynamics, mechanism, parity, rules, wor
 from probes.claims.evidence import Evidence
 
 FORMAT = 1
+OURS = "Checks of our own"
+"""The section that is left out of the tally, since neither paper claims these."""
 SECTIONS = {
     "Counting paper: architectures": architectures.CLAIMS,
     "Counting paper: training dynamics": dynamics.CLAIMS,
     "Counting paper: inside the counter": mechanism.COUNTER_CLAIMS,
     "Counting paper: Pythia-160M": mechanism.PYTHIA_CLAIMS,
     "Parity paper": parity.CLAIMS,
+    OURS: dynamics.OUR_CHECKS,
 }
 
 
@@ -46,6 +49,11 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
     return records
 
 
+def tally(claims: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    counts = Counter(claim["verdict"] for claim in claims if claim["section"] != OURS)
+    return {verdict: counts[verdict] for verdict in rules.VERDICTS}
+
+
 def render_claims(claims: Sequence[Mapping[str, Any]], runs: int, figures: Sequence[str]) -> str:
     environment = Environment(
         loader=PackageLoader("probes.claims"),
@@ -54,11 +62,11 @@ def render_claims(claims: Sequence[Mapping[str, Any]], runs: int, figures: Seque
         keep_trailing_newline=True,
     )
     environment.filters |= {"text": _text, "code": _code}
-    counts = Counter(claim["verdict"] for claim in claims)
     return environment.get_template("claims.md").render(
         claims=claims,
         sections=SECTIONS,
-        counts={verdict: counts[verdict] for verdict in rules.VERDICTS},
+        counts=tally(claims),
+        ours=OURS,
         runs=runs,
         figures=figures,
     )

@@ -17,14 +17,22 @@ def paper_runs(evidence: Evidence) -> list[Run]:
     return evidence.select(PARITY_PAPER, steps=60 * PARITY_EPOCH)
 
 
+def _verdict(runs: list[Run], outcomes: list[bool]) -> str:
+    return rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
+
+
 def _in_models(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
+    """What is inside a model that never learned says nothing; its accuracy does."""
+
     def judge(evidence: Evidence) -> Finding:
         runs = evidence.probed(paper_runs(evidence))
         found = {f"paper's recipe, seed {r['seed']}": test(evidence.measured[r.name]) for r in runs}
-        outcomes = [holds for holds, _ in found.values() if holds is not None]
-        verdict = (
-            rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
-        )
+        outcomes = [
+            holds
+            for run, (holds, _) in zip(runs, found.values(), strict=True)
+            if holds is not None and (run.learned or test is _accuracy)
+        ]
+        verdict = _verdict(runs, outcomes)
         if SHIPPED in evidence.measured:
             found["RoPE, 4 epochs, not judged"] = test(evidence.measured[SHIPPED])
         return Finding(verdict, "\n".join(f"{k}: {text}" for k, (_, text) in found.items()), runs)
@@ -82,7 +90,8 @@ def _shorter(evidence: Evidence) -> Finding:
     if not short or not long:
         return Finding(rules.NOT_RUN)
     best = max(run.held_out["accuracy"] for run in short)
-    holds = best < 0.95 and all(run.learned for run in long)
+    fair = any(run["steps"] >= 15 * PARITY_EPOCH for run in short)
+    holds = fair and best < 0.95 and all(run.learned for run in long)
     verdict = rules.settled(holds) if holds or best >= 0.99 else rules.INCONCLUSIVE
     lines = [
         f"{seeds[0]['steps'] / PARITY_EPOCH:g} epochs: validation accuracy "
@@ -92,7 +101,7 @@ def _shorter(evidence: Evidence) -> Finding:
     return Finding(verdict, "\n".join(lines), short + long)
 
 
-def _course(holds: Callable[[Run], bool]) -> Callable[[Evidence], Finding]:
+def _course(holds: Callable[[Run], bool | None]) -> Callable[[Evidence], Finding]:
     def judge(evidence: Evidence) -> Finding:
         runs, lines = paper_runs(evidence), []
         for run in runs:
@@ -103,7 +112,10 @@ def _course(holds: Callable[[Run], bool]) -> Callable[[Evidence], Finding]:
             )
         if SHIPPED in evidence.measured:
             lines.append(f"RoPE, 4 epochs, not judged: {evidence.measured[SHIPPED]['dynamics']}")
-        return Finding(rules.across_models(list(map(holds, runs)), True), "\n".join(lines), runs)
+        for run in evidence.select(PARITY_PAPER, positions="rope", steps=60 * PARITY_EPOCH):
+            lines.append(f"RoPE, seed {run['seed']}, not judged: {wording.course([run])}")
+        outcomes = [outcome for outcome in map(holds, runs) if outcome is not None]
+        return Finding(_verdict(runs, outcomes), "\n".join(lines), runs)
 
     return judge
 
@@ -128,7 +140,8 @@ CLAIMS = [
         "parity-counterfactuals",
         "Only a change of the last digit's parity changes its prediction.",
         "change rates 0.0006, 0.0002, 0.9996 and 0 (Table 2)",
-        "Reproduced if that change rate is 0.99 or more and the other three are 0.01 or less.",
+        "Reproduced if that change rate is 0.99 or more and the other three are 0.01 or less. We "
+        "edit 1,000 numbers, and the paper 5,000.",
         _edits,
     ),
     _in_models(
@@ -158,7 +171,8 @@ CLAIMS = [
         "Shorter schedules do substantially worse.",
         "no figure (Section 4.4)",
         "On schedules of 30 epochs or fewer. Not reproduced if one ends at 99% or more. Reproduced "
-        "if all end under 95% while the 60-epoch run learns.",
+        "if all end under 95% while the 60-epoch run learns, and one has 15 epochs or more, which "
+        "outlasts the paper's plateau.",
         BUDGET,
         _shorter,
     ),
@@ -175,9 +189,9 @@ CLAIMS = [
         "parity-not-grokking",
         "That delay is not canonical grokking.",
         "suspected; training accuracy was not logged (Sections 4.4 and 6)",
-        "Reproduced if every 60-epoch run learns and is not classed as grokking, and not "
-        "reproduced if none.",
+        "On the 60-epoch runs that learned. Reproduced if none is classed as grokking, and not "
+        "reproduced if all are.",
         BUDGET,
-        _course(lambda run: run.learned and run.dynamics != "grokking"),
+        _course(lambda run: run.dynamics != "grokking" if run.learned else None),
     ),
 ]

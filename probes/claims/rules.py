@@ -14,6 +14,8 @@ VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN)
 
 MARGIN = 0.1
 """How far above a ceiling refutes it: over twice the 95% error of a 512-state evaluation."""
+SLACK = 0.02
+"""How far above a ceiling still confirms it: the 95% error of such an evaluation near 5%."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,19 @@ def cannot(runs: Sequence[Run], exceeds: Callable[[Run], bool], width: int = 0) 
     return INCONCLUSIVE if runs else NOT_RUN
 
 
-def can(runs: Sequence[Run], reaches: Callable[[Run], bool]) -> str:
+def under(
+    runs: Sequence[Run], score: Callable[[Run], float], ceiling: float, width: int = 0
+) -> str:
+    """As `cannot`, but a score between the slack and the margin settles nothing."""
+    verdict = cannot(runs, lambda run: score(run) >= ceiling + MARGIN, width)
+    near = verdict == REPRODUCED and any(score(run) > ceiling + SLACK for run in runs)
+    return INCONCLUSIVE if near else verdict
+
+
+def can(runs: Sequence[Run], reaches: Callable[[Run], bool], every_seed: bool = False) -> str:
     """Runs at the paper's budget decide. Without any, it holds if every smaller run `reaches`."""
-    if full := [run for run in runs if run.full]:
-        return settled(all(map(reaches, full)))
+    if full := [reaches(run) for run in runs if run.full]:
+        return settled(all(full)) if every_seed else across_models(full, True)
     if not runs:
         return NOT_RUN
     return REPRODUCED if all(map(reaches, runs)) else INCONCLUSIVE

@@ -28,6 +28,8 @@ _SHOWN = {
 def recipes(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """The seeds of each recipe, under a label with the settings that tell the recipes apart."""
     varied = [key for key in _SHOWN if len({run[key] for run in runs} - {None}) > 1]
+    if "numbers" not in varied and any(run["numbers"] not in (2, None) for run in runs):
+        varied.append("numbers")
     varied += [k for k in ("loss_on", "curriculum", "train_size") if k not in varied]
     groups: dict[str, list[Run]] = {}
     for run in runs:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from circuits.models.loading import ARTIFACTS
-from probes.claims import main, measurements
+from probes.claims import architectures, main, measurements
 from probes.claims.evidence import Evidence, read_runs
 from probes.claims.figures import draw_figures
 from probes.claims.page import judge_all, render_claims
@@ -53,7 +53,8 @@ def test_the_committed_page_is_what_the_committed_results_give(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {path.name for path in committed.iterdir()}
     for name in ("claims.md", "claims.json"):
         assert (tmp_path / name).read_text() == (committed / name).read_text()
-    counts = Counter(x["verdict"] for x in json.loads((tmp_path / "claims.json").read_text()))
+    claims = json.loads((tmp_path / "claims.json").read_text())
+    counts = Counter(claim["verdict"] for claim in claims if "paper" in claim["section"])
     readme = " ".join((ROOT / "README.md").read_text().split())
     assert all(f"{count} {verdict}" in readme for verdict, count in counts.items())
 
@@ -80,12 +81,39 @@ def test_failure_refutes_nothing_until_it_has_the_papers_budget(evidence):
         for r in full.runs
     ]
     assert verdicts(replace(full, runs=wide))["lstm"] == "reproduced"
+    above = changed(replace(full, runs=wide), "counter", "lstm", 0.12)
+    assert verdicts(above)["lstm"] == "inconclusive"  # neither under 6% nor far over it
+
+
+@pytest.mark.parametrize(
+    ("wrong", "steps", "verdict"),
+    [(0, 20_000, "reproduced"), (2870, 20_000, "inconclusive"), (2870, 50_000, "not reproduced")],
+)
+def test_a_perfect_sample_does_not_outvote_verification(wrong, steps, verdict, evidence):
+    runs = changed(evidence, "counter", "transformer", 1.0, steps=steps).runs
+    measured = {"exact_seed=0": {"verification": {"states": 2**20, "wrong": wrong}}}
+    claim = next(claim for claim in architectures.CLAIMS if claim.id == "transformer-perfect")
+    assert claim.judge(Evidence(runs, measured)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("norms", "verdict"),
+    [
+        ((10, 20, 12), "reproduced"),
+        ((10, 20, 19), "not reproduced"),
+        ((20, 12, 9), "not reproduced"),
+    ],
+)
+def test_a_collapse_is_a_rise_and_then_a_fall(norms, verdict, evidence):
+    run = next(run for run in evidence.runs if run.name == "exact_seed=0")
+    step = run.summary["dynamics"]["learned_at"]
+    metrics = [{"step": i * step, "weight_norm": norm} for i, norm in enumerate(norms)]
+    assert verdicts(Evidence([replace(run, metrics=metrics)]))["norm-collapse"] == verdict
 
 
 @pytest.mark.parametrize(
     ("claim", "task", "changes", "verdict"),
     [
-        ("transformer-perfect", "counter", {"accuracy": 1.0}, "reproduced"),
         ("transformer-perfect", "counter", {"accuracy": 0.99}, "inconclusive"),
         ("transformer-perfect", "counter", {"accuracy": 0.99, "steps": 50_000}, "not reproduced"),
         ("grokking", "counter", {"dynamics": "grokking"}, "reproduced"),
@@ -95,6 +123,8 @@ def test_failure_refutes_nothing_until_it_has_the_papers_budget(evidence):
         ("low-decay", "counter", {"dynamics": "not learned"}, "inconclusive"),
         ("parity-plateau", "parity", {"dynamics": "plateau-then-jump"}, "reproduced"),
         ("parity-plateau", "parity", {"dynamics": "ordinary learning"}, "not reproduced"),
+        ("parity-not-grokking", "parity", {"dynamics": "not learned"}, "inconclusive"),
+        ("parity-pointer", "parity", {"dynamics": "not learned"}, "inconclusive"),
     ],
 )
 def test_a_changed_run_changes_its_verdict(claim, task, changes, verdict, evidence):

@@ -95,6 +95,9 @@ def test_a_failed_run_spares_the_others_and_finished_ones_are_skipped(local, cap
     shown = capsys.readouterr().out
     assert "3 runs, of which 2 are finished\nestimated cost" in shown
     assert (local / "out" / GOOD[0] / "summary.json").stat().st_mtime_ns == written
+    table = (local / "out" / "runs.csv").read_bytes()
+    assert run(local, "--only", "good*") == 0
+    assert (local / "out" / "runs.csv").read_bytes() == table  # the failure is still listed
     assert run(local, grid=GRID.replace("bits = 6", "bits = 7")) == 2
     assert "holds a different run" in capsys.readouterr().err
 

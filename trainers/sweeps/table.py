@@ -13,6 +13,7 @@ from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
 
 FORMAT = 1
+_ERROR = "error: "
 _DRAWS = ("uniform", "stratified")
 _RESULTS = (
     *("parameters", "loss", "weight_norm"),
@@ -31,6 +32,16 @@ def write_table(out: Path, jobs: Sequence[Job], errors: Mapping[str, str]) -> No
     write_files(out, {TABLE: text.getvalue().encode()})
 
 
+def recorded_errors(out: Path) -> dict[str, str]:
+    """The causes in an earlier table. One that cannot be read has none, and is written anew."""
+    try:
+        with (out / TABLE).open(newline="", encoding="utf-8-sig") as file:
+            rows = [row for row in csv.DictReader(file) if row.get("error")]
+        return {row["run"]: row["error"].removeprefix(_ERROR) for row in rows}
+    except (OSError, ValueError, KeyError, csv.Error):
+        return {}
+
+
 def _row(job: Job, error: str | None) -> dict[str, Any]:
     config, summary = job.config, job.summary()
     shape = asdict(config.architecture)
@@ -44,7 +55,7 @@ def _row(job: Job, error: str | None) -> dict[str, Any]:
         **{key: value for key, value in config.task_settings.items() if key != "target_bit"},
         **config.training,
         # An error may open with the user's path, which a spreadsheet must not take for a formula.
-        "error": error and f"error: {inert(error)}",
+        "error": error and _ERROR + inert(error),
         "format": FORMAT,
     }
     if summary:
