@@ -75,7 +75,7 @@ def _small_sets(evidence: Evidence) -> Finding:
     verdict = rules.REPRODUCED if groks else rules.INCONCLUSIVE if runs else rules.NOT_RUN
 
     def text(seeds: list[Run]) -> str:
-        return f"{wording.course(seeds)}, ending at {wording.spread([r.accuracy for r in seeds])}"
+        return f"{wording.course(seeds)}, ending at {wording.both_draws(seeds)}"
 
     return Finding(verdict, wording.each(sorted(runs, key=lambda r: r["train_size"]), text), runs)
 

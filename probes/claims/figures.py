@@ -116,16 +116,18 @@ def _dynamics(figure: Figure, evidence: Evidence) -> bool:
     for run in sorted(
         (r for r in others if r.sequences in budgets), key=lambda r: r["weight_decay"]
     ):
-        _curve(decay, run, "held_out", label=f"{run['weight_decay']:g}")
-        plot_norm(norms, run)
+        _curve(decay, run, "held_out")
+        plot_norm(norms, run, label=f"decay {run['weight_decay']:g}")
     decay.set(title="Held out, by weight decay", xlabel="step", ylim=_SHARE)
     sets = sorted(evidence.select(TABLE_1, train_share=None, seed=0), key=lambda r: r["train_size"])
     for i, run in enumerate(sets):
         _curve(small, run, "train", color=f"C{i}", linestyle=":")
         _curve(small, run, "held_out", color=f"C{i}", label=f"{run['train_size']} states")
     small.set(title="Small sets (dotted: training)", xlabel="step", ylim=_SHARE)
-    for axes in (axes for axes in (decay, small) if axes.lines):
-        axes.legend(fontsize=8.5)
+    if norms.lines:
+        norms.legend(fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    if small.lines:
+        small.legend(fontsize=8.5)
     for run in evidence.select(task="modular")[:1]:
         _both(control, run, "Control: modular addition")
     return True

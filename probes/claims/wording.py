@@ -57,12 +57,13 @@ def spread(shares: Sequence[float], trials: int = 0) -> str:
     return f"{mean:.1%} [{found['low']:.1%}, {found['high']:.1%}]"
 
 
-def accuracies(runs: Sequence[Run]) -> str:
-    def both(seeds: list[Run]) -> str:
-        draws = ("stratified", "uniform")
-        return ", ".join(f"{d} {spread([r.held_out[d] for r in seeds], EVALUATED)}" for d in draws)
+def both_draws(seeds: Sequence[Run]) -> str:
+    draws = ("stratified", "uniform")
+    return ", ".join(f"{d} {spread([r.held_out[d] for r in seeds], EVALUATED)}" for d in draws)
 
-    return each(runs, both)
+
+def accuracies(runs: Sequence[Run]) -> str:
+    return each(runs, both_draws)
 
 
 def course(seeds: Sequence[Run]) -> str:
