@@ -204,9 +204,17 @@ CLAIMS = [
     _ceiling(
         "narrow-rnns", "Big-endian RNNs of width 64 learn nothing.", "0.0% (Table 6)", 0, 64, RNNS
     ),
-    _ceiling("mamba", "Mamba fails.", "1.1% at best (Table 4)", 0.011, 768, "mamba", endian=ANY),
     _ceiling(
-        "mamba2", "Mamba-2 fails.", "0.6% at best (Table 4)", 0.006, 768, "mamba2", endian=ANY
+        "mamba", "Mamba stays near 0%.", "1.1% at best (Table 4)", 0.011, 768, "mamba", endian=ANY
+    ),
+    _ceiling(
+        "mamba2",
+        "Mamba-2 stays near 0%.",
+        "0.6% at best (Table 4)",
+        0.006,
+        768,
+        "mamba2",
+        endian=ANY,
     ),
     Claim(
         "wide-baselines",

@@ -11,7 +11,7 @@ EVALUATED = 512
 _SHOWN = {
     "bits": "n = {}",
     "endian": "{}-endian",
-    "layers": "{} layers",
+    "layers": "depth {}",
     "sampling": "{} sampling",
     "positions": "{} positions",
     "numbers": "{} numbers",
