@@ -39,7 +39,8 @@ def changed(evidence, task, kind, accuracy=None, dynamics=None, **training):
         if accuracy is not None:
             summary["final"]["held_out"] |= {"uniform": accuracy, "stratified": accuracy}
         if dynamics:
-            summary["dynamics"]["class"] = dynamics
+            step = summary["dynamics"]["learned_at"] or run["steps"]
+            summary["dynamics"] |= {"class": dynamics, "learned_at": step}
         config = replace(run.config, training=run.config.training | training)
         return replace(run, summary=summary, config=config)
 
