@@ -51,8 +51,7 @@ def _norm_collapse(evidence: Evidence) -> Finding:
             f"in the {_WINDOW:,} steps after"
             + (f"; {min(late):.1f} to {max(late):.1f} around step 15,000" if late else "")
         )
-    verdict = rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
-    return Finding(verdict, "\n".join(lines), runs)
+    return Finding(rules.across_runs(runs, outcomes), "\n".join(lines), runs)
 
 
 def _never_learns(**settings: Any) -> Callable[[Evidence], Finding]:
@@ -97,7 +96,7 @@ def _uniform(evidence: Evidence) -> Finding:
 
 def _common_strata(evidence: Evidence) -> Finding:
     def count(run: Run) -> int:
-        return sum(not isinstance(x, str) and x >= 0.9 for x in run.held_out["by_stratum"].values())
+        return sum(share >= 0.9 for share in run.by_stratum.values())
 
     runs = evidence.select(TABLE_1, sampling="uniform")
     text = wording.each(runs, lambda seeds: f"{', '.join(str(count(r)) for r in seeds)} strata")

@@ -80,10 +80,14 @@ class Run:
         """Whether a counter had the paper's budget."""
         return self.sequences >= 512 * (50_000 if self["kind"] == "transformer" else 100_000)
 
+    @property
+    def by_stratum(self) -> dict[int, float]:
+        """Held-out accuracy at each carry length that has held-out states."""
+        return {int(k): x for k, x in self.held_out["by_stratum"].items() if not isinstance(x, str)}
+
     def strata(self, low: int, high: int = 64) -> float:
         """Mean held-out accuracy over those of these carry lengths that have held-out states."""
-        table = self.held_out["by_stratum"].items()
-        shares = [x for k, x in table if low <= int(k) <= high and not isinstance(x, str)]
+        shares = [x for k, x in self.by_stratum.items() if low <= k <= high]
         return sum(shares) / len(shares)
 
 

@@ -92,7 +92,7 @@ def _architectures(figure: Figure, evidence: Evidence) -> bool:
     for kind in _PAPER:
         if tried := [run for run in runs if (run["kind"], run["endian"]) == (kind, "big")]:
             best = max(tried, key=lambda run: run.held_out["stratified"])
-            table = {int(k): x for k, x in best.held_out["by_stratum"].items() if type(x) is float}
+            table = best.by_stratum
             right.plot(list(table), list(table.values()), ".-", label=wording.model(best))
     right.set(title="By stratum, best big-endian run", xlabel="carry length", ylim=_SHARE)
     right.set_xticks(range(0, 20, 3))

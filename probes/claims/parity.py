@@ -17,10 +17,6 @@ def paper_runs(evidence: Evidence) -> list[Run]:
     return evidence.select(PARITY_PAPER, steps=60 * PARITY_EPOCH)
 
 
-def _verdict(runs: list[Run], outcomes: list[bool]) -> str:
-    return rules.INCONCLUSIVE if runs and not outcomes else rules.across_models(outcomes, True)
-
-
 def _in_models(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
     """What is inside a model that never learned says nothing; its accuracy does."""
 
@@ -30,9 +26,9 @@ def _in_models(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
         outcomes = [
             holds
             for run, (holds, _) in zip(runs, found.values(), strict=True)
-            if holds is not None and (run.learned or test is _accuracy)
+            if run.learned or test is _accuracy
         ]
-        verdict = _verdict(runs, outcomes)
+        verdict = rules.across_runs(runs, outcomes)
         if SHIPPED in evidence.measured:
             found["RoPE, 4 epochs, not judged"] = test(evidence.measured[SHIPPED])
         return Finding(verdict, "\n".join(f"{k}: {text}" for k, (_, text) in found.items()), runs)
@@ -114,8 +110,7 @@ def _course(holds: Callable[[Run], bool | None]) -> Callable[[Evidence], Finding
             lines.append(f"RoPE, 4 epochs, not judged: {evidence.measured[SHIPPED]['dynamics']}")
         for run in evidence.select(PARITY_PAPER, positions="rope", steps=60 * PARITY_EPOCH):
             lines.append(f"RoPE, seed {run['seed']}, not judged: {wording.course([run])}")
-        outcomes = [outcome for outcome in map(holds, runs) if outcome is not None]
-        return Finding(_verdict(runs, outcomes), "\n".join(lines), runs)
+        return Finding(rules.across_runs(runs, map(holds, runs)), "\n".join(lines), runs)
 
     return judge
 

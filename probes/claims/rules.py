@@ -3,7 +3,7 @@
 Success on a small budget refutes "cannot learn". Failure on a small budget settles nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from probes.claims.evidence import Evidence, Run
@@ -75,3 +75,9 @@ def across_models(outcomes: Sequence[bool], decisive: bool) -> str:
     if all(outcomes):
         return REPRODUCED
     return NOT_REPRODUCED if decisive and not any(outcomes) else INCONCLUSIVE
+
+
+def across_runs(runs: Sequence[Run], outcomes: Iterable[bool | None]) -> str:
+    """For runs of the paper's own recipe. A run that cannot tell has None, or no outcome."""
+    told = [outcome for outcome in outcomes if outcome is not None]
+    return INCONCLUSIVE if runs and not told else across_models(told, True)
