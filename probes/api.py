@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from circuits import InputError, TextTask
 from circuits.errors import first_line, unknown_name
 from circuits.files import write_files
-from probes.results import FORMAT, to_json
+from probes.core.storage import FORMAT, to_json
 from probes.settings import PROBES, ScanSettings
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from circuits.commands import run_command
 from circuits.files import write_files
-from probes.circuit_file import FILE, circuit_record
+from probes.cli.launch import launch
+from probes.core.circuit_file import FILE, circuit_record
+from probes.core.storage import to_json
 from probes.discovery.settings import CircuitSettings
-from probes.launch import launch
-from probes.results import to_json
 
 __all__ = ["main"]
 

@@ -13,14 +13,22 @@ from circuits.pairs.source import PairSource
 from circuits.pairs.task import PairTask
 from circuits.progress import Progress
 from circuits.tasks.examples import Example
-from probes import ablation, behaviour, control, counterfactuals, diagonal, patching, truth_table
-from probes.comparison import attention_against_effect, calibration, named_sets
+from probes.core.storage import FORMAT, versions
 from probes.engine import make_engine
+from probes.measures import (
+    ablation,
+    behaviour,
+    control,
+    counterfactuals,
+    diagonal,
+    patching,
+    truth_table,
+)
+from probes.measures.attention_views import attention_views
+from probes.measures.comparison import attention_against_effect, calibration, named_sets
+from probes.measures.study import Study
 from probes.posing import pose
-from probes.results import FORMAT, versions
 from probes.settings import ScanSettings, StudySettings
-from probes.study import Study
-from probes.views import attention_views
 
 PROBES: dict[str, Callable[[Study], dict[str, Any]]] = {
     "diagonal": diagonal.run,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from circuits.commands import run_command
 from probes.api import FILES, Results
-from probes.launch import launch
+from probes.cli.launch import launch
 from probes.settings import ScanSettings
 
 __all__ = ["main"]

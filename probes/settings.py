@@ -8,8 +8,8 @@ from typing import Any, Literal
 from circuits.errors import InputError, require_range, unknown_name
 from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
-from probes.circuit_file import read_circuit
-from probes.components import Component
+from probes.core.circuit_file import read_circuit
+from probes.core.graph import Component
 
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 ABLATIONS = ("mean", "resample", "zero")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from circuits.commands import run_command
 from circuits.files import require_writable, write_files
 from circuits.text import inert
-from probes.results import default_folder, to_json
+from probes.core.storage import default_folder, to_json
 from probes.verification.settings import VerifySettings
 
 __all__ = ["main"]

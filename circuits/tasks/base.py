@@ -65,6 +65,10 @@ class Task(ABC):
         """A number for each example and for each pair. Equal numbers count as one observation."""
         return range(count)
 
+    def conditions(self, count: int) -> Sequence[str] | None:
+        """The condition that each example and each pair belongs to, if the user has given any."""
+        return None
+
     def sample_whole(self, count: int, rng: Generator) -> list[Example]:
         """Draws that cover every stratum evenly, however `sample` is set."""
         return self.sample(count, rng)

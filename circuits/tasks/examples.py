@@ -45,6 +45,8 @@ class Example:
     """If there are any, the one target is scored by their mean rather than by its own answer."""
     continuation: int = 0
     """How many of the last tokens are an answer under test, which no intervention touches."""
+    spans: tuple[tuple[str, tuple[int, ...]], ...] = ()
+    """Parts of the prompt that the user has named, each with the positions of its tokens."""
 
     @classmethod
     def choosing(cls, tokens: tuple[int, ...], choices: Sequence[Choice]) -> Self:

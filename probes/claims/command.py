@@ -8,7 +8,7 @@ from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import require_writable, write_files
 from circuits.text import inert
-from probes.results import to_json
+from probes.core.storage import to_json
 
 CLAIMS, PAGE = "claims.json", "claims.md"
 

@@ -18,8 +18,8 @@ from probes.claims.architectures import PAPER_SIZES
 from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
 from probes.claims.mechanism import TARGET_BITS
 from probes.claims.parity import SHIPPED, paper_runs
+from probes.core.storage import to_json, versions
 from probes.pipeline import prepare, run_scan
-from probes.results import to_json, versions
 from probes.settings import ScanSettings
 from probes.verification.run import run_verification, task_to_verify
 from probes.verification.settings import VerifySettings

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from probes import stats
 from probes.claims.evidence import PARITY_EPOCH, Run
+from probes.core import statistics
 
 NAMES = {"transformer": "Transformer", "lstm": "LSTM", "gru": "GRU"}
 NAMES |= {"mamba": "Mamba", "mamba2": "Mamba-2"}
@@ -53,7 +53,7 @@ def spread(shares: Sequence[float], trials: int = 0) -> str:
         return f"{mean:.1%} ({min(shares):.1%} to {max(shares):.1%}, {len(shares)} seeds)"
     if not trials:
         return f"{mean:.1%}"
-    found = stats.proportion([mean] * trials)
+    found = statistics.proportion([mean] * trials)
     return f"{mean:.1%} [{found['low']:.1%}, {found['high']:.1%}]"
 
 

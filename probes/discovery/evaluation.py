@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from probes.components import Component
+from probes.core.graph import Component
 from probes.discovery.halves import Half
 from probes.discovery.search import Found
 

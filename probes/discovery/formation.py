@@ -11,13 +11,13 @@ import numpy as np
 from circuits import runs
 from circuits.errors import Unavailable
 from circuits.models.loading import load_subject
-from probes import diagonal, truth_table
-from probes.ablation import replacement_for
-from probes.components import Component
+from probes.core.graph import Component
 from probes.engine import Intervention, make_engine
 from probes.engine.interventions import sites_of
-from probes.patching import patch_effects
-from probes.study import Study
+from probes.measures import diagonal, truth_table
+from probes.measures.ablation import replacement_for
+from probes.measures.patching import patch_effects
+from probes.measures.study import Study
 
 MOST_SNAPSHOTS, EXAMPLES = 24, 64
 

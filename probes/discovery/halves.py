@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits.errors import InputError
-from probes import stats
-from probes.components import Component
+from probes.core import statistics
+from probes.core.graph import Component
+from probes.core.units import Units
 from probes.engine import Intervention, Replacement
-from probes.study import Study
-from probes.units import Units
+from probes.measures.study import Study
 
 Circuit = Collection[Component]
 
@@ -55,9 +55,9 @@ class Half:
         scores = self.keeping(circuits)
         return [
             {
-                "faithfulness": stats.ratio_estimate(margin - self.floor, self.at_stake),
-                "logit_difference": stats.mean_estimate(margin),
-                "accuracy": stats.proportion(right),
+                "faithfulness": statistics.ratio_estimate(margin - self.floor, self.at_stake),
+                "logit_difference": statistics.mean_estimate(margin),
+                "accuracy": statistics.proportion(right),
             }
             for margin, right in zip(scores.margin, scores.right, strict=True)
         ]

@@ -17,12 +17,12 @@ from torch import Tensor
 from circuits.errors import Unavailable
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
-from probes import stats
-from probes.components import Component
+from probes.core import statistics
+from probes.core.graph import Component
 from probes.engine import Engine, Given, Intervention, Site
-from probes.study import Study
-from probes.truth_table.design import Design, balanced_design
-from probes.truth_table.gates import cell_names
+from probes.measures.study import Study
+from probes.measures.truth_table.design import Design, balanced_design
+from probes.measures.truth_table.gates import cell_names
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
 HOLDS = 0.9
@@ -125,8 +125,10 @@ def run(
             if enough
             else None,
             **rates,
-            "by_stratum": {str(k): stats.proportion(right[strata == k]) for k in np.unique(strata)},
-            "by_cell": {name: stats.proportion(right[design.cells == c]) for c, name in cells},
+            "by_stratum": {
+                str(k): statistics.proportion(right[strata == k]) for k in np.unique(strata)
+            },
+            "by_cell": {name: statistics.proportion(right[design.cells == c]) for c, name in cells},
             "whole_site": _rates(*held_out.outcomes(task, variable, place, None)),
             "controls": controls,
             "sites_tried": tried,
@@ -212,7 +214,7 @@ def _along(write: Tensor, read: Tensor) -> Direction:
 
 def _rates(right: np.ndarray, flips: Bool[np.ndarray, "item"]) -> dict[str, Any]:
     return {
-        "accuracy": stats.proportion(right),
-        "when_it_should_change": stats.proportion(right[flips]),
-        "when_it_should_stay": stats.proportion(right[~flips]),
+        "accuracy": statistics.proportion(right),
+        "when_it_should_change": statistics.proportion(right[flips]),
+        "when_it_should_stay": statistics.proportion(right[~flips]),
     }

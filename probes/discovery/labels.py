@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from circuits.errors import Unavailable
-from probes import diagonal, truth_table
-from probes.components import Component
-from probes.study import Study
+from probes.core.graph import Component
+from probes.measures import diagonal, truth_table
+from probes.measures.study import Study
 
 
 def node_findings(

@@ -8,10 +8,9 @@ from circuits.models.architecture import untrained_twin
 from circuits.models.subject import Subject
 from circuits.pairs.task import PairTask
 from circuits.progress import Progress
-from probes import behaviour, stats
-from probes.ablation import replacement_for
-from probes.comparison import calibration
-from probes.components import EMBEDDING
+from probes.core import statistics
+from probes.core.graph import EMBEDDING
+from probes.core.storage import FORMAT
 from probes.discovery import formation, interchange, wiring
 from probes.discovery.evaluation import evaluate
 from probes.discovery.halves import Half, split_rows
@@ -19,9 +18,11 @@ from probes.discovery.labels import node_findings
 from probes.discovery.search import Search
 from probes.discovery.settings import CircuitSettings
 from probes.engine import Site, make_engine
+from probes.measures import behaviour
+from probes.measures.ablation import replacement_for
+from probes.measures.comparison import calibration
+from probes.measures.study import Study
 from probes.pipeline import provenance
-from probes.results import FORMAT
-from probes.study import Study
 
 _PARTS = ("faithfulness", "edges", "attribution", "interchange", "formation")
 
@@ -71,7 +72,7 @@ def _study(
     replacement, references = replacement_for(study, settings.ablation, sites)
     choosing, testing = (Half(study, rows, replacement) for rows in split_rows(study))
     for half in (choosing, testing):
-        if half.at_stake.mean() <= 0 or not stats.excludes_zero(half.at_stake):
+        if half.at_stake.mean() <= 0 or not statistics.excludes_zero(half.at_stake):
             raise Unavailable(
                 "ablating every head and MLP has no significant cost on these examples"
             )

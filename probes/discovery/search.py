@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Bool, Float
 
-from probes.components import Component
+from probes.core.graph import Component
 from probes.discovery.halves import Circuit, Half
 
 EXHAUSTIVE = 12

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from probes import stats
-from probes.components import EMBEDDING, Component, Edge
+from probes.core import statistics
+from probes.core.graph import EMBEDDING, Component, Edge
 from probes.discovery.halves import Half
 from probes.engine import Intervention
-from probes.engine.attribution import attribute
+from probes.measures.logit_attribution import attribute
 
 
 def all_edges(members: Sequence[Component], parallel: bool) -> list[Edge]:
@@ -35,13 +35,13 @@ def path_patching(half: Half, circuit: Sequence[Component]) -> dict[str, Any]:
         half.rest(circuit),
     )
     scores = half.sweep([Intervention(rest), *(Intervention(rest, edge=edge) for edge in edges)])
-    threshold = stats.naming_threshold(half.at_stake)
-    table = stats.effect_table(
+    threshold = statistics.naming_threshold(half.at_stake)
+    table = statistics.effect_table(
         [e.name for e in edges], scores.margin[0] - scores.margin[1:], threshold
     )
     for edge, estimate in zip(edges, table.values(), strict=True):
         estimate |= {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
-    return {"threshold": threshold, "named": stats.named(table), "effects": table}
+    return {"threshold": threshold, "named": statistics.named(table), "effects": table}
 
 
 def attribution(half: Half, circuit: Sequence[Component]) -> dict[str, Any]:
@@ -49,8 +49,8 @@ def attribution(half: Half, circuit: Sequence[Component]) -> dict[str, Any]:
     parts = {name: half.pool(x) for name, x in attribute(half.engine, half.examples).items()}
     outside = np.sum([parts[c.name] for c in half.rest(circuit)] or [0 * half.margin], 0)
     return {
-        "components": {name: stats.mean_estimate(values) for name, values in parts.items()},
-        "outside": stats.mean_estimate(outside),
-        "sum": stats.mean_estimate(np.sum(list(parts.values()), 0)),
-        "logit_difference": stats.mean_estimate(half.margin),
+        "components": {name: statistics.mean_estimate(values) for name, values in parts.items()},
+        "outside": statistics.mean_estimate(outside),
+        "sum": statistics.mean_estimate(np.sum(list(parts.values()), 0)),
+        "logit_difference": statistics.mean_estimate(half.margin),
     }

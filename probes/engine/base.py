@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
-from probes.components import Component
+from probes.core.graph import Component
 from probes.engine.batches import Batch, plan_batches
 from probes.engine.choices import Branches
 from probes.engine.interventions import Activations, Intervention, Site, background, sites_of

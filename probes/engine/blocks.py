@@ -14,8 +14,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
+from circuits.models.matmul import affine
 from probes.engine.interventions import Site
-from probes.engine.matmul import affine
 
 Stream = Float[Tensor, "#batch #variant span d_model"]
 Projected = Float[Tensor, "#batch #variant span 3 head d_head"]

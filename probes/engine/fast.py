@@ -19,7 +19,7 @@ from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from circuits.models.lens import altered
 from circuits.tasks.examples import Example
-from probes.components import Component, Edge
+from probes.core.graph import Component, Edge
 from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch

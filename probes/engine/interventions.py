@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from probes.components import Component, Edge
+from probes.core.graph import Component, Edge
 from probes.engine.batches import Batch
 
 

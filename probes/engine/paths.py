@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from probes.components import Component, Edge
+from probes.core.graph import Component, Edge
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Site
 

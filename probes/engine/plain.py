@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuits.models.lens import altered
 from circuits.tasks.examples import Example
-from probes.components import Edge
+from probes.core.graph import Edge
 from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch

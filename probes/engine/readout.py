@@ -8,8 +8,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.errors import InputError
+from circuits.models.matmul import affine
 from probes.engine.batches import Batch
-from probes.engine.matmul import affine
 
 Final = Float[Tensor, "batch variant target d_model"]
 """The last layer's residual stream at each query."""

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from probes.components import Component
+from probes.core.graph import Component
 from probes.report.figures import BLUE, GREY, INK, ORANGE, STYLE, data_uri, error_bars, new_figure
 from probes.report.formats import Results
 

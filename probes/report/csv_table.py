@@ -5,9 +5,9 @@ import io
 from collections import defaultdict
 from typing import Any
 
-from probes.components import Component
+from probes.core.graph import Component
+from probes.core.storage import FORMAT
 from probes.report.formats import Results, ran
-from probes.results import FORMAT
 
 
 def components_csv(results: Results) -> str:

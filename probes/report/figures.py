@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from probes.components import Component
+from probes.core.graph import Component
 from probes.report.formats import Results, largest
 
 INK, BLUE, ORANGE, GREY = "#1c2430", "#2166ac", "#d9730d", "#9aa4b1"

@@ -7,10 +7,10 @@ from torch import nn
 from circuits.errors import InputError
 from circuits.models.ablated import Ablated
 from circuits.tasks.base import Task
-from probes.ablation import require_present
-from probes.circuit_file import SavedCircuit
-from probes.components import Component
+from probes.core.circuit_file import SavedCircuit
+from probes.core.graph import Component
 from probes.engine import Mean, Site, make_engine
+from probes.measures.ablation import require_present
 
 REFERENCES = 2048
 

@@ -12,7 +12,7 @@ from circuits.progress import Progress
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import States, StateSpace, stratum_states
 from circuits.tasks.rows import counter_rows
-from probes import stats
+from probes.core import statistics
 from probes.verification.settings import VerifySettings
 
 CHUNK = 4096
@@ -98,6 +98,8 @@ def _wrong_share(strata: list[dict[str, Any]]) -> dict[str, float]:
     for found in strata:
         share = bound = found["wrong"] / found["states"]
         if found["states"] < found["size"]:
-            bound = stats.upper_bound(found["wrong"], found["states"], stats.ALPHA / sampled)
+            bound = statistics.upper_bound(
+                found["wrong"], found["states"], statistics.ALPHA / sampled
+            )
         mean, high = mean + share * found["size"] / total, high + bound * found["size"] / total
     return {"mean": mean, "upper_bound": min(high, 1)}

@@ -12,7 +12,7 @@ from circuits.models.forward import predictions
 from circuits.progress import Progress
 from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
-from probes import stats
+from probes.core import statistics
 from probes.verification.settings import VerifySettings
 
 CHUNK, PER_LENGTH, EXAMPLES = 2048, 40, 10
@@ -52,7 +52,7 @@ def verify(
     fresh = check(number(int(rng.integers(1, longest + 1)), i) for i in range(settings.samples))
     sweep = check(number(n, i) for n in range(1, longest + 1) for i in range(PER_LENGTH))
     wrong, states = fresh["wrong"], fresh["states"]
-    share = {"mean": wrong / states, "upper_bound": stats.upper_bound(wrong, states)}
+    share = {"mean": wrong / states, "upper_bound": statistics.upper_bound(wrong, states)}
     return fresh | {"exhaustive": False, "wrong_share": share, "length_sweep": sweep}
 
 

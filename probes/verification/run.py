@@ -10,8 +10,8 @@ from circuits.errors import InputError
 from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.base import Task
-from probes.circuit_file import read_circuit
-from probes.results import FORMAT, versions
+from probes.core.circuit_file import read_circuit
+from probes.core.storage import FORMAT, versions
 from probes.verification import counter, modular, parity
 from probes.verification.alone import circuit_alone
 from probes.verification.settings import VerifySettings

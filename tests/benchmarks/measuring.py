@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from probes.engine.matmul import affine
+from circuits.models.matmul import affine
 
 
 @dataclass

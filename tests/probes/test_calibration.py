@@ -4,7 +4,7 @@ import pytest
 
 from circuits.models.built_counter import build_counter
 from circuits.models.loading import built_subject
-from probes.comparison import ATTENDS_ONLY, CAUSAL_ONLY, named_sets
+from probes.measures.comparison import ATTENDS_ONLY, CAUSAL_ONLY, named_sets
 from probes.report import findings
 from tests.support import scan
 

@@ -14,11 +14,11 @@ from circuits.models.subject import Subject
 from circuits.tasks.examples import Example, Target
 from circuits.tasks.rows import counter_rows
 from probes import circuit, scan, verify
-from probes.components import Component, Edge
+from probes.core.graph import Component, Edge
 from probes.discovery.pipeline import run_circuit
 from probes.discovery.settings import CircuitSettings
 from probes.engine import Donors, Intervention, make_engine
-from probes.engine.attribution import attribute
+from probes.measures.logit_attribution import attribute
 from probes.pipeline import prepare
 from probes.report.circuit import headline, render_circuit
 from tests.support import own_task, random_transformer, rng

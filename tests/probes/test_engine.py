@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from transformer_lens import patching
 
 from circuits.errors import InputError
+from circuits.models.matmul import affine
 from circuits.tasks.examples import Example, Target
-from probes.components import EMBEDDING, Component, Edge
+from probes.core.graph import EMBEDDING, Component, Edge
 from probes.discovery.wiring import all_edges
 from probes.engine import (
     Donors,
@@ -24,7 +25,6 @@ from probes.engine import (
     make_engine,
 )
 from probes.engine.interventions import sites_of
-from probes.engine.matmul import affine
 from tests.support import random_transformer, rng
 
 ARCHITECTURES = [
@@ -184,7 +184,7 @@ def test_non_finite_values_are_an_error(plain, weight):
 
 @pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
 def test_the_large_matrix_product_is_a_matrix_product(onednn, monkeypatch):
-    monkeypatch.setattr("probes.engine.matmul._ONEDNN", onednn)
+    monkeypatch.setattr("circuits.models.matmul._ONEDNN", onednn)
     shapes = (2, 3, 50, 300), (300, 400), (400,)
     inputs, weight, bias = (torch.tensor(rng().normal(size=shape)) for shape in shapes)
     found = affine(inputs.float(), weight.float(), bias.float())

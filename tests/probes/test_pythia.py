@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from circuits.models.loading import load_subject
+from probes.measures.truth_table.design import balanced_design
 from probes.pipeline import prepare, run_scan
 from probes.report import findings
 from probes.settings import ScanSettings
-from probes.truth_table.design import balanced_design
 
 pytestmark = pytest.mark.pretrained
 

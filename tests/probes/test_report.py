@@ -12,9 +12,9 @@ from playwright.sync_api import sync_playwright
 
 from circuits.models.loading import built_subject
 from circuits.text import inert
+from probes.core.storage import to_json
 from probes.report import print_summary, render_page
 from probes.report.formats import percent
-from probes.results import to_json
 from tests.support import scan
 
 HOSTILE = [

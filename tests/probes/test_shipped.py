@@ -10,7 +10,7 @@ from transformer_lens import patching
 
 import circuits
 from circuits.models.loading import load_subject
-from probes.comparison import named_sets
+from probes.measures.comparison import named_sets
 from tests.support import rng, scan
 
 ARTIFACTS = Path(__file__).parents[2] / "artifacts"

@@ -5,9 +5,9 @@ import pytest
 
 from circuits.models.subject import Subject
 from circuits.tasks.registry import TASKS
-from probes.comparison import named_sets
+from probes.core.storage import to_json
+from probes.measures.comparison import named_sets
 from probes.report import components_csv, findings, render_page
-from probes.results import to_json
 from tests.support import random_transformer, scan
 
 

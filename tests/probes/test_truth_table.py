@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from circuits.errors import Unavailable
-from probes.truth_table.design import balanced_design
-from probes.truth_table.gates import gate_names
-from probes.truth_table.mlps import mlp_results
-from probes.truth_table.neurons import neuron_results
+from probes.measures.truth_table.design import balanced_design
+from probes.measures.truth_table.gates import gate_names
+from probes.measures.truth_table.mlps import mlp_results
+from probes.measures.truth_table.neurons import neuron_results
 from tests.support import own_task, rng
 
 VARIABLES = ("bit", "carry")

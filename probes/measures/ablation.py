@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from circuits.errors import InputError
-from probes import stats
-from probes.circuit_file import read_circuit
-from probes.components import Component
+from probes.core import statistics
+from probes.core.circuit_file import read_circuit
+from probes.core.graph import Component
 from probes.engine import Donors, Engine, Intervention, Mean, Replacement, Site, Zero
 from probes.engine.interventions import sites_of
+from probes.measures.study import Study
 from probes.settings import ScanSettings
-from probes.study import Study
 
 MIN_REFERENCES = 128
 
@@ -39,10 +39,10 @@ def _ablate(study: Study, method: str) -> dict[str, Any]:
     effects, right = map(study.units.pool, (study.scores.margin - scores.margin, scores.right))
     lost = study.units.pool(study.scores.right) - right
 
-    def table(names: list[str], rows: slice) -> dict[str, stats.Estimate]:
-        found = stats.effect_table(names, effects[rows], study.first_family.threshold)
+    def table(names: list[str], rows: slice) -> dict[str, statistics.Estimate]:
+        found = statistics.effect_table(names, effects[rows], study.first_family.threshold)
         for estimate, kept, drop in zip(found.values(), right[rows], lost[rows], strict=True):
-            estimate["accuracy"] = stats.proportion(kept)
+            estimate["accuracy"] = statistics.proportion(kept)
             estimate["accuracy_drop"] = float(drop.mean())
         return found
 
@@ -51,11 +51,11 @@ def _ablate(study: Study, method: str) -> dict[str, Any]:
     for name, members in sets.items():
         alone = np.sum([effects[singles.index(member)] for member in members], axis=0)
         joint[name]["members"] = [member.name for member in members]
-        joint[name]["sum_of_singles"] = stats.mean_estimate(alone)
+        joint[name]["sum_of_singles"] = statistics.mean_estimate(alone)
     return {
         "references": references,
         "components": components,
-        "named": stats.named(components),
+        "named": statistics.named(components),
         "sets": joint,
     }
 

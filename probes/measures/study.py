@@ -11,10 +11,10 @@ from numpy.random import Generator
 
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair
-from probes import stats
+from probes.core import statistics
+from probes.core.units import Units
 from probes.engine import Engine, Scores
 from probes.settings import ScanSettings
-from probes.units import Units
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class ScoredPairs:
 
     @property
     def threshold(self) -> float:
-        return stats.naming_threshold(self.gap)
+        return statistics.naming_threshold(self.gap)
 
 
 class Study:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from circuits.tasks.examples import Example
-from probes import stats
-from probes.study import ScoredPairs, Study
+from probes.core import statistics
+from probes.measures.study import ScoredPairs, Study
 
 SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 
@@ -16,14 +16,14 @@ def run(study: Study) -> dict[str, Any]:
     scores, examples, task = study.scores, study.examples, study.task
     pool = study.units.pool
     accuracy, token_accuracy = (
-        stats.proportion(pool(x)) for x in (scores.right, scores.share_right)
+        statistics.proportion(pool(x)) for x in (scores.right, scores.share_right)
     )
     chance = float(np.mean([task.chance(example) for example in examples]))
     strata = np.array([example.stratum for example in examples])[study.units.firsts]
     shown = shown_example(examples)
     predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
     decode = task.encoding.decode
-    pairwise = stats.proportion(pool(scores.margin > 0))
+    pairwise = statistics.proportion(pool(scores.margin > 0))
     found = verdict(accuracy, token_accuracy, chance, _commonest_share(examples))
     # Where any token might come next, preferring the right answer is an achievement in itself.
     if found == "fails" and examples[0].choices and _mostly(pairwise):
@@ -37,10 +37,10 @@ def run(study: Study) -> dict[str, Any]:
         "verdict": found,
         "pairwise_accuracy": pairwise,
         "open_ended": right is not None,
-        "logit_difference": stats.mean_estimate(pool(scores.margin)),
+        "logit_difference": statistics.mean_estimate(pool(scores.margin)),
         "stratum": task.stratum_meaning,
         "by_stratum": {
-            str(stratum): stats.proportion(pool(scores.right)[strata == stratum])
+            str(stratum): statistics.proportion(pool(scores.right)[strata == stratum])
             for stratum in np.unique(strata)
         },
         "pairs": {name: _pairs(pairs) for name, pairs in study.families.items()},
@@ -57,7 +57,10 @@ def run(study: Study) -> dict[str, Any]:
 
 
 def verdict(
-    accuracy: stats.Estimate, token_accuracy: stats.Estimate, chance: float, constant: float = 0
+    accuracy: statistics.Estimate,
+    token_accuracy: statistics.Estimate,
+    chance: float,
+    constant: float = 0,
 ) -> str:
     """`constant` is the token accuracy of always writing the commonest answer."""
     if accuracy["mean"] >= SOLVES:
@@ -72,7 +75,7 @@ def _commonest_share(examples: list[Example]) -> float:
     return max(answers.values()) / answers.total()
 
 
-def _mostly(share: stats.Estimate) -> bool:
+def _mostly(share: statistics.Estimate) -> bool:
     return share["mean"] >= MOSTLY and share["low"] > 0.5
 
 
@@ -85,13 +88,13 @@ def _pairs(pairs: ScoredPairs) -> dict[str, Any]:
     clean, corrupt, pool = pairs.clean_scores, pairs.corrupt_scores, pairs.units.pool
     return {
         "pairs": len(pairs.units),
-        "clean": stats.mean_estimate(pool(clean.margin)),
-        "corrupt": stats.mean_estimate(pool(-corrupt.margin)),
-        "gap": stats.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
-        "gap_excludes_zero": stats.excludes_zero(pairs.gap),
+        "clean": statistics.mean_estimate(pool(clean.margin)),
+        "corrupt": statistics.mean_estimate(pool(-corrupt.margin)),
+        "gap": statistics.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
+        "gap_excludes_zero": statistics.excludes_zero(pairs.gap),
         "threshold": pairs.threshold,
-        "top1_accuracy": stats.proportion(pool(clean.right)),
-        "pairwise_accuracy": stats.proportion(pool(clean.margin > 0)),
+        "top1_accuracy": statistics.proportion(pool(clean.right)),
+        "pairwise_accuracy": statistics.proportion(pool(clean.margin > 0)),
     }
 
 

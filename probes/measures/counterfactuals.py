@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from circuits.tasks.examples import EditFamily, Example
-from probes import stats
-from probes.study import Study
+from probes.core import statistics
+from probes.measures.study import Study
 
 
 def run(study: Study) -> dict[str, Any]:
@@ -35,9 +35,11 @@ def run(study: Study) -> dict[str, Any]:
         },
         "sweep": {
             "prefixes": len(sweep),
-            "accuracy": stats.proportion(sweep.mean(1)),
-            "all_digits_right": stats.proportion(sweep.all(1)),
-            "by_last_digit": {str(d): stats.proportion(right) for d, right in enumerate(sweep.T)},
+            "accuracy": statistics.proportion(sweep.mean(1)),
+            "all_digits_right": statistics.proportion(sweep.all(1)),
+            "by_last_digit": {
+                str(d): statistics.proportion(right) for d, right in enumerate(sweep.T)
+            },
         },
     }
 
@@ -53,10 +55,10 @@ def _family(
     return {
         "description": description,
         "expected_change_rate": float(np.mean(base_answer != edited_answer)),
-        "base_accuracy": stats.proportion(base_right),
-        "accuracy": stats.proportion(edited == edited_answer),
-        "change_rate": stats.proportion(changed),
-        "change_rate_given_correct_base": stats.proportion(changed[base_right])
+        "base_accuracy": statistics.proportion(base_right),
+        "accuracy": statistics.proportion(edited == edited_answer),
+        "change_rate": statistics.proportion(changed),
+        "change_rate_given_correct_base": statistics.proportion(changed[base_right])
         if base_right.any()
         else {"skipped": "no base was answered correctly"},
     }

@@ -9,10 +9,10 @@ from jaxtyping import Bool, Float, Int
 from scipy.stats import binomtest
 from torch import Tensor
 
-from probes import stats
-from probes.truth_table.fitting import Readout
-from probes.truth_table.gates import readout_gates
-from probes.truth_table.null import Null, accurate, fidelity
+from probes.core import statistics
+from probes.measures.truth_table.fitting import Readout
+from probes.measures.truth_table.gates import readout_gates
+from probes.measures.truth_table.null import Null, accurate, fidelity
 
 Halves = Float[Tensor, "half item d_model"]
 VIEWS = ("before", "output", "after")
@@ -41,7 +41,9 @@ def mlp_results(
     worst_before, worst_output, worst_after = shares.min(-1).swapaxes(0, 1)
     gain_q = _gain_q_values(hits[:, 0], hits[:, 2])
     passes, received = null.passes(worst_output), null.passes(worst_before)
-    computed = passes & accurate(worst_after) & ~accurate(worst_before) & (gain_q <= stats.ALPHA)
+    computed = (
+        passes & accurate(worst_after) & ~accurate(worst_before) & (gain_q <= statistics.ALPHA)
+    )
 
     mlps = {}
     for layer, output in enumerate(outputs):
@@ -84,7 +86,7 @@ def _gain_q_values(
         binomtest(int(k), int(n), alternative="greater").pvalue if n else 1.0
         for k, n in zip(gained.flat, changed.flat, strict=True)
     ]
-    return stats.q_values(p).reshape(gained.shape)
+    return statistics.q_values(p).reshape(gained.shape)
 
 
 def _explained(table: Float[Tensor, "cell d_model"], gates: Bool[Tensor, "gate cell"]) -> list:

@@ -5,10 +5,10 @@ from itertools import zip_longest
 from typing import Any
 
 from circuits.errors import Unavailable
-from probes import diagonal
-from probes.behaviour import shown_example
-from probes.comparison import named_sets
-from probes.study import Study
+from probes.measures import diagonal
+from probes.measures.behaviour import shown_example
+from probes.measures.comparison import named_sets
+from probes.measures.study import Study
 
 HEADS, TOKENS = 6, 128
 

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits.tasks.examples import Example
-from probes import stats
+from probes.core import statistics
 from probes.engine import Site
-from probes.study import Study
+from probes.measures.study import Study
 
 EXCESS = 0.2
 """How far above uniform attention a named head's mass on the sources is."""
@@ -27,7 +27,7 @@ def run(study: Study) -> dict[str, Any]:
     offset = _reported_offset(study, offsets)
     measures, profiles = _measure(study, offset)
 
-    def per_head(measure: str) -> dict[str, stats.Estimate]:
+    def per_head(measure: str) -> dict[str, statistics.Estimate]:
         return _estimates(names, measures[measure][:-1], measure)
 
     sinks = measures["sink"][:-1].mean(1)
@@ -52,15 +52,15 @@ def run(study: Study) -> dict[str, Any]:
 
     # The test is on the excess over uniform attention; the figure reported is the mass itself.
     components, away = per_head("sources"), measures["sources_past_first"]
-    tested = stats.effect_table(names, away[:-1] - away[-1], EXCESS)
+    tested = statistics.effect_table(names, away[:-1] - away[-1], EXCESS)
     for (name, estimate), masses in zip(components.items(), measures["sources"], strict=False):
         excess = tested[name]
         estimate |= {"q": excess["q"], "named": excess["named"] and excess["mean"] > 0}
         estimate["per_example"] = masses.tolist()
     return {
         "components": components,
-        "named": stats.named(components),
-        "uniform": stats.mean_estimate(measures["sources"][-1], unit=True),
+        "named": statistics.named(components),
+        "uniform": statistics.mean_estimate(measures["sources"][-1], unit=True),
         **result,
     }
 
@@ -166,9 +166,9 @@ def _digit_results(
 
 def _estimates(
     names: list[str], values: Float[np.ndarray, "head example"], measure: str
-) -> dict[str, stats.Estimate]:
+) -> dict[str, statistics.Estimate]:
     rate = measure == "top1_rate"
     return {
-        name: stats.proportion(row) if rate else stats.mean_estimate(row, unit=True)
+        name: statistics.proportion(row) if rate else statistics.mean_estimate(row, unit=True)
         for name, row in zip(names, values, strict=True)
     }

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from probes import stats
+from probes.core import statistics
 
 FIDELITY = 0.9
 SHUFFLES = 99
@@ -22,13 +22,13 @@ class Null:
         return (1 + as_good) / (1 + len(self._best))
 
     def passes(self, worst_cell: np.ndarray) -> np.ndarray:
-        return accurate(worst_cell) & (self.p(worst_cell) <= stats.ALPHA)
+        return accurate(worst_cell) & (self.p(worst_cell) <= statistics.ALPHA)
 
     def summary(self) -> dict[str, Any]:
         return {
             "shuffles": len(self._best),
             "median": float(np.median(self._best)),
-            "percentile_95": float(np.quantile(self._best, 1 - stats.ALPHA)),
+            "percentile_95": float(np.quantile(self._best, 1 - statistics.ALPHA)),
         }
 
 
@@ -36,6 +36,6 @@ def accurate(worst_cell: np.ndarray) -> np.ndarray:
     return worst_cell >= FIDELITY - 1e-6
 
 
-def fidelity(shares: Float[np.ndarray, "cell"], members: int) -> list[stats.Estimate]:
+def fidelity(shares: Float[np.ndarray, "cell"], members: int) -> list[statistics.Estimate]:
     """Each cell's share of held-out items read correctly, with its binomial interval."""
-    return [stats.proportion(np.arange(members) < round(share * members)) for share in shares]
+    return [statistics.proportion(np.arange(members) < round(share * members)) for share in shares]

@@ -1,4 +1,4 @@
-"""The matrix product that the fast engine spends nearly all its time in."""
+"""The matrix product that every forward pass spends most of its time in."""
 
 from typing import Any
 
@@ -26,9 +26,10 @@ _ONEDNN = _onednn_is_faster()
 def affine(
     inputs: Float[Tensor, "*rows inner"], weight: Float[Tensor, "inner out"], bias: Tensor | None
 ) -> Float[Tensor, "*rows out"]:
-    """`inputs @ weight + bias` in full precision, without gradients."""
+    """`inputs @ weight + bias` in full precision."""
     large = inputs.numel() * weight.shape[1] >= _WORTH_IT
-    if _ONEDNN and large and inputs.device.type == "cpu" and inputs.dtype == torch.float32:
+    on_cpu = inputs.device.type == "cpu" and inputs.dtype == torch.float32
+    if _ONEDNN and large and on_cpu and not torch.is_grad_enabled():  # oneDNN's has no gradient
         return torch.ops.mkldnn._linear_pointwise(inputs, weight.T, bias, "none", [], "")
-    flat = torch.nn.functional.linear(inputs.flatten(0, -2), weight.T, bias)
+    flat = torch.nn.functional.linear(inputs.reshape(-1, len(weight)), weight.T, bias)
     return flat.view(*inputs.shape[:-1], weight.shape[1])

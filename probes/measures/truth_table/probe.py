@@ -8,15 +8,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import Unavailable
-from probes import stats
-from probes.components import Component
+from probes.core import statistics
+from probes.core.graph import Component
 from probes.engine import Given, Intervention, Site
-from probes.study import Study
-from probes.truth_table.design import Design, balanced_design
-from probes.truth_table.gates import MAX_VARIABLES, cell_names
-from probes.truth_table.mlps import mlp_results
-from probes.truth_table.neurons import neuron_results
-from probes.truth_table.null import FIDELITY, SHUFFLES
+from probes.measures.study import Study
+from probes.measures.truth_table.design import Design, balanced_design
+from probes.measures.truth_table.gates import MAX_VARIABLES, cell_names
+from probes.measures.truth_table.mlps import mlp_results
+from probes.measures.truth_table.neurons import neuron_results
+from probes.measures.truth_table.null import FIDELITY, SHUFFLES
 
 MIN_PROMPTS, MAX_PROMPTS = 256, 4096
 MIN_ITEMS = 8
@@ -82,10 +82,10 @@ def _replace_by_tables(
         given = Given({Site("mlp", layer): vectors for layer, vectors in enumerate(rows)})
         replaced[name] = engine.sweep(design.held_out, interventions, given, top1=True)
 
-    def summary(margin: np.ndarray, right: np.ndarray) -> dict[str, stats.Estimate]:
+    def summary(margin: np.ndarray, right: np.ndarray) -> dict[str, statistics.Estimate]:
         return {
-            "logit_difference": stats.mean_estimate(margin),
-            "accuracy": stats.proportion(right),
+            "logit_difference": statistics.mean_estimate(margin),
+            "accuracy": statistics.proportion(right),
         }
 
     results = {}
@@ -95,7 +95,7 @@ def _replace_by_tables(
         floor = replaced["mean"].margin[layer]
         at_stake = intact.margin - floor
         if abs(at_stake.mean()) >= study.first_family.threshold:
-            kept = stats.ratio_estimate(replaced["table"].margin[layer] - floor, at_stake)
+            kept = statistics.ratio_estimate(replaced["table"].margin[layer] - floor, at_stake)
             test |= {"survives": kept} if kept else {}
         results[mlp.name] = test
     return results

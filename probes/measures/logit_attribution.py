@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import Example
-from probes.components import EMBEDDING
+from probes.core.graph import EMBEDDING
 from probes.engine.base import Engine
 from probes.engine.interventions import Site
 from probes.engine.paths import written

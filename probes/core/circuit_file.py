@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from circuits.errors import InputError, first_line
-from probes.components import Component
+from probes.core.graph import Component
 
 FILE, FORMAT = "circuit.json", 1
 _MAX_BYTES = 50_000_000

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from circuits.files import require_writable
 from circuits.text import inert
-from probes.results import default_folder
+from probes.core.storage import default_folder
 from probes.settings import ScanSettings, StudySettings
 
 if TYPE_CHECKING:
     from circuits.models.subject import Subject
-    from probes.study import Study
+    from probes.measures.study import Study
 
 
 def launch(

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits.tasks.examples import shared_prefix
-from probes import stats
-from probes.components import Component
+from probes.core import statistics
+from probes.core.graph import Component
 from probes.engine import Donors, Engine, Intervention
-from probes.study import ScoredPairs, Study
+from probes.measures.study import ScoredPairs, Study
 
 TOP_HEADS = 10
 
@@ -25,7 +25,7 @@ def run(study: Study) -> dict[str, Any]:
             study.announce(f"{family} pairs, {direction}", share)
             singles = {c.name: Intervention((c,)) for c in study.engine.components}
             table = patch_table(study.engine, pairs, singles, direction)
-            families[family][direction] = {"components": table, "named": stats.named(table)}
+            families[family][direction] = {"components": table, "named": statistics.named(table)}
             if study.settings.residual:
                 study.announce(f"{family} pairs, {direction}, residual stream", share)
                 families[family][direction]["residual"] = _residual(study, pairs, direction)
@@ -35,13 +35,13 @@ def run(study: Study) -> dict[str, Any]:
     return {"family": first, **headline, "stability": stability, "families": families}
 
 
-def _stability(study: Study, table: dict[str, stats.Estimate]) -> dict[str, Any]:
+def _stability(study: Study, table: dict[str, statistics.Estimate]) -> dict[str, Any]:
     """The halves are random, since a file's rows are often sorted by template."""
     effects = np.array([table[head.name]["per_example"] for head in study.engine.heads])
     if effects.shape[1] < 2:
         return {"skipped": "one pair cannot be halved"}
     order = study.rng("halves").permutation(effects.shape[1])
-    return stats.split_half(effects[:, order], top=max(1, min(TOP_HEADS, len(effects) // 8)))
+    return statistics.split_half(effects[:, order], top=max(1, min(TOP_HEADS, len(effects) // 8)))
 
 
 def patch_effects(
@@ -58,11 +58,11 @@ def patch_effects(
 
 def patch_table(
     engine: Engine, pairs: ScoredPairs, interventions: dict[str, Intervention], direction: str
-) -> dict[str, stats.Estimate]:
+) -> dict[str, statistics.Estimate]:
     effects = patch_effects(engine, pairs, list(interventions.values()), direction)
-    table = stats.effect_table(list(interventions), effects, pairs.threshold)
+    table = statistics.effect_table(list(interventions), effects, pairs.threshold)
     for estimate, row in zip(table.values(), effects, strict=True):
-        if normalised := stats.ratio_estimate(row, pairs.gap):
+        if normalised := statistics.ratio_estimate(row, pairs.gap):
             estimate["normalised"] = normalised
     return table
 
@@ -80,4 +80,4 @@ def _residual(study: Study, pairs: ScoredPairs, direction: str) -> dict[str, Any
         for distance in distances
     }
     table = patch_table(study.engine, pairs, cells, direction)
-    return {"distances": distances, "cells": table, "named": stats.named(table)}
+    return {"distances": distances, "cells": table, "named": statistics.named(table)}

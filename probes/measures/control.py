@@ -8,11 +8,12 @@ from typing import Any
 
 from circuits.errors import InputError
 from circuits.tasks.induction import Induction
-from probes import diagonal, stats
-from probes.components import Component
+from probes.core import statistics
+from probes.core.graph import Component
 from probes.engine import Intervention
-from probes.patching import patch_table
-from probes.study import Study
+from probes.measures import diagonal
+from probes.measures.patching import patch_table
+from probes.measures.study import Study
 
 EXAMPLES, HEADS, REQUIRED_MASS = 16, 5, 0.5
 
@@ -42,8 +43,8 @@ def run(main: Study) -> dict[str, Any]:
         "attends": attends,
         "causal": causal,
         "bos": task.encoding.bos is not None,
-        "token_accuracy": stats.proportion(study.scores.share_right),
+        "token_accuracy": statistics.proportion(study.scores.share_right),
         "heads": {name: attention[name] for name in ranked[:size]},
-        "gap": stats.mean_estimate(pairs.gap),
+        "gap": statistics.mean_estimate(pairs.gap),
         "patching": {name: patched[name] | {"members": groups[name]} for name in groups},
     }

@@ -8,9 +8,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from probes.truth_table.fitting import fit_neurons
-from probes.truth_table.gates import gate_names
-from probes.truth_table.null import Null, fidelity
+from probes.measures.truth_table.fitting import fit_neurons
+from probes.measures.truth_table.gates import gate_names
+from probes.measures.truth_table.null import Null, fidelity
 
 SHOWN = 12
 

@@ -1,0 +1,166 @@
+"""One view of a `HookedTransformer` or a `TransformerBridge`: its sizes, weights and hooks.
+
+The probes reach a model only through an `Adapter`, so all that differs between the two classes,
+and between architectures, is settled here.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
+
+from circuits.errors import Unavailable
+from circuits.models import hooked_weights
+from circuits.models.layers import Linear, Norm, Transformer, Unembedding
+from circuits.models.lens import HookedTransformer, TransformerBridge, altered
+
+Hook = tuple[str, Callable[..., Tensor | None]]
+
+_HOOKS = {
+    "resid": "hook_resid_pre",
+    "resid_out": "hook_resid_post",
+    "scores": "attn.hook_attn_scores",
+    "pattern": "attn.hook_pattern",
+    "head": "attn.hook_z",
+    "mlp_in": "hook_resid_mid",
+    "neurons": "mlp.hook_post",
+    "mlp": "hook_mlp_out",
+    # These four are live only inside `Adapter.separate_inputs`.
+    "Q_input": "hook_q_input",
+    "K_input": "hook_k_input",
+    "V_input": "hook_v_input",
+    "mlp_input": "hook_mlp_in",
+}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    layers: int
+    heads: int
+    groups: int
+    """How many sets of keys and values a layer has. Without grouped queries, one for each head."""
+    d_model: int
+    d_head: int
+    d_mlp: int
+    """Zero for a model without MLPs."""
+    parallel: bool = False
+    """Whether a layer's MLP runs beside its heads rather than after them."""
+    experts: bool = False
+    """Whether the MLPs are mixtures of experts, which have no one list of neurons."""
+
+
+def is_transformer(model: Any) -> bool:
+    return isinstance(model, HookedTransformer | TransformerBridge)
+
+
+class Adapter:
+    def __init__(self, model: Any) -> None:
+        cfg, weight = model.cfg, next(model.parameters())
+        self.model, self.device, self.dtype = model, weight.device, weight.dtype
+        self.sizes = Sizes(
+            layers=cfg.n_layers,
+            heads=cfg.n_heads,
+            groups=cfg.n_key_value_heads or cfg.n_heads,
+            d_model=cfg.d_model,
+            d_head=cfg.d_head,
+            d_mlp=0 if cfg.attn_only else cfg.d_mlp,
+            parallel=cfg.parallel_attn_mlp,
+            experts=bool(cfg.num_experts),
+        )
+        self._bridged = isinstance(model, TransformerBridge)
+
+    @property
+    def may_be_padded(self) -> bool:
+        """False if the user has added hooks, which may take the last position for the query."""
+        return not altered(self.model)
+
+    @property
+    def uncovered_feature(self) -> str | None:
+        """What the model has that `transformer` cannot compute, or None if it covers the model."""
+        if self._bridged:
+            return "the form of a TransformerBridge"
+        if altered(self.model):
+            return "hooks or modules that you added"
+        architecture = self.model.cfg.original_architecture
+        norms_after = architecture in (*POST_NORM_ARCHITECTURES, "OlmoeForCausalLM")
+        return hooked_weights.uncovered_feature(self.model, norms_after)
+
+    def transformer(self) -> Transformer:
+        """The model as plain functions of its present weights.
+
+        With gradients on, they reach the model's parameters; under `torch.no_grad`, wrap a later
+        backward pass in `frozen` too. Raises `Unavailable` for a model that is not covered.
+        """
+        if feature := self.uncovered_feature:
+            raise Unavailable(f"the model has {feature}, which our own forward passes do not cover")
+        return hooked_weights.read_transformer(self.model, self.unembedding)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Inside this block, a backward pass spends nothing on the model's parameters."""
+        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
+        try:
+            for weight in trainable:
+                weight.requires_grad_(False)
+            yield
+        finally:
+            for weight in trainable:
+                weight.requires_grad_(True)
+
+    @property
+    def unembedding(self) -> Unembedding:
+        cap = getattr(self.model.cfg, "output_logits_soft_cap", None) or 0
+        capped = (lambda logits: cap * torch.tanh(logits / cap)) if cap > 0 else None
+        return Unembedding(self.model.W_U, self.model.b_U, capped)
+
+    @property
+    def final_norm(self) -> Norm:
+        if not self._bridged:
+            return hooked_weights.read_norm(getattr(self.model, "ln_final", None))
+        raise Unavailable("the last norm of a TransformerBridge cannot be read")
+
+    def attention_output(self, layer: int) -> Linear:
+        """From a layer's heads, side by side, to what they add to the residual stream."""
+        attn = self.model.blocks[layer].attn
+        return Linear(attn.W_O.flatten(0, 1), attn.b_O)
+
+    def hook_name(self, kind: str, layer: int) -> str:
+        if kind == "mlp_in" and self.sizes.parallel:  # the MLP reads what the heads read
+            kind = "resid"
+        return f"blocks.{layer}.{_HOOKS[kind]}"
+
+    @contextmanager
+    def separate_inputs(self, heads: bool = True) -> Iterator[None]:
+        """Give each MLP, and each head's Q, K and V, a hook on its own copy of the stream."""
+        cfg = self.model.cfg
+        before = cfg.use_split_qkv_input, cfg.use_hook_mlp_in
+        cfg.use_split_qkv_input, cfg.use_hook_mlp_in = heads, not cfg.attn_only
+        try:
+            yield
+        finally:
+            cfg.use_split_qkv_input, cfg.use_hook_mlp_in = before
+
+    def run_with_hooks(
+        self, tokens: Int[Tensor, "batch pos"], hooks: Sequence[Hook]
+    ) -> Float[Tensor, "batch pos d_model"]:
+        """The model's own forward pass, as far as the last norm's output."""
+        model, seen = self.model, []
+        # An explicit mask keeps a left-padding tokenizer from taking real tokens for padding.
+        mask = torch.ones_like(tokens)
+        if not self._bridged:
+            with model.hooks(fwd_hooks=hooks):
+                stream = model(tokens, stop_at_layer=self.sizes.layers, attention_mask=mask)
+                return stream if model.cfg.normalization_type is None else model.ln_final(stream)
+
+        def take(normed: Tensor, hook: Any) -> Tensor:
+            seen.append(normed)
+            return normed[:, :1]  # a bridge cannot stop early, but it can unembed less
+
+        with model.hooks(fwd_hooks=[*hooks, ("unembed.hook_in", take)]):
+            model(tokens, attention_mask=mask)
+        return seen[0]

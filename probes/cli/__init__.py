@@ -1,0 +1,1 @@
+"""Flags and launching. Nothing but the commands imports this."""

@@ -1,0 +1,1 @@
+"""The vocabulary that everything else shares: graph, metrics, statistics and stored formats."""
