@@ -10,7 +10,7 @@ from circuits.pairs.source import PairSource
 from circuits.pairs.task import PairTask
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
-from circuits.tasks.registry import task_options
+from circuits.tasks.flags import task_options
 from probes.settings import ScanSettings
 
 PRETRAINED_EXAMPLES, SMALL_EXAMPLES, GIVEN_PAIRS = 32, 256, 256

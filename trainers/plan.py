@@ -8,7 +8,8 @@ from circuits.models.architecture import Architecture
 from circuits.runs import RunConfig
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import Vocabulary
-from circuits.tasks.registry import make_task, task_class, task_options
+from circuits.tasks.flags import task_options
+from circuits.tasks.registry import make_task, task_class
 from trainers.data import Data, Split, make_data
 from trainers.recipes import MAX_STEPS, Recipe, resolve
 from trainers.settings import TrainSettings

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+import tyro
+
+from circuits.tasks.flags import TASK_NAMES, TrainingTaskFlags
+from circuits.typed_values import check_fields
 
 FILES = ("curves.png", "summary.json")
 """Written when a run ends, in this order."""
 
 
 @dataclass(frozen=True)
-class TrainSettings:
-    """Train a small model. The same command resumes it. Unset flags come from the recipe."""
-
-    task: str
-    """counter, parity, modular, addition or induction."""
+class _RunFlags:
+    task: Annotated[str, tyro.conf.arg(help=f"{TASK_NAMES}.")]
     out: Path
     """The run folder."""
     arch: str = "transformer"
@@ -36,25 +38,10 @@ class TrainSettings:
     positions: Literal["rope", "learned"] | None = None
     """transformer: how positions are encoded."""
 
-    bits: int | None = None
-    """counter: bits in a number. Unset: 20."""
-    endian: Literal["big", "little"] | None = None
-    """counter: bit order. Unset: big."""
-    numbers: int | None = None
-    """counter: consecutive numbers in a sequence. Unset: 2."""
-    sampling: Literal["stratified", "uniform", "mixed"] | None = None
-    """counter: draw evenly over carry lengths, over states, or half over carry lengths and half
-    over numbers of ones."""
     curriculum: int | None = None
     """counter: the steps over which the longest carry in a batch grows from 0 to all the bits."""
     loss_on: Literal["answers", "all"] | None = None
     """counter: score the successors' bits, or every next token. Unset: answers."""
-    digits: int | None = None
-    """parity: the longest number (unset: 249). addition: digits (unset: 3)."""
-    modulus: int | None = None
-    """modular: p. Unset: 53."""
-    length: int | None = None
-    """induction: how many tokens are repeated. Unset: 25."""
     train_share: float | None = None
     """The share of the states to train on. The rest are held out."""
     train_size: int | None = None
@@ -83,3 +70,11 @@ class TrainSettings:
     """Also keep a loadable copy of the model this often, under snapshots/."""
     eval_every: int | None = None
     """Steps between evaluations. Unset: a fortieth of the run, from 20 to 250 steps."""
+
+
+@dataclass(frozen=True)
+class TrainSettings(TrainingTaskFlags, _RunFlags):  # In this order, --help lists the tasks' last.
+    """Train a small model. The same command resumes it. Unset flags come from the recipe."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)

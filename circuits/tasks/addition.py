@@ -15,6 +15,7 @@ from circuits.errors import Unavailable, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target
+from circuits.tasks.setting import setting
 
 Column = tuple[int, int]
 Problem = list[Column]
@@ -25,9 +26,8 @@ UNITS, TENS = 0, 1
 
 @dataclass(frozen=True)
 class Addition(Task):
-    digits: int = 3
-    """Of both operands and of the sum."""
-    delimited: bool = True
+    digits: int = setting(3, "digits of both operands and of the sum")
+    delimited: bool = setting(True, "put spaces between digits", probes_only=True)
 
     name: ClassVar[str] = "addition"
     trained_on: ClassVar[tuple[str, ...]] = ("digits", "delimited")

@@ -12,18 +12,26 @@ from circuits.tasks.base import Task
 from circuits.tasks.counter_states import MAX_BITS, Sampling, StateSpace
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target
+from circuits.tasks.setting import setting
 
 
 @dataclass(frozen=True)
 class Counter(Task):
     """A *state* is the last number but one, so pairs and edits act on the last increment."""
 
-    bits: int = 20
-    endian: Literal["big", "little"] = "big"
-    numbers: int = 2
-    sampling: Sampling = "stratified"
-    target_bit: int | None = None
-    """The bit that pairs and edits score, 0 being the least significant. Default: the middle."""
+    bits: int = setting(20, "bits in a number")
+    endian: Literal["big", "little"] = setting("big", "bit order")
+    numbers: int = setting(2, "consecutive numbers in a sequence")
+    sampling: Sampling = setting(
+        "stratified",
+        "draw evenly over carry lengths, over states, or half over carry lengths and half over "
+        "numbers of ones, as the trainer's quick recipe does",
+    )
+    target_bit: int | None = setting(
+        None,
+        "the bit that pairs and edits score (0 is the lowest). Unset: the middle one",
+        probes_only=True,
+    )
 
     name: ClassVar[str] = "counter"
     trained_on: ClassVar[tuple[str, ...]] = ("bits", "endian", "numbers")

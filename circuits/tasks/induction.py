@@ -8,12 +8,12 @@ from numpy.random import Generator
 from circuits.errors import InputError, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair, Target
+from circuits.tasks.setting import setting
 
 
 @dataclass(frozen=True)
 class Induction(Task):
-    length: int = 25
-    """How many distinct tokens are repeated."""
+    length: int = setting(25, "how many distinct tokens are repeated")
 
     name: ClassVar[str] = "induction"
     trained_on: ClassVar[tuple[str, ...]] = ("length",)

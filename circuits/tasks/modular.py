@@ -9,6 +9,7 @@ from numpy.random import Generator
 from circuits.errors import InputError, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair, Target
+from circuits.tasks.setting import setting
 
 SHOTS = ((3, 4), (40, 29), (17, 8), (25, 51), (9, 46))
 MAX_MODULUS = 500
@@ -16,7 +17,7 @@ MAX_MODULUS = 500
 
 @dataclass(frozen=True)
 class Modular(Task):
-    modulus: int = 53
+    modulus: int = setting(53, "the modulus p")
 
     name: ClassVar[str] = "modular"
     trained_on: ClassVar[tuple[str, ...]] = ("modulus",)

@@ -10,6 +10,7 @@ from circuits.errors import require_range
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target
+from circuits.tasks.setting import setting
 
 Number = list[int]
 
@@ -22,8 +23,10 @@ SHOTS = ("3184", "57", "90263", "6", "749", "2510")
 
 @dataclass(frozen=True)
 class Parity(Task):
-    digits: int | None = None
-    """The longest number. Lengths are uniform from 1 to this."""
+    digits: int | None = setting(
+        None,
+        f"the longest number. Unset: {MAX_DIGITS}, or {FEW_SHOT_DIGITS} for a pretrained model",
+    )
 
     name: ClassVar[str] = "parity"
     trained_on: ClassVar[tuple[str, ...]] = ("digits",)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_type_hints
 
 from circuits.errors import InputError, unknown_name
 from circuits.tasks.addition import Addition
@@ -12,6 +12,7 @@ from circuits.tasks.encoding import Encoding
 from circuits.tasks.induction import Induction
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
+from circuits.typed_values import checked, flag_name
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Addition, Counter, Induction, Modular, Parity)
@@ -28,14 +29,9 @@ def option_names(task: type[Task]) -> set[str]:
     return {field.name for field in fields(task)} - {"encoding"}
 
 
-def task_options(flags: Any) -> dict[str, Any]:
-    """The task settings that were given among a command's flags."""
-    names = sorted(set().union(*map(option_names, TASKS.values())))
-    return {name: value for name in names if (value := getattr(flags, name, None)) is not None}
-
-
 def make_task(name: str, encoding: Encoding, options: Mapping[str, Any]) -> Task:
     task = task_class(name)
     for option in sorted(set(options) - option_names(task)):
-        raise InputError(f"--{option.replace('_', '-')} does not apply to the {name} task")
-    return task(encoding, **options)
+        raise InputError(f"{flag_name(option)} does not apply to the {name} task")
+    kinds = get_type_hints(task)
+    return task(encoding, **{k: checked(flag_name(k), v, kinds[k]) for k, v in options.items()})

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 from circuits.errors import InputError, first_line, unknown_name
 from circuits.pairs.decoding import detect_encoding
+from circuits.typed_values import checked
 from trainers.settings import TrainSettings
 
 FORMAT = 1
 MAX_CELLS = 10_000
 _KEYS = {f.name: f.type for f in fields(TrainSettings) if f.name not in ("out", "device")}
-_WORDS = {int: "a whole number", float: "a number", str: "text"}
 
 
 @dataclass(frozen=True)
@@ -95,16 +95,7 @@ def _values(group: str, key: str, given: Any) -> list[Any]:
     values = given if isinstance(given, list) else [given]
     if not values:
         raise InputError(f"{key} in {group} is an empty list")
-    kind: Any = _KEYS[key]
-    if get_origin(kind) is not Literal and get_args(kind):
-        kind = get_args(kind)[0]  # the other is None
-    for value in values:
-        if get_origin(kind) is Literal:
-            if value not in get_args(kind):
-                raise unknown_name(f"{key} in {group},", str(value), get_args(kind))
-        elif type(value) is not kind and (type(value), kind) != (int, float):
-            raise InputError(f"{key} in {group} must be {_WORDS[kind]}, not {value!r}")
-    return [float(value) for value in values] if kind is float else values
+    return [checked(f"{key} in {group}", value, _KEYS[key]) for value in values]
 
 
 def _text(value: Any) -> str:
