@@ -4,7 +4,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,10 +26,15 @@ def require_writable(folder: Path, names: Iterable[str]) -> None:
         raise InputError(f"cannot write to --out {folder}: {reason}") from error
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write every file in full under a temporary name, then rename them in order."""
+def write_files(
+    folder: Path, files: Mapping[str, bytes], make_room: Callable[[], None] | None = None
+) -> None:
+    """Write every file in full under a temporary name, then rename them in order.
+
+    A name may lie in a subfolder. `make_room` is called once all are written, before any rename.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    partial = {name: folder / f".{name}.{os.getpid()}.partial" for name in files}
+    partial = {name: folder / f".{name.replace('/', '-')}.{os.getpid()}.partial" for name in files}
     try:
         for name, content in files.items():
             with partial[name].open("wb") as file:
@@ -37,7 +42,10 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         with held_signals():
+            if make_room:
+                make_room()
             for name, path in partial.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 path.replace(folder / name)
     except OSError as error:
         raise OSError(f"could not write to {folder}: {error.strerror or error}") from error

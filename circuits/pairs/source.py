@@ -31,8 +31,14 @@ class PairSource:
     """Reads everything once on creation, so that a bad row is refused before a model is loaded."""
 
     def __init__(
-        self, source: Path | Iterable[Mapping[str, Any]], chosen: Mapping[str, str] | None = None
+        self,
+        source: Path | Iterable[Mapping[str, Any]],
+        chosen: Mapping[str, str] | None = None,
+        *,
+        encoding: str | None = None,
+        group_by: str | None = None,
     ) -> None:
+        self.group_by = group_by
         self._chosen = chosen or {}
         self._source = source if isinstance(source, Path) else list(source)
         self.name = str(source) if isinstance(source, Path) else "pairs"
@@ -42,7 +48,7 @@ class PairSource:
                     raise InputError(f"--pairs {source} is not a file")
                 if source.stat().st_size > MAX_BYTES:
                     raise InputError(f"{source} is over the limit of {MAX_BYTES // 10**6} MB")
-                self._encoding = detect_encoding(source)
+                self._encoding = encoding or detect_encoding(source)
             except OSError as error:
                 raise InputError(f"cannot read {source}: {error.strerror}") from error
         self.rows = 0
