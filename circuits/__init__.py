@@ -21,7 +21,8 @@ def load_model(
 ) -> nn.Module:
     """Load a model by anything that `--model` accepts, in fp32 and in evaluation mode.
 
-    A transformer comes back as a `HookedTransformer`. `bits` sets the width of `counter-built`,
+    A transformer comes back as a `HookedTransformer`, or as a `TransformerBridge` where
+    TransformerLens cannot convert it faithfully. `bits` sets the width of `counter-built`,
     and `revision` picks a branch or commit on the Hub.
     Raises `InputError` if the model is unknown or cannot be loaded.
     """

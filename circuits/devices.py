@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from circuits.errors import InputError, unknown_name
-from circuits.models.lens import HookedTransformer
+from circuits.models.lens import HookedTransformer, TransformerBridge
 
 
 def pick_device(name: str) -> torch.device:
@@ -21,7 +21,7 @@ def pick_device(name: str) -> torch.device:
 
 
 def move(model: nn.Module, device: torch.device) -> nn.Module:
-    if isinstance(model, HookedTransformer):
+    if isinstance(model, HookedTransformer | TransformerBridge):
         # Given a string, it records the GPU's index too.
         return model.to(str(device), print_details=False)
     return model.to(device)

@@ -12,12 +12,16 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from circuits.errors import Unavailable
 from circuits.models import hooked_weights
 from circuits.models.layers import Linear, Norm, Transformer, Unembedding
-from circuits.models.lens import HookedTransformer, TransformerBridge, altered
+from circuits.models.lens import (
+    POST_NORM_ARCHITECTURES,
+    HookedTransformer,
+    TransformerBridge,
+    altered,
+)
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 
@@ -114,6 +118,9 @@ class Adapter:
 
     @property
     def unembedding(self) -> Unembedding:
+        if self._bridged:
+            transform = self.model.adapter.apply_output_logits_transform
+            return Unembedding(self.model.W_U, self.model.b_U, transform)
         cap = getattr(self.model.cfg, "output_logits_soft_cap", None) or 0
         capped = (lambda logits: cap * torch.tanh(logits / cap)) if cap > 0 else None
         return Unembedding(self.model.W_U, self.model.b_U, capped)

@@ -6,20 +6,29 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import HfApi, hf_hub_download, snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
+    LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
-from transformer_lens.loading_from_pretrained import make_model_alias_map
+from huggingface_hub.utils import filter_repo_objects
 
 from circuits.errors import InputError, first_line, unknown_name
+from circuits.models.families import read_config
+from circuits.models.lens import official_names
 
 # No pickles and no code.
-_TEXT_FILES, _WEIGHTS = ["*.json", "merges.txt", "*.model"], "model*.safetensors"
+_TEXT_FILES = ["*.json", "merges.txt", "*.model"]
+_WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_PICKLES_ONLY = ("NeelNanda/", "ArthurConmy/", "Baidicoot/")
+"""The owners of TransformerLens's toy models, which its own loader reads from `.pth` files."""
+
+SECONDS_IF_CACHED, SECONDS_OTHERWISE = 5, 30
+"""How long to wait for the Hub's first answer."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +45,15 @@ def require_no_revision(name: str, revision: str | None) -> None:
         raise InputError(f"--revision applies to a model on the Hub, not to {name}")
 
 
+def only_pickles(name: str) -> InputError:
+    return InputError(f"{name} has no safetensors weights; pickled weights are never opened")
+
+
 def locate(
     name: str, revision: str | None = None, other_names: Iterable[str] = (), weights: bool = True
 ) -> Checkpoint:
     """Download the model unless it is cached. `other_names` are suggested for a misspelling."""
-    aliases = make_model_alias_map()
+    aliases = official_names()
     official = aliases.get(name.lower())
     if official is None:
         path = Path(name).expanduser()
@@ -52,10 +65,16 @@ def locate(
         if not _HUB_NAME.fullmatch(name) or path.parent.is_dir():
             hint = "Give a TransformerLens alias, a Hub name (owner/model) or a folder."
             raise unknown_name("model", name, [*other_names, *aliases], hint)
+    elif official.startswith(_PICKLES_ONLY):
+        raise InputError(
+            f"{name} exists only as a pickle, which is never opened; if you trust it, load it "
+            "with HookedTransformer.from_pretrained and pass it to probes.run"
+        )
     repository = official or name
     try:
-        files = [*_TEXT_FILES, _WEIGHTS] if weights else _TEXT_FILES
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files))
+        folder = _download(repository, revision, weights)
+    except InputError:
+        raise
     except RevisionNotFoundError as error:
         raise InputError(f"the Hub has no revision {revision!r} of {repository}") from error
     except GatedRepoError as error:
@@ -74,3 +93,40 @@ def locate(
         which = f"{repository} at revision {revision}" if revision else repository
         raise InputError(f"could not download {which}: {reason}.{hint}") from error
     return Checkpoint(folder, official, revision=folder.name)
+
+
+def _download(repository: str, revision: str | None, weights: bool) -> Path:
+    """`snapshot_download` waits for ever on a silent Hub, so we first ask with a time limit."""
+    patterns = [*_TEXT_FILES, *_WEIGHTS] if weights else _TEXT_FILES
+    cached = _cached_folder(repository, revision)
+    try:
+        seconds = SECONDS_IF_CACHED if cached else SECONDS_OTHERWISE
+        listing = HfApi().model_info(repository, revision=revision, timeout=seconds)
+    except Exception as unanswered:
+        try:
+            return Path(
+                snapshot_download(
+                    repository, revision=revision, allow_patterns=patterns, local_files_only=True
+                )
+            )
+        except LocalEntryNotFoundError:
+            raise unanswered from None
+
+    listed = [file.rfilename for file in listing.siblings or []]
+    wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
+    current = cached is not None and cached.name == listing.sha
+    if cached and current and wanted and all((cached / file).is_file() for file in wanted):
+        return cached
+    if weights and "config.json" in wanted:
+        config = hf_hub_download(repository, "config.json", revision=listing.sha)
+        read_config(repository, Path(config).parent)
+    if weights and listed and not any(file.endswith(".safetensors") for file in wanted):
+        raise only_pickles(repository)
+    return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+
+def _cached_folder(repository: str, revision: str | None) -> Path | None:
+    for file in ("config.json", "adapter_config.json"):
+        if isinstance(path := try_to_load_from_cache(repository, file, revision=revision), str):
+            return Path(path).parent
+    return None

@@ -8,7 +8,7 @@ from circuits.errors import InputError, unknown_name
 from circuits.models.built_counter import build_counter
 from circuits.models.built_expectations import expected_findings
 from circuits.models.hub import locate, require_no_revision
-from circuits.models.pretrained import load_pretrained, quiet_libraries
+from circuits.models.pretrained import Pretrained, quiet_libraries
 from circuits.models.subject import Subject
 from circuits.tasks.registry import task_class
 
@@ -81,7 +81,8 @@ def built_subject(bits: int, scramble: int | None = None) -> Subject:
 def _pretrained_subject(name: str, revision: str | None) -> Subject:
     with quiet_libraries():
         checkpoint = locate(name, revision, other_names=[BUILT, *SHIPPED])
-        model = load_pretrained(name, checkpoint)
+        source = Pretrained.at(name, checkpoint)
+    model = source.load()
     return Subject(
         name,
         model,
@@ -89,4 +90,5 @@ def _pretrained_subject(name: str, revision: str | None) -> Subject:
         tokenizer=model.tokenizer,
         default_bos=model.cfg.default_prepend_bos,
         revision=checkpoint.revision,
+        source=source,
     )

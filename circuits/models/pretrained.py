@@ -1,31 +1,30 @@
-"""Turn a Hugging Face checkpoint into a `HookedTransformer` that computes the same function.
+"""Turn a Hugging Face checkpoint into a TransformerLens model that computes the same function.
 
-`HookedTransformer.from_pretrained` takes only the names on its own list, reads the config of that
-name rather than of the weights it is given, and turns on remote code for some of them. So this
-calls its converters directly, and checks the result against the Hugging Face model.
+A `HookedTransformer` is tried first, because the fast engine covers it. Where TransformerLens's
+converter fails, or its result disagrees with Hugging Face's model, a `TransformerBridge` is used.
 """
 
 import logging
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from huggingface_hub import utils as hub_utils
-from transformer_lens import loading_from_pretrained as converters
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as hf_logging
 
 from circuits.errors import InputError, first_line
-from circuits.models.hub import Checkpoint, locate
-from circuits.models.lens import HookedTransformer, new_transformer
+from circuits.models import lens
+from circuits.models.agreement import Logits, Rows, disagreement, last_logits, require_finite
+from circuits.models.families import read_config
+from circuits.models.hub import Checkpoint, locate, only_pickles
+from circuits.models.lora import Lora, find_lora
 
 _CHECK_PROMPT = "When the 12 clocks struck, Ada counted 3 + 4 = 7 and wrote it down."
-_TOLERANCE = 0.05
-"""In log-probability. Rounding alone moves pythia-160m's by about 0.005."""
 
 
 @contextmanager
@@ -45,23 +44,105 @@ def quiet_libraries() -> Iterator[None]:
             hub_utils.disable_progress_bars()
 
 
-def load_pretrained(name: str, checkpoint: Checkpoint) -> HookedTransformer:
-    """In fp32 and with no weight processing, which would change what zero ablation means."""
-    folder = checkpoint.folder
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{name} has no config.json")
-    if not any(folder.glob("*.safetensors")):
-        raise InputError(f"{name} has no safetensors weights; pickled weights are never opened")
-    try:
-        with torch.random.fork_rng(devices=[]):
-            original, tokenizer = _load_original(name, folder)
-            model = _convert(original, tokenizer, checkpoint)
-    except InputError:
-        raise
-    except Exception as error:  # a damaged or unsupported checkpoint can fail in any way
-        raise InputError(f"could not load {name}: {first_line(error)}") from error
-    _require_agreement(name, model, original)
-    return model
+@dataclass(frozen=True)
+class Pretrained:
+    """A checkpoint on disk, from which the model can be loaded as often as it is needed."""
+
+    name: str
+    checkpoint: Checkpoint
+    lora: Lora | None = None
+
+    @classmethod
+    def at(cls, name: str, checkpoint: Checkpoint) -> "Pretrained":
+        return cls(name, checkpoint, find_lora(name, checkpoint))
+
+    def load(self, convert: bool = True) -> Any:
+        """In fp32 and with no weight processing, which would change what zero ablation means.
+
+        Without `convert`, the model is always a `TransformerBridge`.
+        """
+        with self._loading():
+            original, tokenizer = self._original(torch.float32), self._tokenizer()
+            if len(tokenizer) > original.get_input_embeddings().num_embeddings:
+                raise InputError(f"{self.name}'s tokenizer has more tokens than its model")
+            context = getattr(original.config, "max_position_embeddings", None)
+            ids = tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]
+            expected = last_logits(original, [ids])
+            require_finite(self.name, expected)
+
+            official, label = self._base.official_name, self.checkpoint.folder.name
+            if convert:
+                with suppress(Exception):  # a converter can fail in any way, and the bridge is next
+                    model = lens.converted(original, tokenizer, official, label)
+                    if not disagreement(last_logits(model, [ids]), expected, torch.float32):
+                        return model
+                model, tokenizer = None, self._tokenizer()  # the attempt may have changed it
+            model = lens.bridged(original, tokenizer, official or label)
+            if how := disagreement(last_logits(model, [ids]), expected, torch.float32):
+                raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
+            return model
+
+    def original_logits(self, rows: Rows, dtype: torch.dtype) -> Logits:
+        """Hugging Face's logits at each row's last token. Its model is not kept."""
+        with self._loading():
+            return last_logits(self._original(dtype), rows)
+
+    @property
+    def _base(self) -> Checkpoint:
+        return self.lora.base if self.lora else self.checkpoint
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        try:
+            with quiet_libraries(), torch.random.fork_rng(devices=[]):
+                yield
+        except InputError:
+            raise
+        except Exception as error:  # a damaged or unsupported checkpoint can fail in any way
+            raise InputError(f"could not load {self.name}: {first_line(error)}") from error
+
+    def _original(self, dtype: torch.dtype) -> Any:
+        name, folder = self.lora.base_name if self.lora else self.name, self._base.folder
+        config = read_config(name, folder)
+        if not any(folder.glob("*.safetensors")):
+            raise only_pickles(name)
+        with _without_adapter(folder) as base:
+            original, report = AutoModelForCausalLM.from_pretrained(
+                base,
+                config=config,
+                dtype=torch.float32 if self.lora else dtype,
+                attn_implementation="eager",
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}")
+        original.config.architectures = [type(original).__name__]
+        if self.lora:
+            original = self.lora.merged_into(original).to(dtype)
+        return original.eval()
+
+    def _tokenizer(self) -> Any:
+        own = self.checkpoint.folder
+        folder = own if any(own.glob("tokenizer*")) else self._base.folder
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False):
+            raise InputError(f"{self.name} has no tokenizer files")
+        return tokenizer
+
+
+@contextmanager
+def _without_adapter(folder: Path) -> Iterator[Path]:
+    """A view of the folder in which `transformers` finds no adapter to load by itself."""
+    if not any(folder.glob("adapter_*")):
+        yield folder
+        return
+    with TemporaryDirectory() as view:
+        for file in folder.iterdir():
+            if not file.name.startswith("adapter_"):
+                (Path(view) / file.name).symlink_to(file.absolute())
+        yield Path(view)
 
 
 def load_tokenizer(name: str) -> Any:
@@ -72,56 +153,3 @@ def load_tokenizer(name: str) -> Any:
             return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except Exception as error:
             raise InputError(f"could not load {name}'s tokenizer: {first_line(error)}") from error
-
-
-def _load_original(name: str, folder: Path) -> tuple[Any, Any]:
-    original, report = AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        use_safetensors=True,
-        trust_remote_code=False,
-        output_loading_info=True,
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}")
-    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    if not tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False):
-        raise InputError(f"{name} has no tokenizer files")
-    if len(tokenizer) > original.get_input_embeddings().num_embeddings:
-        raise InputError(f"{name}'s tokenizer has more tokens than its model")
-    return original.eval(), tokenizer
-
-
-def _convert(original: Any, tokenizer: Any, checkpoint: Checkpoint) -> HookedTransformer:
-    official = checkpoint.official_name
-    if official and official.startswith(converters.NEED_REMOTE_CODE_MODELS):
-        official = None
-    with TemporaryDirectory() as neutral:
-        # TransformerLens guesses the architecture from words in the path, such as "llama".
-        shutil.copy(checkpoint.folder / "config.json", neutral)
-        by_name = official and any(word in official.lower() for word in ("llama", "gemma"))
-        config = converters.get_pretrained_model_config(
-            official if by_name else neutral, hf_cfg=original.config.to_dict(), device="cpu"
-        )
-        weights = converters.get_pretrained_state_dict(neutral, config, original)
-    config.model_name = official or checkpoint.folder.name
-    config.tokenizer_name = tokenizer.name_or_path
-    model = new_transformer(config, tokenizer)
-    model.load_state_dict(model.fill_missing_keys(weights), strict=False)
-    return model.eval()
-
-
-@torch.no_grad()
-def _require_agreement(name: str, model: HookedTransformer, original: Any) -> None:
-    ids = model.tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)
-    tokens = torch.tensor([ids[: model.cfg.n_ctx]])
-    theirs = original(tokens).logits.log_softmax(-1)
-    if not theirs.isfinite().all():
-        raise InputError(f"{name} gives non-finite activations (NaN or infinity)")
-    gap = float((model(tokens).log_softmax(-1) - theirs).abs().max())
-    if not gap <= _TOLERANCE:
-        raise InputError(
-            f"TransformerLens does not reproduce {name}: log-probabilities differ from "
-            f"Hugging Face's by {gap:.2g} (limit {_TOLERANCE})"
-        )

@@ -1,13 +1,18 @@
 """A loaded model, with what is needed to pose it a task and to say what was measured."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from circuits.devices import move
 from circuits.errors import InputError
+from circuits.models.agreement import Logits, disagreement, last_logits, require_finite
+from circuits.models.lens import HookedTransformer
+from circuits.models.pretrained import Pretrained
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import Tokenized, Vocabulary
 from circuits.tasks.registry import make_task, task_class
@@ -30,10 +35,49 @@ class Subject:
     weight_processing: str = "none"
     expected: Mapping[str, frozenset[str]] = field(default_factory=dict)
     """For a model whose circuit is known: what each probe and setting should name."""
+    source: Pretrained | None = None
+    """The Hugging Face checkpoint that it was loaded from."""
 
     @property
     def pretrained(self) -> bool:
         return self.tokenizer is not None
+
+    def record(self) -> dict[str, Any]:
+        """How the model was loaded, for the `run` section of the results."""
+        lora = self.source.lora if self.source else None
+        return {"loaded_as": type(self.model).__name__, "lora": lora.record() if lora else None}
+
+    def checked_on(
+        self, rows: Sequence[tuple[int, ...]], scored: Callable[["Subject", Any], Logits]
+    ) -> "Subject":
+        """Make sure that what the engine scores is what the original model computes.
+
+        `scored(subject, rows)` gives the engine's logits at the last token of each row. The
+        original is Hugging Face's model for a checkpoint, and otherwise the model itself.
+
+        Returns the subject to go on with. That is this one, or the same checkpoint as a
+        `TransformerBridge` if its conversion disagrees. Any other mismatch raises `InputError`.
+        """
+        weight = next(self.model.parameters())
+        gpus = {each.device.index for each in self.model.parameters() if each.is_cuda}
+        with torch.no_grad(), torch.random.fork_rng(devices=gpus):
+            ours = scored(self, rows)
+            if self.source:
+                theirs = self.source.original_logits(rows, weight.dtype)
+            else:
+                theirs = last_logits(self.model, rows)
+            require_finite(self.name, theirs)
+            subject, how = self, disagreement(ours, theirs, weight.dtype)
+            if how and self.source and isinstance(self.model, HookedTransformer):
+                bridge = self.source.load(convert=False).to(weight.dtype, print_details=False)
+                subject = replace(self, model=move(bridge, weight.device))
+                how = disagreement(scored(subject, rows), theirs, weight.dtype)
+        if how:
+            raise InputError(
+                f"the probes do not reproduce {self.name}'s own forward pass on these prompts, "
+                f"so nothing was measured: {how}"
+            )
+        return subject
 
     def tokenized(self, bos: bool | None) -> Tokenized:
         if not self.pretrained:

@@ -4,6 +4,7 @@ A task writes a prompt as pieces, one per symbol, each with the space that prece
 encoding says which token each piece ended up in, so no task assumes a position.
 """
 
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -12,6 +13,14 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from circuits.errors import InputError
+
+_ANCHORS = ("\n", "|", "0", ".", "a")
+"""Texts to put before an answer. One of them is likely not to merge with it."""
+_VISIBLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTE_OF = {chr(byte): byte for byte in _VISIBLE_BYTES} | {
+    chr(256 + index): byte for index, byte in enumerate(sorted({*range(256)} - {*_VISIBLE_BYTES}))
+}
+"""Byte-level BPE spells a visible byte as itself, and the others as characters from U+0100 on."""
 
 
 class Encoded(NamedTuple):
@@ -34,7 +43,16 @@ class Encoding(ABC):
 
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> list[str]:
-        """Each token's text."""
+        """Each token's own text, with its spaces. Part of a character is shown as `\\xe7`."""
+
+    def text(self, tokens: Sequence[int]) -> str:
+        """What consecutive tokens spell in the middle of a text, leading space included."""
+        return "".join(self.decode(tokens))
+
+    @property
+    def first_token(self) -> str | None:
+        """What is put before each prompt: `BOS`, `EOS` if that stands in for one, or None."""
+        return None
 
     @property
     @abstractmethod
@@ -130,7 +148,38 @@ class Tokenized(Encoding):
         return Encoded(tokens, where)
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
-        return [self.tokenizer.decode([token]) for token in tokens]
+        return [self.text([token]) for token in tokens]
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self._bytes, tokens)).decode(errors="backslashreplace")
+
+    def _bytes(self, token: int) -> bytes:
+        spelling = self.tokenizer.convert_ids_to_tokens(int(token))
+        if spelling is None:  # many models have more logits than tokens
+            return f"<token {token}>".encode()
+        # Decoded after another token, since SentencePiece drops the space from a first one.
+        lead, lead_text = self._lead
+        both = self.tokenizer.decode([*lead, token], clean_up_tokenization_spaces=False)
+        text = both.removeprefix(lead_text)
+        if "\ufffd" in text:
+            if byte := re.fullmatch("<0x([0-9A-F]{2})>", spelling):
+                return bytes.fromhex(byte[1])
+            if all(character in _BYTE_OF for character in spelling):
+                return bytes(_BYTE_OF[character] for character in spelling)
+        return text.encode()
+
+    @cached_property
+    def _lead(self) -> tuple[tuple[int, ...], str]:
+        lead = self.ids("a")
+        return lead, self.tokenizer.decode(lead, clean_up_tokenization_spaces=False)
+
+    @property
+    def first_token(self) -> str | None:
+        if self.bos is None:
+            return None
+        # TransformerLens fills a missing BOS with the EOS, but not in the tokenizer's own settings.
+        declared = self.tokenizer.init_kwargs.get("bos_token") is not None
+        return "EOS" if self.bos == self.tokenizer.eos_token_id and not declared else "BOS"
 
     def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
         tokens, where = self.encode([*pieces[:index], piece, *pieces[index + 1 :]])
@@ -146,6 +195,27 @@ class Tokenized(Encoding):
         """With no BOS and no limit."""
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
+    def continuation(self, text: str) -> tuple[int, ...]:
+        """The tokens of `text` where it follows other text, and starts a token of its own.
+
+        SentencePiece puts a word-start marker before whatever it is given, so `ids("ed")` would
+        spell " ed". These tokens have a leading space only if `text` has.
+        """
+        alone = self.ids(text)
+        if self.text(alone) == text:
+            return alone
+        for anchor in _ANCHORS:
+            before, joined = self.ids(anchor), self.ids(anchor + text)
+            rest = joined[len(before) :]
+            if rest and joined[: len(before)] == before and not self._gains_a_space(rest, text):
+                return rest
+        if self._gains_a_space(alone, text):
+            raise InputError(f"this model's tokenizer cannot encode {text[:20]!r} inside a word")
+        return alone
+
+    def _gains_a_space(self, tokens: Sequence[int], text: str) -> bool:
+        return self.text(tokens).startswith(" ") and not text[:1].isspace()
+
     def with_bos(self) -> Encoding:
         return Tokenized(self.tokenizer, self.context, self.tokenizer.bos_token_id is not None)
 
@@ -153,7 +223,7 @@ class Tokenized(Encoding):
     def ordinary_tokens(self) -> Sequence[int]:
         # Words and word parts only. Byte fragments and runs of spaces include tokens that were
         # never trained, whose logits lie hundreds below the rest and would swamp any mean.
-        texts = enumerate(self.decode(range(self.tokenizer.vocab_size)))
+        texts = ((i, self.tokenizer.decode([i])) for i in range(self.tokenizer.vocab_size))
         return [token for token, text in texts if text.isascii() and text.strip().isalpha()]
 
 

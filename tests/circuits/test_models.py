@@ -58,10 +58,11 @@ def test_a_folder_runs_under_its_own_config_whatever_its_name(tmp_path, parallel
     torch.testing.assert_close(circuits.load_model(folder)(tokens), expected, atol=1e-4, rtol=0)
 
 
-def test_a_setting_that_transformer_lens_drops_is_refused(tmp_path):
+def test_a_setting_that_transformer_lens_drops_loads_through_the_bridge(tmp_path):
     rope = {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e4, "partial_rotary_factor": 1.0}
-    with pytest.raises(circuits.InputError, match="does not reproduce"):
-        circuits.load_model(save_tiny_checkpoint(tmp_path, rope_parameters=rope))
+    folder, tokens = save_tiny_checkpoint(tmp_path, rope_parameters=rope), torch.arange(1, 40)[None]
+    expected = AutoModelForCausalLM.from_pretrained(folder)(tokens).logits
+    torch.testing.assert_close(circuits.load_model(folder)(tokens), expected, atol=1e-4, rtol=0)
 
 
 def edit_weights(folder, edit):
