@@ -120,8 +120,6 @@ def _download(repository: str, revision: str | None, weights: bool) -> Path:
     if weights and "config.json" in wanted:
         config = hf_hub_download(repository, "config.json", revision=listing.sha)
         read_config(repository, Path(config).parent)
-    if weights and listed and not any(file.endswith(".safetensors") for file in wanted):
-        raise only_pickles(repository)
     return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
 
 
