@@ -15,12 +15,15 @@ from torch import Tensor
 
 from circuits.errors import Unavailable
 from circuits.models import hooked_weights
+from circuits.models.bridge_hooks import BridgeHooks, Tap
+from circuits.models.bridge_survey import Survey
 from circuits.models.layers import Linear, Norm, Transformer, Unembedding
 from circuits.models.lens import (
     POST_NORM_ARCHITECTURES,
     HookedTransformer,
     TransformerBridge,
     altered,
+    logit_transform,
 )
 
 Hook = tuple[str, Callable[..., Tensor | None]]
@@ -39,6 +42,14 @@ _HOOKS = {
     "K_input": "hook_k_input",
     "V_input": "hook_v_input",
     "mlp_input": "hook_mlp_in",
+}
+_KINDS = {point: kind for kind, point in _HOOKS.items()}
+_DESCRIPTIONS = {
+    "resid_out": "the residual stream after the MLP",
+    "pattern": "the attention patterns",
+    "mlp_in": "the residual stream between attention and the MLP",
+    "neurons": "the MLP's neurons",
+    "mlp": "the MLP's output",
 }
 
 
@@ -66,17 +77,23 @@ class Adapter:
     def __init__(self, model: Any) -> None:
         cfg, weight = model.cfg, next(model.parameters())
         self.model, self.device, self.dtype = model, weight.device, weight.dtype
+        self._bridge_hooks = BridgeHooks(model) if isinstance(model, TransformerBridge) else None
+        self._survey = Survey(self._bridge_hooks) if self._bridge_hooks else None
+        self._additive: dict[int, bool] = {}
+        d_head, d_mlp = cfg.d_head, 0 if cfg.attn_only else cfg.d_mlp
+        if self._survey:  # a bridge's config guesses at both
+            d_head = self._survey.width("head") or d_head
+            d_mlp = (not cfg.num_experts and self._survey.width("neurons")) or d_mlp
         self.sizes = Sizes(
             layers=cfg.n_layers,
             heads=cfg.n_heads,
             groups=cfg.n_key_value_heads or cfg.n_heads,
             d_model=cfg.d_model,
-            d_head=cfg.d_head,
-            d_mlp=0 if cfg.attn_only else cfg.d_mlp,
+            d_head=d_head,
+            d_mlp=d_mlp,
             parallel=cfg.parallel_attn_mlp,
             experts=bool(cfg.num_experts),
         )
-        self._bridged = isinstance(model, TransformerBridge)
 
     @property
     def may_be_padded(self) -> bool:
@@ -86,7 +103,7 @@ class Adapter:
     @property
     def uncovered_feature(self) -> str | None:
         """What the model has that `transformer` cannot compute, or None if it covers the model."""
-        if self._bridged:
+        if self._survey:
             return "the form of a TransformerBridge"
         if altered(self.model):
             return "hooks or modules that you added"
@@ -118,32 +135,52 @@ class Adapter:
 
     @property
     def unembedding(self) -> Unembedding:
-        if self._bridged:
-            transform = self.model.adapter.apply_output_logits_transform
-            return Unembedding(self.model.W_U, self.model.b_U, transform)
-        cap = getattr(self.model.cfg, "output_logits_soft_cap", None) or 0
-        capped = (lambda logits: cap * torch.tanh(logits / cap)) if cap > 0 else None
-        return Unembedding(self.model.W_U, self.model.b_U, capped)
+        return Unembedding(self.model.W_U, self.model.b_U, logit_transform(self.model))
 
     @property
     def final_norm(self) -> Norm:
-        if not self._bridged:
+        """From the last layer's output to the unembedding's input."""
+        if self._survey is None:
             return hooked_weights.read_norm(getattr(self.model, "ln_final", None))
-        raise Unavailable("the last norm of a TransformerBridge cannot be read")
+        if (norm := self._survey.final_norm()) is None:
+            raise Unavailable("this model does more than a plain norm after its last layer")
+        return norm
 
     def attention_output(self, layer: int) -> Linear:
         """From a layer's heads, side by side, to what they add to the residual stream."""
+        self._require_additive(layer)
+        if self._survey and (output := self._survey.attention_output(layer)):
+            return output
         attn = self.model.blocks[layer].attn
         return Linear(attn.W_O.flatten(0, 1), attn.b_O)
 
     def hook_name(self, kind: str, layer: int) -> str:
+        """The name under which `run_with_hooks` gives this kind of activation.
+
+        Scores and patterns are only for reading. Raises `Unavailable` if the model lacks the kind.
+        """
         if kind == "mlp_in" and self.sizes.parallel:  # the MLP reads what the heads read
             kind = "resid"
+        if kind == "neurons" and self.sizes.experts:
+            raise Unavailable(
+                "this model's MLPs are mixtures of experts, with no one set of neurons"
+            )
+        if self._survey and not self._survey.has(kind, layer):
+            what = _DESCRIPTIONS.get(kind, "a separate input for each head and MLP")
+            raise Unavailable(f"TransformerLens cannot give {what} in this model's layer {layer}")
         return f"blocks.{layer}.{_HOOKS[kind]}"
 
     @contextmanager
     def separate_inputs(self, heads: bool = True) -> Iterator[None]:
-        """Give each MLP, and each head's Q, K and V, a hook on its own copy of the stream."""
+        """Give each MLP, and each head's Q, K and V, a hook on its own copy of the stream.
+
+        Raises `Unavailable` where the stream is not the sum of what the heads and MLPs write.
+        """
+        for layer in range(self.sizes.layers):
+            self._require_additive(layer)
+        if self._survey:  # our hooks on a bridge make their own copies
+            yield
+            return
         cfg = self.model.cfg
         before = cfg.use_split_qkv_input, cfg.use_hook_mlp_in
         cfg.use_split_qkv_input, cfg.use_hook_mlp_in = heads, not cfg.attn_only
@@ -156,18 +193,30 @@ class Adapter:
         self, tokens: Int[Tensor, "batch pos"], hooks: Sequence[Hook]
     ) -> Float[Tensor, "batch pos d_model"]:
         """The model's own forward pass, as far as the last norm's output."""
-        model, seen = self.model, []
+        if self._bridge_hooks:
+            return self._bridge_hooks.run(tokens, [_tap(*hook) for hook in hooks])
         # An explicit mask keeps a left-padding tokenizer from taking real tokens for padding.
-        mask = torch.ones_like(tokens)
-        if not self._bridged:
-            with model.hooks(fwd_hooks=hooks):
-                stream = model(tokens, stop_at_layer=self.sizes.layers, attention_mask=mask)
-                return stream if model.cfg.normalization_type is None else model.ln_final(stream)
+        model, mask = self.model, torch.ones_like(tokens)
+        with model.hooks(fwd_hooks=hooks):
+            stream = model(tokens, stop_at_layer=self.sizes.layers, attention_mask=mask)
+            return stream if model.cfg.normalization_type is None else model.ln_final(stream)
 
-        def take(normed: Tensor, hook: Any) -> Tensor:
-            seen.append(normed)
-            return normed[:, :1]  # a bridge cannot stop early, but it can unembed less
+    def _require_additive(self, layer: int) -> None:
+        if layer not in self._additive:
+            cfg = self.model.cfg
+            self._additive[layer] = (
+                self._survey.adds_heads(layer)
+                if self._survey
+                else not cfg.use_normalization_before_and_after
+                and cfg.original_architecture not in POST_NORM_ARCHITECTURES
+            )
+        if not self._additive[layer]:
+            raise Unavailable(
+                "this model's heads do not simply add to the residual stream: a norm or another "
+                "branch follows its attention"
+            )
 
-        with model.hooks(fwd_hooks=[*hooks, ("unembed.hook_in", take)]):
-            model(tokens, attention_mask=mask)
-        return seen[0]
+
+def _tap(name: str, function: Callable[..., Tensor | None]) -> Tap:
+    _, layer, point = name.split(".", 2)
+    return Tap(_KINDS[point], int(layer), function)

@@ -41,7 +41,11 @@ def read_config(name: str, folder: Path) -> Any:
 
 def require_probeable(name: str, config: Any) -> None:
     if obstacle := _obstacle(config):
-        raise InputError(f"{name} {obstacle}; {_NEEDED}")
+        raise cannot_probe(name, obstacle)
+
+
+def cannot_probe(name: str, obstacle: str) -> InputError:
+    return InputError(f"{name} {obstacle}; {_NEEDED}")
 
 
 def _obstacle(config: Any) -> str | None:

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from transformers import PreTrainedConfig
 
 from circuits.errors import InputError
+from circuits.models.families import cannot_probe, require_probeable
 from circuits.models.lens import HookedTransformer, TransformerBridge
 from circuits.models.subject import Subject
 
@@ -17,6 +19,11 @@ def borrowed(model: Any, task: str | None) -> Iterator[Subject]:
     if not isinstance(model, HookedTransformer | TransformerBridge):
         kind = type(model).__name__
         raise InputError(f"expected a HookedTransformer, a TransformerBridge or a name, not {kind}")
+    if model.cfg.attention_dir != "causal":
+        raise cannot_probe(model.cfg.model_name, "has bidirectional attention")
+    config = getattr(getattr(model, "original_model", None), "config", None)
+    if isinstance(config, PreTrainedConfig):  # a bridge around a Hugging Face model
+        require_probeable(model.cfg.model_name, config)
     if any(m._forward_hooks or m._forward_pre_hooks for m in model.unembed.modules()):
         raise InputError("the probes unembed by themselves, so remove the hooks on the unembedding")
     modes, cfg = {module: module.training for module in model.modules()}, model.cfg

@@ -5,16 +5,23 @@ reads and runs them through `adapter.Adapter`.
 """
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import MethodType
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens import loading_from_pretrained as converters
 from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.model_bridge.generalized_components import (
+    AttentionBridge,
+    NormalizationBridge,
+)
 from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
@@ -27,8 +34,10 @@ __all__ = [
     "bridged",
     "converted",
     "has_bridge",
+    "logit_transform",
     "new_transformer",
     "official_names",
+    "use_original_layers",
 ]
 
 
@@ -92,17 +101,46 @@ def bridged(original: Any, tokenizer: Any, name: str) -> TransformerBridge:
     ).eval()
 
 
+def use_original_layers(bridge: TransformerBridge) -> None:
+    """Make a bridge call Hugging Face's attention and norms, rather than its own versions.
+
+    Those are wrong for some families: Cohere's RoPE turns other pairs of dimensions, for one.
+    """
+    for module in bridge.modules():
+        if isinstance(module, AttentionBridge):
+            # Plain assignment would be passed on to the wrapped module.
+            object.__setattr__(module, "forward", MethodType(AttentionBridge.forward, module))
+        elif isinstance(module, NormalizationBridge):
+            module.use_native_layernorm_autograd = True
+
+
+def logit_transform(model: Any) -> Callable[[Tensor], Tensor] | None:
+    """What a model does to its logits after the unembedding, such as scaling or a soft cap."""
+    # Weight processing folds Cohere's scale into the unembedding, and its transform forgets that.
+    if isinstance(model, TransformerBridge) and not getattr(
+        model.adapter, "_logit_scale_already_folded", False
+    ):
+        transform, trial = model.adapter.apply_output_logits_transform, torch.tensor([-1e3, 1e3])
+        return None if torch.equal(transform(trial), trial) else transform
+    cap = getattr(model.cfg, "output_logits_soft_cap", None) or 0
+    return (lambda logits: cap * torch.tanh(logits / cap)) if cap > 0 else None
+
+
 def altered(model: Any) -> bool:
     """Whether the user has added hooks, or put modules of their own in place of the library's."""
+    wraps = isinstance(model, TransformerBridge)
+    libraries = ("transformer_lens", "transformers.", "torch.") if wraps else ("transformer_lens",)
+    plain = [nn.ModuleList, nn.Identity, *([nn.Linear] if model.cfg.num_experts else [])]
 
     def foreign(name: str, module: Any) -> bool:
-        origin = type(module).__module__
         if name.rpartition(".")[2].startswith("hook_"):
             return type(module) is not HookPoint
-        return not origin.startswith("transformer_lens") and type(module) not in (
-            nn.ModuleList,
-            nn.Identity,
-        )
+        return not type(module).__module__.startswith(libraries) and type(module) not in plain
 
-    parts = model.named_modules()
-    return any(m._forward_hooks or m._forward_pre_hooks or foreign(name, m) for name, m in parts)
+    def hooked(module: Any) -> bool:
+        hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
+        if wraps and not isinstance(module, HookPoint):  # a bridge has some hooks of its own
+            return any(not getattr(hook, "__module__", "").startswith(libraries) for hook in hooks)
+        return bool(hooks)
+
+    return any(hooked(module) or foreign(name, module) for name, module in model.named_modules())

@@ -19,6 +19,7 @@ from transformers.utils import logging as hf_logging
 
 from circuits.errors import InputError, first_line
 from circuits.models import lens
+from circuits.models.adapter import Adapter
 from circuits.models.agreement import Logits, Rows, disagreement, last_logits, require_finite
 from circuits.models.families import read_config
 from circuits.models.hub import Checkpoint, locate, only_pickles
@@ -56,30 +57,37 @@ class Pretrained:
     def at(cls, name: str, checkpoint: Checkpoint) -> "Pretrained":
         return cls(name, checkpoint, find_lora(name, checkpoint))
 
-    def load(self, convert: bool = True) -> Any:
+    def load(self, convert: bool = True, rows: Rows = ()) -> Any:
         """In fp32 and with no weight processing, which would change what zero ablation means.
 
-        Without `convert`, the model is always a `TransformerBridge`.
+        Without `convert`, the model is always a `TransformerBridge`. It is held to Hugging Face's
+        on `rows`, or else on a short prompt.
         """
         with self._loading():
             original, tokenizer = self._original(torch.float32), self._tokenizer()
             if len(tokenizer) > original.get_input_embeddings().num_embeddings:
                 raise InputError(f"{self.name}'s tokenizer has more tokens than its model")
             context = getattr(original.config, "max_position_embeddings", None)
-            ids = tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]
-            expected = last_logits(original, [ids])
+            rows = rows or [tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]]
+            expected = last_logits(original, rows)
             require_finite(self.name, expected)
+
+            def differs(model: Any) -> str | None:
+                return disagreement(last_logits(model, rows), expected, torch.float32)
 
             official, label = self._base.official_name, self.checkpoint.folder.name
             if convert:
                 with suppress(Exception):  # a converter can fail in any way, and the bridge is next
                     model = lens.converted(original, tokenizer, official, label)
-                    if not disagreement(last_logits(model, [ids]), expected, torch.float32):
+                    if not differs(model):
                         return model
                 model, tokenizer = None, self._tokenizer()  # the attempt may have changed it
             model = lens.bridged(original, tokenizer, official or label)
-            if how := disagreement(last_logits(model, [ids]), expected, torch.float32):
-                raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
+            if differs(model):
+                lens.use_original_layers(model)
+                if how := differs(model):
+                    raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
+            Adapter(model)  # refuses a bridge whose heads or MLPs cannot be hooked
             return model
 
     def original_logits(self, rows: Rows, dtype: torch.dtype) -> Logits:

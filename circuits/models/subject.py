@@ -11,7 +11,6 @@ from torch import nn
 from circuits.devices import move
 from circuits.errors import InputError
 from circuits.models.agreement import Logits, disagreement, last_logits, require_finite
-from circuits.models.lens import HookedTransformer
 from circuits.models.pretrained import Pretrained
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import Tokenized, Vocabulary
@@ -56,7 +55,7 @@ class Subject:
         original is Hugging Face's model for a checkpoint, and otherwise the model itself.
 
         Returns the subject to go on with. That is this one, or the same checkpoint as a
-        `TransformerBridge` if its conversion disagrees. Any other mismatch raises `InputError`.
+        `TransformerBridge` that agrees on these rows. Any other mismatch raises `InputError`.
         """
         weight = next(self.model.parameters())
         gpus = {each.device.index for each in self.model.parameters() if each.is_cuda}
@@ -68,8 +67,9 @@ class Subject:
                 theirs = last_logits(self.model, rows)
             require_finite(self.name, theirs)
             subject, how = self, disagreement(ours, theirs, weight.dtype)
-            if how and self.source and isinstance(self.model, HookedTransformer):
-                bridge = self.source.load(convert=False).to(weight.dtype, print_details=False)
+            if how and self.source:
+                bridge = self.source.load(convert=False, rows=rows)
+                bridge.to(weight.dtype, print_details=False)
                 subject = replace(self, model=move(bridge, weight.device))
                 how = disagreement(scored(subject, rows), theirs, weight.dtype)
         if how:

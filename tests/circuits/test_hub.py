@@ -1,0 +1,125 @@
+"""Downloads, against a small imitation of the Hub on loopback."""
+
+import json
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlparse
+
+import pytest
+from huggingface_hub import constants
+
+import circuits
+from circuits.models import hub
+from circuits.models.loading import load_subject
+
+COMMIT, NAME = "c" * 40, "someone/tiny"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, path = self.server, urlparse(self.path).path
+        server.asked.append(path)
+        if server.silent:
+            server.closing.wait()
+            return
+        files = server.files
+        if "/resolve/" in path:
+            body = files[path.rpartition("/")[2]]
+        elif "/tree/" in path:
+            tree = [
+                {"type": "file", "path": name, "size": len(data), "oid": sha1(data).hexdigest()}
+                for name, data in files.items()
+            ]
+            body = json.dumps(tree).encode()
+        else:
+            siblings = [{"rfilename": name} for name in files]
+            body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", sha1(body).hexdigest())
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *details):
+        pass
+
+
+@pytest.fixture
+def server(tiny_folder, tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.files = {file.name: file.read_bytes() for file in tiny_folder.iterdir()}
+    server.asked, server.silent, server.closing = [], False, threading.Event()
+    address = f"http://127.0.0.1:{server.server_port}"
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield server
+    server.closing.set()
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_revision_is_asked_for_and_its_commit_recorded(server):
+    assert load_subject(NAME, revision="step1000").revision == COMMIT
+    assert f"/api/models/{NAME}/revision/step1000" in server.asked
+
+
+def test_a_cached_model_costs_one_request_and_survives_a_silent_hub(server, monkeypatch):
+    downloaded = hub.locate(NAME)
+    server.asked.clear()
+    assert hub.locate(NAME) == downloaded
+    assert len(server.asked) == 1
+    server.silent = True
+    monkeypatch.setattr(hub, "SECONDS_IF_CACHED", 0.1)
+    assert load_subject(NAME).revision == COMMIT
+
+
+def test_a_silent_hub_and_no_cache_is_one_line(server, monkeypatch):
+    server.silent = True
+    monkeypatch.setattr(hub, "SECONDS_OTHERWISE", 0.1)
+    with pytest.raises(circuits.InputError, match=f"could not download {NAME}: .*timed out"):
+        hub.locate(NAME)
+
+
+def test_an_interrupted_download_is_finished(server):
+    weights = hub.locate(NAME).folder / "model.safetensors"
+    weights.unlink()
+    hub.locate(NAME)
+    assert weights.read_bytes() == server.files["model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"model_type": "bert"}, "bidirectional"),
+        ({"model_type": "gemma3_text", "use_bidirectional_attention": True}, "bidirectional"),
+        ({"model_type": "t5"}, "encoder-decoder"),
+        ({"model_type": "mamba"}, "no attention heads"),
+        ({"model_type": "qwen3_next"}, "linear_attention"),
+        ({"model_type": "jamba"}, "has layers of the kind"),
+        ({"model_type": "recurrent_gemma"}, "has layers of the kind"),
+        ({"model_type": "vit"}, "no causal language model"),
+    ],
+)
+def test_a_model_that_cannot_be_probed_is_refused_before_its_weights_come(server, config, reason):
+    server.files["config.json"] = json.dumps(config).encode()
+    with pytest.raises(circuits.InputError, match=reason):
+        circuits.load_model(NAME)
+    assert not any(path.endswith(".safetensors") for path in server.asked)
+
+
+@pytest.mark.parametrize("name", ["solu-1l", "attn-only-2l", "gelu-2l", "othello-gpt"])
+def test_a_toy_model_that_is_only_a_pickle_is_refused_without_a_request(server, name):
+    with pytest.raises(circuits.InputError, match="only as a pickle"):
+        circuits.load_model(name)
+    assert server.asked == []
