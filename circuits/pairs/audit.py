@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 from circuits.errors import InputError
-from circuits.pairs import spacing
+from circuits.pairs import spacing, spans
+from circuits.pairs.merging import Row, alike, merged
 from circuits.pairs.source import PairSource, TextPair
 from circuits.tasks.encoding import Tokenized
-from circuits.tasks.examples import Choice, Example, Pair
+from circuits.tasks.examples import Choice, Pair
 
 Tokens = tuple[int, ...]
 
@@ -28,7 +29,7 @@ MIRRORED = "an earlier row's prompts swapped, so averaged with it"
 NO_BREAK = "a no-break space"
 UNSPACED = "an answer with no leading space"
 BRACKETED = "an answer in brackets, read as text; a set needs a plural column name"
-_KEPT = (NO_BREAK, UNSPACED, BRACKETED)
+OTHER_CONDITION = "an earlier row's prompts under another condition, so counted in both"
 
 _SHOWN = 3
 
@@ -37,19 +38,14 @@ class _Dropped(Exception):
     pass
 
 
-class _Row(NamedTuple):
-    number: int
-    clean: Tokens
-    corrupt: Tokens
-    choice: Choice
-
-
 @dataclass(frozen=True)
 class Audited:
     pairs: list[Pair]
     units: list[int]
     """A pair and its mirror image have the same number."""
     report: dict[str, Any]
+    conditions: list[str] | None = None
+    """Each pair's value in the column that `--group-by` names."""
 
 
 class Auditor:
@@ -57,20 +53,22 @@ class Auditor:
         self, encoding: Tokenized, id_tokenizer: Any = None, literal: bool = False
     ) -> None:
         """`id_tokenizer` decodes answers given as ids. `literal` leaves spaces as they are."""
-        self._encoding, self._id_tokenizer, self._literal = encoding, id_tokenizer, literal
+        self._encoding, self._literal = encoding, literal
+        self._id_encoding = None if id_tokenizer is None else Tokenized(id_tokenizer, 1, bos=False)
         self._ids = lru_cache(maxsize=1024)(encoding.ids)
 
     def audit(self, source: PairSource, most: int, seed: int) -> Audited:
         """Check every row, and keep a seeded sample of at most `most` distinct prompt pairs."""
         dropped, adjusted, noted = (defaultdict[str, list[int]](list) for _ in range(3))
         rows_seen: set[bytes] = set()
-        prompts_seen: dict[bytes, tuple[bool, ...]] = {}
-        kept: dict[bytes, list[_Row]] = {}
+        # For each two prompts: the orders that they have come in, each with its conditions.
+        prompts_seen: dict[bytes, tuple[tuple[bool, str | None], ...]] = {}
+        kept: dict[bytes, list[Row]] = {}
         cutoff, several_tokens, numerals = b"\xff" * 17, 0, True
         for text in source:
             try:
-                row, changes = self._tokenize(text)
-                whole = _digest(row.clean, row.corrupt, *map(sorted, row.choice))
+                row, changes, doubts = self._tokenize(text)
+                whole = _digest(row.clean, row.corrupt, *map(sorted, row.choice), row.condition)
                 if whole in rows_seen:
                     raise _Dropped(DUPLICATE)
             except _Dropped as reason:
@@ -79,12 +77,16 @@ class Auditor:
             except InputError as error:
                 raise InputError(f"{source.name}, row {text.row}: {error}") from None
             key, order = _digest(seed, *sorted([row.clean, row.corrupt])), row.clean < row.corrupt
-            if key in prompts_seen:
-                changes.append(GROUPED if order in prompts_seen[key] else MIRRORED)
-            for change in changes:
-                (noted if change in _KEPT else adjusted)[change].append(text.row)
+            if earlier := prompts_seen.get(key, ()):
+                same_order = any(order == seen for seen, _ in earlier)
+                changes.append(GROUPED if same_order else MIRRORED)
+                if all(row.condition != seen for _, seen in earlier):
+                    doubts.append(OTHER_CONDITION)
+            for listed, findings in ((adjusted, changes), (noted, doubts)):
+                for finding in findings:
+                    listed[finding].append(text.row)
             rows_seen.add(whole)
-            prompts_seen[key] = tuple({*prompts_seen.get(key, ()), order})
+            prompts_seen[key] = tuple({*earlier, (order, row.condition)})
             several_tokens += any(len(answer) > 1 for side in row.choice for answer in side)
             numerals &= all(answer.isdecimal() for answer in text.answers)
             # The sample is the pairs with the lowest hashes, so it needs no list of all of them.
@@ -95,6 +97,7 @@ class Auditor:
                 cutoff = max(kept)
         if not kept:
             reasons = "; ".join(f"{why} (row {rows[0]})" for why, rows in dropped.items())
+            reasons += source.encoding_doubt()
             raise InputError(f"no row of {source.name} can be used: {reasons}")
 
         groups = sorted(kept[key] for key in sorted(kept)[:most])
@@ -106,17 +109,20 @@ class Auditor:
             "adjusted": dict(adjusted),
             "rows_with_answers_of_several_tokens": several_tokens,
             "kept": dict(noted),
-            "numerals_read_as_text": numerals and self._id_tokenizer is None,
+            "numerals_read_as_text": numerals and self._id_encoding is None,
             "decoded": [self._decoded(group[0]) for group in groups[:_SHOWN]],
         }
-        directed = [
-            (unit, [row for row in group if row.clean == clean])
-            for unit, group in enumerate(groups)
-            for clean in dict.fromkeys(row.clean for row in group)
-        ]
-        return Audited([_pair(rows) for _, rows in directed], [u for u, _ in directed], report)
+        if source.decoding and (encoding := source.decoding.record()):
+            report["encoding"] = encoding
+        if source.group_by is not None:
+            report["group_by"] = source.group_by
+        divided = [(unit, rows) for unit, group in enumerate(groups) for rows in alike(group)]
+        pairs = [merged(rows, self._encoding.tokenizer) for _, rows in divided]
+        conditions = [rows[0].condition for _, rows in divided if rows[0].condition is not None]
+        return Audited(pairs, [unit for unit, _ in divided], report, conditions or None)
 
-    def _tokenize(self, text: TextPair) -> tuple[_Row, list[str]]:
+    def _tokenize(self, text: TextPair) -> tuple[Row, list[str], list[str]]:
+        """The row, what had to be changed in it, and what is doubtful but was kept."""
         prompts, changes = [text.clean, text.corrupt], list[str]()
         sides = [self._texts(side, text.id_column) for side in (text.answers, text.wrong_answers)]
         if not all(map(str.strip, prompts)):
@@ -125,9 +131,10 @@ class Auditor:
             prompts, sides, changes = spacing.tidy(prompts, sides)
         if not all(sides):
             raise _Dropped(EMPTY)
-        changes += _doubts(text, prompts[0], sides)
 
         clean, corrupt = own = [self._ids(prompt) for prompt in prompts]
+        if not (clean and corrupt):
+            raise _Dropped(EMPTY)
         if self._encoding.bos in (clean[0], corrupt[0]):
             clean, corrupt = (ids[ids[0] == self._encoding.bos :] for ids in own)
             changes.append(BOS_ONCE)
@@ -135,26 +142,28 @@ class Auditor:
             raise _Dropped(IDENTICAL)
         if len(clean) != len(corrupt):
             raise _Dropped(UNEQUAL)
+        fit = self._encoding.sequence  # which refuses what is beyond the model's context
+        inputs = fit(clean), fit(corrupt)
 
         def continuation(answer: str) -> Tokens:
             joined = self._ids(prompts[0] + answer)
             if joined[: len(own[0])] == own[0] and len(joined) > len(own[0]):
                 return joined[len(own[0]) :]
             changes.append(RETOKENIZED)
-            return self._ids(answer)
+            return self._encoding.continuation(answer)
 
         right, wrong = (tuple(dict.fromkeys(map(continuation, side))) for side in sides)
         if not all(right + wrong):
             raise _Dropped(EMPTY)
         if set(right) & set(wrong):
             raise _Dropped(OVERLAP)
-        fit = self._encoding.sequence
-        fit(clean + max(right + wrong, key=len)[:-1])  # refuses what is beyond the context
-        row = _Row(text.row, fit(clean), fit(corrupt), Choice(right, wrong))
-        return row, list(dict.fromkeys(changes))
+        fit(clean + max(right + wrong, key=len)[:-1])
+        placed, unplaced = _place_spans(text, prompts[0])
+        row = Row(text.row, *inputs, Choice(right, wrong), text.condition, prompts[0], placed)
+        return row, list(dict.fromkeys(changes)), _doubts(text, prompts[0], sides) + unplaced
 
     def _texts(self, answers: Sequence[str], id_column: str | None) -> list[str]:
-        if self._id_tokenizer is None:
+        if self._id_encoding is None:
             if id_column:
                 raise InputError(
                     f"{id_column} holds token ids, which mean nothing without their tokenizer; "
@@ -163,16 +172,17 @@ class Auditor:
             return list(answers)
         ids = [answer.strip().removesuffix(".0") for answer in answers]
         for each in ids:
-            if not (each.isdecimal() and len(each) < 10 and int(each) < len(self._id_tokenizer)):
+            if not (each.isdecimal() and len(each) < 10 and int(each) < self._id_encoding.size):
                 raise InputError(f"{each[:20]!r} is not a token id of --answer-tokenizer")
-        # Decoded after another token, since some tokenizers drop the space from a first one.
-        lead = self._id_tokenizer.encode("a", add_special_tokens=False)
-        skip = len(self._id_tokenizer.decode(lead))
-        return [self._id_tokenizer.decode([*lead, int(each)])[skip:] for each in ids]
+        return [self._id_encoding.text([int(each)]) for each in ids]
 
-    def _decoded(self, row: _Row) -> dict[str, Any]:
+    def _decoded(self, row: Row) -> dict[str, Any]:
         right, wrong = ([self._encoding.decode(a) for a in side[:_SHOWN]] for side in row.choice)
-        return {"row": row.number, "answers": right, "wrong_answers": wrong}
+        decoded = {"row": row.number, "answers": right, "wrong_answers": wrong}
+        # Where a token holds only part of a character, the tokens do not spell the answer.
+        texts = [[self._encoding.text(a) for a in side[:_SHOWN]] for side in row.choice]
+        spelled = [["".join(tokens) for tokens in side] for side in (right, wrong)]
+        return decoded if texts == spelled else decoded | {"texts": texts}
 
 
 def _doubts(text: TextPair, prompt: str, sides: spacing.Sides) -> list[str]:
@@ -185,13 +195,22 @@ def _doubts(text: TextPair, prompt: str, sides: spacing.Sides) -> list[str]:
     return [doubt for doubt, applies in found.items() if applies]
 
 
+def _place_spans(text: TextPair, prompt: str) -> tuple[dict[str, spans.Range], list[str]]:
+    """The spans that lie at one place in the prompt, and a note for each of the others."""
+    placed, notes = {}, []
+    for name, part in text.spans.items():
+        found = spans.occurrences(part, prompt)
+        if len(found) == 1:
+            placed[name] = found[0]
+        elif found:
+            notes.append(
+                f"the span {name!r} is in the clean prompt more than once, so left unnamed; "
+                "pick one by its neighbours, as in 'left, [Ben]'"
+            )
+        else:
+            notes.append(f"the span {name!r} is not in the clean prompt, so left unnamed")
+    return placed, notes
+
+
 def _digest(*values: Any) -> bytes:
     return blake2b(repr(values).encode(), digest_size=16).digest()
-
-
-def _pair(group: list[_Row]) -> Pair:
-    choices = [row.choice for row in group]
-    opposite = [Choice(choice.rivals, choice.answers) for choice in choices]
-    return Pair(
-        Example.choosing(group[0].clean, choices), Example.choosing(group[0].corrupt, opposite)
-    )

@@ -1,47 +1,85 @@
-"""Which encoding a text file was saved in."""
+"""Which encoding a pair file is read in, and what its user should be told about that."""
 
 import codecs
-from functools import partial
+import re
 from pathlib import Path
+from typing import Any, NamedTuple
+
+from charset_normalizer import from_bytes
 
 from circuits.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_DOCUMENTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF")
+# What no Western language has: words of accented letters alone, and the debris of UTF-8.
+_GARBLED = re.compile("[À-ÿ]{3} [À-ÿ]{3}|[ÂÃÐÑ][\xa0-\xbf]|â€")
+_REMEDY = "save it as UTF-8, or name its encoding with --encoding"
 
 
-def detect_encoding(path: Path) -> str:
-    """By its byte-order mark, else UTF-16 by its zero bytes, else UTF-8, else Windows-1252."""
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if start.startswith(_NOT_TEXT):
+class Decoding(NamedTuple):
+    encoding: str
+    assumed: bool
+    """Whether this is a guess, which only the user can confirm."""
+    sample: dict[str, Any] | None
+    """Of a file that is not Unicode: the first `line` that is not ASCII, and its `text`."""
+
+    def record(self) -> dict[str, Any] | None:
+        """For the audit's report. Unicode needs no mention."""
+        return self.sample and {"name": self.encoding, "assumed": self.assumed, **self.sample}
+
+
+def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
+    """Check that all of the file is text in `encoding`, or else in one that we document."""
+    content = path.read_bytes()
+    if content.startswith(_NOT_TEXT):
         raise InputError(f"{path} is not a text file; save it as CSV, TSV, JSON or JSON Lines")
-    encodings = [name for mark, name in _MARKS if start.startswith(mark)][:1]
-    if not encodings and start.count(0) > len(start) // 8:
-        encodings = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8"]:
-        line, some_valid = _first_bad_line(path, encoding)
-        if line is None:
-            return encoding
-    # Valid multi-byte UTF-8 hardly ever arises by chance, so a file with some is damaged UTF-8.
-    if not encodings and not some_valid and _first_bad_line(path, "cp1252")[0] is None:
-        return "cp1252"
-    raise InputError(f"{path}, line {line}: damaged text or mixed encodings; save it as UTF-8")
+    if encoding is None:
+        # The whole file must decode, but only its header is judged for how much it looks like
+        # language: prompts may be as odd as their author likes.
+        match = from_bytes(
+            content,
+            cp_isolation=_DOCUMENTED,
+            steps=1,
+            chunk_size=32,
+            threshold=1.1,
+            preemptive_behaviour=False,
+        ).best()
+        if match is None:
+            raise InputError(f"{path} is not in Unicode or Windows-1252; {_REMEDY}")
+        name, text = codecs.lookup(match.encoding).name, str(match)
+        assumed = name != "utf-8" and not match.bom
+    else:
+        text, name, assumed = _decode(content, encoding, path), codecs.lookup(encoding).name, False
+
+    if "\0" in text:
+        line = _line_at(text, text.index("\0"))["line"]
+        raise InputError(f"{path}, line {line}: holds a zero byte, as no text does; {_REMEDY}")
+    if name.startswith("utf"):
+        return Decoding(name, assumed, None)
+    if assumed and (garbled := _GARBLED.search(text)):
+        found = _line_at(text, garbled.start())
+        raise InputError(
+            f"{path} is not Unicode, and as Windows-1252 its line {found['line']} reads "
+            f"{found['text']!r}; {_REMEDY}"
+        )
+    foreign = re.search(r"[^\0-\x7f]", text)
+    return Decoding(name, assumed, _line_at(text, foreign.start()) if foreign else None)
 
 
-def _first_bad_line(path: Path, encoding: str) -> tuple[int | None, bool]:
-    """And whether the file holds any valid character beyond ASCII."""
-    codecs.register_error("circuit-probes", lambda error: ("\0", getattr(error, "end", 0)))
-    bad, some_valid, line = None, False, 1
-    with path.open(encoding=encoding, errors="circuit-probes") as file:
-        for text in iter(partial(file.read, 1 << 20), ""):
-            if bad is None and "\0" in text:
-                bad = line + text[: text.index("\0")].count("\n")
-            line, some_valid = line + text.count("\n"), some_valid or not text.isascii()
-    return bad, some_valid
+def _decode(content: bytes, encoding: str, path: Path) -> str:
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise InputError(f"{path}, line {line}: not valid in --encoding {encoding}") from None
+    except (LookupError, ValueError):
+        raise InputError(
+            f"unknown --encoding {encoding!r}; give a name such as utf-8, cp1251 or shift_jis"
+        ) from None
+
+
+def _line_at(text: str, index: int) -> dict[str, Any]:
+    """The number of the line that holds this character, and the part of it around there."""
+    ends = text.count("\n", 0, index) + text.count("\r", 0, index) - text.count("\r\n", 0, index)
+    before = re.split("[\r\n]", text[max(0, index - 30) : index])[-1]
+    return {"line": ends + 1, "text": before + re.split("[\r\n]", text[index : index + 50])[0]}

@@ -32,6 +32,9 @@ class PairTask(Task):
     def units(self, count: int) -> Sequence[int]:
         return self.audited.units[:count]
 
+    def conditions(self, count: int) -> Sequence[str] | None:
+        return self.audited.conditions and self.audited.conditions[:count]
+
     def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
         """The clean and corrupt prompts together are all that is known of the distribution."""
         pools: dict[int, list[Example]] = defaultdict(list)

@@ -15,7 +15,8 @@ def audit_summary(audit: Results) -> str:
 
 
 def audit_lines(audit: Results) -> list[str]:
-    lines = [
+    lines = [_encoding_line(audit["encoding"])] if "encoding" in audit else []
+    lines += [
         f"{action} {len(rows):,}: {reason} (row{'s' * (len(rows) > 1)} {listed([*map(str, rows)])})"
         for action in ("dropped", "adjusted", "kept")
         for reason, rows in audit[action].items()
@@ -25,9 +26,26 @@ def audit_lines(audit: Results) -> list[str]:
     if audit["numerals_read_as_text"]:
         lines.append("the answers are numerals, read as text; for token ids use --answer-tokenizer")
     for row in audit["decoded"]:
-        right, wrong = (
-            " or ".join("+".join(map(repr, tokens[:8])) for tokens in row[side])
-            for side in ("answers", "wrong_answers")
-        )
+        sides = row["answers"], row["wrong_answers"]
+        texts = row.get("texts") or [["".join(tokens) for tokens in side] for side in sides]
+        right, wrong = (" or ".join(map(_answer, *each)) for each in zip(sides, texts, strict=True))
         lines.append(f"row {row['row']} is scored as {right} against {wrong}")
     return lines
+
+
+def _answer(tokens: list[str], text: str) -> str:
+    """An answer's tokens, after the whole of it where they hold only parts of its characters."""
+    pieces = "+".join(map(repr, tokens[:8]))
+    if "".join(tokens) == text:
+        return pieces
+    return f"{text!r} ({pieces})".replace(r"\\x", r"\x")  # `repr` doubles a byte's backslash
+
+
+def _encoding_line(encoding: Results) -> str:
+    sample = f"line {encoding['line']} reads {encoding['text']!r}"
+    if not encoding["assumed"]:
+        return f"read as {encoding['name']} (--encoding), so {sample}"
+    return (
+        f"the file is not Unicode, and was assumed to be Windows-1252 ({encoding['name']}), "
+        f"so {sample}; if that is wrong, name its encoding with --encoding"
+    )

@@ -1,8 +1,10 @@
 """The pair-file reader: a file as people save it reads like a clean one."""
 
+# ruff: noqa: RUF001
 import csv
 import io
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -20,8 +22,9 @@ ROWS = [
 ]
 
 
-def read(path, **chosen):
-    return [[p.clean, p.corrupt, *p.answers, *p.wrong_answers] for p in PairSource(path, chosen)]
+def read(path, encoding=None, **chosen):
+    pairs = PairSource(path, chosen, encoding=encoding)
+    return [[p.clean, p.corrupt, *p.answers, *p.wrong_answers] for p in pairs]
 
 
 def table(rows, **dialect):
@@ -120,6 +123,13 @@ def test_columns_can_be_chosen(saved):
         ('[{"clean": ["a"], "corrupt": "b", "answer": "c", "wrong": "d"}]', "row 1: clean must be"),
         ('```json\n[{"clean": "a"}]\n```', "JSON seems to start at line 2"),
         ('clean,corrupt,answers,wrong\na,b,"[c, d]",e', "row 2: answers looks like a list"),
+        ("clean,corrupt,answer,wrong\na,b\n", "row 2: 2 cells .* nothing under answer, wrong"),
+        ("text,swapped,x,y\n", "--clean-column NAME --corrupt-column NAME --answer-column NAME"),
+        ("clean,corrupt,answer,answer,wrong\na,b,c,d,e\n", "could both be answer; rename one"),
+        ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}\n{}]', "line 2: not valid JSON"),
+        ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}]\n]', "line 2: not valid JSON"),
+        ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}', "line 1: not valid JSON"),
+        ("clean,corrupt,answer,wrong_answer\na,b,c,d\na\0,b,c,d\n", "line 3: holds a zero byte"),
         ("PK\x03\x04", "not a text file"),
     ],
 )
@@ -148,3 +158,137 @@ def test_the_row_limit(saved, monkeypatch):
 def test_the_example_file_is_what_its_script_writes():
     ioi.write_examples(text := io.StringIO())
     assert (ARTIFACTS / "ioi.csv").read_text() == text.getvalue()
+
+
+TOP = ",".join(HEADER) + "\n"
+RUSSIAN = "Столица Франции это,Столица Испании это, Париж, Мадрид"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "Hääyöaie päättää,Määrää älä päätä, ääni, yö",
+        "A ação é não,As ações são não, é, são",
+        "€5 + £3 = ½ × ²,€5 – £3 ± ¼ ÷ ³,°,§",
+        "∀x∈ℝ → ⊕,∃x∈ℝ → ⊗,⊤,⊥",
+        "😀😀🎉,猫が好き,\x1b[31m,犬",
+        RUSSIAN,
+    ],
+)
+def test_odd_prompts_do_not_mislead_the_choice_of_encoding(row, saved):
+    unicode = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+    western = "?" not in row.encode("cp1252", "replace").decode("cp1252")
+    for encoding, rows, end in product(unicode + ["cp1252"] * western, [1, 9], ["", "\n"]):
+        assert read(saved(TOP + f"{row}\n" * rows + end, encoding)) == [row.split(",")] * rows
+
+
+def test_an_assumed_encoding_is_recorded_with_a_line_to_judge_it_by(saved):
+    text = TOP + "a,b,c,d\r\n" * 999 + "Zoë left,Ben left,c,d\r\n"
+    found = {"name": "cp1252", "assumed": True, "line": 1001, "text": "Zoë left,Ben left,c,d"}
+    assert PairSource(saved(text, "cp1252")).decoding.record() == found
+    assert PairSource(saved(text, "utf-16")).decoding.record() is None
+
+
+@pytest.mark.parametrize(
+    ("row", "encoding"),
+    [
+        (RUSSIAN, "cp1251"),
+        (RUSSIAN, "koi8_r"),
+        ("Η πρωτεύουσα της Γαλλίας,Η πρωτεύουσα της Ισπανίας, Παρίσι, Ρώμη", "cp1253"),
+        ("猫が好き、1,猫が好き、2,犬,鳥", "shift_jis"),
+    ],
+)
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_another_encoding_is_refused_until_it_is_named(row, encoding, end, saved):
+    path = saved(TOP + row + end, encoding)
+    with pytest.raises(InputError, match="--encoding"):
+        read(path)
+    assert read(path, encoding) == [row.split(",")]
+
+
+def test_a_named_encoding_is_checked(saved):
+    path = saved(json.dumps([dict(zip(HEADER, "abcd", strict=True))]), "utf-8-sig")
+    assert read(path, "UTF-8") == [list("abcd")]
+    for name in ("klingon", "hex", ""):
+        with pytest.raises(InputError, match="unknown --encoding"):
+            read(path, name)
+    path.write_bytes(f"{TOP}é,b,c,d\n".encode() + "é,b,c,d\n".encode("cp1252"))
+    with pytest.raises(InputError, match="line 3: not valid in --encoding utf-8"):
+        read(path, "utf-8")
+    with pytest.raises(InputError, match="line 2 reads 'Ã©"):
+        read(path)
+
+
+def test_dotted_names_reach_nested_objects_and_lists(saved):
+    row = {"text": "a", "swapped": {"text": "b"}, "names": {"right": "c"}, "choices": ["x", "d"]}
+    path = saved(json.dumps([row]))
+    chosen = {"clean": "text", "corrupt": "swapped.text", "answer": "names.right"}
+    assert read(path, **chosen, wrong_answer="choices.1") == [list("abcd")]
+    with pytest.raises(InputError, match=r"Did you mean --answer-column names\.right\?") as refusal:
+        read(path, **chosen | {"answer": "names.rigt"}, wrong_answer="nope")
+    assert "names.rigt (--answer-column), nope (--wrong-answer-column)" in str(refusal.value)
+
+
+def test_no_flag_is_advised_that_no_column_can_serve(saved):
+    with pytest.raises(InputError, match="write the answers out as sets") as refusal:
+        read(saved("clean,corrupted,correct_idx\nPages 1241 to 12,Pages 1201 to 12,41\n"))
+    assert "-column" not in str(refusal.value)
+
+
+def test_an_exact_name_chooses_between_columns_that_differ_in_case(saved):
+    path = saved("clean,corrupt,answer,Answer,wrong\na,b,x,c,d\n")
+    assert read(path, answer="Answer") == [list("abcd")]
+
+
+SPARE = "clean,corrupt,answer,wrong_answer,template,notes,more\n"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "Then, Ann gave it to,Then, Ben gave it to, Ben, Ann",
+        "Then, Ann gave it to,Ben gave it to,Ben,Ann,t1",
+        'Ann gave it to,Then, Ben gave it to," Ben", Ann',
+        "Then, Ann gave it to,Later, the dog ran after, Ben, Ann",
+        "It cost 1,000 pounds or,It cost 2,000 pounds or, one, two",
+        "After Ann and Ben left, Ben gave it to,After Ann and Ben left, Ann gave it to, Ann, Ben",
+        "然后,小明把那本书给了,然后,小红把那本书给了,小红,小明",
+    ],
+)
+def test_a_row_that_spills_into_unused_columns_is_refused(row, saved):
+    with pytest.raises(InputError, match=r"row 3: .* needs double quotes"):
+        read(saved(f"{SPARE}Ann gave it to,Ben gave it to, Ben, Ann,t1,ok\n{row}\n"))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "The capital of France is,My favourite dish is called, Paris, pizza,t1,ok,x",
+        "walking,talking, walked, talked,verbs,ok,x",
+        "red fox,blue dog, red fox, blue dog,copy,ok,x",
+        "The author by the keys, The authors by the keys, is, are, singular, ok",
+        '"Then"," Ann gave it to",Then, Ben gave it to, Ben, Ann',
+    ],
+)
+def test_a_sound_row_with_unlike_prompts_is_read(row, saved):
+    assert read(saved(SPARE + row)) == [row.replace('"', "").split(",")[:4]]
+
+
+def test_a_cell_that_is_too_long_is_called_that_in_every_format(saved):
+    row = ["a " * 65_537, "b", "c", "d"]
+    many = ["a", "b", [f"answer {i}" for i in range(20_000)], "d"]
+    as_json = (json.dumps(dict(zip(HEADER, each, strict=True))) for each in (row, many))
+    for text in (table([HEADER, row]), table([HEADER, row], delimiter="\t"), *as_json):
+        with pytest.raises(InputError, match=r"row \d: .* over the limit of 131,072 characters$"):
+            read(saved(text))
+    with pytest.raises(InputError, match=r"row 2: .* a double quote may never be closed"):
+        read(saved(TOP + '"' + "a,b,c,d\n" * 20_000))
+
+
+def test_deep_json_and_a_list_of_escaped_quotes_are_refused(saved):
+    with pytest.raises(InputError, match="nested too deeply"):
+        read(saved('[{"a":' * 100_000))
+    # This would take minutes if each escaped quote began a search to the end of the cell.
+    row = {"clean": "a", "corrupt": "b", "answers": '["' + r"\"" * 60_000 + "]", "wrong": "d"}
+    with pytest.raises(InputError, match="looks like a list"):
+        PairSource([row])
