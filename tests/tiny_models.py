@@ -13,13 +13,13 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 
 
-def byte_tokenizer(folder, bos=True):
+def byte_tokenizer(folder, bos=True, eos=True):
     merges = [("Ġ", symbol) for symbol in string.digits + string.ascii_lowercase]
     vocabulary = ["<|end|>", *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(vocabulary)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
-    special = {"eos_token": "<|end|>"} | ({"bos_token": "<|end|>"} if bos else {})
+    special = {f"{name}_token": "<|end|>" for name, has in (("bos", bos), ("eos", eos)) if has}
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special)
     wrapped.save_pretrained(folder)
 

@@ -13,6 +13,7 @@ import torch
 from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from circuits.models.layers import Linear
 
@@ -46,11 +47,11 @@ class Tap(NamedTuple):
 def read_linear(wrapper: Any) -> Linear | None:
     """The map inside one of the bridge's wrappers, if it is a plain one."""
     module = getattr(wrapper, "original_component", None)
-    weight = getattr(module, "weight", None)
-    if module is None or weight is None or not weight.is_floating_point():
-        return None
-    # GPT-2's `Conv1D` is the transpose of an `nn.Linear`.
-    return Linear(weight.T if isinstance(module, nn.Linear) else weight, module.bias)
+    if isinstance(module, Conv1D):  # GPT-2's transposed `nn.Linear`
+        return Linear(module.weight, module.bias)
+    if isinstance(module, nn.Linear) and module.weight.is_floating_point():
+        return Linear(module.weight.T, module.bias)
+    return None
 
 
 def residual_scale(block: Any) -> float:

@@ -96,9 +96,18 @@ def bridged(original: Any, tokenizer: Any, name: str) -> TransformerBridge:
     `TransformerBridge.boot_transformers` is avoided, because it may run `pip install`.
     """
     architecture = type(original).__name__
-    return build_bridge_from_module(
-        original, architecture, hf_config=original.config, tokenizer=tokenizer, model_name=name
-    ).eval()
+    has_a_first_token = tokenizer.bos_token is not None or tokenizer.eos_token is not None
+    bridge = build_bridge_from_module(
+        original,
+        architecture,
+        hf_config=original.config,
+        # Without one, TransformerLens would add a token that the model has never seen.
+        tokenizer=tokenizer if has_a_first_token else None,
+        model_name=name,
+    )
+    if not has_a_first_token:
+        bridge.tokenizer = tokenizer
+    return bridge.eval()
 
 
 def use_original_layers(bridge: TransformerBridge) -> None:

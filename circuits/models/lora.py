@@ -101,4 +101,6 @@ def find_lora(name: str, checkpoint: Checkpoint) -> Lora | None:
             f"{name} is an adapter for {base_name}, so correct base_model_name_or_path in its "
             f"{CONFIG} if that has moved: {error}"
         ) from error
+    if (base.folder / CONFIG).is_file():
+        raise InputError(f"{name} is an adapter for {base_name}, which has one too; {_REMEDY}")
     return Lora(name, folder, base_name, base, config.get("r"))

@@ -82,7 +82,9 @@ class Subject:
     def tokenized(self, bos: bool | None) -> Tokenized:
         if not self.pretrained:
             raise InputError(f"{self.name} has no tokenizer, so it cannot read prompts as text")
-        return Tokenized(self.tokenizer, self.context, self.default_bos if bos is None else bos)
+        if bos is None:
+            bos = self.default_bos and self.tokenizer.bos_token_id is not None
+        return Tokenized(self.tokenizer, self.context, bos)
 
     def vocabulary(self, symbols: Sequence[str]) -> Vocabulary:
         size = getattr(getattr(self.model, "cfg", None), "d_vocab", len(symbols))

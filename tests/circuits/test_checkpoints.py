@@ -138,6 +138,11 @@ def rename_weights(folder):
     )
 
 
+def with_another_adapter(folder):
+    base = json.loads((folder / lora.CONFIG).read_text())["base_model_name_or_path"]
+    return save_lora(shutil.copytree(base, folder.parent / "other"), base)
+
+
 BAD_ADAPTERS = {
     "not LoRA": lambda folder: edit_json(folder / lora.CONFIG, peft_type="PROMPT_TUNING"),
     "pickled": lambda folder: (folder / lora.WEIGHTS).rename(folder / "adapter_model.bin"),
@@ -145,6 +150,9 @@ BAD_ADAPTERS = {
     "could not apply": lambda folder: edit_json(folder / lora.CONFIG, r=8),
     "could not read": lambda folder: (folder / lora.CONFIG).write_text("{"),
     "without its adapter_config": lambda folder: (folder / lora.CONFIG).unlink(),
+    "has one too": lambda f: edit_json(
+        f / lora.CONFIG, base_model_name_or_path=str(with_another_adapter(f))
+    ),
     "if that has moved": lambda f: edit_json(f / lora.CONFIG, base_model_name_or_path="/not/here"),
 }
 

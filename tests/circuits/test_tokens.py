@@ -1,11 +1,13 @@
 """Tokens are chosen and shown as the text really is, for byte-level BPE and for SentencePiece."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-import circuits
+from circuits.models.loading import load_subject
 from circuits.tasks.encoding import Tokenized
 from tests import tiny_models
 
@@ -50,9 +52,13 @@ def test_a_logit_without_a_token_is_shown_by_its_number(byte_level):
     assert byte_level.decode([383]) == ["<token 383>"]
 
 
-@pytest.mark.parametrize(("has_bos", "expected"), [(True, "BOS"), (False, "EOS")])
-def test_an_eos_that_stands_in_for_a_bos_is_called_that(tmp_path, has_bos, expected):
-    tiny_models.save_model(tmp_path, "llama", lambda to: tiny_models.byte_tokenizer(to, has_bos))
-    tokenizer = circuits.load_model(tmp_path).tokenizer
-    assert Tokenized(tokenizer, 100, bos=True).first_token == expected
-    assert Tokenized(tokenizer, 100, bos=False).first_token is None
+@pytest.mark.parametrize("family", ["llama", "gemma"])  # one is converted and one is bridged
+@pytest.mark.parametrize(
+    ("bos", "eos", "expected"), [(True, True, "BOS"), (False, True, "EOS"), (False, False, None)]
+)
+def test_the_first_token_is_called_what_it_is(tmp_path, family, bos, eos, expected):
+    tokenizer = partial(tiny_models.byte_tokenizer, bos=bos, eos=eos)
+    tiny_models.save_model(tmp_path, family, tokenizer, **tiny_models.GROUPED)
+    subject = load_subject(str(tmp_path))
+    assert subject.tokenized(None).first_token == expected
+    assert subject.tokenized(False).first_token is None
