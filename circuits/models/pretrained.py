@@ -82,7 +82,11 @@ class Pretrained:
                     if not differs(model):
                         return model
                 model, tokenizer = None, self._tokenizer()  # the attempt may have changed it
-            model = lens.bridged(original, tokenizer, official or label)
+            try:
+                model = lens.bridged(original, tokenizer, official or label)
+            except Exception as error:
+                reason = first_line(error, 140)
+                raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
             if differs(model):
                 lens.use_original_layers(model)
                 if how := differs(model):

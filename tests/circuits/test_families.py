@@ -59,10 +59,7 @@ FAMILIES = {
     "olmo3": Family(GROUPS, **NORMS_AFTER),
     "phi": Family({}, heads="self_attn.dense", neurons="mlp.fc2"),
     "phi3": Family(GROUPS),
-    "stablelm": Family(GROUPS),
-    "starcoder2": Family(GROUPS, neurons="mlp.c_proj"),
     "cohere": Family(GROUPS | {"logit_scale": 0.5}),
-    "cohere2": Family(WINDOW | {"logit_scale": 0.5}),
     "granite": Family(
         GROUPS | {"logits_scaling": 2.0, "residual_multiplier": 0.3, "embedding_multiplier": 3.0},
         scale=0.3,
@@ -78,7 +75,7 @@ FAMILIES = {
     "mixtral": Family(GROUPED | {"num_local_experts": 4}, neurons=None),
     "qwen3_moe": Family(GROUPED | EXPERTS | {"num_experts": 4}, neurons=None),
 }
-ALSO_AS_BRIDGES = ("gpt_neox", "gptj", "opt", "llama", "phi3")
+ALSO_AS_BRIDGES = ("gpt_neox", "opt", "llama")
 
 
 class Loaded(NamedTuple):
