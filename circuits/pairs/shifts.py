@@ -37,11 +37,7 @@ def rejoined_prompt(
             if one.replace(" ", "") == other.replace(" ", ""):  # the answers repeat the prompts
                 return None
             if _could_be_a_pair(one, other) and (likeness := _likeness(one, other)) > best:
-                spaced = [cell.startswith(" ") for cell in cells[first:] if cell.strip()]
-    # The second prompt goes on from the first, a text starts after it, and an answer comes last.
-    if second == first + 1 and spaced[:3] == [False, True, False] and spaced[-2:] == [True, True]:
-        return one + delimiter + other
-    best, found = likeness, one if in_first else other
+                best, found = likeness, one if in_first else other
     return found
 
 
