@@ -24,6 +24,7 @@ _SETTINGS_NOT_COVERED = (
     "clip_qkv",
     "load_in_4bit",
     "num_experts",
+    "post_embedding_ln",
     "use_attention_sinks",
     "use_dynamic_ntk_rope",
     "use_local_attn",
