@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from circuits.models.forward import evaluate
 from circuits.runs import FORMAT
-from circuits.tasks.rows import UNSCORED, Rows
+from circuits.tasks.rows import UNSCORED
 from trainers.data import Data
 
 NOTHING_HELD_OUT = "nothing held out"
@@ -23,10 +23,10 @@ def loss_of(
     return nn.functional.cross_entropy(logits.flatten(0, 1), targets, ignore_index=UNSCORED)
 
 
-def measure(model: nn.Module, data: Data, step: int) -> dict[str, Any]:
+def measure(model: nn.Module, data: Data, step: int, plain: bool = False) -> dict[str, Any]:
     weights = [weight.detach().norm() for weight in model.parameters() if weight.requires_grad]
     found: dict[str, Any] = {
-        part: _measure_part(model, data.sets[part], data, part) if part in data.sets else None
+        part: _measure_part(model, data, part, plain) if part in data.sets else None
         for part in ("train", "held_out")
     }
     return {
@@ -38,11 +38,11 @@ def measure(model: nn.Module, data: Data, step: int) -> dict[str, Any]:
     }
 
 
-def _measure_part(model: nn.Module, sets: dict[str, Rows], data: Data, part: str) -> dict[str, Any]:
+def _measure_part(model: nn.Module, data: Data, part: str, plain: bool) -> dict[str, Any]:
     """`loss` and `accuracy` are on the first set, which is the stratified one if there are two."""
     found: dict[str, Any] = {}
-    for name, rows in sets.items():
-        logits = evaluate(model, rows)
+    for name, rows in data.sets[part].items():
+        logits = evaluate(model, rows, plain)
         right = (logits.argmax(-1).numpy() == rows.answers).all(1)
         if not found:
             by_stratum: dict[str, Any] = {}

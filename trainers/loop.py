@@ -57,7 +57,7 @@ class Trainer:
         if step == self._saved:
             return
         if step % self.plan.eval_every == 0 or step == self.plan.steps:
-            row = measure(self.model, self.plan.data, step)
+            row = measure(self.model, self.plan.data, step, settings.engine == "plain")
             self._require_finite(row["weight_norm"], row["loss"], (row["held_out"] or row)["loss"])
             self.metrics.append(row)
             self.folder.log(self.metrics)

@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
+from circuits.models.adapter import Adapter
+
 Held = tuple[Bool[Tensor, "..."], Float[Tensor, "pos ..."]]
 """Which heads are held (for an MLP, one truth value), and their values at each position."""
-
-_HOOKS = {"head": "attn.hook_z", "mlp": "hook_mlp_out"}
 
 
 class Ablated(nn.Module):
@@ -33,5 +33,6 @@ class Ablated(nn.Module):
         def hold(kind: str, layer: int, values: Tensor, hook: Any) -> Tensor:
             return self.edit(kind, layer, values, positions)
 
-        hooks = [(f"blocks.{i}.{_HOOKS[kind]}", partial(hold, kind, i)) for kind, i in self._held]
+        name = Adapter(self.model).hook_name
+        hooks = [(name(kind, layer), partial(hold, kind, layer)) for kind, layer in self._held]
         return self.model.run_with_hooks(tokens, fwd_hooks=hooks)

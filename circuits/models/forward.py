@@ -1,6 +1,6 @@
 """A small model's logits at the scored positions only, for training and verification."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -10,13 +10,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from circuits.errors import InputError
+from circuits.errors import InputError, Unavailable
 from circuits.models.ablated import Ablated
+from circuits.models.adapter import Adapter, is_transformer
 from circuits.models.fused import fused_logits
-from circuits.models.lens import HookedTransformer
 from circuits.tasks.rows import Rows
 
 Logits = Float[Tensor, "row target output"]
+_Pass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
 
 _TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144}
 """On a CPU, about as many as keep a layer's activations in the cache."""
@@ -41,15 +42,31 @@ def _groups(model: nn.Module, rows: Rows, plain: bool, scale: int = 1) -> Iterat
         yield _Group(order[members], order[members[fresh[members]]], np.cumsum(fresh[members]) - 1)
 
 
-def _logits(model: nn.Module, rows: Rows, plain: bool, group: _Group) -> Logits:
+def fused_pass(model: nn.Module) -> _Pass | None:
+    """The fused pass on the present weights, or None if the layer functions do not cover the model.
+
+    Each backward pass needs a new one.
+    """
+    edit, inner = (model.edit, model.model) if isinstance(model, Ablated) else (None, model)
+    if not is_transformer(inner):
+        return None
+    try:
+        return partial(fused_logits, Adapter(inner).transformer(), edit=edit)
+    except Unavailable:
+        return None
+
+
+def _own_logits(
+    model: nn.Module, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
+) -> Logits:
+    return model(tokens).take_along_dim(queries[..., None], 1)
+
+
+def _logits(run: _Pass, device: torch.device, rows: Rows, group: _Group) -> Logits:
     asked = rows.queries[group.distinct]
     arrays = rows.tokens[group.distinct, : asked.max() + 1], asked, group.copies
-    tokens, queries, copies = (torch.as_tensor(x, device=_device(model)) for x in arrays)
-    if isinstance(model, HookedTransformer | Ablated) and not plain:
-        logits = fused_logits(model, tokens, queries)
-    else:
-        logits = model(tokens).take_along_dim(queries[..., None], 1)
-    return logits.index_select(0, copies)
+    tokens, queries, copies = (torch.as_tensor(x, device=device) for x in arrays)
+    return run(tokens, queries).index_select(0, copies)
 
 
 def _device(model: nn.Module) -> torch.device:
@@ -61,14 +78,20 @@ def logit_groups(
 ) -> Iterator[tuple[Int[np.ndarray, "row"], Logits]]:
     """Yields the indices of some rows, with their logits. `plain` runs the model's own forward."""
     for group in _groups(model, rows, plain):
-        yield group.rows, _logits(model, rows, plain, group)
+        run = (None if plain else fused_pass(model)) or partial(_own_logits, model)
+        yield group.rows, _logits(run, _device(model), rows, group)
 
 
 def evaluate(model: nn.Module, rows: Rows, plain: bool = False) -> Logits:
     """Without gradients, which leaves room for larger groups. The result is on the CPU."""
     groups, threads = list(_groups(model, rows, plain, _SCALE)), torch.get_num_threads()
-    work = torch.no_grad()(partial(_logits, model, rows, plain))
-    if plain or _device(model).type != "cpu" or not 1 < threads <= len(groups):
+    with torch.no_grad():
+        fused = None if plain else fused_pass(model)
+    run = fused or partial(_own_logits, model)
+    work = torch.no_grad()(partial(_logits, run, _device(model), rows))
+    # A transformer's own pass adds hooks and grows its tables, so two calls must not overlap.
+    one_at_a_time = plain or (not fused and any(map(is_transformer, (model, *model.children()))))
+    if one_at_a_time or _device(model).type != "cpu" or not 1 < threads <= len(groups):
         parts = list(map(work, groups))
     else:
         # The operations are too small to share out, so each thread takes whole groups.

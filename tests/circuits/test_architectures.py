@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.models.architecture import Architecture, parameter_count
-from circuits.models.forward import evaluate, logit_groups
+from circuits.models.forward import evaluate, fused_pass, logit_groups
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows
 from tests.support import own_task, random_transformer, rng
 from trainers.loop import accumulate_gradients
@@ -44,20 +44,54 @@ def own_logits(model, rows):
 
 @pytest.mark.parametrize("symbols", [3, 17])
 @pytest.mark.parametrize(
-    "config", [{}, {"positional_embedding_type": "standard"}, {"rotary_dim": 4, "n_layers": 1}]
+    "config",
+    [
+        {},
+        {"positional_embedding_type": "standard"},
+        {"rotary_dim": 4, "n_layers": 1},
+        {"parallel_attn_mlp": True, "rotary_adjacent_pairs": True},
+        {"attn_only": True, "normalization_type": None, "output_logits_soft_cap": 2.0},
+        {"n_key_value_heads": 2, "gated_mlp": True, "normalization_type": "RMS"},
+    ],
 )
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.integers(0, 999))
 def test_the_quick_forward_matches_logits_and_gradients(config, symbols, seed):
     model = random_transformer(seed, dtype=torch.float64, d_vocab=symbols, **config)
     rows = ragged_rows(seed, symbols)
+    assert fused_pass(model)
     ((order, ours),) = logit_groups(model, rows)
     theirs = own_logits(model, rows)[order]
     torch.testing.assert_close(ours, theirs)
     weights = list(model.parameters())
     torch.testing.assert_close(
-        *(torch.autograd.grad(x.sin().sum(), weights) for x in (ours, theirs))
+        *(torch.autograd.grad(x.sin().sum(), weights, allow_unused=True) for x in (ours, theirs))
     )
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"positional_embedding_type": "alibi"},
+        {"positional_embedding_type": "shortformer"},
+        {"use_local_attn": True, "window_size": 3, "attn_types": ["local"] * 3},
+        {"post_embedding_ln": True, "positional_embedding_type": "standard"},
+        {"scale_attn_by_inverse_layer_idx": True},
+        {},
+    ],
+)
+def test_a_model_with_other_features_still_gives_its_own_logits(config):
+    model, rows = random_transformer(**config), ragged_rows(0)
+    if not config:
+        model.add_hook("blocks.0.hook_mlp_out", lambda values, hook: 2 * values)
+    torch.testing.assert_close(evaluate(model, rows), own_logits(model, rows), atol=1e-4, rtol=0)
+
+
+def test_a_stream_beyond_the_2048_positions_that_transformer_lens_starts_with():
+    model = random_transformer(d_vocab=3, n_ctx=4160, n_layers=2, n_heads=1)
+    rows = counter_rows(own_task("counter", bits=32, numbers=64), np.array([12345], np.uint64))
+    assert rows.tokens.shape == (1, 2111)
+    torch.testing.assert_close(evaluate(model, rows), own_logits(model, rows), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("plain", [False, True])
