@@ -9,10 +9,11 @@ from charset_normalizer import from_bytes
 
 from circuits.errors import InputError
 
-_DOCUMENTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_RARITY = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
+"""The documented encodings. The last two are UTF-16 with no byte-order mark."""
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF")
 # What no Western language has: words of accented letters alone, and the debris of UTF-8.
-_GARBLED = re.compile("[À-ÿ]{3} [À-ÿ]{3}|[ÂÃÐÑ][\xa0-\xbf]|â€")
+_GARBLED = re.compile("[À-ÿ]{4} [À-ÿ]{3}|[ÂÃÐÑ][\xa0-\xbf]|â€")
 _REMEDY = "save it as UTF-8, or name its encoding with --encoding"
 
 
@@ -34,16 +35,18 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
     if content.startswith(_NOT_TEXT):
         raise InputError(f"{path} is not a text file; save it as CSV, TSV, JSON or JSON Lines")
     if encoding is None:
-        # The whole file must decode, but only its header is judged for how much it looks like
+        # The whole file must decode, but only its start is judged for how much it looks like
         # language: prompts may be as odd as their author likes.
-        match = from_bytes(
+        matches = from_bytes(
             content,
-            cp_isolation=_DOCUMENTED,
+            cp_isolation=list(_RARITY),
             steps=1,
-            chunk_size=32,
-            threshold=1.1,
+            chunk_size=64,
+            threshold=2,
             preemptive_behaviour=False,
-        ).best()
+        )
+        # Of the encodings that fit, the commonest wins. The library's ranking breaks any tie.
+        match = min(matches, key=lambda each: _RARITY[each.encoding], default=None)
         if match is None:
             raise InputError(f"{path} is not in Unicode or Windows-1252; {_REMEDY}")
         name, text = codecs.lookup(match.encoding).name, str(match)

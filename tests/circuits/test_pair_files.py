@@ -182,6 +182,21 @@ def test_odd_prompts_do_not_mislead_the_choice_of_encoding(row, saved):
         assert read(saved(TOP + f"{row}\n" * rows + end, encoding)) == [row.split(",")] * rows
 
 
+@pytest.mark.parametrize(
+    ("title", "encoding"),
+    [
+        ("ID\t№\tv2", "utf-8"),
+        ("Größe ÄÖÜ äöü", "cp1252"),
+        ("-" * 40, "cp1252"),
+        ("-" * 40, "utf-16-le"),
+        ("实验数据 🎉", "utf-16-be"),
+    ],
+)
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_nor_does_an_odd_title(title, encoding, end, saved):
+    assert read(saved(f"{title}\n{TOP}é,b,c,d{end}", encoding)) == [list("ébcd")]
+
+
 def test_an_assumed_encoding_is_recorded_with_a_line_to_judge_it_by(saved):
     text = TOP + "a,b,c,d\r\n" * 999 + "Zoë left,Ben left,c,d\r\n"
     found = {"name": "cp1252", "assumed": True, "line": 1001, "text": "Zoë left,Ben left,c,d"}
