@@ -1,0 +1,65 @@
+"""The `learned` method: attribution proposes edges, and a mask is trained on them in two stages.
+
+The settings were tuned on GPT-2, with the pairs of `python -m circuits.pairs.ioi tuning`.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+from numpy.random import Generator
+
+from probes.core.edge_graph import EdgeIds
+from probes.discovery.edges.mask import Schedule, Scores, Subsets, starting_scores, train_masks
+from probes.discovery.edges.ranking import Ranking
+from probes.engine.edges import EdgeRunner
+
+BROAD_STEPS, FOCUSED_STEPS, REPEAT_STEPS = 100, 80, 60
+_LEAST_CANDIDATES = 2500
+SHORTLIST = 4
+"""After the broad stage, this many times the size are still candidates."""
+
+
+@dataclass(frozen=True)
+class LearnedMask:
+    ranking: Ranking
+    """Of every edge: the candidates by their scores, and then the others as they were proposed."""
+    scores: Float[np.ndarray, "candidate"]
+    """Of the first edges of the ranking."""
+
+    @classmethod
+    def broad(
+        cls, runner: EdgeRunner, proposed: Ranking, sizes: tuple[float, float], rng: Generator
+    ) -> Self:
+        """One mask for a wide range of sizes."""
+        count = min(max(_LEAST_CANDIDATES, round(SHORTLIST * sizes[1])), len(proposed.edges))
+        start = cls(proposed, starting_scores(np.arange(count)))
+        return start._trained(runner, count, Schedule(sizes, BROAD_STEPS, (0.5, 0.3)), rng)
+
+    def focused(self, runner: EdgeRunner, size: int, rng: Generator) -> Self:
+        """Trained further, for sizes near this one."""
+        schedule = Schedule((size / 1.2, size * 1.2), FOCUSED_STEPS, (0.35, 0.15), settles=True)
+        return self._trained(runner, SHORTLIST * size, schedule, rng)
+
+    def _trained(self, runner: EdgeRunner, count: int, schedule: Schedule, rng: Generator) -> Self:
+        scores = self.scores[:count]
+        candidates = self.ranking.edges[: len(scores)]
+        (scores,) = train_masks(runner, candidates, scores[None], schedule, rng)
+        order = np.argsort(-scores, kind="stable")
+        return type(self)(self.ranking.led_by(candidates[order]), scores[order])
+
+
+def relearned(
+    runner: EdgeRunner,
+    shortlist: EdgeIds,
+    attributions: Scores,
+    subsets: Subsets,
+    size: int,
+    rng: Generator,
+) -> list[Ranking]:
+    """A ranking of the shortlist for each subset, by a new mask that starts from its attribution."""
+    places = np.argsort(np.argsort(-np.abs(attributions[:, shortlist]), 1, kind="stable"), 1)
+    schedule = Schedule((size / 1.3, size * 1.3), REPEAT_STEPS, (0.5, 0.2), rate=0.25, settles=True)
+    scores = train_masks(runner, shortlist, starting_scores(places), schedule, rng, subsets)
+    return [Ranking(shortlist[np.argsort(-each, kind="stable")]) for each in scores]

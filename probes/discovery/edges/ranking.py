@@ -1,0 +1,38 @@
+"""Edges in order of merit, from which a circuit of any size can be cut."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+
+from probes.core.edge_graph import EdgeIds
+from probes.engine.edges import EdgeRunner
+
+
+@dataclass(frozen=True)
+class Ranking:
+    edges: EdgeIds
+    """The best first."""
+
+    @classmethod
+    def by_magnitude(cls, scores: Float[np.ndarray, "edge"]) -> Self:
+        """From a score for every edge of the graph."""
+        return cls(np.argsort(-np.abs(scores), kind="stable"))
+
+    def led_by(self, best: EdgeIds) -> Self:
+        """These edges first, and then the others as they were."""
+        return type(self)(np.concatenate([best, self.edges[~np.isin(self.edges, best)]]))
+
+    def circuit(self, runner: EdgeRunner, size: int) -> EdgeIds:
+        """At most `size` edges, the best first.
+
+        An edge that leads nowhere is dropped, and its place goes to the next in line.
+        """
+
+        def among_first(count: int) -> EdgeIds:
+            return runner.connected(self.edges[:count])
+
+        counts = range(len(self.edges) + 1)
+        return among_first(bisect_right(counts, size, key=lambda n: len(among_first(n))) - 1)

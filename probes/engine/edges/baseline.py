@@ -1,0 +1,214 @@
+"""What a circuit is measured against: the empty circuit's activations, and the model's output."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Self
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from circuits.models.layers import Attention, Transformer
+from circuits.tasks.examples import Example
+from probes.core.graph import EMBEDDING, Site
+from probes.engine import Donors, Engine, Replacement
+from probes.engine.batches import padded, plan_batches
+from probes.engine.readout import require_finite
+
+Window = Float[Tensor, "row span d_model"]
+Heads = Float[Tensor, "row span head d_head"]
+Cache = Float[Tensor, "row group pos d_head"]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Some examples, each over a window of positions that ends at its last query.
+
+    Before its window an example is the same under any circuit, so only the keys and values there
+    are kept. The lists have an entry for each layer, and hold what the empty circuit gives.
+    """
+
+    examples: Int[Tensor, "row"]
+    """Where each row is in the list of examples."""
+    positions: Int[Tensor, "row span"]
+    visible: Bool[Tensor, "row 1 span key"]
+    queries: Int[Tensor, "row target"]
+    """Counted from the window's start. A row with fewer targets than others repeats its last."""
+    target_shares: Float[Tensor, "row target"]
+    """Each target's weight in the mean over its row, which is zero for such a repeat."""
+    embedding_change: Window
+    attention_inputs: list[Window]
+    mlp_inputs: list[Window]
+    heads: list[Heads]
+    mlps: list[Window]
+    earlier_keys: list[Cache]
+    earlier_values: list[Cache]
+    final: Window
+    model_normed: Float[Tensor, "row target d_model"]
+    model_log_probs: Float[Tensor, "row target vocabulary"]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    @property
+    def bytes(self) -> int:
+        parts = (getattr(self, each.name) for each in fields(self))
+        return sum(x.nbytes for part in parts for x in (part if isinstance(part, list) else [part]))
+
+    def mean_over_targets(self, values: Float[Tensor, "row target"]) -> Float[Tensor, "row"]:
+        return (values * self.target_shares).sum(-1)
+
+    def select(self, rows: Int[Tensor, "chosen"]) -> Self:
+        parts = (getattr(self, each.name) for each in fields(self))
+        return type(self)(
+            *([x[rows] for x in p] if isinstance(p, list) else p[rows] for p in parts)  # type: ignore[arg-type]
+        )
+
+
+def at_positions(
+    values: Float[Tensor, "row span ..."], positions: Int[Tensor, "row chosen"]
+) -> Float[Tensor, "row chosen ..."]:
+    return values[torch.arange(len(values), device=values.device)[:, None], positions]
+
+
+def window_start(replacement: Replacement, row: int, example: Example) -> int:
+    """The first position that a circuit can change or that is scored."""
+    return min(replacement.first_change(row, example), example.targets[0].query)
+
+
+def donor_tokens(example: Example, donor: Example) -> tuple[int, ...]:
+    """An answer under test follows the donor's prompt just as it follows the example's."""
+    return donor.tokens + example.tokens[len(donor.tokens) :]
+
+
+@dataclass
+class _Trace:
+    """A plain run. The keys and values cover only the positions that it ran."""
+
+    embedding: Window
+    final: Window
+    heads: list[Heads] = field(default_factory=list)
+    mlps: list[Window] = field(default_factory=list)
+    keys: list[Cache] = field(default_factory=list)
+    values: list[Cache] = field(default_factory=list)
+    attention_inputs: list[Window] = field(default_factory=list)
+    mlp_inputs: list[Window] = field(default_factory=list)
+
+
+@torch.no_grad()
+def make_baseline(
+    engine: Engine,
+    transformer: Transformer,
+    examples: Sequence[Example],
+    replacement: Replacement,
+    rows: Sequence[int],
+) -> Baseline:
+    chosen, replacement = [examples[row] for row in rows], replacement.for_rows(list(rows))
+    device = transformer.token_embedding.device
+    ends = [example.targets[-1].query + 1 for example in chosen]
+    span = max(ends[row] - window_start(replacement, row, e) for row, e in enumerate(chosen))
+    starts = (torch.tensor(ends, device=device) - span).clamp(0)[:, None]
+    steps, before = torch.arange(span, device=device), int(starts.max())
+    positions, earlier = starts + steps, torch.arange(before, device=device)
+    sees_earlier = (earlier < starts)[:, None].expand(-1, span, -1)
+    visible = torch.cat([sees_earlier, (steps <= steps[:, None]).expand(len(rows), -1, -1)], -1)
+    visible, tokens = visible[:, None], padded([e.tokens for e in chosen], max(ends), device)
+
+    prefix = _run(transformer, tokens[:, :before], earlier) if before else None
+    own = _run(transformer, tokens.gather(1, positions), positions, prefix, visible)
+    require_finite(own.final, "its last layer")
+    if isinstance(replacement, Donors):
+        donors = padded(list(map(donor_tokens, chosen, replacement.donors)), max(ends), device)
+        empty = _run(transformer, donors.gather(1, positions), positions, prefix, visible)
+    else:
+        empty = _replaced(engine, transformer, chosen, replacement, positions, own)
+
+    width = max(len(example.targets) for example in chosen)
+    queries = padded([[target.query for target in e.targets] for e in chosen], width, device)
+    counts = torch.tensor([len(example.targets) for example in chosen], device=device)[:, None]
+    normed = transformer.final_norm(at_positions(own.final, queries - starts))
+    return Baseline(
+        examples=torch.tensor(rows),
+        positions=positions,
+        visible=visible,
+        queries=queries - starts,
+        target_shares=(torch.arange(width, device=device) < counts).to(normed.dtype) / counts,
+        embedding_change=own.embedding - empty.embedding,
+        attention_inputs=empty.attention_inputs,
+        mlp_inputs=empty.mlp_inputs,
+        heads=empty.heads,
+        mlps=empty.mlps,
+        earlier_keys=prefix.keys if prefix else [keys[:, :, :0] for keys in own.keys],
+        earlier_values=prefix.values if prefix else [values[:, :, :0] for values in own.values],
+        final=empty.final,
+        model_normed=normed,
+        model_log_probs=transformer.unembedding(normed).log_softmax(-1),
+    )
+
+
+def _run(
+    transformer: Transformer,
+    tokens: Int[Tensor, "row span"],
+    positions: Int[Tensor, "*row span"],
+    prefix: _Trace | None = None,
+    visible: Bool[Tensor, "row 1 span key"] | None = None,
+) -> _Trace:
+    stream = transformer.embed(tokens, positions)
+    trace = _Trace(stream, stream)
+    for depth, layer in enumerate(transformer.layers):
+        queries, keys, values = _project(layer.attention, stream, positions)
+        trace.keys.append(keys)
+        trace.values.append(values)
+        if prefix is not None:
+            keys = torch.cat([prefix.keys[depth], keys], 2)
+            values = torch.cat([prefix.values[depth], values], 2)
+        heads = layer.attention.attend(queries, keys, values, visible).transpose(1, 2)
+        stream = _add_layer(trace, transformer, heads)
+    return trace
+
+
+def _project(attention: Attention, stream: Window, positions: Tensor) -> list[Cache]:
+    normed, end = attention.norm(stream), int(positions.max()) + 1
+    queries, keys, values = (attention.project(part, normed) for part in "QKV")
+    turned = (attention.rotate(each, positions, end) for each in (queries, keys))
+    return [each.transpose(1, 2) for each in (*turned, values)]
+
+
+def _add_layer(
+    trace: _Trace, transformer: Transformer, heads: Heads, mlp: Window | None = None
+) -> Window:
+    """Add the next layer's heads and MLP to the stream. The MLP is computed unless it is given."""
+    layer, entering = transformer.layers[len(trace.heads)], trace.final
+    trace.attention_inputs.append(entering)
+    trace.heads.append(heads)
+    trace.final = entering + layer.attention.output(heads.flatten(-2))
+    if layer.mlp is not None:
+        trace.mlp_inputs.append(entering if layer.parallel else trace.final)
+        trace.mlps.append(layer.mlp(trace.mlp_inputs[-1]) if mlp is None else mlp)
+        trace.final = trace.final + trace.mlps[-1]
+    return trace.final
+
+
+def _replaced(
+    engine: Engine,
+    transformer: Transformer,
+    examples: Sequence[Example],
+    replacement: Replacement,
+    positions: Int[Tensor, "row span"],
+    own: _Trace,
+) -> _Trace:
+    """Every sender's replacement. At the tokens of an answer under test, that is its own output."""
+    mine = {EMBEDDING.site: own.embedding}
+    mine |= {Site("head", layer): heads for layer, heads in enumerate(own.heads)}
+    mine |= {Site("mlp", layer): output for layer, output in enumerate(own.mlps)}
+    count, end = len(examples), int(positions.max()) + 1
+    (batch,) = plan_batches(examples, [0] * count, [end] * count, 0, count * end, positions.device)
+    untouched = positions >= batch.lengths[:, None]
+    given = {}
+    for site, values in replacement.values(engine, batch, list(mine)).items():
+        given[site] = at_positions(values.expand(count, *values.shape[1:]), positions)
+        given[site][untouched] = mine[site][untouched]
+    trace = _Trace(given[EMBEDDING.site], given[EMBEDDING.site])
+    for layer in range(len(transformer.layers)):
+        _add_layer(trace, transformer, given[Site("head", layer)], given.get(Site("mlp", layer)))
+    return trace

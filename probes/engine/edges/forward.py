@@ -1,0 +1,109 @@
+"""The forward pass of an edge circuit, exact and differentiable in each edge's strength.
+
+A port reads the empty circuit's residual stream, plus the change in each sender that has an edge
+to it. A change is the sender's output less its replacement. So all the ports of a layer are one
+matrix product, and a sender that equals its replacement costs nothing.
+"""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from circuits.models.layers import Attention, Linear, Transformer
+from probes.engine.edges.baseline import Baseline, Window, at_positions
+from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading
+
+Strengths = Float[Tensor, "#row edge"]
+"""For each edge of a plan, from 0 where it is replaced to 1 where it is kept."""
+
+
+class Run(NamedTuple):
+    normed: Float[Tensor, "row target d_model"]
+    """The last norm's output at each query."""
+    changes: dict[int, Window]
+
+
+def run_plan(
+    transformer: Transformer,
+    baseline: Baseline,
+    plan: Plan,
+    strengths: Strengths | None = None,
+    earlier: Run | None = None,
+) -> Run:
+    """`earlier` supplies the senders that the plan reads and does not compute."""
+    changes = dict(earlier.changes) if earlier else {0: baseline.embedding_change}
+    first_query = int(baseline.queries.min())
+    if strengths is None:
+        strengths = baseline.final.new_ones(1, len(plan.edges))
+
+    def read(reading: Reading, stream: Window, start: int = 0) -> Float[Tensor, "row port span d"]:
+        stream = stream[:, None, start:]
+        if not reading.senders:
+            return stream.expand(-1, reading.ports, -1, -1)
+        sent = torch.stack([changes[s][:, start:] if start else changes[s] for s in reading.senders], 1)
+        matrix = strengths.new_zeros(len(strengths), reading.ports * len(reading.senders))
+        matrix[:, reading.cells] = strengths[:, reading.edges]
+        matrix = matrix.unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
+        return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(2, sent.shape[2:])
+
+    for step in plan.steps:
+        layer = transformer.layers[step.layer]
+        if isinstance(step, MlpStep):
+            assert layer.mlp is not None
+            start = first_query if step.scored_only else 0
+            inputs = read(step.reading, baseline.mlp_inputs[step.layer], start).squeeze(1)
+            change = layer.mlp(inputs) - baseline.mlps[step.layer][:, start:]
+            changes[step.sender] = functional.pad(change, (0, 0, start, 0)) if start else change
+        else:
+            inputs = read(step.reading, baseline.attention_inputs[step.layer])
+            written = _head_changes(layer.attention, baseline, step, inputs)
+            changes.update(zip(step.senders, written.unbind(), strict=True))
+    final = read(plan.logits, baseline.final, first_query).squeeze(1)
+    return Run(transformer.final_norm(at_positions(final, baseline.queries - first_query)), changes)
+
+
+def _head_changes(
+    attention: Attention,
+    baseline: Baseline,
+    step: HeadStep,
+    inputs: Float[Tensor, "row port span d_model"],
+) -> Float[Tensor, "head row span d_model"]:
+    heads, groups, end = step.heads, step.groups, int(baseline.positions.max()) + 1
+    normed = attention.norm(inputs.transpose(0, 1)).split([len(heads), len(groups), len(groups)])
+    queries, keys, values = (
+        _project_each(attention.projection(part), attention.d_head, chosen, stream)
+        for part, chosen, stream in zip("QKV", (heads, groups, groups), normed, strict=True)
+    )
+    queries, keys = (attention.rotate(x, baseline.positions, end) for x in (queries, keys))
+    keys, values = (
+        torch.cat([_pick(cache[step.layer], groups, 1), new.transpose(1, 2)], 2)
+        for cache, new in ((baseline.earlier_keys, keys), (baseline.earlier_values, values))
+    )
+    if len(groups) < len(heads):
+        used = [groups.index(head * attention.groups // attention.heads) for head in heads]
+        keys, values = keys[:, used], values[:, used]
+    mixed = attention.attend(queries.transpose(1, 2), keys, values, baseline.visible)
+    change = mixed.transpose(0, 1) - _pick(baseline.heads[step.layer], heads, 2).permute(2, 0, 1, 3)
+    written = change.flatten(1, 2) @ _pick(attention.output_by_head, heads)
+    return written.unflatten(1, baseline.positions.shape)
+
+
+def _project_each(
+    projection: Linear, d_head: int, heads: list[int], normed: Float[Tensor, "head row span d"]
+) -> Float[Tensor, "row span head d_head"]:
+    """Each head projects an input of its own."""
+    weights = _pick(projection.weight.T.unflatten(0, (-1, d_head)), heads)
+    projected = normed.flatten(1, 2) @ weights.mT
+    if projection.bias is not None:
+        projected = projected + _pick(projection.bias.view(-1, 1, d_head), heads)
+    return projected.unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
+
+
+def _pick(values: Tensor, chosen: list[int], axis: int = 0) -> Tensor:
+    """Index by an ascending list, without a copy where it has no gaps."""
+    if chosen[-1] - chosen[0] + 1 == len(chosen):
+        return values.narrow(axis, chosen[0], len(chosen))
+    return values.index_select(axis, torch.tensor(chosen, device=values.device))

@@ -1,0 +1,125 @@
+"""A model and some examples, on which any set of edges can be run."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.models.adapter import Adapter
+from circuits.tasks.examples import Example
+from probes.core.edge_graph import EdgeGraph, EdgeIds
+from probes.engine import Donors, Engine, Replacement
+from probes.engine.edges.baseline import Baseline, make_baseline, window_start
+from probes.engine.edges.forward import Run, Strengths, run_plan
+from probes.engine.edges.plan import Plan, make_plan
+
+_BATCH_FLOATS = 22_000_000
+"""Roughly how many of the senders' outputs and of the logits one batch may hold."""
+_LEAST_CACHE_BYTES = 200_000_000
+"""Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more."""
+
+
+class EdgeRunner:
+    """Raises `Unavailable` for a model that the layer functions do not cover.
+
+    `replacement` is what a missing edge carries, and has a row for each example.
+    """
+
+    def __init__(
+        self, engine: Engine, examples: Sequence[Example], replacement: Replacement
+    ) -> None:
+        self.engine, self.adapter = engine, Adapter(engine.model)
+        with torch.no_grad():
+            self.transformer = self.adapter.transformer()
+        self.graph = EdgeGraph(self.adapter.sizes)
+        self._load(examples, replacement)
+
+    def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:
+        """The same model on other examples."""
+        other = copy(self)
+        other._load(examples, replacement)
+        return other
+
+    def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
+        self.examples, self.replacement = examples, replacement
+        self.batch_rows = self._group()
+        """The examples of each batch."""
+        self._cache: dict[int, Baseline] = {}
+        weights = sum(weight.nbytes for weight in self.engine.model.parameters())
+        self._room = max(_LEAST_CACHE_BYTES, weights * 3 // 4)
+
+    def baseline(self, batch: int, keep: bool = True) -> Baseline:
+        """Memory does not grow with the examples: what does not fit is computed each time."""
+        if batch in self._cache:
+            return self._cache[batch]
+        made = make_baseline(
+            self.engine, self.transformer, self.examples, self.replacement, self.batch_rows[batch]
+        )
+        if keep and made.bytes <= self._room:
+            self._cache[batch], self._room = made, self._room - made.bytes
+        return made
+
+    def baselines(self, keep: bool = True) -> Iterator[Baseline]:
+        return (self.baseline(batch, keep) for batch in range(len(self.batch_rows)))
+
+    def connected(self, edges: EdgeIds) -> EdgeIds:
+        """These edges, in their order, less those that provably carry nothing to the logits."""
+        return edges[self.graph.connected(edges, isinstance(self.replacement, Donors))]
+
+    def plan(self, edges: EdgeIds) -> Plan:
+        return make_plan(self.graph, edges, isinstance(self.replacement, Donors))
+
+    def plan_without(self, edges: EdgeIds, removed: int) -> Plan:
+        """For `edges` less one of them, given an `earlier` run of them all."""
+        stale = self.graph.downstream(edges, self.graph.readers[self.graph.port_of[removed]])
+        rest = edges[edges != removed]
+        return make_plan(self.graph, rest, isinstance(self.replacement, Donors), stale)
+
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        """Inside this block, gradients flow to the strengths and not to the model's weights."""
+        with self.adapter.frozen(), torch.enable_grad():
+            yield
+
+    def run(
+        self,
+        baseline: Baseline,
+        plan: Plan,
+        strengths: Strengths | None = None,
+        earlier: Run | None = None,
+    ) -> Run:
+        """The circuit's output. Without `strengths`, every edge of the plan is kept whole."""
+        with torch.set_grad_enabled(strengths is not None and strengths.requires_grad):
+            return run_plan(self.transformer, baseline, plan, strengths, earlier)
+
+    def log_probs(self, run: Run) -> Float[Tensor, "row target vocabulary"]:
+        with torch.set_grad_enabled(run.normed.requires_grad):
+            return self.transformer.unembedding(run.normed).log_softmax(-1)
+
+    def _group(self) -> list[list[int]]:
+        """Examples with windows of like length go together."""
+        spans = [
+            example.targets[-1].query + 1 - window_start(self.replacement, row, example)
+            for row, example in enumerate(self.examples)
+        ]
+        per_token = len(self.graph.senders) * self.adapter.sizes.d_model
+        vocabulary = self.transformer.unembedding.weight.shape[1]
+        groups: list[list[int]] = []
+        for row in np.argsort(spans, kind="stable").tolist():
+            floats = spans[row] * per_token + len(self.examples[row].targets) * vocabulary
+            if not groups or (len(groups[-1]) + 1) * floats > _BATCH_FLOATS:
+                groups.append([])
+            groups[-1].append(row)
+        return groups
+
+
+def divergence(
+    baseline: Baseline, log_probs: Float[Tensor, "row target vocabulary"]
+) -> Float[Tensor, "row target"]:
+    """KL(model || circuit) in nats."""
+    return (baseline.model_log_probs.exp() * (baseline.model_log_probs - log_probs)).sum(-1)

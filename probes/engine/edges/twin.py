@@ -1,0 +1,88 @@
+"""The plain twin of the edge pass: the model's own forward pass, with a hook on every port.
+
+It runs one example at a time and skips nothing. The tests and the benchmark compare against it.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.models.adapter import Adapter
+from circuits.tasks.examples import Example
+from probes.core.edge_graph import EdgeGraph
+from probes.core.graph import Component, Site
+from probes.engine import Donors, Engine, Replacement
+from probes.engine.batches import plan_batches
+from probes.engine.edges.baseline import donor_tokens
+
+
+class PlainTwin:
+    """`replacement` has one row, for `example`."""
+
+    def __init__(self, engine: Engine, example: Example, replacement: Replacement) -> None:
+        self._adapter = Adapter(engine.model)
+        self._graph = EdgeGraph(self._adapter.sizes)
+        self._tokens = torch.tensor([example.tokens], device=self._adapter.device)
+        self._queries = [target.query for target in example.targets]
+        self._sites = list(dict.fromkeys(sender.site for sender in self._graph.senders))
+        with torch.no_grad():
+            self._replacements = self._replacements_for(engine, example, replacement)
+
+    def logits(self, strengths: Float[Tensor, "edge"]) -> Float[Tensor, "target vocabulary"]:
+        """With a strength for every edge of the graph: 1 keeps it, and 0 replaces it."""
+        adapter, graph = self._adapter, self._graph
+        missing = strengths.new_zeros(len(graph.ports), len(graph.senders))
+        missing[graph.port_of, graph.sender_of] = 1 - strengths
+        changes: list[Tensor] = []
+
+        def record(site: Site, values: Tensor, hook: Any) -> None:
+            change = values[0] - self._replacements[site]
+            if site.kind == "head":
+                weights = adapter.attention_output(site.layer).weight.unflatten(0, change.shape[1:])
+                changes.extend(torch.einsum("phe,hed->hpd", change, weights))
+            else:
+                changes.append(change)
+
+        def subtract(ports: list[int], stream: Tensor, hook: Any) -> Tensor:
+            lost = torch.einsum("rs,spd->prd", missing[ports, : len(changes)], torch.stack(changes))
+            return stream - (lost if stream.ndim == 4 else lost[:, 0])
+
+        ports_at: dict[str, list[int]] = {}
+        for port, (receiver, part) in enumerate(graph.ports):
+            ports_at.setdefault(self._port_hook(receiver, part), []).append(port)
+        hooks = self._at_senders(record)
+        hooks += [(name, partial(subtract, ports)) for name, ports in ports_at.items()]
+        with adapter.separate_inputs():
+            normed = adapter.run_with_hooks(self._tokens, hooks)
+        return adapter.unembedding(normed[0, self._queries])
+
+    def _port_hook(self, receiver: Component | None, part: str) -> str:
+        if receiver is None:
+            return self._adapter.hook_name("resid_out", self._adapter.sizes.layers - 1)
+        return self._adapter.hook_name(f"{part or 'mlp'}_input", receiver.layer)
+
+    def _at_senders(self, hook: Callable[..., None]) -> list[Any]:
+        return [(self._adapter.hook_name(*site), partial(hook, site)) for site in self._sites]
+
+    def _outputs(self, tokens: tuple[int, ...]) -> dict[Site, Tensor]:
+        found: dict[Site, Tensor] = {}
+        hooks = self._at_senders(lambda site, values, hook: found.update({site: values[0]}))
+        self._adapter.run_with_hooks(torch.tensor([tokens], device=self._adapter.device), hooks)
+        return found
+
+    def _replacements_for(
+        self, engine: Engine, example: Example, replacement: Replacement
+    ) -> dict[Site, Tensor]:
+        if isinstance(replacement, Donors):
+            return self._outputs(donor_tokens(example, replacement.donors[0]))
+        length, own = len(example.tokens), self._outputs(example.tokens)
+        (batch,) = plan_batches([example], [0], [length], 0, length, self._adapter.device)
+        prompt = length - example.continuation
+        return {
+            site: torch.cat([values[0, :prompt], own[site][prompt:]])
+            for site, values in replacement.values(engine, batch, self._sites).items()
+        }
