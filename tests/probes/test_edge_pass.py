@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.errors import InputError
-from circuits.models.adapter import Sizes
+from circuits.models.adapter import Adapter, Sizes
 from circuits.tasks.examples import Example, Target
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Circuit, Edge, components_of, edges_among
@@ -53,7 +53,7 @@ def make_runner(architecture, seed, kind, count=3):
         rng(seed),
     )
     examples, donors = ragged_examples(random, count, seed % 4)
-    sites = {sender.site for sender in EdgeGraph(engine.sizes).senders}
+    sites = {sender.site for sender in EdgeGraph(Adapter(engine.model).sizes).senders}
     replacement = {
         "donors": lambda: Donors(donors),
         "mean": lambda: Mean(engine, examples, donors, sites),
@@ -101,14 +101,16 @@ def test_every_edge_is_the_model_and_none_is_the_corrupt_run(architecture, monke
             corrupt = donor.tokens + (1,) * example.continuation
             for found, tokens in ((whole, example.tokens), (empty, corrupt)):
                 expected = model(torch.tensor([tokens]))[0, queries].log_softmax(-1)
-                torch.testing.assert_close(found[place, : len(queries)], expected, atol=1e-6, rtol=0)
+                torch.testing.assert_close(
+                    found[place, : len(queries)], expected, atol=1e-6, rtol=0
+                )
 
 
 @pytest.mark.parametrize("kind", ["donors", "mean"])
 @pytest.mark.parametrize("architecture", [ARCHITECTURES[1], ARCHITECTURES[4]], ids=["par", "gqa"])
 def test_removing_one_edge_reuses_only_what_it_leaves_alone(architecture, kind):
     runner, random = make_runner(architecture, 2, kind)
-    edges = runner.connected(np.flatnonzero(random.random(len(runner.graph)) < 0.2))
+    edges = runner.connected(np.flatnonzero(random.random(len(runner.graph)) < 0.35))
     assert len(edges) > 10
     baseline = runner.baseline(0)
     earlier = runner.run(baseline, runner.plan(edges))

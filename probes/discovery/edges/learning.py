@@ -58,7 +58,7 @@ def relearned(
     size: int,
     rng: Generator,
 ) -> list[Ranking]:
-    """A ranking of the shortlist for each subset, by a new mask that starts from its attribution."""
+    """For each subset, a new mask starts from its attribution and ranks the shortlist."""
     places = np.argsort(np.argsort(-np.abs(attributions[:, shortlist]), 1, kind="stable"), 1)
     schedule = Schedule((size / 1.3, size * 1.3), REPEAT_STEPS, (0.5, 0.2), rate=0.25, settles=True)
     scores = train_masks(runner, shortlist, starting_scores(places), schedule, rng, subsets)

@@ -1,8 +1,9 @@
 """Training a mask over edges, so that those that it keeps reproduce the model's output.
 
-Each edge has a score. For each example a size is drawn, and a sigmoid of the scores is shifted until
-it sums to that size, so one ranking comes to serve a range of sizes. Drawing the size is the idea of
-Matryoshka Attribution (arXiv 2609.25518). The loss is the logarithm of KL(model || masked model).
+Each edge has a score. For each example a size is drawn, and a sigmoid of the scores is shifted
+until it sums to that size, so one ranking comes to serve a range of sizes. Drawing the size is the
+idea of Matryoshka Attribution (arXiv 2609.25518). The loss is the logarithm of
+KL(model || masked model).
 """
 
 from collections.abc import Iterator

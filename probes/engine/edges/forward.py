@@ -43,11 +43,15 @@ def run_plan(
         stream = stream[:, None, start:]
         if not reading.senders:
             return stream.expand(-1, reading.ports, -1, -1)
-        sent = torch.stack([changes[s][:, start:] if start else changes[s] for s in reading.senders], 1)
+        sent = torch.stack(
+            [changes[s][:, start:] if start else changes[s] for s in reading.senders], 1
+        )
         matrix = strengths.new_zeros(len(strengths), reading.ports * len(reading.senders))
         matrix[:, reading.cells] = strengths[:, reading.edges]
         matrix = matrix.unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
-        return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(2, sent.shape[2:])
+        return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(
+            2, sent.shape[2:]
+        )
 
     for step in plan.steps:
         layer = transformer.layers[step.layer]
