@@ -12,6 +12,10 @@ class Failure(Exception):
     """Valid work could not be finished. Commands print the message and exit with status 1."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped work that was saved first. The message says how far it got."""
+
+
 class Unavailable(Exception):
     """A task or model cannot supply what a measurement needs. The message says why."""
 

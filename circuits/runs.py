@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,9 +16,12 @@ from torch import Tensor, nn
 
 from circuits.errors import InputError, first_line
 from circuits.models.architecture import Architecture
+from circuits.run_fields import check_config, check_metrics, check_summary
+from circuits.typed_values import checked
 
 FORMAT = 1
 CONFIG, WEIGHTS, METRICS = "config.json", "model.safetensors", "metrics.jsonl"
+SUMMARY = "summary.json"
 _MARK = "circuit-probes run"
 
 
@@ -27,9 +32,15 @@ class RunConfig:
     architecture: Architecture
     training: dict[str, Any]
     command: str = ""
+    symbols: list[str] | None = None
+    """The vocabulary, if the task is a user's own. Its code is never stored."""
 
     def to_bytes(self) -> bytes:
-        return json_bytes({"kind": _MARK, "format": FORMAT, **asdict(self)})
+        stored = asdict(self)
+        for record, optional in ((stored, "symbols"), (stored["architecture"], "lens_settings")):
+            if record[optional] is None:
+                del record[optional]
+        return json_bytes({"kind": _MARK, "format": FORMAT, **stored})
 
     @classmethod
     def read(cls, folder: Path, advice: str = "") -> Self | None:
@@ -39,16 +50,34 @@ class RunConfig:
 
     @classmethod
     def parse(cls, text: str | bytes, path: Path, advice: str = "") -> Self | None:
-        try:
-            stored = json.loads(text)
-            if stored.get("kind") != _MARK:
-                return None
-            require_format(path, stored["format"])
-            architecture = Architecture(**stored["architecture"])
-            settings, training = dict(stored["task_settings"]), dict(stored["training"])
-            return cls(stored["task"], settings, architecture, training, stored["command"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is damaged: {first_line(error)}{advice}") from error
+        with _reading(path, advice):
+            stored = checked("it", json.loads(text), dict)
+        if stored.get("kind") != _MARK:
+            return None
+        require_format(path, stored.get("format"))
+        with _reading(path, advice):
+            check_config(stored)
+            return cls(
+                stored["task"],
+                stored["task_settings"],
+                Architecture(**stored["architecture"]),
+                stored["training"],
+                stored["command"],
+                stored.get("symbols"),
+            )
+
+
+@contextmanager
+def _reading(path: Path, advice: str = "") -> Iterator[None]:
+    """Whatever is wrong with the file's contents becomes one line that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is damaged: it is nested too deeply{advice}") from error
+    except (InputError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}{advice}") from error
 
 
 def json_bytes(value: Any) -> bytes:
@@ -56,8 +85,9 @@ def json_bytes(value: Any) -> bytes:
 
 
 def require_format(path: Path, version: Any) -> None:
-    if str(version) != str(FORMAT):
-        raise InputError(f"{path} has format {version}; this release reads format {FORMAT}")
+    if version not in (FORMAT, str(FORMAT)):
+        shown = reprlib.repr(version)[:20]
+        raise InputError(f"{path} has format {shown}; this release reads format {FORMAT}")
 
 
 def tensor_bytes(tensors: Mapping[str, Tensor], step: int, **notes: Any) -> bytes:
@@ -77,6 +107,11 @@ def _checksum(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> str:
     return digest.hexdigest()
 
 
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    """A short fingerprint of some weights."""
+    return _checksum({k: x.detach().cpu().contiguous() for k, x in tensors.items()}, {})[:12]
+
+
 def read_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors, and the notes stored with them."""
     if not path.is_file():
@@ -90,21 +125,31 @@ def read_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[
         if (stored := notes.pop("sha256", None)) and stored != _checksum(tensors, notes):
             raise ValueError("the checksum differs")
         return tensors, notes
-    except (SafetensorError, ValueError) as error:
+    except (SafetensorError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or truncated{advice}") from error
 
 
 def read_metrics(folder: Path, advice: str = "") -> list[dict[str, Any]]:
     path = folder / METRICS
-    try:
-        rows = [json.loads(line) for line in path.read_bytes().splitlines() or [b""]]
+    with _reading(path, advice):
+        lines = path.read_bytes().splitlines() or [b""]
+        rows = [checked("each line", json.loads(line), dict) for line in lines]
+    for row in rows:
+        require_format(path, row.get("format"))
+    with _reading(path, advice):
         for row in rows:
-            require_format(path, row["format"])
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged or truncated{advice}") from error
+            check_metrics(row)
     return rows
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / SUMMARY
+    with _reading(path):
+        summary = checked("it", json.loads(path.read_bytes()), dict)
+    require_format(path, summary.get("format"))
+    with _reading(path):
+        check_summary(summary)
+    return summary
 
 
 def by_step(paths: Iterable[Path]) -> dict[int, Path]:
@@ -112,8 +157,29 @@ def by_step(paths: Iterable[Path]) -> dict[int, Path]:
     return dict(sorted((int(path.stem[5:]), path) for path in paths if path.stem[5:].isdecimal()))
 
 
+def read_model(folder: Path, config: RunConfig) -> tuple[nn.Module, dict[str, Any]]:
+    """The model with its stored weights, and the notes stored with them."""
+    weights, notes = read_tensors(folder / WEIGHTS)
+    try:
+        outline = config.architecture.outline()
+    except Exception as error:  # TransformerLens refuses a setting in many ways
+        raise InputError(f"{folder / CONFIG} is damaged: {first_line(error)}") from error
+    # Before the model is built, since a wrong size in the config may be any size.
+    _require_shapes(outline, weights, folder / WEIGHTS)
+    model = config.architecture.build()
+    set_weights(model, weights, folder / WEIGHTS)
+    return model, notes
+
+
 def set_weights(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
-    shapes = {name: values.shape for name, values in model.named_parameters()}
-    if shapes != {name: values.shape for name, values in weights.items()}:
-        raise InputError(f"{source} does not hold the model that {CONFIG} describes")
+    _require_shapes(model, weights, source)
     model.load_state_dict(weights, strict=False)  # buffers follow from the config
+
+
+def shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: values.shape for name, values in tensors.items()}
+
+
+def _require_shapes(model: nn.Module, weights: Mapping[str, Tensor], source: Path) -> None:
+    if shapes(dict(model.named_parameters())) != shapes(weights):
+        raise InputError(f"{source} does not hold the model that {CONFIG} describes")

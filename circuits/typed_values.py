@@ -57,7 +57,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
     if kind not in _IN_WORDS:
         return value
     if not _is_a(kind, value):
-        raise InputError(f"{name} must be {_IN_WORDS[kind]}, not {reprlib.repr(value)}")
+        raise InputError(f"{name} must be {_IN_WORDS[kind]}, not {reprlib.repr(value):.50}")
     try:
         return kind(value)
     except OverflowError:  # a whole number beyond any float, which its range check then refuses

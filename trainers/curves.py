@@ -17,7 +17,7 @@ _LEAST_LOSS = 1e-8
 
 def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) -> bytes:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    figure.suptitle(title)
+    figure.suptitle(title, parse_math=False)
     (accuracy, loss), (strata, norm) = figure.subplots(2, 2, sharex=True)
     steps = [row["step"] for row in metrics]
     parts = [part for part in _COLOURS if metrics[-1][part]]

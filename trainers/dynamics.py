@@ -1,4 +1,4 @@
-"""How did a run learn? Classes its curves as grokking, plateau-then-jump, ordinary or none."""
+"""How did a run learn? Classes its curves: grokking, plateau-then-jump, ordinary, lost or none."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,8 +34,10 @@ def classify(
     fitted, learned = (int(steps[yes][0]) if yes.any() else None for yes in (fits, knows))
 
     def verdict() -> str:
-        if learned is None or not knows[-KEPT:].any():
+        if learned is None:
             return "not learned"
+        if not knows[-KEPT:].any():
+            return "fell back"
         before = steps < learned
         memorised = before & (train >= LEARNED) & (progress <= BEHIND)
         if fitted is not None and memorised.sum() >= 2 and learned >= DELAY * fitted:

@@ -5,9 +5,12 @@ far. It is the only thing a resumed run trusts. The folder's other files are rew
 """
 
 import json
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,8 @@ from circuits import runs
 from circuits.errors import InputError
 from circuits.files import write_files
 from circuits.runs import CONFIG, METRICS, WEIGHTS, RunConfig
+from circuits.text import inert
+from trainers.settings import FILES
 
 Metrics = list[dict[str, Any]]
 
@@ -41,6 +46,8 @@ class RunFolder:
             return None
         earlier = f"; delete it to resume from {saved[-2].stem}" if len(saved) > 1 else ""
         tensors, notes = runs.read_tensors(saved[-1], earlier)
+        if not {"step", "metrics"} <= set(notes):
+            raise InputError(f"{saved[-1]} is not a checkpoint{earlier}")
         if (self.path / WEIGHTS).exists():
             runs.read_tensors(self.path / WEIGHTS, _RESTORABLE)
         if (self.path / METRICS).exists():
@@ -102,11 +109,21 @@ def open_run(path: Path, config: RunConfig) -> Iterator[RunFolder]:
     with lock:
         config = claim(path, config)
         if not (path / CONFIG).exists():
+            for name in () if _saved(path) else FILES:
+                set_aside(path / name)
             write_files(path, {CONFIG: config.to_bytes()})
         for folder in (path, path / "checkpoints", *path.glob("snapshots/*")):
             for left_by_a_kill in folder.glob(".*.partial"):
                 left_by_a_kill.unlink()
         yield RunFolder(path, config)
+
+
+def set_aside(path: Path) -> None:
+    """Rename someone else's file that stands where one of ours will go, and say so."""
+    if os.path.lexists(path):
+        names = (path.with_name("earlier-" * n + path.name) for n in count(1))
+        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
+        print(inert(f"moved {path} to {aside}, to make room"), file=sys.stderr)
 
 
 def claim(path: Path, wanted: RunConfig) -> RunConfig:
@@ -124,10 +141,18 @@ def claim(path: Path, wanted: RunConfig) -> RunConfig:
 
 def _require_same(path: Path, existing: RunConfig, wanted: RunConfig) -> None:
     old, new = (
-        {"task": c.task, **c.task_settings, **asdict(c.architecture), **c.training}
+        {
+            "task": c.task,
+            **c.task_settings,
+            **asdict(c.architecture),
+            **c.training,
+            "symbols": c.symbols,
+        }
         for c in (existing, wanted)
     )
-    changed = [key for key in new if old.get(key) != new[key]]
+    changed = [key for key in new | old if old.get(key) != new.get(key)]
     if changed:
-        shown = ", ".join(f"{key} {old.get(key)}, not {new[key]}" for key in changed[:2])
+        shown = ", ".join(
+            f"{key} {old.get(key)!s:.40}, not {new.get(key)!s:.40}" for key in changed[:2]
+        )
         raise InputError(f"{path} holds a different run ({shown}); choose another --out")

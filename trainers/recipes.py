@@ -86,15 +86,15 @@ _QUICK = Recipe(
     schedule="hold-then-decay",
     warmup=0.02,
 )
+_OWN_TASK = replace(_QUICK, train_share=0.8)
 
-# For each task, a transformer's recipe and then what a baseline changes in it.
+# For each task, a transformer's recipe and then what a baseline changes in it. Under "quick", a
+# built-in task that is not listed has `_QUICK`.
 _RECIPES: dict[str, dict[str, tuple[Recipe, dict[str, Any]]]] = {
     "quick": {
         "counter": (replace(_QUICK, sampling="mixed"), {"weight_decay": 0.0}),
         "parity": (replace(_PARITY, positions="rope", epochs=4), {}),
         "modular": (Recipe(layers=1, steps=6000, learning_rate=3e-3), {}),
-        "addition": (_QUICK, {}),
-        "induction": (_QUICK, {}),
     },
     "counting-paper": {
         "counter": (_COUNTING, {"steps": 100_000, "beta2": 0.999, "weight_decay": 0.0})
@@ -104,19 +104,20 @@ _RECIPES: dict[str, dict[str, tuple[Recipe, dict[str, Any]]]] = {
 _EITHER = (("steps", "epochs"), ("train_share", "train_size"))
 
 
-def resolve(settings: TrainSettings) -> Recipe:
+def resolve(settings: TrainSettings, own_task: bool = False) -> Recipe:
     """The named recipe for this task and architecture, with the given flags on top."""
     if settings.arch not in ARCHITECTURES:
         raise unknown_name("architecture", settings.arch, ARCHITECTURES)
     if settings.recipe not in _RECIPES:
         raise unknown_name("recipe", settings.recipe, _RECIPES)
     tasks = _RECIPES[settings.recipe]
-    if settings.task not in tasks:
+    task = "" if own_task else settings.task
+    if task not in tasks and settings.recipe != "quick":
         raise InputError(f"the {settings.recipe} recipe is for --task {', '.join(tasks)}")
-    recipe, baseline = tasks[settings.task]
+    recipe, baseline = tasks.get(task, (_OWN_TASK if own_task else _QUICK, {}))
     flags = {f.name: getattr(settings, f.name, None) for f in fields(Recipe)}
     given = {name: value for name, value in flags.items() if value is not None}
-    if settings.task != "counter":
+    if task != "counter":
         for name in sorted({"curriculum", "loss_on"} & set(given)):
             raise InputError(f"--{name.replace('_', '-')} applies only to --task counter")
     if given.get("loss_on") == "answers":

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from circuits.files import write_files
 from circuits.runs import FORMAT, json_bytes
 from trainers.curves import draw_curves
-from trainers.dynamics import classify
+from trainers.dynamics import LEARNED, classify
 from trainers.folder import Metrics
 from trainers.plan import Plan
 from trainers.settings import FILES
@@ -17,26 +19,36 @@ def title(plan: Plan) -> str:
     return f"{shape.layers}-layer {shape.kind} of width {shape.width} on {plan.task.name}"
 
 
-def finish(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:
+def opening_lines(plan: Plan) -> list[str]:
+    return [f"{title(plan)}: {plan.parameters:,} parameters", plan.data.description]
+
+
+def finish(plan: Plan, metrics: Metrics) -> dict[str, Any]:
     """Write the curves and the summary, and return the summary."""
-    summary = summarise(plan, metrics, parameters)
+    summary = summarise(plan, metrics)
     heading = f"{title(plan)}: {summary['dynamics']['class']}"
     contents = draw_curves(metrics, heading, plan.task.stratum_meaning), json_bytes(summary)
     write_files(plan.settings.out, dict(zip(FILES, contents, strict=True)))
     return summary
 
 
-def summarise(plan: Plan, metrics: Metrics, parameters: int) -> dict[str, Any]:
-    scored = next(iter(plan.data.sets["train"].values())).answers.shape[1]
-    draw = "uniform" if plan.recipe.sampling == "uniform" else "accuracy"
+def summarise(plan: Plan, metrics: Metrics) -> dict[str, Any]:
+    answers = next(iter(plan.data.sets["train"].values())).answers
+    # A user's task does not say how many answers it has, so those that occur are counted.
+    choices = max(len(np.unique(answers)), 2) if plan.config.symbols else plan.task.choices
     return {
         "format": FORMAT,
-        "parameters": parameters,
+        "parameters": plan.parameters,
         "data": plan.data.description,
         "nothing_held_out": plan.data.nothing_held_out,
-        "dynamics": classify(metrics, float(plan.task.choices) ** -scored, draw),
+        "dynamics": classify(metrics, float(choices) ** -answers.shape[1], _judged_by(plan)),
         "final": metrics[-1],
     }
+
+
+def _judged_by(plan: Plan) -> str:
+    """The key of the accuracy that says whether the run has learned."""
+    return "uniform" if plan.recipe.sampling == "uniform" else "accuracy"
 
 
 def status(row: Mapping[str, Any]) -> str:
@@ -56,9 +68,10 @@ def closing_lines(plan: Plan, summary: Mapping[str, Any]) -> list[str]:
         lines.append(f"{part.replace('_', ' ')} accuracy: {text or 'nothing held out'}")
     if final["held_out"] and (empty := summary["nothing_held_out"]):
         lines.append(f"nothing to hold out at {plan.task.stratum_meaning} {str(empty)[1:-1]}")
-    reached = [
-        f"{name} reached 90% at step {dynamics[key]}"
-        for name, key in (("train", "fitted_at"), ("held out", "learned_at"))
-        if dynamics[key] is not None
-    ]
-    return [*lines, "; ".join([f"dynamics: {dynamics['class']}", *reached])]
+    course = [f"dynamics: {dynamics['class']}"]
+    for part, key in (("train", "fitted_at"), ("held_out", "learned_at")):
+        if dynamics[key] is not None:
+            last = final[part][_judged_by(plan)]
+            fall = f" and fell back to {last:.1%}" if last < LEARNED else ""
+            course.append(f"{part.replace('_', ' ')} reached 90% at step {dynamics[key]}{fall}")
+    return [*lines, "; ".join(course), f"curves: {plan.settings.out / FILES[0]}"]

@@ -25,18 +25,19 @@ def _sweep(settings: SweepSettings, command: str) -> None:
     from circuits.progress import show_progress, waiting
     from trainers.sweeps import cost, local
     from trainers.sweeps.jobs import check_cells
-    from trainers.sweeps.table import recorded_errors, write_table
+    from trainers.sweeps.table import make_room, recorded_errors, write_table
 
     chosen = settings.chosen(cells)
     with waiting("checking the grid"):
-        jobs = check_cells(cells, settings.device, here=settings.scheduler is None)
+        here = set() if settings.scheduler else {cell.name for cell in chosen}
+        jobs = check_cells(cells, here, settings.device)
     waiting_jobs = [job for job in jobs if job.cell in chosen and not job.finished]
     if settings.scheduler:
         from trainers.sweeps.cluster import Cluster
 
         pool: Cluster | local.Processes = Cluster(settings.scheduler, settings.out)
     else:
-        pool = local.Processes(settings.workers, settings.device)
+        pool = local.Processes(settings.workers, settings.device, waiting_jobs)
     with waiting("timing a few steps of each model"):
         seconds = cost.estimate(waiting_jobs)
     print(f"{len(chosen)} runs, of which {len(chosen) - len(waiting_jobs)} are finished")
@@ -46,6 +47,7 @@ def _sweep(settings: SweepSettings, command: str) -> None:
             print(f"{cost.duration(seconds[job.name]):>12}  {job.name}")
         return
 
+    make_room(settings.out, settings.grid_file())
     errors: dict[str, str] = {}
     left_out = {job.name for job in jobs if job.cell not in chosen and not job.finished}
     earlier = {k: x for k, x in recorded_errors(settings.out).items() if k in left_out}

@@ -2,18 +2,20 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import nn
 
 from circuits.errors import InputError, require_range
 from circuits.models.lens import HookedTransformer, HookedTransformerConfig, new_transformer
+from circuits.models.lens_settings import check_settings, settings_of
 from circuits.models.recurrent import Recurrent
 
 Kind = Literal["transformer", "lstm", "gru", "mamba", "mamba2"]
 
 _INIT_STD = 0.02
+_POSITIONS = {"rotary": "rope", "standard": "learned"}
 
 
 @dataclass(frozen=True)
@@ -27,48 +29,84 @@ class Architecture:
     """A classifier has this many outputs and no output bias. Otherwise it predicts tokens."""
     heads: int | None = None
     positions: Literal["rope", "learned"] | None = None
+    lens_settings: dict[str, Any] | None = None
+    """For a transformer that the user built: the rest of its TransformerLens config."""
 
     def __post_init__(self) -> None:
-        require_range("--width", self.width, 8, 8192)
+        for name in ("vocabulary", "context", "classes"):
+            if (size := getattr(self, name)) is not None:
+                require_range(f"the model's {name}", size, 1, 10**9)
         require_range("--layers", self.layers, 1, 64)
+        if self.lens_settings is not None:
+            check_settings(self.lens_settings)
+            return
+        require_range("--width", self.width, 8, 8192)
         if self.kind == "transformer":
             require_range("--heads", self.heads or 0, 1, self.width)
         multiple = {"transformer": 2 * (self.heads or 1), "mamba2": 16}.get(self.kind, 1)
         if self.width % multiple:
             raise InputError(f"--width of this {self.kind} must be a multiple of {multiple}")
 
+    @classmethod
+    def of(cls, model: HookedTransformer) -> Self:
+        config = model.cfg
+        positions: Any = _POSITIONS.get(config.positional_embedding_type)
+        return cls(
+            "transformer",
+            config.d_model,
+            config.n_layers,
+            config.d_vocab,
+            config.n_ctx,
+            classes=None if config.d_vocab_out == config.d_vocab else config.d_vocab_out,
+            heads=config.n_heads,
+            positions=positions,
+            lens_settings=settings_of(config),
+        )
+
     def build(self, seed: int = 0) -> nn.Module:
         """A freshly initialised model. The global random generator is left as it was."""
-        outputs, bias = self.classes or self.vocabulary, self.classes is None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            if self.kind == "transformer":
-                return self._transformer(outputs, bias)
-            sizes = (self.kind, self.vocabulary, self.width, self.layers)
-            if self.kind in ("lstm", "gru"):
-                return Recurrent(*sizes, nn.Linear(self.width, outputs, bias))
-            from circuits.models.mamba import Mamba  # slow to import
+            model = self._construct("cpu")
+            return _initialised(model) if self.kind == "transformer" else model
 
-            return Mamba(*sizes, nn.Linear(self.width, outputs, bias))
+    def outline(self) -> nn.Module:
+        """The model with shapes in place of weights, which takes no memory whatever its size."""
+        with torch.device("meta"):
+            return self._construct("meta")
 
-    def _transformer(self, outputs: int, bias: bool) -> HookedTransformer:
-        """The counting paper's Table 1: pre-LayerNorm, GELU and a feed-forward four times wide."""
+    def _construct(self, device: str) -> nn.Module:
+        outputs, bias = self.classes or self.vocabulary, self.classes is None
+        if self.kind == "transformer":
+            return self._transformer(outputs, bias, device)
+        sizes = (self.kind, self.vocabulary, self.width, self.layers)
+        if self.kind in ("lstm", "gru"):
+            return Recurrent(*sizes, nn.Linear(self.width, outputs, bias))
+        from circuits.models.mamba import Mamba  # slow to import
+
+        return Mamba(*sizes, nn.Linear(self.width, outputs, bias))
+
+    def _transformer(self, outputs: int, bias: bool, device: str) -> HookedTransformer:
+        # The counting paper's Table 1: pre-LayerNorm, GELU and a feed-forward four times wide.
+        ours = {
+            "d_head": self.width // (self.heads or 1),
+            "d_mlp": 4 * self.width,
+            "act_fn": "gelu",
+            "positional_embedding_type": "rotary" if self.positions == "rope" else "standard",
+            "default_prepend_bos": False,
+        }
         config = HookedTransformerConfig(
             n_layers=self.layers,
             n_heads=self.heads,
             d_model=self.width,
-            d_head=self.width // (self.heads or 1),
-            d_mlp=4 * self.width,
             d_vocab=self.vocabulary,
             d_vocab_out=outputs,
             n_ctx=self.context,
-            act_fn="gelu",
-            positional_embedding_type="rotary" if self.positions == "rope" else "standard",
-            default_prepend_bos=False,
             init_weights=False,
-            device="cpu",
+            device=device,
+            **(ours if self.lens_settings is None else self.lens_settings),
         )
-        model = _initialised(config)
+        model = new_transformer(config)
         model.unembed.b_U.requires_grad_(bias)
         return model
 
@@ -79,11 +117,10 @@ def untrained_twin(model: HookedTransformer, seed: int) -> HookedTransformer:
     config.tokenizer_name, config.init_weights = None, False
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return _initialised(config).eval()
+        return _initialised(new_transformer(config)).eval()
 
 
-def _initialised(config: HookedTransformerConfig) -> HookedTransformer:
-    model = new_transformer(config)
+def _initialised(model: nn.Module) -> nn.Module:
     for name, weight in model.named_parameters():
         if ".W_" in name or "._W_" in name:
             drawn = torch.empty(weight.shape)

@@ -50,16 +50,16 @@ def require_small(name: str) -> None:
 
 
 def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject:
-    model = config.architecture.build()
-    weights, notes = runs.read_tensors(folder / runs.WEIGHTS)
-    runs.set_weights(model, weights, folder / runs.WEIGHTS)
-    task = task_class(config.task)
-    trained = {key: value for key, value in config.task_settings.items() if key in task.trained_on}
+    model, notes = runs.read_model(folder, config)
+    task = None if config.symbols else config.task
+    tied = task_class(task).trained_on if task else ()
+    trained = {key: value for key, value in config.task_settings.items() if key in tied}
     return Subject(
         name,
         model.eval(),
         config.architecture.context,
-        task=config.task,
+        task=task,
+        symbols=config.symbols,
         fixed_options=trained,
         revision=f"step {notes['step']}" if "step" in notes else None,
         folder=folder,

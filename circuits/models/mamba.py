@@ -5,18 +5,30 @@ uses `mambapy`'s parallel scan, and Mamba-2 its own chunked one.
 """
 
 import logging
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import Mamba2Config, Mamba2Model, MambaConfig, MambaModel
 
-# Plain PyTorch is the expected path on a CPU, not something to warn about.
+from circuits.errors import first_line
+
+# Plain PyTorch is the expected path on a CPU. On a GPU, `kernel_status` says more than this does.
 logging.getLogger("transformers.integrations.hub_kernels").addFilter(
     lambda record: "is falling back to its reference" not in record.getMessage()
 )
 
 _HEAD_DIM = 16
-"""At widths that 64 divides, the heads are then a multiple of 8, as the CUDA kernels need."""
+_ALIGNMENT = 8
+"""causal-conv1d refuses an input whose strides this does not divide."""
+_KERNEL_MODULES = (
+    "causal_conv1d",
+    "mamba_ssm.ops.selective_scan_interface",
+    "mamba_ssm.ops.triton.ssd_combined",
+)
 _CHUNK = 16
 """Mamba-2 pads every sequence to a multiple of this. Its default of 256 is mostly padding here."""
 
@@ -35,7 +47,38 @@ class Mamba(nn.Module):
             heads = {"num_heads": 2 * width // _HEAD_DIM, "head_dim": _HEAD_DIM, "n_groups": 1}
             config = Mamba2Config(state_size=64, chunk_size=_CHUNK, **heads, **shared)
             self.backbone = Mamba2Model(config)
+            for layer in self.backbone.layers:
+                if layer.mixer.in_proj.out_features % _ALIGNMENT:  # unless 64 divides the width
+                    layer.mixer.in_proj.register_forward_hook(_with_aligned_rows)
         self.head = head
 
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos output"]:
+        if tokens.is_cuda:
+            _report_kernels()
         return self.head(self.backbone(tokens).last_hidden_state)
+
+
+def _with_aligned_rows(module: nn.Module, inputs: tuple[Tensor], projected: Tensor) -> Tensor:
+    """The same values, with a gap after each token's. The convolution reads a slice of them."""
+    size = projected.shape[-1]
+    return nn.functional.pad(projected, (0, -size % _ALIGNMENT))[..., :size]
+
+
+def kernel_status() -> str:
+    """Whether a GPU will use the CUDA kernels. transformers hides why they cannot be imported."""
+    for name in _KERNEL_MODULES:
+        try:
+            import_module(name)
+        except Exception as error:  # a build for another PyTorch or CUDA fails in many ways
+            return (
+                f"Mamba is not using all of its CUDA kernels, so it is slower: importing {name} "
+                f"failed ({first_line(error)}). To get them: "
+                "pip install --no-build-isolation 'circuit-probes[mamba]'"
+            )
+    return "Mamba is using the CUDA kernels of mamba-ssm and causal-conv1d."
+
+
+@cache
+def _report_kernels() -> None:
+    with suppress(OSError):  # a sweep's worker may have nobody reading its output
+        print(kernel_status(), file=sys.stderr)

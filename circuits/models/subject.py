@@ -36,6 +36,8 @@ class Subject:
     """For a model whose circuit is known: what each probe and setting should name."""
     source: Pretrained | None = None
     """The Hugging Face checkpoint that it was loaded from."""
+    symbols: Sequence[str] | None = None
+    """The vocabulary of a run that was trained on a user's own task."""
 
     @property
     def pretrained(self) -> bool:
@@ -90,6 +92,11 @@ class Subject:
         size = getattr(getattr(self.model, "cfg", None), "d_vocab", len(symbols))
         if size != len(symbols):
             raise InputError(f"the task has {len(symbols)} symbols, but {self.name} has {size}")
+        if self.symbols is not None and list(symbols) != list(self.symbols):
+            raise InputError(
+                f"{self.name} was trained on other symbols, or on another order of them; "
+                "its config.json lists them"
+            )
         return Vocabulary(symbols, self.context)
 
     def pose(
@@ -100,6 +107,11 @@ class Subject:
     ) -> Task:
         """The named task, or this model's own, in this model's tokens."""
         task, options = task or self.task, options or {}
+        if self.symbols is not None:
+            raise InputError(
+                f"{self.name} was trained on a task of your own, whose code a run folder does not "
+                "hold; pass that TextTask to the probes from Python"
+            )
         if task is None:
             raise InputError("this model has no tokenizer, so name the task whose symbols it uses")
         kind = task_class(task)

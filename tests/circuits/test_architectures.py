@@ -8,7 +8,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from transformers.models.mamba2 import modeling_mamba2
 
+from circuits.models import mamba
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.forward import evaluate, fused_pass, logit_groups
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows
@@ -127,6 +129,36 @@ def test_a_baseline_cannot_see_the_future_and_its_seed_is_its_own(kind):
     torch.testing.assert_close(evaluate(model, rows), own_logits(model, rows), atol=1e-5, rtol=0)
     assert torch.equal(model.head.weight, shape.build(seed=1).head.weight)
     assert not torch.equal(model.head.weight, shape.build(seed=2).head.weight)
+
+
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 96])
+def test_mamba2_gives_its_convolution_strides_that_the_cuda_kernel_accepts(width, monkeypatch):
+    """causal-conv1d requires that 8 divide both the strides of a channel-last input."""
+    model, tokens = (
+        Architecture("mamba2", width, 1, 3, 9).build().eval(),
+        torch.tensor([[0, 1, 2]] * 2),
+    )
+    convolve, strides = modeling_mamba2.causal_conv1d_fn, []
+
+    def recorded(values, *arguments, **options):
+        strides.append([stride % 8 for stride in values.stride()])
+        return convolve(values, *arguments, **options)
+
+    monkeypatch.setattr(modeling_mamba2, "causal_conv1d_fn", recorded)
+    ours = model(tokens)
+    model.backbone.layers[0].mixer.in_proj._forward_hooks.clear()
+    torch.testing.assert_close(ours, model(tokens))
+    assert strides[0] == [0, 1, 0]
+    assert (strides[1] == [0, 1, 0]) == (width == 64)
+
+
+def test_a_kernel_that_fails_to_import_is_reported_with_its_cause(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "broken_kernel.py").write_text("raise OSError('undefined symbol: cuda')")
+    monkeypatch.setattr(mamba, "_KERNEL_MODULES", ["json"])
+    assert "is using the CUDA kernels" in mamba.kernel_status()
+    monkeypatch.setattr(mamba, "_KERNEL_MODULES", ["json", "broken_kernel"])
+    assert "importing broken_kernel failed (undefined symbol: cuda)" in mamba.kernel_status()
 
 
 @given(st.integers(2, 64), st.sampled_from(["big", "little"]), st.integers(2, 4), st.integers(0))

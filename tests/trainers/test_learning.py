@@ -8,6 +8,9 @@ import torch
 import circuits
 from probes import scan, verify
 from trainers.dynamics import classify
+from trainers.plan import make_plan
+from trainers.settings import TrainSettings
+from trainers.summary import closing_lines, summarise
 from trainers.train import main
 
 
@@ -73,7 +76,7 @@ def test_the_other_tasks_train(flags, tmp_path):
     [
         ("0999999", "0001199", "9000000", 0, "grokking"),
         ("0999999", "0000000", "9000000", 0, "not learned"),
-        ("0999999", "0099000", "9000000", 0, "not learned"),
+        ("0999999", "0099000", "9000000", 0, "fell back"),
         ("5555555", "9999999", "7777777", 0.5, "not learned"),
         ("5555599", "5555599", "7777611", 0.5, "plateau-then-jump"),
         ("0000099", "0000099", "9742100", 0, "ordinary learning"),
@@ -89,3 +92,31 @@ def test_the_detector_on_drawn_curves(train, held_out, loss, chance, expected):
         for i, (a, b, c) in enumerate(zip(train, held_out, loss, strict=True))
     ]
     assert classify(rows, chance)["class"] == expected
+
+
+@pytest.mark.parametrize(
+    ("train", "held_out", "expected"),
+    [
+        (
+            "099444",
+            "009333",
+            "fell back; train reached 90% at step 100 and fell back to 40.0%; "
+            "held out reached 90% at step 200 and fell back to 30.0%",
+        ),
+        ("099994", "000000", "not learned; train reached 90% at step 100 and fell back to 40.0%"),
+        (
+            "099999",
+            "099998",
+            "ordinary learning; train reached 90% at step 100; "
+            "held out reached 90% at step 100 and fell back to 80.0%",
+        ),
+    ],
+)
+def test_a_run_that_fell_back_says_so(train, held_out, expected):
+    plan = make_plan(TrainSettings("counter", "unused", bits=4))
+    rows = [
+        {"step": 100 * i, "loss": 1.0, "weight_norm": 1.0}
+        | {"train": {"accuracy": int(a) / 10}, "held_out": {"accuracy": int(b) / 10}}
+        for i, (a, b) in enumerate(zip(train, held_out, strict=True))
+    ]
+    assert f"dynamics: {expected}" in closing_lines(plan, summarise(plan, rows))

@@ -5,8 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -14,6 +12,9 @@ import torch
 from safetensors.torch import load_file
 
 import circuits
+from circuits import runs
+from circuits.models.architecture import Architecture
+from tests.trainers.forked import started
 from trainers.train import main
 
 TINY = "--task counter --bits 6 --width 16 --batch-size 8 --device cpu"
@@ -48,32 +49,24 @@ def copy(finished, tmp_path, capsys):
 
 def test_real_kills_end_in_the_weights_of_an_unbroken_run(tmp_path, capsys):
     # With a checkpoint at every step, a kill is likely to land in the middle of a write.
-    flags, broken = f"{TINY} --steps 300 --checkpoint-every 1", tmp_path / "broken"
-    command = [sys.executable, "-m", "trainers.train", *flags.split(), "--out", broken]
-    reached = 0
+    flags, broken = f"{TINY} --steps 150 --checkpoint-every 1", tmp_path / "broken"
+    reached, log = 0, tmp_path / "log"
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
-        with subprocess.Popen(
-            command,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            # A shell that runs the tests in the background makes its children ignore Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as trainer:
-            while latest_step(broken) < reached + 15 and trainer.poll() is None:
+        with started("trainers.train", [*flags.split(), "--out", broken], log) as trainer:
+            while latest_step(broken) < reached + 15 and trainer.is_alive():
                 time.sleep(0.01)
             if not reached:
-                trainer.send_signal(signal.SIGSTOP)
+                os.kill(trainer.pid, signal.SIGSTOP)
                 assert run(flags, broken) == 2
                 assert "another trainer" in capsys.readouterr().err
-            trainer.send_signal(stop)
-            out, errors = trainer.communicate()
-        assert trainer.returncode == (-9 if stop == signal.SIGKILL else 1)
-        assert "Traceback" not in errors
-        assert (f"resumed from step {reached}\n" in out) == (reached > 0)
+            os.kill(trainer.pid, stop)
+            trainer.join()
+        assert trainer.exitcode == (-9 if stop == signal.SIGKILL else 1)
+        assert "Traceback" not in log.read_text()
+        assert (f"resumed from step {reached}\n" in log.read_text()) == (reached > 0)
         reached = latest_step(broken)
-        assert 0 < reached < 300
-    assert run(flags, broken) == run(f"{TINY} --steps 300", tmp_path / "whole") == 0
+        assert 0 < reached < 150
+    assert run(flags, broken) == run(f"{TINY} --steps 150", tmp_path / "whole") == 0
     resumed, whole = contents(broken), contents(tmp_path / "whole")
     for name in ("model.safetensors", "metrics.jsonl", "summary.json"):
         assert resumed[name] == whole[name]
@@ -131,6 +124,85 @@ def test_a_damaged_file_is_named_and_can_be_recovered_from(name, filler, copy, c
     assert run(f"{SHORT} --seed 1", copy) == 2
     assert run(SHORT, copy) == 0
     assert contents(copy) == whole
+
+
+def leaves(value, path=()):
+    """The path to every value in a JSON document, tables and all."""
+    yield path
+    for key in value if isinstance(value, dict) else ():
+        yield from leaves(value[key], (*path, key))
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("config.json", runs.RunConfig.read),
+        ("summary.json", runs.read_summary),
+        ("metrics.jsonl", runs.read_metrics),
+    ],
+)
+def test_every_mistyped_field_and_deep_nesting_gets_one_line(name, read, copy):
+    text = (copy / name).read_text()
+    text = text.splitlines()[0] if name == "metrics.jsonl" else text
+    unread = [("kind",), ("data",), ("nothing_held_out",), ("final", "format")]
+    damaged = ["[" * 100_000, '{"a":' * 100_000]
+    for path in (path for path in leaves(json.loads(text)) if path not in unread):
+        holder = document = {"": json.loads(text)}
+        *parents, key = ("", *path)
+        for parent in parents:
+            holder = holder[parent]
+        holder[key] = [holder[key]]
+        damaged.append(json.dumps(document[""]))
+    assert len(damaged) > 25
+    for content in damaged:
+        (copy / name).write_text(content)
+        with pytest.raises(circuits.InputError, match=rf"^\S+{name} [^\n]{{10,200}}$"):
+            read(copy)
+
+
+def test_a_wrong_size_in_the_config_is_seen_before_the_model_is_built(copy, monkeypatch):
+    config = json.loads((copy / "config.json").read_text())
+    config["architecture"] |= {"width": 8192, "layers": 64}
+    (copy / "config.json").write_text(json.dumps(config))
+    monkeypatch.delattr(Architecture, "build")
+    with pytest.raises(circuits.InputError, match="does not hold the model"):
+        circuits.load_model(copy)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        # Each layer has 12 matrices of width x width, and 13 vectors; 8 more are outside them.
+        ("counter --width 8192", f"{2 * (12 * 8192**2 + 13 * 8192) + 8 * 8192 + 3:,} parameters"),
+        ("counter --width 8192 --arch lstm", "this machine has 8.0"),
+        ("counter --width 8192 --arch mamba2", "lower --width"),
+        ("counter --bits 64 --numbers 64 --batch-size 65536", "--batch-size"),
+        ("parity --digits 4000", "lower --digits"),
+    ],
+)
+def test_what_cannot_fit_is_refused_unbuilt(flags, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("circuits.memory.machine_memory", lambda: 8 * 10**9)
+    monkeypatch.delattr(Architecture, "build")
+    assert run(f"--device cpu --task {flags}", tmp_path / "run") == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_strangers_summary_is_moved_aside(tmp_path, capsys):
+    for name in ("summary.json", "earlier-summary.json"):
+        (tmp_path / name).write_text(name)
+    assert run(f"{TINY} --steps 1", tmp_path) == 0
+    assert "earlier-earlier-summary.json" in capsys.readouterr().err
+    assert (tmp_path / "earlier-earlier-summary.json").read_text() == "summary.json"
+    assert (tmp_path / "earlier-summary.json").read_text() == "earlier-summary.json"
+
+
+def test_the_plain_engine_never_uses_the_fused_pass(tmp_path, monkeypatch):
+    monkeypatch.delattr("circuits.models.forward.fused_logits")
+    assert run(f"{TINY} --steps 1 --engine plain", tmp_path) == 0
+    with pytest.raises(NameError, match="fused_logits"):
+        run(f"{TINY} --steps 1", tmp_path / "fast")
 
 
 def test_a_later_format_is_refused(copy):

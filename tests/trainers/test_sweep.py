@@ -3,10 +3,14 @@
 import csv
 import os
 import shlex
+import shutil
 import signal
 import threading
 import time
+from contextlib import contextmanager
+from multiprocessing import forkserver
 
+import dask
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -14,11 +18,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circuits.commands import parse_flags
+from circuits.models.architecture import Architecture
+from tests.trainers.forked import started
 from trainers import sweep
 from trainers.plan import make_plan
 from trainers.settings import TrainSettings
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.jobs import first_free
+from trainers.sweeps.local import process_context
 from trainers.sweeps.settings import PRESETS
 
 GRID = """
@@ -27,9 +34,9 @@ task = "counter"
 bits = 6
 width = 16
 batch-size = 8
-steps = 300
+steps = 160
 checkpoint_every = 20
-eval_every = 150
+eval_every = 80
 
 [[grid]]
 name = "good"
@@ -52,16 +59,20 @@ def outputs(folder):
     return [(folder / "out" / name).read_bytes() for name in names]
 
 
-def killing_a_trainer(folder, killed):
+def killing_a_trainer(folder, killed, times=1):
     """Kills the child of ours that holds the first run's lock, once it has a checkpoint."""
     run_folder = folder / "out" / GOOD[0]
 
+    def ended():
+        table = folder / "out" / "runs.csv"
+        return table.exists() and f"{GOOD[0]},good,unfinished" not in table.read_text()
+
     def watch():
-        while not killed and not (run_folder / "summary.json").exists():
+        while len(killed) < times and not ended():
             time.sleep(0.02)
             if any(run_folder.glob("checkpoints/step-[1-9]*.safetensors")):
                 for child in psutil.Process().children(recursive=True):
-                    if holds(child, run_folder / ".lock"):
+                    if child.pid not in killed and holds(child, run_folder / ".lock"):
                         os.kill(child.pid, signal.SIGKILL)
                         killed.append(child.pid)
 
@@ -102,6 +113,19 @@ def test_a_failed_run_spares_the_others_and_finished_ones_are_skipped(local, cap
     assert "holds a different run" in capsys.readouterr().err
 
 
+def test_a_closed_pipe_stops_no_sweep(tmp_path):
+    grid = GRID.replace("steps = 160", "steps = 1").split('[[grid]]\nname = "diverges"')[0]
+    (tmp_path / "grid.toml").write_text(grid)
+    flags = ["--grid", tmp_path / "grid.toml", "--out", tmp_path, "--scheduler"]
+    with (
+        cluster_of(1) as cluster,
+        started("trainers.sweep", [*flags, cluster.scheduler_address]) as process,
+    ):
+        process.join()
+        assert process.exitcode == 0
+    assert (tmp_path / "runs.csv").read_text().count(",good,done,") == 2
+
+
 def test_a_killed_process_is_resumed(local, tmp_path):
     killing_a_trainer(tmp_path, killed := [])
     assert run(tmp_path, "--workers", "2") == 1
@@ -109,16 +133,69 @@ def test_a_killed_process_is_resumed(local, tmp_path):
     assert outputs(tmp_path) == outputs(local)
 
 
-def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(local, tmp_path):
+@contextmanager
+def cluster_of(workers, **scheduler):
+    """Its workers are forked from the server that local runs use, which has the libraries."""
+    process_context()
+    forkserver.ensure_running()
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", **scheduler}
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        LocalCluster(n_workers=workers, **options) as cluster,
+    ):
+        yield cluster
+
+
+def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(local, tmp_path):
+    with cluster_of(2) as cluster, Client(cluster) as client:
         workers = set(client.run(os.getpid).values())
         killing_a_trainer(tmp_path, killed := [])
         assert run(tmp_path, "--scheduler", cluster.scheduler_address) == 1
     assert len(workers) == 2
     assert killed[0] in workers
     assert outputs(tmp_path) == outputs(local)
+
+
+@pytest.mark.parametrize("allowed_failures", [0, 3])
+def test_a_run_that_kills_its_worker_has_three_tries_and_spares_the_queue(
+    allowed_failures, tmp_path
+):
+    grid = GRID.replace('"gru"]', "]\nsteps = 99999").replace("learning_rate = 1e30", "steps = 1")
+    with cluster_of(1, allowed_failures=allowed_failures) as cluster:
+        killing_a_trainer(tmp_path, killed := [], times=4)
+        assert run(tmp_path, "--scheduler", cluster.scheduler_address, grid=grid) == 1
+    assert len(killed) == 3
+    killer, queued = csv.DictReader((tmp_path / "out" / "runs.csv").read_text().splitlines())
+    assert killer["error"] == "error: its worker was killed 3 times"
+    assert queued["status"] == "done"
+    assert not list((tmp_path / "out").glob(".*"))
+
+
+def test_a_dry_run_builds_only_small_models_and_refuses_what_cannot_fit(
+    tmp_path, monkeypatch, capsys
+):
+    def build(shape, original=Architecture.build):
+        assert shape.width <= 128
+        return original(shape)
+
+    monkeypatch.setattr(Architecture, "build", build)
+    for module in ("circuits.memory", "trainers.sweeps.local"):
+        monkeypatch.setattr(f"{module}.machine_memory", lambda: 8 * 10**9)
+    grid = '[[grid]]\ntask = "counter"\nbits = 4\nheads = 3\nwidth = [2046, 2052, 6144]'
+    flags = ["--dry-run", "--device", "cpu", "--workers", "2"]
+    assert run(tmp_path, *flags, grid=grid) == 2
+    assert "width=6144_seed=0: training 906,178,563 parameters needs" in capsys.readouterr().err
+    assert run(tmp_path, *flags, "--only", "*=20*", grid=grid) == 0
+    assert "with 1 such worker\n" in capsys.readouterr().out  # each takes over 4 GB
+
+
+def test_a_strangers_table_is_moved_aside(local, tmp_path):
+    shutil.copytree(local / "out", tmp_path / "out")
+    (tmp_path / "out" / "runs.csv").write_text("run,minutes\n")
+    assert run(tmp_path, "--only", "good*") == run(tmp_path, "--only", "good*") == 0
+    (moved,) = (tmp_path / "out").glob("earlier-*")
+    assert moved.read_text() == "run,minutes\n"
 
 
 def test_runs_take_one_gpu_each(tmp_path, monkeypatch):
@@ -141,11 +218,17 @@ def test_runs_take_one_gpu_each(tmp_path, monkeypatch):
         (("bits = 6", "bits = [6, 99]"), "--bits must be from 2 to 64"),
         (("bits = 6", 'endian = "small"'), "Choose from big, little"),
         (("bits = 6", "bits = "), "as TOML"),
+        (("bits = 6", "bits = " + "9" * 5000), "as TOML"),
+        (("bits = 6", "bits = " + "[" * 5000), "nested too deeply"),
+        (("bits = 6", "bits = " + "{a = " * 5000), "nested too deeply"),
+        (("bits = 6", "bits" + ".a" * 50_000 + " = 6"), "nested too deeply"),
+        (("bits = 6", "bits = [[6]]"), "must be a whole number"),
         (('"gru"', '"../rnn"'), "unknown architecture"),
         (('"good"', '"../up"'), "letters, digits and hyphens"),
         (("[defaults]", ""), "out of place"),
         (("[defaults]", "format = 2\n[defaults]"), "format 2"),
     ],
+    ids=lambda value: str(value)[:50],
 )
 def test_a_bad_grid_is_refused_before_anything_trains(change, message, tmp_path, capsys):
     assert run(tmp_path, grid=GRID.replace(*change)) == 2

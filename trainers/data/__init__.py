@@ -1,9 +1,7 @@
 """Each task's training and held-out data."""
 
-from circuits.tasks.addition import Addition
 from circuits.tasks.base import Task
 from circuits.tasks.counter import Counter
-from circuits.tasks.induction import Induction
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
 from trainers.data.base import Data, Split
@@ -14,13 +12,12 @@ from trainers.data.listed import ModularData, ParityData
 __all__ = ["Data", "Split", "make_data"]
 
 _DATA: dict[type[Task], type[Data]] = {
-    Addition: HashedData,
     Counter: CounterData,
-    Induction: HashedData,
     Modular: ModularData,
     Parity: ParityData,
 }
+"""The tasks whose states are counted. Any other is split by a hash of each sequence."""
 
 
 def make_data(task: Task, split: Split) -> Data:
-    return _DATA[type(task)](task, split)
+    return _DATA.get(type(task), HashedData)(task, split)

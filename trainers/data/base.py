@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,14 @@ class Data(ABC):
     @abstractmethod
     def batch(self, step: int, size: int) -> Rows:
         """A function of the seed and the step alone, so a resumed run needs no generator state."""
+
+    @property
+    def longest(self) -> int:
+        """How many tokens the longest sequence of the evaluation sets has."""
+        return max(rows.tokens.shape[1] for part in self.sets.values() for rows in part.values())
+
+    def digest(self) -> str:
+        """A short fingerprint of the evaluation sets."""
+        sets = [rows for part in self.sets.values() for rows in part.values()]
+        text = repr([(rows.tokens.tolist(), rows.answers.tolist()) for rows in sets])
+        return sha256(text.encode()).hexdigest()[:12]

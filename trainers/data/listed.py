@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from circuits.errors import InputError, require_range
+from circuits.memory import require_memory
 from circuits.tasks.examples import Example
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity, random_number
@@ -12,6 +13,8 @@ from trainers.data.base import EVALUATED, Data, Split
 
 PARITY_COPIES = 3
 """Training examples for each length and last digit, in the parity paper."""
+_PARITY_BYTES_A_DIGIT = 32
+"""Of an example and of its padded row, for each digit of the longest number."""
 
 
 class _Listed(Data):
@@ -50,6 +53,8 @@ class ParityData(_Listed):
         cells = list(product(self.strata, range(10)))
         size = split.size or PARITY_COPIES * len(cells)
         require_range("--train-size", size, 1, 200_000)
+        needed = _PARITY_BYTES_A_DIGIT * (size + len(cells)) * len(self.strata)
+        require_memory(needed, "listing these numbers", "lower --digits or --train-size")
         train: list[Example] = []
         held_out: list[Example] = []
         for rank, (length, last) in zip(rng.permutation(len(cells)), cells, strict=True):

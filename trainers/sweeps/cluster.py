@@ -1,14 +1,15 @@
 """Runs on a Dask cluster. Results come back through a disk that the workers share with us."""
 
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from circuits.errors import Failure, InputError, first_line
 from trainers.sweeps.grid import Cell
-from trainers.sweeps.jobs import train_cell
+from trainers.sweeps.jobs import ATTEMPTS, ONE_AT_A_TIME, train_cell
+from trainers.sweeps.ledger import Ledger, open_ledger
 
 TICK_SECONDS, CONNECT_SECONDS = 1, 10
 _NO_DISK = "a worker cannot see {}; --out must be on a shared disk, under one path everywhere"
@@ -34,37 +35,50 @@ class Cluster:
 
         Dask hands a dead worker's run to another, which resumes it from its last checkpoint.
         """
-        with self._client as client, tempfile.NamedTemporaryFile(dir=self._out, prefix=".") as file:
-            marker = Path(file.name)
-            seen = client.run(Path.exists, marker)
+        from distributed import KilledWorker
+
+        with self._client as client, open_ledger(self._out) as ledger:
+            seen = client.run(ledger.is_open)
             if not all(seen.values()):
                 raise InputError(_NO_DISK.format(self._out))
             if not seen:
                 print("waiting for the cluster's first worker", file=sys.stderr)
-            futures = {
-                cell.name: client.submit(_work, cell, device, marker, pure=False, priority=-rank)
-                for rank, cell in enumerate(cells)
-            }
-            while futures:
+
+            def submit(rank: int, starts: int = 0) -> tuple[Any, int]:
+                """The run's future, with the number of `starts` in the ledger at the time."""
+                work = _work, cells[rank], device, ledger
+                return client.submit(*work, pure=False, priority=-rank), starts
+
+            submitted = {rank: submit(rank) for rank in range(len(cells))}
+            while submitted:
                 time.sleep(TICK_SECONDS)
                 if client.status != "running":
                     raise Failure("lost the scheduler; the same command resumes")
                 ended = {}
-                for name in [name for name, future in futures.items() if future.done()]:
+                for rank in [rank for rank, (future, _) in submitted.items() if future.done()]:
+                    future, starts = submitted.pop(rank)
                     try:
-                        ended[name] = futures.pop(name).result()
-                    except Exception as error:  # killed too often, or not installed there
-                        ended[name] = f"{type(error).__name__}: {first_line(error)}"
+                        ended[cells[rank].name] = future.result()
+                    except Exception as error:
+                        # Dask blames every run that a dead worker had been given, started or not.
+                        # If nothing at all has started since, another try would end the same way.
+                        if isinstance(error, KilledWorker) and ledger.starts() > starts:
+                            submitted[rank] = submit(rank, ledger.starts())
+                        else:  # this package is not installed there, say
+                            ended[cells[rank].name] = f"{type(error).__name__}: {first_line(error)}"
                 yield ended
 
 
-def _work(cell: Cell, device: str, marker: Path) -> str | None:
-    """The marker is there for as long as the sweep that asked for this run is."""
-
+def _work(cell: Cell, device: str, ledger: Ledger) -> str | None:
     def stop_if_abandoned() -> None:
-        if not marker.exists():
+        if not ledger.is_open():
             raise Failure("the sweep was stopped")
 
-    if not marker.exists():
-        return _NO_DISK.format(marker.parent)
-    return train_cell(cell, device, stop_if_abandoned)
+    # A run that waits here for another thread has not started, so no death is held against it.
+    with ONE_AT_A_TIME:
+        if not ledger.is_open():
+            return _NO_DISK.format(ledger.folder.parent)
+        if ledger.deaths(cell.name) >= ATTEMPTS:
+            return f"its worker was killed {ATTEMPTS} times"
+        with ledger.attempt(cell.name):
+            return train_cell(cell, device, stop_if_abandoned)

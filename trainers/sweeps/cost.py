@@ -11,44 +11,46 @@ from trainers.loop import accumulate_gradients
 from trainers.plan import make_plan
 from trainers.sweeps.jobs import Job
 
-_TIMED_WIDTH, _TIMED_ROWS = 128, 64
+_TIMED_WIDTH, _TIMED_LAYERS, _TIMED_ROWS, _TIMED_TOKENS = 128, 4, 64, 16_384
 _EVALUATION = 1.15
 """A rough allowance for evaluations and checkpoints."""
 
 
 def estimate(jobs: Sequence[Job]) -> dict[str, float]:
     """The seconds that are left of each run, on one core of this machine."""
-    per_row: dict[str, float] = {}
+    per_row: dict[str, float] = {}  # and per parameter
     seconds, threads = {}, torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         for job in jobs:
             shape, batch = job.config.architecture, job.config.training["batch_size"]
-            narrow = shape.width > _TIMED_WIDTH and _TIMED_WIDTH % (2 * (shape.heads or 1)) == 0
-            small = replace(shape, width=_TIMED_WIDTH) if narrow else shape
+            small = _small_version(shape)
             key = repr((small, job.config.task, job.config.task_settings))
             if key not in per_row:
-                per_row[key] = _time_a_row(job, small)
-            scale = _parameters(shape) / _parameters(small) if narrow else 1
+                per_row[key] = _time_a_row(job, small) / parameter_count(small.outline())
             rows = (job.steps - job.step()) * batch
-            seconds[job.name] = _EVALUATION * per_row[key] * scale * rows
+            seconds[job.name] = _EVALUATION * per_row[key] * job.parameters * rows
     finally:
         torch.set_num_threads(threads)
     return seconds
 
 
+def _small_version(shape: Architecture) -> Architecture:
+    small = replace(shape, layers=min(shape.layers, _TIMED_LAYERS))
+    if shape.width <= _TIMED_WIDTH:
+        return small
+    heads = shape.heads if _TIMED_WIDTH % (2 * (shape.heads or 1)) == 0 else 4
+    return replace(small, width=_TIMED_WIDTH, heads=heads)
+
+
 def _time_a_row(job: Job, shape: Architecture) -> float:
     data, model, times = make_plan(job.cell.settings).data, shape.build(), []
+    count = max(1, min(_TIMED_ROWS, _TIMED_TOKENS // data.longest))
     for step in range(2):  # the first also warms up
-        started, rows = perf_counter(), data.batch(step, _TIMED_ROWS)
+        started, rows = perf_counter(), data.batch(step, count)
         accumulate_gradients(model, rows)
         times.append((perf_counter() - started) / len(rows))
     return min(times)
-
-
-def _parameters(shape: Architecture) -> int:
-    with torch.device("meta" if shape.kind != "transformer" else "cpu"):
-        return parameter_count(shape.build())
 
 
 def describe(seconds: Mapping[str, float], workers: int) -> str:

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import InputError, first_line, unknown_name
-from circuits.pairs.decoding import detect_encoding
+from circuits.pairs.decoding import decoding_of
 from circuits.typed_values import checked
 from trainers.settings import TrainSettings
 
 FORMAT = 1
 MAX_CELLS = 10_000
 _KEYS = {f.name: f.type for f in fields(TrainSettings) if f.name not in ("out", "device")}
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){32}""")
+"""A key with dozens of dots. tomllib's time and memory grow with the square of their number."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,21 @@ def _document(path: Path) -> dict[str, Any]:
     try:
         if not path.is_file():
             raise InputError(f"--grid {path} is not a file")
-        return tomllib.loads(path.read_text(encoding=detect_encoding(path)))
-    except (OSError, tomllib.TOMLDecodeError) as error:
+        text = _text_of(path)
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"cannot read {path} as TOML: it is nested too deeply") from None
+    except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} as TOML: {first_line(error)}") from error
+
+
+def _text_of(path: Path) -> str:
+    try:
+        return path.read_text(encoding=decoding_of(path).encoding).removeprefix("\ufeff")
+    except InputError:  # whose remedy is for pair files
+        raise InputError(f"cannot read {path} as text; save it as UTF-8") from None
 
 
 def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:

@@ -1,11 +1,10 @@
 """One cell of a grid: checking it beforehand, and training it in a worker."""
 
 import getpass
-import json
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,18 +13,19 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from circuits.devices import move, pick_device
+from circuits.allocator import keep_freed_memory
+from circuits.devices import pick_device
 from circuits.errors import Failure, InputError, first_line
-from circuits.models.architecture import parameter_count
-from circuits.runs import RunConfig, read_metrics
-from trainers.folder import claim, open_run
-from trainers.loop import Trainer
+from circuits.runs import SUMMARY, RunConfig, read_metrics, read_summary
+from trainers.folder import claim
+from trainers.footprint import peak_bytes, require_room
 from trainers.plan import make_plan
-from trainers.settings import FILES
-from trainers.summary import finish
+from trainers.run import train
 from trainers.sweeps.grid import Cell
 
-_ONE_AT_A_TIME = threading.Lock()
+ATTEMPTS = 3
+"""A run counts as failed once this many workers have died while training it."""
+ONE_AT_A_TIME = threading.RLock()
 """Initialisation uses PyTorch's global generator, which a worker's threads would share."""
 
 
@@ -33,6 +33,9 @@ _ONE_AT_A_TIME = threading.Lock()
 class Job:
     cell: Cell
     config: RunConfig
+    parameters: int
+    peak_bytes: int
+    """The memory that it is expected to take on a CPU."""
 
     @property
     def name(self) -> str:
@@ -49,10 +52,10 @@ class Job:
     def summary(self) -> dict[str, Any] | None:
         """None also for a damaged one, which resuming the run writes anew."""
         try:
-            summary = json.loads((self.cell.settings.out / FILES[1]).read_bytes())
-            return summary if summary["final"]["step"] == self.steps else None
-        except (OSError, ValueError, KeyError, TypeError):
+            summary = read_summary(self.cell.settings.out)
+        except InputError:
             return None
+        return summary if summary["final"]["step"] == self.steps else None
 
     def step(self) -> int:
         """That of the latest evaluation."""
@@ -62,17 +65,20 @@ class Job:
             return 0
 
 
-def check_cells(cells: Sequence[Cell], device: str, here: bool) -> list[Job]:
-    """Refuse whatever a trainer would. `here` says that the runs will be on this machine."""
-    if here:
-        pick_device(device)
+def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> list[Job]:
+    """Refuse whatever a trainer would. `here` names the runs that are wanted on this machine."""
+    chosen = pick_device(device) if here else None
     jobs = []
     for cell in cells:
         try:
-            config = make_plan(cell.settings, cell.command).config
+            plan = make_plan(cell.settings, cell.command)
+            unfinished = not (cell.settings.out / SUMMARY).exists()
+            if chosen and cell.name in here and unfinished:
+                require_room(plan, chosen)
         except InputError as error:
             raise InputError(f"run {cell.name}: {error}") from None
-        jobs.append(Job(cell, claim(cell.settings.out, config)))
+        config = claim(cell.settings.out, plan.config)
+        jobs.append(Job(cell, config, plan.parameters, peak_bytes(plan)))
     return jobs
 
 
@@ -81,15 +87,11 @@ def train_cell(cell: Cell, device: str, on_step: Callable[[], None] = lambda: No
 
     Returns why it failed, or None.
     """
+    keep_freed_memory()
     try:
-        with _ONE_AT_A_TIME, _own_device(device) as chosen:
+        with ONE_AT_A_TIME, _own_device(device) as chosen:
             torch.set_num_threads(1)
-            plan = make_plan(cell.settings, cell.command)
-            model = move(plan.config.architecture.build(cell.settings.seed), chosen).train()
-            with open_run(cell.settings.out, plan.config) as folder:
-                trainer = Trainer(plan, model, folder)
-                trainer.run(lambda step, metrics: on_step())
-                finish(plan, trainer.metrics, parameter_count(model))
+            train(make_plan(cell.settings, cell.command), chosen, on_step=on_step)
     except (InputError, Failure, OSError) as error:
         return str(error)
     except Exception as error:  # out of memory, say; the other runs go on

@@ -3,32 +3,37 @@
 import multiprocessing
 import os
 import signal
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import torch
 
-from circuits.allocator import keep_freed_memory
 from circuits.devices import pick_device
+from circuits.memory import machine_memory
 from trainers.sweeps.grid import Cell
-from trainers.sweeps.jobs import train_cell
+from trainers.sweeps.jobs import ATTEMPTS, Job, train_cell
 
-ATTEMPTS = 3
 TICK_SECONDS = 2
 
 
 class Processes:
-    def __init__(self, workers: int | None, device: str) -> None:
+    def __init__(self, workers: int | None, device: str, jobs: Sequence[Job]) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         gpus = torch.cuda.device_count() if pick_device(device).type == "cuda" else 0
         self.size = workers or gpus or cores or 1
+        if not gpus:  # no more at once than would fit, should the largest runs meet
+            together = accumulate(sorted((job.peak_bytes for job in jobs), reverse=True))
+            if (fitting := bisect_right(list(together), machine_memory())) < len(jobs):
+                self.size = max(1, min(self.size, fitting))
 
     def run(self, cells: Sequence[Cell], device: str) -> Iterator[dict[str, str | None]]:
         """Every few seconds, yields the runs that have ended, each with its error or None."""
-        context = _context()
+        context = process_context()
         queue, tries = deque(cells), Counter[str]()
         running: dict[Any, tuple[Any, Cell]] = {}
         try:
@@ -60,7 +65,7 @@ class Processes:
                 process.join()
 
 
-def _context() -> Any:
+def process_context() -> Any:
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
@@ -74,7 +79,6 @@ def _work(cell: Cell, device: str, answer: Connection) -> None:
         if parent is not None and not parent.is_alive():
             signal.raise_signal(signal.SIGTERM)
 
-    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, BrokenPipeError):
         answer.send(train_cell(cell, device, stop_if_orphaned))

@@ -7,8 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from circuits.errors import InputError
 from circuits.files import write_files
 from circuits.text import inert
+from trainers.folder import set_aside
 from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
 
@@ -30,6 +32,19 @@ def write_table(out: Path, jobs: Sequence[Job], errors: Mapping[str, str]) -> No
     writer.writeheader()
     writer.writerows(rows)
     write_files(out, {TABLE: text.getvalue().encode()})
+
+
+def make_room(out: Path, grid: Path) -> None:
+    """Move aside a file of the table's name that no sweep wrote."""
+    path = out / TABLE
+    if not path.exists():
+        return
+    if path.samefile(grid):
+        raise InputError(f"--grid {grid} is where the table would go; choose another --out")
+    with path.open("rb") as file:
+        ours = b"run,group,status," in file.read(32)
+    if not ours:
+        set_aside(path)
 
 
 def recorded_errors(out: Path) -> dict[str, str]:
