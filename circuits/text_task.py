@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -34,3 +34,7 @@ class TextTask(ABC):
     @abstractmethod
     def pair(self, rng: Generator) -> tuple[Prompt, Prompt]:
         """A random clean prompt, and a minimally different one with another answer."""
+
+    def every_prompt(self) -> Iterable[Prompt] | None:
+        """Override this to list all the task's prompts, so that a model can be verified on them."""
+        return None

@@ -3,6 +3,7 @@
 The commands and the names in `__all__` are the public API. Every other module is internal.
 """
 
-from probes.api import Results, run
+from probes.api import find_circuit, run, show_attention, verify_model
+from probes.results import Results
 
-__all__ = ["Results", "run"]
+__all__ = ["Results", "find_circuit", "run", "show_attention", "verify_model"]

@@ -1,154 +1,106 @@
-"""The probes from Python. Public as `probes.run` and `probes.Results`."""
+"""The commands as Python functions. Their keywords are named like the commands' flags.
+
+Each takes a model by name or in memory. One in memory runs where it is, and is left as it was
+found. Each raises `circuits.InputError` for bad input.
+"""
 
 from __future__ import annotations
 
-import html
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from circuits import InputError, TextTask
-from circuits.errors import first_line, unknown_name
-from circuits.files import write_files
-from probes.core.storage import FORMAT, to_json
-from probes.settings import PROBES, ScanSettings
+from circuits import TextTask
+from probes.core.options import PROBES, ModelOptions, ScanOptions
+from probes.discovery.options import CircuitOptions
+from probes.results import Results
+from probes.steps import Given, circuit_study, opened, scan_study, verification
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:
     from pandas import DataFrame
-    from torch import nn
+    from torch import Tensor, nn
 
-FILES = ("components.csv", "report.html", "results.json")
+    from probes.report.attention import AttentionViewer
 
-
-class Results(Mapping[str, Any]):
-    """A scan's results. Index it like `results.json`. A notebook displays it as the report."""
-
-    def __init__(self, contents: Mapping[str, Any]) -> None:
-        self._contents = dict(contents)
-
-    def __getitem__(self, key: str) -> Any:
-        return self._contents[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._contents)
-
-    def __len__(self) -> int:
-        return len(self._contents)
-
-    def __repr__(self) -> str:
-        from probes.report.findings import headline
-
-        return f"<Results {headline(self)!r}>"
-
-    def _repr_html_(self) -> str:
-        from probes.report import render_page
-
-        frame = '<iframe sandbox="allow-scripts" width="100%" height="800" srcdoc="{}"></iframe>'
-        return frame.format(html.escape(render_page(self)))
-
-    def to_dataframe(self) -> DataFrame:
-        """One row for each head and MLP, indexed by name, with the columns of `components.csv`."""
-        from pandas import DataFrame
-
-        from probes.report.csv_table import component_rows
-
-        columns, rows = component_rows(self)
-        return DataFrame(rows, columns=columns).set_index("component")
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `results.json`, `report.html` and `components.csv`, as the command does."""
-        from probes.report import components_csv, render_page
-
-        texts = components_csv(self), render_page(self), to_json(self._contents) + "\n"
-        contents = (text.encode(errors="backslashreplace") for text in texts)
-        write_files(Path(folder), dict(zip(FILES, contents, strict=True)))
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a scan's folder, or its `results.json`."""
-        file = Path(path) / FILES[-1] if Path(path).is_dir() else Path(path)
-        try:
-            contents = json.loads(file.read_bytes())
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {file}: {first_line(error)}") from error
-        if not isinstance(contents, dict) or not {"format", "probes"} <= set(contents):
-            raise InputError(f"{file} does not hold a scan's results")
-        if contents["format"] != FORMAT:
-            raise InputError(f"{file} has format {contents['format']}; this release reads {FORMAT}")
-        return cls(contents)
+    Model: TypeAlias = nn.Module | str | os.PathLike[str]
+    Pairs: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame
 
 
 def run(
-    model: nn.Module | str | os.PathLike[str],
+    model: Model,
     task: str | TextTask | None = None,
     *,
-    pairs: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame | None = None,
+    pairs: Pairs | None = None,
     probes: str | Sequence[str] = PROBES,
     examples: int | None = None,
     seed: int = 0,
+    metric: str | Callable[..., Tensor] = "logit-diff",
     progress: bool = False,
     **options: Any,
 ) -> Results:
-    """Run probes on a `HookedTransformer`, a `TransformerBridge` or a model's name.
+    """Scan a `HookedTransformer`, a `TransformerBridge` or a model's name with the probes.
 
-    Give a `task`, or `pairs` as a file, a DataFrame or dictionaries. `options` are the scan's other
-    flags, such as `bos=False` or `ablation="zero"`. A model in memory runs where it is, and is left
-    as it was found. Raises `circuits.InputError` for bad input.
+    Give a `task`, or `pairs` as a file, a DataFrame or dictionaries. `metric` is a name, or a torch
+    function from logits [row, vocabulary] to one number for each row, where higher is better; if it
+    has more parameters, they get the right token, the wrong token and the intact model's logits.
+    `options` are the scan's other flags, such as `bos=False` or `by_position=True`.
     """
-    from circuits.models.in_memory import borrowed
-    from circuits.models.loading import load_subject
-    from circuits.progress import Progress, show_progress
-    from probes.pipeline import prepare, run_scan
-
-    known = {field.name for field in fields(ScanSettings)} - {"out"}
-    for name in sorted(set(options) - known):
-        raise unknown_name("option", name, known, hint="They are the scan's flags.")
-    if task is not None and pairs is not None:
-        raise InputError("give a task or pairs, not both")
-    if not isinstance(task, str | TextTask | None):
-        raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
-    examples, seed = _python(examples), _python(seed)
-    options = {name: _python(value) for name, value in options.items()}
-    if not isinstance(options.get("ablation", ""), str):
-        options["ablation"] = ",".join(options["ablation"])
-    if isinstance(options.get("sets"), str):
-        options["sets"] = (options["sets"],)
-    named = isinstance(model, str | os.PathLike)
-    for name in () if named else sorted({"device", "revision"} & set(options)):
-        raise InputError(f"{name} applies only to a model given by name")
-    settings = ScanSettings(
-        model=str(model) if named else "in memory",
-        task=task if isinstance(task, str) else None,
-        pairs=Path(pairs) if isinstance(pairs, str | os.PathLike) else None,
-        probes=probes if isinstance(probes, str) else ",".join(probes),
-        examples=examples,
-        seed=seed,
-        **options,
-    )
-    rows: Any = pairs.to_dict("records") if hasattr(pairs, "to_dict") else pairs  # type: ignore[union-attr]
-    given = task if isinstance(task, TextTask) else settings.open_pairs(rows)
-
-    with ExitStack() as stack:
-        if named:
-            subject = load_subject(
-                settings.model,
-                bits=settings.bits,
-                revision=settings.revision,
-                device=settings.device,
-            )
-        else:
-            subject = stack.enter_context(borrowed(model, settings.task))
-        study = prepare(subject, settings, given)
-        shown = stack.enter_context(show_progress()) if progress else Progress()
-        # Through JSON, so that these results equal the ones that `load` gives back.
-        return Results(json.loads(to_json(run_scan(subject, study, "", shown))))
+    given = Given(model, task, pairs, metric)
+    chosen = given.options(ScanOptions, probes=probes, examples=examples, seed=seed, **options)
+    return scan_study(chosen, given, progress=progress)
 
 
-def _python(value: Any) -> Any:
-    """A NumPy number as Python's own, which JSON can hold."""
-    return value.tolist() if hasattr(value, "tolist") else value
+def find_circuit(
+    model: Model,
+    task: str | TextTask | None = None,
+    *,
+    pairs: Pairs | None = None,
+    metric: str | Callable[..., Tensor] = "logit-diff",
+    progress: bool = False,
+    **options: Any,
+) -> Results:
+    """Find a small circuit that does the task, and test it on prompts that did not choose it.
+
+    The arguments are as for `run`, and `options` are the flags of `python -m probes.circuit`. If
+    the model does not do the task, the results have an empty `circuit` and say why in `no_circuit`.
+    """
+    given = Given(model, task, pairs, metric)
+    return circuit_study(given.options(CircuitOptions, **options), given, progress=progress)
+
+
+def verify_model(
+    model: Model, task: str | TextTask | None = None, *, progress: bool = False, **options: Any
+) -> Results:
+    """Count the prompts that a model gets wrong: among all there are, or a sample with a bound.
+
+    `task` is `counter`, `parity` or `modular`, or a `TextTask`, which is checked exhaustively if it
+    defines `every_prompt`. `options` are the flags of `python -m probes.verify`. For a model in
+    memory they may also be the settings that it was trained with, such as `endian="little"`.
+    `circuit` may be a file, or the results of `find_circuit`.
+    """
+    return verification(Given(model, task), options, progress=progress)
+
+
+def show_attention(
+    model: Model,
+    prompt: str | Sequence[str],
+    heads: str | Sequence[str],
+    *,
+    task: str | TextTask | None = None,
+    bos: bool | None = None,
+    **options: Any,
+) -> AttentionViewer:
+    """Show heads such as `"L2H3"` on a prompt, in circuitsvis. A notebook displays the result.
+
+    For a model without a tokenizer, write the prompt in its task's symbols. `options` may give the
+    `revision`, `device` or `engine`. The viewer also has `tokens`, `patterns` and `save(file)`.
+    """
+    from probes.measures.attention_views import attention_on_prompt
+    from probes.report.attention import AttentionViewer
+
+    given = Given(model)
+    chosen = given.options(ModelOptions, **options)
+    with opened(chosen, given, task=task if isinstance(task, str) else None) as subject:
+        plain = chosen.engine == "plain"
+        return AttentionViewer(*attention_on_prompt(subject, task, prompt, heads, bos, plain))

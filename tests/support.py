@@ -7,11 +7,10 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerFast
 
+import probes
 from circuits.models.lens import HookedTransformerConfig, new_transformer
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.registry import TASKS
-from probes.pipeline import prepare, run_scan
-from probes.settings import ScanSettings
 
 
 def rng(seed=0):
@@ -28,7 +27,7 @@ def text(task, example):
 
 
 def scan(subject, **flags):
-    return run_scan(subject, prepare(subject, ScanSettings(subject.name, **flags)))
+    return dict(probes.run(subject, **flags))
 
 
 def random_transformer(seed=0, **overrides):

@@ -43,5 +43,12 @@ class PairTask(Task):
         chosen = (pools[len(example.tokens)] for example in examples)
         return [pool[rng.integers(len(pool))] for pool in chosen]
 
+    def independent_draws(self, references: Sequence[Example]) -> Sequence[int]:
+        """The file is itself a sample, so references from one of its pairs are one draw."""
+        pairs = zip(self.audited.pairs, self.audited.units, strict=True)
+        units = {side.tokens: unit for pair, unit in pairs for side in (pair.clean, pair.corrupt)}
+        numbers: dict[int, int] = {}
+        return [numbers.setdefault(units[each.tokens], len(numbers)) for each in references]
+
     def settings(self) -> dict[str, Any]:
         return {"source": self.source}

@@ -101,6 +101,10 @@ class Task(ABC):
                 break
         return found
 
+    def independent_draws(self, references: Sequence[Example]) -> Sequence[int]:
+        """Number the references from 0. Those that stem from one draw get the same number."""
+        return range(len(references))
+
     def settings(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "encoding"}
 

@@ -43,7 +43,7 @@ class Custom(Task):
         """Draws again until the prompts have equally many tokens, and the answers differ."""
         for _ in range(_ATTEMPTS):
             clean, corrupt = self.defined.pair(rng)
-            pair = Pair(self._example(clean, corrupt.answer), self._example(corrupt, clean.answer))
+            pair = Pair(self.example(clean, corrupt.answer), self.example(corrupt, clean.answer))
             if (
                 len(pair.clean.tokens) == len(pair.corrupt.tokens)
                 and clean.answer != corrupt.answer
@@ -53,7 +53,7 @@ class Custom(Task):
             f"the {self.name} task gives no pair with equally many tokens and different answers"
         )
 
-    def _example(self, prompt: Prompt, wrong: str) -> Example:
+    def example(self, prompt: Prompt, wrong: str) -> Example:
         if set(prompt.variables) != set(self.variables):
             raise InputError(f"every prompt of the {self.name} task must have the same variables")
         if any(not -len(prompt.pieces) <= index < len(prompt.pieces) for index in prompt.sources):

@@ -69,7 +69,7 @@ class Run:
 
     @property
     def learned(self) -> bool:
-        return self.dynamics != "not learned"
+        return self.dynamics not in ("not learned", "fell back")
 
     @property
     def sequences(self) -> int:
@@ -120,7 +120,7 @@ def read_runs(sweep: Path) -> list[Run]:
     found = []
     for path in sorted(sweep.glob("*/summary.json")):
         if config := stored.RunConfig.read(path.parent):
-            summary = read_json(path, "final", "dynamics", "parameters")
+            summary = read_json(path, stored.FORMAT, "final", "dynamics", "parameters")
             metrics = stored.read_metrics(path.parent)
             if summary["final"]["held_out"]:
                 found.append(Run(path.parent.name, path.parent, config, summary, metrics))
@@ -129,10 +129,11 @@ def read_runs(sweep: Path) -> list[Run]:
     return found
 
 
-def read_json(path: Path, *keys: str) -> dict[str, Any]:
+def read_json(path: Path, version: int, *keys: str) -> dict[str, Any]:
     try:
         contents = json.loads(path.read_bytes())
-        stored.require_format(path, contents["format"])
+        if (found := contents["format"]) != version:
+            raise InputError(f"{path} has format {found}; this release reads format {version}")
         return contents | {key: contents[key] for key in keys}
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged: {first_line(error)}") from error

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,19 @@ import torch
 
 from circuits.files import require_writable, write_files
 from circuits.models.architecture import Architecture, parameter_count
-from circuits.models.loading import ARTIFACTS, load_subject
-from circuits.models.subject import Subject
+from circuits.models.loading import ARTIFACTS
 from circuits.progress import Progress
-from circuits.runs import FORMAT, WEIGHTS
+from circuits.runs import FORMAT as runs_format
+from circuits.runs import WEIGHTS
+from probes.api import run, verify_model
 from probes.claims.architectures import PAPER_SIZES
 from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
 from probes.claims.mechanism import TARGET_BITS
 from probes.claims.parity import SHIPPED, paper_runs
 from probes.core.storage import to_json, versions
-from probes.pipeline import prepare, run_scan
-from probes.settings import ScanSettings
-from probes.verification.run import run_verification, task_to_verify
-from probes.verification.settings import VerifySettings
+from probes.results import Results
 
-FILE = "measurements.json"
+FILE, FORMAT = "measurements.json", 1
 _FEW_WRONG = 20
 Measured = dict[str, Any]
 
@@ -36,7 +35,7 @@ def gather(
     stored = (
         {}
         if again or not (sweep / FILE).exists()
-        else read_json(sweep / FILE, "measured")["measured"]
+        else read_json(sweep / FILE, FORMAT, "measured")["measured"]
     )
     evidence = Evidence(runs)
     wanted: dict[str, tuple[Path | None, Callable[[], Measured]]] = {
@@ -49,8 +48,8 @@ def gather(
         (evidence.counters("transformer", endian="little"), _only_verified),
         (paper_runs(evidence), _parity),
     ):
-        for run in (run for run in chosen if (run.folder / WEIGHTS).exists()):
-            wanted[run.name] = run.folder, partial(measure, run.folder, device)
+        for each in (each for each in chosen if (each.folder / WEIGHTS).exists()):
+            wanted[each.name] = each.folder, partial(measure, each.folder, device)
     marks = {name: _fingerprint(folder) for name, (folder, _) in wanted.items()}
     found = {k: x for k, x in stored.items() if x.get("weights") == marks.get(k, x.get("weights"))}
     missing = [name for name in wanted if name not in found]
@@ -84,24 +83,27 @@ def _sizes() -> Measured:
     return found | {"parity": parameter_count(parity.build())}
 
 
-def _scan(subject: Subject, probes: str, **flags: Any) -> Measured:
-    settings = ScanSettings(subject.name, probes=probes, **flags)
-    study = prepare(subject, settings)
-    return run_scan(subject, study, control_too=False)
+@dataclass(frozen=True)
+class _Model:
+    """A model by its name or folder, with the device to measure it on."""
+
+    name: str | Path
+    device: str
+
+    def scan(self, probes: str, **flags: Any) -> Results:
+        return run(self.name, probes=probes, control=False, device=self.device, **flags)
+
+    def verify(self, **flags: Any) -> Results:
+        return verify_model(self.name, device=self.device, **flags)
 
 
-def _verify(subject: Subject, **flags: Any) -> Measured:
-    settings = VerifySettings(subject.name, **flags)
-    return run_verification(subject, task_to_verify(subject, settings), settings)
-
-
-def _verified(subject: Subject, folder: Path) -> Measured:
+def _verified(model: _Model, folder: Path) -> Measured:
     """A shipped model comes with its verification."""
     stored = folder / "verification.json"
     return (
-        read_json(stored, "wrong")
+        dict(Results.load(stored))
         if folder.is_relative_to(ARTIFACTS) and stored.exists()
-        else _verify(subject)
+        else dict(model.verify())
     )
 
 
@@ -110,30 +112,37 @@ def _brief(table: Mapping[str, Any]) -> Measured:
     return {name: {key: x[key] for key in keys if key in x} for name, x in table.items()}
 
 
-def _wrong_states(subject: Subject) -> Measured:
-    checked = _verify(subject, max_states=1, samples=20_000)
+def _wrong_states(model: _Model) -> Measured:
+    checked = model.verify(max_states=1, samples=20_000)
     if checked["wrong"] < _FEW_WRONG:  # only then can a sample pass for perfection
-        checked = _verify(subject)
+        checked = model.verify()
     return {key: checked[key] for key in ("states", "wrong")}
 
 
 def _only_verified(folder: Path, device: str) -> Measured:
-    return {"verification": _wrong_states(load_subject(str(folder.absolute()), device=device))}
+    return {"verification": _wrong_states(_Model(folder.absolute(), device))}
 
 
 def _counter(folder: Path, device: str) -> Measured:
-    subject = load_subject(str(folder.absolute()), device=device)
-    probes = _scan(subject, "diagonal,truth_table")["probes"]
-    patched = {
-        k: _scan(subject, "patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS
+    model = _Model(folder.absolute(), device)
+    wider = model.verify(bits=25, samples=20_000)["by_position"]
+    return {
+        "verification": _wrong_states(model),
+        "wider": [position["accuracy"] for position in wider],
+        **probe_counter(folder, device),
     }
+
+
+def probe_counter(folder: Path, device: str) -> Measured:
+    """What the probes find inside a trained counter."""
+    model = _Model(folder.absolute(), device)
+    probes = model.scan("diagonal,truth_table")["probes"]
+    patched = {k: model.scan("patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS}
 
     def worst(views: Mapping[str, Any]) -> dict[str, float]:
         return {view: min(cell["mean"] for cell in views[view]) for view in ("before", "after")}
 
     return {
-        "verification": _wrong_states(subject),
-        "wider": [x["accuracy"] for x in _verify(subject, bits=25, samples=20_000)["by_position"]],
         "attention": _brief(probes["diagonal"]["components"]),
         "patching": {
             str(k): {
@@ -144,6 +153,7 @@ def _counter(folder: Path, device: str) -> Measured:
         "mlps": {
             name: {
                 "computes": x["computes"],
+                "readable": x["readable"],
                 "worst_cell": {k: worst(v) for k, v in x["gates"].items()},
             }
             for name, x in probes["truth_table"]["mlps"].items()
@@ -153,10 +163,10 @@ def _counter(folder: Path, device: str) -> Measured:
 
 def _parity(folder: Path, device: str) -> Measured:
     """At the paper's sizes, except that the edits and the sweep share 1,000 bases."""
-    subject = load_subject(str(folder.absolute()), device=device)
-    probes = _scan(subject, "diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
+    model = _Model(folder.absolute(), device)
+    probes = model.scan("diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
     checked, digits, edits = (
-        _verified(subject, folder),
+        _verified(model, folder),
         probes["diagonal"]["digits"],
         probes["counterfactuals"],
     )
@@ -178,14 +188,16 @@ def _parity(folder: Path, device: str) -> Measured:
             for key in ("last_over_digits", "last_three_over_digits")
         },
         "top1_rate": _brief(digits["top1_rate"]["heads"]),
-        "dynamics": read_json(folder / "summary.json", "dynamics")["dynamics"]["class"],
+        "dynamics": read_json(folder / "summary.json", runs_format, "dynamics")["dynamics"][
+            "class"
+        ],
     }
 
 
 def _pythia(device: str) -> Measured:
-    subject, found = load_subject("pythia-160m", device=device), {}
+    model, found = _Model("pythia-160m", device), {}
     for form in ("delimited", "undelimited"):
-        results = _scan(subject, "diagonal", delimited=form == "delimited", examples=96)
+        results = model.scan("diagonal", delimited=form == "delimited", examples=96)
         found[form] = {
             key: results["behaviour"][key] for key in ("accuracy", "digits_with_own_token")
         }

@@ -8,7 +8,7 @@ from probes.claims.architectures import TRANSFORMER
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import TABLE_1, Evidence
 from probes.claims.rules import Claim, Finding
-from probes.report.formats import interval
+from probes.report.formats import gates_of, interval
 
 Test = Callable[[Any], tuple[bool, str]]
 """From measurements to whether they bear the claim out, and their figures."""
@@ -68,9 +68,12 @@ def _gate(gate: str) -> Test:
     def test(found: Any) -> tuple[bool, str]:
         first = found["mlps"]["L0MLP"]
         before, after = (first["worst_cell"][gate][view] for view in ("before", "after"))
-        where = [name for name, mlp in found["mlps"].items() if gate in mlp["computes"]]
-        text = f"worst cell {before:.0%} before L0MLP and {after:.0%} after"
-        return "L0MLP" in where, f"{text}; computed by {', '.join(where) or 'no MLP'}"
+        gates = {name: gates_of(mlp) for name, mlp in found["mlps"].items()}
+        where = [name for name, (computes, _) in gates.items() if gate in computes]
+        readable = [name for name, (_, readable) in gates.items() if gate in readable]
+        text = f"worst cell {before:.0%} before L0MLP and {after:.0%} after; "
+        text += f"can be read from {', '.join(readable)}; " if readable else ""
+        return "L0MLP" in where, f"{text}computed by {', '.join(where) or 'no MLP'}"
 
     return test
 
@@ -148,14 +151,14 @@ COUNTER_CLAIMS = [
         "xor-mlp",
         "The first MLP computes the XOR of bit and carry.",
         "Section 4.3",
-        "The truth-table probe says that L0MLP computes it.",
+        "The truth-table probe says that L0MLP computes it, which needs causal support.",
         _gate(XOR),
     ),
     _in_counters(
         "and-mlp",
         "The first MLP computes the AND of bit and carry.",
         "Section 4.3",
-        "The truth-table probe says that L0MLP computes it.",
+        "The truth-table probe says that L0MLP computes it, which needs causal support.",
         _gate(AND),
     ),
     _in_counters(

@@ -54,7 +54,7 @@ def spread(shares: Sequence[float], trials: int = 0) -> str:
     if not trials:
         return f"{mean:.1%}"
     found = statistics.proportion([mean] * trials)
-    return f"{mean:.1%} [{found['low']:.1%}, {found['high']:.1%}]"
+    return f"{mean:.1%} [{found.low:.1%}, {found.high:.1%}]"
 
 
 def both_draws(seeds: Sequence[Run]) -> str:

@@ -21,6 +21,7 @@ class Site(NamedTuple):
     """An activation of one layer. Its shape is [batch, position] followed by:
 
     resid     [d_model]        the residual stream entering the layer
+    Q, K, V   [head, d_head]   queries, keys and values before RoPE; only in the fast engine
     pattern   [head, key]      attention weights
     head      [head, d_head]   each head's mix of values, TransformerLens's `hook_z`
     mlp_in    [d_model]        the residual stream that the MLP reads, before its norm
@@ -28,7 +29,7 @@ class Site(NamedTuple):
     mlp       [d_model]        the MLP's output
     """
 
-    kind: Literal["resid", "pattern", "head", "mlp_in", "neurons", "mlp"]
+    kind: Literal["resid", "Q", "K", "V", "pattern", "head", "mlp_in", "neurons", "mlp"]
     layer: int
 
 
@@ -58,6 +59,9 @@ class Component:
         return f"L{self.layer}{part}"
 
     def __str__(self) -> str:
+        return self.name
+
+    def to_record(self) -> str:
         return self.name
 
     def __lt__(self, other: Component) -> bool:
@@ -104,6 +108,9 @@ class Edge:
         return f"{self.sender.name} -> {self.target}" + (f".{self.port}" if self.port else "")
 
     def __str__(self) -> str:
+        return self.name
+
+    def to_record(self) -> str:
         return self.name
 
     @classmethod

@@ -1,124 +1,154 @@
-"""Intervals, tests and the rule for naming a component. Nothing here returns NaN."""
+"""Intervals and tests. Nothing here returns NaN.
 
-from collections.abc import Sequence
-from typing import Any
+Each function takes plain numbers, which it treats as independent, or a `Sample`. A sample's shared
+noise adds to the variance of its mean, with Satterthwaite's degrees of freedom for the sum.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special, stats
 
-Estimate = dict[str, Any]
-"""`mean` with its 95% interval, `low` to `high`, and whatever else a probe adds."""
+from probes.core.samples import Sample
 
 ALPHA = 0.05
-GAP_SHARE = 0.05
-FLOOR_LOGITS = 0.05
+
+Data = Sample | ArrayLike
 
 
-def mean_estimate(values: ArrayLike, unit: bool = False) -> Estimate:
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+    n: int | None = None
+    """For a rate: how many trials it is taken over."""
+
+    def to_record(self) -> dict[str, Any]:
+        record = {"mean": self.mean, "low": self.low, "high": self.high}
+        return record if self.n is None else record | {"n": self.n}
+
+
+class _Uncertainty(NamedTuple):
+    variance: Any
+    freedom: Any
+    """Degrees of freedom."""
+
+    @property
+    def critical(self) -> Any:
+        return special.stdtrit(self.freedom, 1 - ALPHA / 2)
+
+
+def _uncertainty(values: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
+    """Of the mean along the last axis, given its shifts under the replicates of shared noise."""
+    count, replicates = values.shape[-1], shifts.shape[-1]
+    own = values.var(-1, ddof=1) / count if count > 1 else np.zeros(values.shape[:-1])
+    own = np.where(np.ptp(values, -1) == 0, 0.0, own)
+    if not replicates:
+        return _Uncertainty(own, max(count - 1, 1))
+    shared = np.square(shifts).mean(-1)
+    share = shared / np.maximum(own + shared, np.finfo(float).tiny)
+    freedom = 1 / ((1 - share) ** 2 / max(count - 1, 1) + share**2 / max(replicates - 1, 1))
+    return _Uncertainty(own + shared, freedom)
+
+
+def mean_estimate(data: Data, unit: bool = False) -> Estimate:
     """Student's t interval. `unit` clips it to [0, 1]. A constant, or one value, gets [x, x]."""
-    sample = np.asarray(values, dtype=float)
-    if np.ptp(sample) == 0:
-        return {"mean": float(sample[0]), "low": float(sample[0]), "high": float(sample[0])}
-    mean, half = sample.mean(), _critical(len(sample)) * sample.std(ddof=1) / len(sample) ** 0.5
-    found = {"mean": mean, "low": mean - half, "high": mean + half}
-    return {key: float(np.clip(x, 0, 1) if unit else x) for key, x in found.items()}
+    sample = Sample.of(data)
+    values, spread = sample.values, _uncertainty(sample.values, sample.shared_shifts)
+    mean = values[0] if np.ptp(values) == 0 else values.mean()
+    half = spread.critical * np.sqrt(spread.variance) if len(values) > 1 else 0
+    bounds = np.array([mean, mean - half, mean + half])
+    return Estimate(*(bounds.clip(0, 1) if unit else bounds).tolist())
 
 
-def proportion(outcomes: ArrayLike) -> Estimate:
-    """The Clopper-Pearson interval over independent outcomes.
+def proportion(outcomes: Data) -> Estimate:
+    """The Clopper-Pearson interval.
 
     An outcome may be a share, such as that of one example's tokens. It then counts as a single
-    trial, which is conservative however the tokens depend on each other.
+    trial, which is conservative however the tokens depend on each other. Shared noise lowers the
+    number of trials to that at which independent ones would be as uncertain.
     """
-    sample = np.asarray(outcomes, dtype=float)
-    trials, hits = len(sample), float(sample.sum())
-    low = stats.beta.ppf(ALPHA / 2, hits, trials - hits + 1) if hits > 0 else 0
-    high = upper_bound(hits, trials, ALPHA / 2)
-    return {"mean": hits / trials, "low": float(low), "high": float(high), "n": trials}
+    sample = Sample.of(outcomes)
+    count, share, shifts = len(sample.values), float(sample.mean), sample.shared_shifts
+    trials = float(count)
+    if shifts.any():
+        smoothed = (share * count + 1) / (count + 2)
+        own = smoothed * (1 - smoothed) / count
+        trials *= own / (own + float(np.square(shifts).mean()))
+    hits = share * trials
+    low = special.betaincinv(hits, trials - hits + 1, ALPHA / 2) if hits > 0 else 0
+    return Estimate(share, float(low), upper_bound(hits, trials, ALPHA / 2), count)
 
 
-def upper_bound(hits: float, trials: int, alpha: float = ALPHA) -> float:
+def upper_bound(hits: float, trials: float, alpha: float = ALPHA) -> float:
     """The exact one-sided bound on a binomial share."""
-    return float(stats.beta.ppf(1 - alpha, hits + 1, trials - hits)) if hits < trials else 1.0
+    return float(special.betaincinv(hits + 1, trials - hits, 1 - alpha)) if hits < trials else 1.0
 
 
-def excludes_zero(values: ArrayLike) -> bool:
+def excludes_zero(data: Data) -> bool:
     """Whether the mean's interval does. One value has no interval, so it never does."""
-    estimate = mean_estimate(values)
-    return np.size(values) > 1 and (estimate["low"] > 0 or estimate["high"] < 0)
+    estimate = mean_estimate(data)
+    return len(Sample.of(data).values) > 1 and (estimate.low > 0 or estimate.high < 0)
 
 
-def ratio_estimate(top: ArrayLike, bottom: ArrayLike) -> Estimate | None:
+def ratio_estimate(top: Data, bottom: Data) -> Estimate | None:
     """The ratio of two paired means, with Fieller's interval.
 
-    That interval is bounded exactly when the denominator's excludes zero; if not, this is None.
+    That interval is bounded only when the denominator's excludes zero; if not, this is None.
     """
     if not excludes_zero(bottom):
         return None
-    pair = np.stack([np.asarray(top, dtype=float), np.asarray(bottom, dtype=float)])
-    count, (x, y) = pair.shape[1], pair.mean(1)
-    ratio = x / y
+    over, under = Sample.of(top), Sample.of(bottom)
+    ratio, count = float(over.mean / under.mean), len(under.values)
+    replicates = max(len(over.shared_shifts), len(under.shared_shifts))
+    moves = [np.resize(each.shared_shifts, replicates) for each in (over, under)]
     # In terms of the residual `top - ratio * bottom`, the quadratic keeps its precision.
-    spread = np.cov(pair[0] - ratio * pair[1], pair[1]) * _critical(count) ** 2 / count
-    a, b, c = y**2 - spread[1, 1], spread[0, 1], spread[0, 0]
+    values = np.stack([over.values - ratio * under.values, under.values])
+    shifts = np.stack([moves[0] - ratio * moves[1], moves[1]])
+    covariance = np.cov(values) / count + shifts @ shifts.T / max(replicates, 1)
+    critical, for_bottom = np.resize(_uncertainty(values, shifts).critical, 2)
+    if critical**2 * covariance[1, 1] >= under.mean**2:
+        critical = for_bottom
+    spread = covariance * critical**2
+    a, b, c = under.mean**2 - spread[1, 1], spread[0, 1], spread[0, 0]
     centre, half = ratio - b / a, np.sqrt(b**2 + a * c) / a
-    low, high = min(centre - half, ratio), max(centre + half, ratio)
-    return {"mean": float(ratio), "low": float(low), "high": float(high)}
+    return Estimate(ratio, float(min(centre - half, ratio)), float(max(centre + half, ratio)))
 
 
-def p_values(effects: Float[np.ndarray, "component example"]) -> Float[np.ndarray, "component"]:
+def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Estimate:
+    """`first - second`, with each side's variance read off its interval (Newcombe's method)."""
+
+    def reach(one: float, other: float) -> float:
+        return max(one**2 + other**2 - 2 * correlation * one * other, 0) ** 0.5
+
+    mean = first.mean - second.mean
+    below = reach(first.mean - first.low, second.high - second.mean)
+    above = reach(first.high - first.mean, second.mean - second.low)
+    return Estimate(mean, mean - below, mean + above)
+
+
+def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     """Two-sided t-tests of a zero mean, never below what an exact sign-flip test could give.
 
     Without that floor, two equal values would count as certainty.
     """
-    count, mean = effects.shape[1], effects.mean(1)
-    if count < 2:
-        return np.ones(len(effects))
-    error = effects.std(1, ddof=1) / count**0.5
+    sample = Sample.of(effects)
+    values, mean = sample.values, sample.mean
+    if values.shape[1] < 2:
+        return np.ones(len(values))
+    spread = _uncertainty(values, sample.shared_shifts)
+    error = np.sqrt(spread.variance)
     t = np.divide(mean, error, out=np.where(mean == 0, 0.0, np.inf), where=error > 0)
-    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(effects, axis=1)))
-    return np.maximum(2 * stats.t.sf(np.abs(t), count - 1), floor)
+    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(values, axis=1)))
+    return np.maximum(2 * stats.t.sf(np.abs(t), spread.freedom), floor)
 
 
 def q_values(p: ArrayLike) -> Float[np.ndarray, "test"]:
     """Benjamini-Hochberg adjustment."""
     return np.atleast_1d(stats.false_discovery_control(p))
-
-
-def naming_threshold(gap: ArrayLike) -> float:
-    """The smallest effect worth naming, in logits, given each pair's clean-to-corrupt gap."""
-    return max(FLOOR_LOGITS, GAP_SHARE * abs(float(np.asarray(gap).mean())))
-
-
-def effect_table(
-    names: Sequence[str], effects: Float[np.ndarray, "component example"], threshold: float
-) -> dict[str, Estimate]:
-    """Each component's effect, with false discoveries controlled across all of them."""
-    p = p_values(effects)
-    table = {}
-    for name, row, p_value, q_value in zip(names, effects, p, q_values(p), strict=True):
-        estimate = mean_estimate(row)
-        named = bool(q_value <= ALPHA and abs(estimate["mean"]) >= threshold)
-        table[name] = estimate | {"p": float(p_value), "q": float(q_value), "named": named}
-        table[name]["per_example"] = row.tolist()
-    return table
-
-
-def split_half(effects: Float[np.ndarray, "component example"], top: int) -> dict[str, Any]:
-    """How far the two halves of the examples agree on the largest effects."""
-    halves = [half.mean(1) for half in np.array_split(effects, 2, axis=1)]
-    first, second = (set(np.argsort(-np.abs(half), kind="stable")[:top]) for half in halves)
-    varies = all(np.ptp(half) > 0 for half in halves)
-    correlation = float(stats.spearmanr(*halves).statistic) if varies else None
-    return {"top": top, "shared": len(first & second), "spearman": correlation}
-
-
-def named(table: dict[str, Estimate]) -> list[str]:
-    """The named entries, the largest effect first."""
-    return sorted((k for k in table if table[k]["named"]), key=lambda k: -abs(table[k]["mean"]))
-
-
-def _critical(count: int) -> float:
-    return float(stats.t.ppf(1 - ALPHA / 2, count - 1))

@@ -1,21 +1,62 @@
-"""Where `results.json` goes, and its format."""
+"""`results.json`: each command's format version, and how the file is written and read."""
 
 import json
-import re
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
 from typing import Any
 
-FORMAT = 1
+from circuits.errors import InputError, first_line
+from probes.core.records import to_record
+
+RESULTS = "results.json"
+FORMATS = {"scan": 1, "circuit": 1, "verify": 1}
+"""Each command's results have a schema of their own. Adding a key keeps the version."""
+
+_MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify"}
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
+_MAX_DEPTH = 32
 
 
-def default_folder(model: str, *about: str | None) -> Path:
-    """Named after the end of the model's path, so that two runs' snapshots do not share it."""
-    parts = [part for part in Path(model).parts if part not in ("snapshots", "..", "/")][-3:]
-    words = " ".join([*(parts or [Path(model).resolve().name]), *filter(None, about)])
-    return Path("scans") / "-".join(re.findall(r"[\w.]+", words))
+def stored_form(kind: str, result: Any) -> dict[str, Any]:
+    """A command's typed result as the contents of its `results.json`."""
+    return {"format": FORMATS[kind], "kind": kind, **to_record(result)}
+
+
+def kind_of(contents: Mapping[str, Any]) -> str | None:
+    """Which command wrote these results. Not every file says so, but each has keys of its own."""
+    return next((kind for key, kind in _MARKS.items() if key in contents), None)
+
+
+def read_results(file: Path) -> dict[str, Any]:
+    try:
+        contents = json.loads(file.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {file}: {first_line(error)}") from error
+    kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
+    if kind is None:
+        raise InputError(f"{file} does not hold the results of a scan, circuit or verification")
+    if contents["format"] != FORMATS[kind]:
+        found = str(contents["format"])[:20]
+        raise InputError(f"{file} has format {found}; this release reads {FORMATS[kind]}")
+    _require_sound(contents, (), file)
+    return contents
+
+
+def _require_sound(value: Any, keys: tuple[str, ...], file: Path) -> None:
+    """Every estimate must hold numbers, and nothing may be nested without end."""
+    if len(keys) > _MAX_DEPTH:
+        raise InputError(f"{file} is damaged: it is nested too deeply")
+    if isinstance(value, dict) and {"mean", "low", "high"} <= value.keys():
+        for key in ("mean", "low", "high"):
+            if type(value[key]) not in (int, float):
+                where = ".".join((*keys, key))[:100]
+                raise InputError(f"{file} is damaged: {where} should be a number")
+    members: Any = value.items() if isinstance(value, dict) else enumerate(value)
+    for place, member in members:
+        if isinstance(member, dict | list):
+            _require_sound(member, (*keys, str(place)), file)
 
 
 def versions() -> dict[str, str | None]:

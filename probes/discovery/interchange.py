@@ -6,7 +6,7 @@ should then answer as the program does with that one variable changed.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +18,10 @@ from circuits.errors import Unavailable
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.core import statistics
-from probes.core.graph import Component
-from probes.engine import Engine, Given, Intervention, Site
+from probes.core.graph import Component, Site
+from probes.core.records import Inline, Unrecorded
+from probes.core.statistics import Estimate
+from probes.engine import AT_QUERY, Engine, Given, Intervention
 from probes.measures.study import Study
 from probes.measures.truth_table.design import Design, balanced_design
 from probes.measures.truth_table.gates import cell_names
@@ -41,7 +43,7 @@ class Place(NamedTuple):
 
     @property
     def site(self) -> Site:
-        return Site(self.members[0].kind, self.members[0].layer)
+        return self.members[0].site
 
     def view(self, activations: Tensor) -> Float[Tensor, "item width"]:
         heads = [member.head for member in self.members]
@@ -52,6 +54,38 @@ class Direction(NamedTuple):
     write: Float[Tensor, "width"]
     read: Float[Tensor, "width"]
     """Scaled so that its product with `write` is 1."""
+
+
+@dataclass(frozen=True)
+class SwapRates:
+    """How often the model answers as the program would."""
+
+    accuracy: Estimate
+    when_it_should_change: Estimate
+    when_it_should_stay: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Located:
+    """The best place found for one variable."""
+
+    site: str
+    members: Unrecorded[tuple[Component, ...]]
+    holds: bool | None
+    rates: Inline[SwapRates]
+    by_stratum: dict[int, Estimate]
+    by_cell: dict[str, Estimate]
+    whole_site: SwapRates
+    controls: dict[str, SwapRates]
+    sites_tried: dict[str, float]
+    direction: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Interchange:
+    pairs: int
+    stratum: str
+    variables: dict[str, Located]
 
 
 @dataclass(frozen=True)
@@ -88,14 +122,12 @@ class Swaps:
             )
         else:
             values += move
-        swap = [Intervention(place.members, distance=0)]
+        swap = [Intervention(place.members, AT_QUERY)]
         scores = self.engine.sweep(posed, swap, Given({place.site: values}), top1=True)
         return scores.right[0], np.array(flips)
 
 
-def run(
-    study: Study, circuit: Sequence[Component], untrained: Engine | None = None
-) -> dict[str, Any]:
+def run(study: Study, circuit: Sequence[Component], untrained: Engine | None = None) -> Interchange:
     task, rng = study.task, study.rng("interchange")
     variables = deciding_variables(task)
     prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
@@ -118,23 +150,21 @@ def run(
             best = _locate(task, variable, control[0], places)[:2]
             controls["untrained_model"] = _rates(*control[1].outcomes(task, variable, *best))
         rates = _rates(right, flips)
-        enough = rates["accuracy"]["low"] > 0.5 or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
-        found[variable] = {
-            "site": place.name,
-            "holds": bool(min(right[flips].mean(), right[~flips].mean()) >= HOLDS)
-            if enough
-            else None,
-            **rates,
-            "by_stratum": {
-                str(k): statistics.proportion(right[strata == k]) for k in np.unique(strata)
-            },
-            "by_cell": {name: statistics.proportion(right[design.cells == c]) for c, name in cells},
-            "whole_site": _rates(*held_out.outcomes(task, variable, place, None)),
-            "controls": controls,
-            "sites_tried": tried,
-            "direction": {name: x.tolist() for name, x in direction._asdict().items()},
-        }
-    return {"pairs": len(design.held_out), "stratum": task.stratum_meaning, "variables": found}
+        enough = rates.accuracy.low > 0.5 or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
+        worst = min(rates.when_it_should_change.mean, rates.when_it_should_stay.mean)
+        found[variable] = Located(
+            site=place.name,
+            members=place.members,
+            holds=worst >= HOLDS if enough else None,
+            rates=rates,
+            by_stratum={k: statistics.proportion(right[strata == k]) for k in np.unique(strata)},
+            by_cell={name: statistics.proportion(right[design.cells == c]) for c, name in cells},
+            whole_site=_rates(*held_out.outcomes(task, variable, place, None)),
+            controls=controls,
+            sites_tried=tried,
+            direction=direction._asdict(),
+        )
+    return Interchange(len(design.held_out), task.stratum_meaning, found)
 
 
 def deciding_variables(task: Task) -> list[str]:
@@ -212,9 +242,5 @@ def _along(write: Tensor, read: Tensor) -> Direction:
     return Direction(write, read / (read @ write).clamp_min(1e-30))
 
 
-def _rates(right: np.ndarray, flips: Bool[np.ndarray, "item"]) -> dict[str, Any]:
-    return {
-        "accuracy": statistics.proportion(right),
-        "when_it_should_change": statistics.proportion(right[flips]),
-        "when_it_should_stay": statistics.proportion(right[~flips]),
-    }
+def _rates(right: np.ndarray, flips: Bool[np.ndarray, "item"]) -> SwapRates:
+    return SwapRates(*map(statistics.proportion, (right, right[flips], right[~flips])))

@@ -1,29 +1,32 @@
-"""Runs a model on examples: scores them, reads activations and intervenes.
+"""Runs a model on examples: scores them, reads activations, intervenes and gives gradients.
 
 Probes reach a model only through `Engine`, so how it computes can change without touching them.
 """
 
 from torch import nn
 
-from circuits.models.lens import HookedTransformer, TransformerBridge
+from circuits.models.adapter import Adapter, is_transformer
 from probes.engine.base import Engine
-from probes.engine.bridge import BridgeEngine
-from probes.engine.fast import FastEngine, covers
-from probes.engine.interventions import Intervention, Site
+from probes.engine.fast import FastEngine
+from probes.engine.interventions import AT_QUERY, BeforeQuery, Blend, InSpan, Intervention
+from probes.engine.means import Mean
 from probes.engine.opaque import OpaqueEngine
 from probes.engine.plain import PlainEngine
-from probes.engine.replacements import Donors, Given, Mean, Replacement, Zero
+from probes.engine.replacements import Donors, Given, Replacement, Zero
 from probes.engine.scores import Scores
 
 __all__ = [
+    "AT_QUERY",
+    "BeforeQuery",
+    "Blend",
     "Donors",
     "Engine",
     "Given",
+    "InSpan",
     "Intervention",
     "Mean",
     "Replacement",
     "Scores",
-    "Site",
     "Zero",
     "make_engine",
 ]
@@ -31,8 +34,7 @@ __all__ = [
 
 def make_engine(model: nn.Module, plain: bool = False) -> Engine:
     """The fast engine where it covers the model, and the plain one otherwise or on request."""
-    if isinstance(model, TransformerBridge):
-        return BridgeEngine(model)
-    if not isinstance(model, HookedTransformer):
+    if not is_transformer(model):
         return OpaqueEngine(model)
-    return PlainEngine(model) if plain or not covers(model) else FastEngine(model)
+    adapter = Adapter(model)
+    return PlainEngine(adapter) if plain or adapter.uncovered_feature else FastEngine(adapter)

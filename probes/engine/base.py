@@ -2,23 +2,36 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from jaxtyping import Float
+from torch import Tensor, nn
 
-from circuits.tasks.examples import Example, shared_prefix
-from probes.core.graph import Component
+from circuits.errors import Unavailable
+from circuits.models.adapter import Adapter, Sizes
+from circuits.models.layers import Unembedding
+from circuits.tasks.examples import Example, Target, shared_prefix
+from probes.core.graph import Component, Site, components_of
+from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.batches import Batch, plan_batches
-from probes.engine.choices import Branches
-from probes.engine.interventions import Activations, Intervention, Site, background, sites_of
-from probes.engine.readout import Final, Normed, Readout, require_finite
+from probes.engine.branches import Branches
+from probes.engine.interventions import (
+    Activations,
+    Intervention,
+    Visitor,
+    background,
+    leave,
+    sites_of,
+)
+from probes.engine.readout import Final, Readout, require_finite
 from probes.engine.replacements import Replacement
 from probes.engine.scores import Scores
 
 BATCH_FLOATS = 64_000_000
 """Roughly how many activations one batch may hold, over all layers."""
+NOT_A_TRANSFORMER = "the model is not a transformer, so it has no attention heads or MLPs"
 _COPIES = 8
 """Roughly how many interventions run side by side."""
 
@@ -27,43 +40,62 @@ class Engine(ABC):
     name: str
     _pads = True
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.device: torch.device = next(model.parameters()).device
+    def __init__(self, model: nn.Module, adapter: Adapter | None = None) -> None:
+        self.model, self._adapter = model, adapter
+        weight = next(model.parameters())
+        self.device, self.dtype = weight.device, weight.dtype
         self.on_progress: Callable[[float], None] = lambda share: None
         """Told what share of the current call is done."""
 
     @property
-    def cfg(self) -> Any:
-        """The transformer's sizes. Raises `Unavailable` for any other model."""
-        return self.model.cfg
+    def adapter(self) -> Adapter:
+        """Raises `Unavailable` unless the model is a transformer, as does all that needs it."""
+        if self._adapter is None:
+            raise Unavailable(NOT_A_TRANSFORMER)
+        return self._adapter
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.adapter.sizes
+
+    @cached_property
+    def unembedding(self) -> Unembedding:
+        return self.adapter.unembedding
+
+    @cached_property
+    def components(self) -> list[Component]:
+        """Every head and MLP."""
+        return components_of(self.sizes)
 
     @property
     def heads(self) -> list[Component]:
         return [c for c in self.components if c.kind == "head"]
 
-    @property
-    def components(self) -> list[Component]:
-        cfg, found = self.cfg, []
-        for layer in range(cfg.n_layers):
-            found += [Component("head", layer, head) for head in range(cfg.n_heads)]
-            found += [] if cfg.attn_only else [Component("mlp", layer)]
-        return found
+    @torch.no_grad()
+    def score(self, examples: Sequence[Example], metric: Metric = LOGIT_DIFFERENCE) -> Scores:
+        """The intact model's metric and top-1 tokens."""
+        branches = Branches(examples, metric)
+        rows = branches.rows
+        scores, done = Scores.empty(rows), 0
+        for batch in self.batches(rows, [row.targets[0].query for row in rows]):
+            final = self.run(batch)
+            readout = Readout(self.unembedding, batch, metric, final)
+            scores.by_target[batch.slots] = to_numpy(readout.terms(final)[:, 0])
+            predicted = readout.top1(final[:, 0])
+            scores.predicted[batch.slots] = to_numpy(predicted)
+            scores.hit[batch.slots] = to_numpy((predicted[..., None] == batch.answers).any(-1))
+            done += len(batch.rows)
+            self.on_progress(done / len(rows))
+        return branches.combine(scores)
 
     @torch.no_grad()
-    def score(self, examples: Sequence[Example]) -> Scores:
-        if any(example.choices for example in examples):
-            branches = Branches(examples)
-            return branches.combine(self.score(branches.rows))
-        scores = Scores.empty(examples)
-        done = 0
-        for batch in self._batches(examples, [e.targets[0].query for e in examples]):
-            margins, predicted = map(_numpy, self._score(batch))
-            scores.logit_difference[batch.slots], scores.predicted[batch.slots] = margins, predicted
-            scores.hit[batch.slots] = (predicted[..., None] == _numpy(batch.answers)).any(-1)
-            done += len(batch.rows)
-            self.on_progress(done / len(examples))
-        return scores
+    def last_logits(self, prompts: Sequence[tuple[int, ...]]) -> Float[Tensor, "row vocabulary"]:
+        """The logits after each prompt, by the same route as every score."""
+        rows = [Example(tokens, (Target(len(tokens) - 1, 0, 0),)) for tokens in prompts]
+        found: dict[int, Tensor] = {}
+        for batch in self.batches(rows, [row.targets[0].query for row in rows]):
+            found |= dict(zip(batch.rows, self.unembedding(self.run(batch)[:, 0, 0]), strict=True))
+        return torch.stack([found[row] for row in range(len(rows))])
 
     def observe(
         self, examples: Sequence[Example], sites: Collection[Site], start: int | None = None
@@ -71,7 +103,7 @@ class Engine(ABC):
         """Activations from `start` to the end or, by default, over the scored positions."""
         starts = [e.targets[0].query if start is None else start for e in examples]
         done = 0
-        for batch in self._batches(examples, starts, whole=start is not None):
+        for batch in self.batches(examples, starts, whole=start is not None):
             yield batch, self.activations(batch, sites)
             done += len(batch.rows)
             self.on_progress(done / len(examples))
@@ -101,44 +133,69 @@ class Engine(ABC):
         examples: Sequence[Example],
         interventions: Sequence[Intervention],
         replacement: Replacement,
+        metric: Metric = LOGIT_DIFFERENCE,
         top1: bool = False,
     ) -> Scores:
         """Score every example under each intervention in turn."""
-        if any(example.choices for example in examples):
-            branches = Branches(examples)
-            replacement = replacement.for_rows(branches.owners)
-            return branches.combine(self.sweep(branches.rows, interventions, replacement, top1))
-        scores = Scores.empty(examples, len(interventions))
+        branches = Branches(examples, metric)
+        rows, replacement = branches.rows, replacement.for_rows(branches.owners)
+        scores, sites = Scores.empty(rows, len(interventions)), sites_of(interventions)
+        changes = [self._first_change(replacement, i, row) for i, row in enumerate(rows)]
         starts = [
-            min(self._first_change(replacement, row, example), example.targets[0].query)
-            for row, example in enumerate(examples)
+            min(max(change, self._first_edit(interventions, row)), row.targets[0].query)
+            for change, row in zip(changes, rows, strict=True)
         ]
         # Costs are only for the time left: the layers above an intervention, times the tokens.
-        layers, common = self.cfg.n_layers, background(interventions)
-        depth = np.array(
-            [layers + 0.1 - each.first_layer(layers, common) for each in interventions]
-        )
-        spans = np.array([e.targets[-1].query + 1 for e in examples]) - starts
+        layers, common = self.sizes.layers, background(interventions)
+        depth = np.array([layers + 0.1 - e.first_layer(layers, common) for e in interventions])
+        spans = np.array([row.targets[-1].query + 1 for row in rows]) - starts
         done, total = 0, depth.sum() * spans.sum()
-        sites = sites_of(interventions)
-        simple = not common and all(e.distance is None and not e.edge for e in interventions)
+        simple = not common and all(e.overwrites_everywhere and not e.edge for e in interventions)
+        # An edit that is the same in every row leaves their common prefix common.
         alike = replacement.same_for_every_row and simple
-        for batch in self._batches(
-            examples, starts, past_start=alike, copies=min(len(interventions), _COPIES)
-        ):
-            values, readout = replacement.values(self, batch, sites), Readout(self.model, batch)
+        shared = self._shared(rows) if alike else min(self._shared(rows), *changes)
+        copies = min(len(interventions), _COPIES)
+        for batch in self.batches(rows, starts, shared=shared, copies=copies):
+            values = replacement.values(self, batch, sites)
+            intact = self.run(batch) if metric.needs_intact else None
+            readout = Readout(self.unembedding, batch, metric, intact)
             for chosen, final in self._intervene(batch, interventions, values):
-                index = np.array(chosen)[:, None, None], batch.slots
-                normed = self._normed(final)
-                scores.logit_difference[index] = _numpy(readout.logit_difference(normed))
+                index = np.array(chosen)[None, :, None], batch.slots[:, None]
+                scores.by_target[index] = to_numpy(readout.terms(final))
                 if top1:
-                    scores.hit[index] = _numpy(readout.hit(normed))
+                    scores.hit[index] = to_numpy(readout.hit(final))
                 done += depth[chosen].sum() * spans[batch.rows].sum()
                 self.on_progress(done / total)
-        return scores
+        return branches.combine(scores)
+
+    def batches(
+        self,
+        examples: Sequence[Example],
+        starts: Sequence[int],
+        whole: bool = False,
+        shared: int | None = None,
+        copies: int = 1,
+    ) -> Iterator[Batch]:
+        """Batches in which nothing is read or edited before each example's start.
+
+        `whole` keeps the tokens after the last query. `shared` is how many leading tokens run once
+        for all rows; by default, as many as can. `copies` is how many variants will run at once.
+        """
+        if not examples:
+            return iter(())
+        ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
+        shared = min(self._shared(examples), *starts) if shared is None else shared
+        budget = BATCH_FLOATS // self._floats_per_token(max(ends))
+        copies = copies if self._pads else 2 * budget + 1
+        return plan_batches(examples, starts, ends, shared, budget, self.device, copies)
 
     @abstractmethod
-    def _final(self, batch: Batch) -> Final: ...
+    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
+        """One forward pass, as far as the last norm, with gradients if they are on.
+
+        `visit` sees the activations at `sites`, and maybe others, from `batch.shared` on. In the
+        last layer it may see only the queries.
+        """
 
     @abstractmethod
     def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations: ...
@@ -149,19 +206,12 @@ class Engine(ABC):
     ) -> Iterator[tuple[list[int], Final]]:
         """Yields the indices of some interventions, with one variant of the result for each."""
 
-    def _score(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each target's logit difference and top-1 token."""
-        readout, normed = Readout(self.model, batch), self._normed(self._final(batch))
-        return readout.logit_difference(normed)[0], readout.top1(normed)[0]
-
-    def _normed(self, final: Final) -> Normed:
-        require_finite(final, "its last layer")
-        return self._final_norm(final).transpose(0, 1)
-
-    def _final_norm(self, final: Final) -> Final:
-        return final if self.cfg.normalization_type is None else self.model.ln_final(final)
-
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
+        """Before this position, the replacement is known to change nothing."""
+        return 0
+
+    def _first_edit(self, interventions: Sequence[Intervention], example: Example) -> int:
+        """Before this position, no intervention acts."""
         return 0
 
     def _shared(self, examples: Sequence[Example]) -> int:
@@ -169,27 +219,10 @@ class Engine(ABC):
             shared_prefix(e.tokens for e in examples), *(e.targets[0].query for e in examples)
         )
 
-    def _batches(
-        self,
-        examples: Sequence[Example],
-        starts: Sequence[int],
-        whole: bool = False,
-        past_start: bool = False,
-        copies: int = 1,
-    ) -> Iterator[Batch]:
-        """`whole` keeps tokens after the last query; `past_start` lets `shared` pass `start`."""
-        if not examples:
-            return iter(())
-        ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
-        shared = self._shared(examples) if past_start else min(self._shared(examples), *starts)
-        budget = BATCH_FLOATS // self._floats_per_token(max(ends))
-        copies = copies if self._pads else 2 * budget + 1
-        return plan_batches(examples, starts, ends, shared, budget, self.device, copies)
-
     def _floats_per_token(self, length: int) -> int:
-        cfg = self.cfg
-        return cfg.n_layers * (5 * cfg.d_model + (cfg.d_mlp or 0) + cfg.n_heads * length)
+        sizes = self.sizes
+        return sizes.layers * (5 * sizes.d_model + sizes.d_mlp + sizes.heads * length)
 
 
-def _numpy(values: Tensor) -> np.ndarray:
+def to_numpy(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()

@@ -22,6 +22,7 @@ class Batch:
 
     rows: list[int]
     """Where each row is in the list of examples."""
+    examples: list[Example]
     tokens: Int[Tensor, "batch pos"]
     lengths: Int[Tensor, "batch"]
     """Of the whole examples, even where `tokens` stops at the last query, less continuations."""
@@ -79,6 +80,7 @@ def plan_batches(
         first, last = offsets[rows][:, None], offsets[1:][rows][:, None] - 1
         yield Batch(
             rows=rows,
+            examples=chosen,
             tokens=padded([e.tokens for e in chosen], max(ends[row] for row in rows), device),
             lengths=torch.tensor([len(e.tokens) - e.continuation for e in chosen], device=device),
             continued=any(e.continuation for e in chosen),

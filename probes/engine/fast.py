@@ -15,56 +15,27 @@ from typing import Any
 import torch
 from jaxtyping import Int
 from torch import Tensor
-from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
-from circuits.models.lens import altered
+from circuits.models.adapter import Adapter
 from circuits.tasks.examples import Example
-from probes.core.graph import Component, Edge
+from probes.core.graph import Component, Edge, Site, reading_heads
 from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
-from probes.engine.blocks import Block, Inside, Memory, Stream, Visitor, select
+from probes.engine.blocks import Block, Inside, Memory, Stream, select
 from probes.engine.interventions import (
     Activations,
     Editor,
     Intervention,
-    Site,
+    Visitor,
     background,
-    sites_of,
+    leave,
 )
 from probes.engine.readout import Final
 from probes.engine.replacements import Replacement
 
 STACK_FLOATS = 6_000_000
 """Roughly how large the widest activation of a stack of interventions may be."""
-
-_UNSUPPORTED = (
-    "clip_qkv",
-    "load_in_4bit",
-    "num_experts",
-    "use_attention_sinks",
-    "use_dynamic_ntk_rope",
-    "use_local_attn",
-    "use_logn_attn",
-    "use_normalization_before_and_after",
-    "use_qk_norm",
-)
-
-
-def covers(model: Any) -> bool:
-    """Whether `Block` computes what this model's blocks do, and no hook of the user's is lost."""
-    cfg = model.cfg
-    return (
-        cfg.positional_embedding_type in ("standard", "rotary")
-        and cfg.attention_dir == "causal"
-        and cfg.attn_scores_soft_cap <= 0
-        and cfg.n_devices == 1
-        and cfg.dtype in (torch.float32, torch.float64)
-        and cfg.original_architecture not in (*POST_NORM_ARCHITECTURES, "OlmoeForCausalLM")
-        and not cfg.is_layer_norm_activation()
-        and not any(getattr(cfg, feature) for feature in _UNSUPPORTED)
-        and not altered(model)
-    )
 
 
 @dataclass
@@ -79,23 +50,26 @@ class _Pass:
     output: Final = field(default_factory=lambda: torch.empty(0))
 
 
-def _leave(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-    return activation
-
-
 class FastEngine(Engine):
     name = "fast"
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._blocks = [Block(model, layer) for layer in range(model.cfg.n_layers)]
+    @torch.no_grad()
+    def __init__(self, adapter: Adapter) -> None:
+        """Raises `Unavailable` for a model that the layer functions do not cover."""
+        super().__init__(adapter.model, adapter)
+        self.transformer = adapter.transformer()
+        self._blocks = [Block(layer, i) for i, layer in enumerate(self.transformer.layers)]
         self._cached_prefix: tuple[list[int], _Pass] = [], _Pass()
 
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
         return replacement.first_change(row, example)
 
-    def _final(self, batch: Batch) -> Final:
-        return self._forward(batch, only=batch.queries)
+    def _first_edit(self, interventions: Sequence[Intervention], example: Example) -> int:
+        return min(each.first_position(example) for each in interventions)
+
+    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
+        stream = self._forward(batch, visit, only=batch.queries, wanted=sites)
+        return self.transformer.final_norm(stream)
 
     def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
         found = {}
@@ -112,45 +86,83 @@ class FastEngine(Engine):
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
     ) -> Iterator[tuple[list[int], Final]]:
-        prefix, base, layers = self._prefix(batch), _Pass(), len(self._blocks)
         start, common = max(batch.start, batch.shared), background(interventions)
-        kept = start - batch.shared
-        shared_work = bool(common) or any(each.edge for each in interventions)
-        if kept or not shared_work:
-            base.output = self._forward(batch, record=base, only=batch.queries)
-        unchanged = _Pass(memories={i: memory.first(kept) for i, memory in base.memories.items()})
-        past = [prefix] * (batch.shared > 0) + [unchanged] * (kept > 0)
-        inputs = {layer: resid[:, :, kept:] for layer, resid in base.inputs.items()}
-        insides = {i: Inside(*(x[:, :, kept:] for x in each)) for i, each in base.insides.items()}
-        senders = sites_of(Intervention((), edge=each.edge) for each in interventions)
-        if shared_work:
-            base = self._background(batch, past, Intervention(tuple(common)), values, senders)
-            inputs, insides = base.inputs, base.insides
-
+        base, past = self._base(batch, interventions, common, values)
         for layer, chosen in self._stacks(batch, start, interventions, common):
             stack = [interventions[i] for i in chosen]
-            edges = [each.edge for each in stack if each.edge]
-            moved = paths.changes(self.model, batch, edges, base.sent, values) if edges else None
-            if layer == layers:
-                final = base.output
-                if moved is not None:
-                    final = final + select(moved, batch.queries - start)
-                yield chosen, final.expand(-1, len(chosen), -1, -1)
-                continue
-            visit: Visitor = Editor(stack, values, batch)
-            resid = inputs[layer]
-            here = {c for each in stack for c in each.components if c.layer == layer} - common
-            if moved is not None:
-                visit = self._detour(visit, edges[0], resid, moved, start)
-            elif batch.start < batch.shared:
-                # The edit reaches into the shared prefix, which is then rerun once for all rows.
-                past = [_Pass()]
-                self._run(prefix.inputs[layer], layer, 0, [], visit, past[0])
-            elif layer < layers - 1 and all(c.kind != "resid" for c in here):
-                heads = sorted(c.head for c in here if c.head is not None)
-                resid = self._blocks[layer].resume(insides[layer], start, heads, visit)
-                layer += 1
-            yield chosen, self._run(resid, layer, start, past, visit, only=batch.queries)
+            if stack[0].edge is not None:
+                stream = self._along_edges(batch, stack, layer, base, past, values)
+            else:
+                stream = self._from_layer(batch, stack, layer, base, past, values, common)
+            yield chosen, self.transformer.final_norm(stream).expand(-1, len(chosen), -1, -1)
+
+    def _base(
+        self,
+        batch: Batch,
+        interventions: Sequence[Intervention],
+        common: Collection[Component],
+        values: Activations,
+    ) -> tuple[_Pass, list[_Pass]]:
+        """The run that interventions resume from, and the runs over the positions before it."""
+        prefix, intact = self._prefix(batch), _Pass()
+        untouched = max(batch.start - batch.shared, 0)
+        senders = {each.edge.sender.site for each in interventions if each.edge}
+        if untouched or not (common or senders):
+            intact.output = self._forward(batch, record=intact, only=batch.queries)
+        earlier = _Pass(memories={i: each.first(untouched) for i, each in intact.memories.items()})
+        past = [prefix] * (batch.shared > 0) + [earlier] * (untouched > 0)
+        if common or senders:
+            return self._background(batch, past, Intervention(tuple(common)), values, senders), past
+        inputs = {layer: resid[:, :, untouched:] for layer, resid in intact.inputs.items()}
+        insides = {
+            layer: Inside(*(x[:, :, untouched:] for x in inside))
+            for layer, inside in intact.insides.items()
+        }
+        return _Pass(inputs, insides=insides, output=intact.output), past
+
+    def _from_layer(
+        self,
+        batch: Batch,
+        stack: Sequence[Intervention],
+        layer: int,
+        base: _Pass,
+        past: list[_Pass],
+        values: Activations,
+        common: set[Component],
+    ) -> Final:
+        """The last stream under interventions that first differ from `base` in this layer."""
+        if layer == len(self._blocks):
+            return base.output
+        start, visit = max(batch.start, batch.shared), Editor(stack, values, batch)
+        resid = base.inputs[layer]
+        here = {c for each in stack for c in each.components if c.layer == layer} - common
+        if batch.start < batch.shared:
+            # The edit reaches into the shared prefix, which is then rerun once for all rows.
+            past = [_Pass()]
+            self._run(self._prefix(batch).inputs[layer], layer, 0, [], visit, past[0])
+        elif layer < len(self._blocks) - 1 and all(c.kind in ("head", "mlp") for c in here):
+            heads = sorted(c.head for c in here if c.head is not None)
+            resid = self._blocks[layer].resume(base.insides[layer], start, heads, visit)
+            layer += 1
+        return self._run(resid, layer, start, past, visit, only=batch.queries)
+
+    def _along_edges(
+        self,
+        batch: Batch,
+        stack: Sequence[Intervention],
+        layer: int,
+        base: _Pass,
+        past: list[_Pass],
+        values: Activations,
+    ) -> Final:
+        """The last stream under path patches that all have the same receiver."""
+        edges = [each.edge for each in stack if each.edge]
+        moved = paths.changes(self.adapter, batch, edges, base.sent, values)
+        if edges[0].receiver is None:
+            return base.output + select(moved, batch.queries - batch.start)
+        resid, editor = base.inputs[layer], Editor(stack, values, batch)
+        visit = self._detour(editor, edges[0], resid, moved, batch.start)
+        return self._run(resid, layer, batch.start, past, visit, only=batch.queries)
 
     def _background(
         self,
@@ -179,15 +191,15 @@ class FastEngine(Engine):
     ) -> Visitor:
         """`editor`, and on top of it each variant's change to what the edge's receiver reads."""
         assert edge.receiver is not None
-        at = Site("qkv" if edge.port else "mlp_in", edge.receiver.layer)
+        at = Site(edge.port or "mlp_in", edge.receiver.layer)
 
         def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
             if site != at:
                 return editor(site, activation, positions)
             if not edge.port:
                 return activation + select(moved, positions - start)
-            heads, block = paths.readers(self.cfg, edge), self._blocks[at.layer]
-            return block.reproject(activation, resid + moved, "QKV".index(edge.port), heads)
+            heads, block = reading_heads(edge, self.sizes), self._blocks[at.layer]
+            return block.reproject(activation, resid + moved, edge.port, heads.start // len(heads))
 
         return visit
 
@@ -199,14 +211,14 @@ class FastEngine(Engine):
         common: Collection[Component],
     ) -> Iterator[tuple[int, list[int]]]:
         """Interventions that begin in one place, in even stacks that fit the budget."""
-        cfg, (rows, length) = self.model.cfg, batch.tokens.shape
-        width = max(3 * cfg.d_model, cfg.d_mlp or 0, cfg.n_heads * length)
+        sizes, (rows, length) = self.sizes, batch.tokens.shape
+        width = max(3 * sizes.d_model, sizes.d_mlp, sizes.heads * length)
         most = max(1, STACK_FLOATS // (rows * (length - start) * width))
         places: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for index, each in enumerate(interventions):
             reader = each.edge and (each.edge.receiver, each.edge.port)
-            places[each.first_layer(cfg.n_layers, common), reader].append(index)
-        for (layer, _), indices in places.items():
+            places[each.first_layer(sizes.layers, common), reader, id(each.edit)].append(index)
+        for (layer, *_), indices in places.items():
             for stack in torch.tensor(indices).tensor_split(-(-len(indices) // most)):
                 yield layer, stack.tolist()
 
@@ -221,7 +233,7 @@ class FastEngine(Engine):
     def _forward(
         self,
         batch: Batch,
-        visit: Visitor = _leave,
+        visit: Visitor = leave,
         record: _Pass | None = None,
         only: Int[Tensor, "batch target"] | None = None,
         wanted: Collection[Site] = (),
@@ -233,10 +245,8 @@ class FastEngine(Engine):
         return self._run(resid, 0, batch.shared, past, visit, record, only, wanted, depth)
 
     def _embed(self, tokens: Int[Tensor, "batch span"], start: int) -> Stream:
-        resid = self.model.embed(tokens)
-        if self.model.cfg.positional_embedding_type == "standard":
-            resid = resid + self.model.pos_embed(tokens, start)
-        return resid[:, None]
+        positions = torch.arange(start, start + tokens.shape[1], device=tokens.device)
+        return self.transformer.embed(tokens, positions)[:, None]
 
     def _run(
         self,
@@ -244,21 +254,21 @@ class FastEngine(Engine):
         first_layer: int,
         start: int,
         past: Sequence[_Pass],
-        visit: Visitor = _leave,
+        visit: Visitor = leave,
         record: _Pass | None = None,
         only: Int[Tensor, "batch target"] | None = None,
         wanted: Collection[Site] = (),
         depth: int | None = None,
     ) -> Stream:
         for block in self._blocks[first_layer:depth]:
-            memories = [earlier.memories[block.layer] for earlier in past]
+            memories = [earlier.memories[block.index] for earlier in past]
             last = block is self._blocks[-1]
-            pattern = Site("pattern", block.layer) in wanted
+            pattern = Site("pattern", block.index) in wanted
             output, memory, inside = block(
                 resid, start, memories, visit, only if last else None, pattern
             )
             if record is not None:
-                record.inputs[block.layer], record.memories[block.layer] = resid, memory
-                record.insides[block.layer] = inside
+                record.inputs[block.index], record.memories[block.index] = resid, memory
+                record.insides[block.index] = inside
             resid = output
         return resid

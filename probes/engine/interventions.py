@@ -1,47 +1,91 @@
-"""Where an intervention acts, and how it is applied to an activation."""
+"""An intervention says where it acts (which components, at which positions) and what it does."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Protocol
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from probes.core.graph import Component, Edge
+from circuits.tasks.examples import Example
+from probes.core.graph import Component, Edge, Site
 from probes.engine.batches import Batch
-
-
-class Site(NamedTuple):
-    """An activation. Its shape is [batch, pos] followed by:
-
-    resid     [d_model]        the residual stream entering the layer
-    qkv       [3, head, d_head]  before RoPE; only inside the fast engine
-    pattern   [head, key]      attention weights
-    head      [head, d_head]   `hook_z`
-    mlp_in    [d_model]        the residual stream that the MLP reads, before its norm
-    neurons   [d_mlp]          after the activation function
-    mlp       [d_model]        the MLP's output
-    """
-
-    kind: Literal["resid", "qkv", "pattern", "head", "mlp_in", "neurons", "mlp"]
-    layer: int
-
 
 Activations = Mapping[Site, Float[Tensor, "batch span ..."]]
 """For the positions from a batch's `start` on. A batch size of 1 stands for every row."""
 
+Visitor = Callable[[Site, Tensor, Int[Tensor, "#batch span"]], Tensor]
+"""Sees each activation as [batch, variant, span, ...] with its positions, and returns the
+activation to go on with."""
+
+Edit = Callable[[Tensor, Tensor], Tensor]
+"""From a site's own activation and its replacement to the new activation."""
+
+
+def leave(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+    """The visitor that changes nothing."""
+    return activation
+
+
+def overwrite(own: Tensor, replacement: Tensor) -> Tensor:
+    return replacement
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The edit that goes a share of the way to the replacement."""
+
+    share: float
+
+    def __call__(self, own: Tensor, replacement: Tensor) -> Tensor:
+        return own + self.share * (replacement - own)
+
+
+class Positions(Protocol):
+    def of(self, example: Example) -> Sequence[int]:
+        """The positions of this example at which to act. There may be none."""
+
+
+@dataclass(frozen=True)
+class BeforeQuery:
+    """One token, counted back from the first scored position."""
+
+    distance: int
+
+    def of(self, example: Example) -> Sequence[int]:
+        position = example.targets[0].query - self.distance
+        return [position] if position >= 0 else []
+
+
+@dataclass(frozen=True)
+class InSpan:
+    """The tokens of one of the example's named spans."""
+
+    name: str
+
+    def of(self, example: Example) -> Sequence[int]:
+        return dict(example.spans).get(self.name, ())
+
+
+AT_QUERY = BeforeQuery(0)
+
 
 @dataclass(frozen=True)
 class Intervention:
-    """Replace the outputs of these components together."""
+    """Edit the outputs of these components together. A sweep supplies the replacements."""
 
     components: tuple[Component, ...]
-    distance: int | None = None
-    """Act only this many positions before each row's first query. By default, act everywhere."""
+    positions: Positions | None = None
+    """By default, it acts at every position of the prompt."""
+    edit: Edit = overwrite
     edge: Edge | None = None
     """Also replace this edge's sender, but only for its receiver. The interventions of one sweep
-    must then all have the same components."""
+    must then all overwrite the same components everywhere."""
+
+    @property
+    def overwrites_everywhere(self) -> bool:
+        return self.positions is None and self.edit is overwrite
 
     def first_layer(self, layers: int, given: Collection[Component] = ()) -> int:
         """Where it starts to differ from a run with `given` replaced; `layers` if at the logits."""
@@ -49,18 +93,24 @@ class Intervention:
         changed += [self.edge.receiver] if self.edge and self.edge.receiver else []
         return min((component.layer for component in changed), default=layers)
 
+    def first_position(self, example: Example) -> int:
+        if self.positions is None:
+            return 0
+        return min(self.positions.of(example), default=len(example.tokens))
+
 
 def sites_of(interventions: Iterable[Intervention]) -> set[Site]:
+    """The sites for which these interventions need replacements."""
     sites = set()
     for each in interventions:
         senders = [each.edge.sender] if each.edge else []
-        sites |= {Site(c.kind, c.layer) for c in (*each.components, *senders)}
+        sites |= {component.site for component in (*each.components, *senders)}
     return sites
 
 
 def background(interventions: Sequence[Intervention]) -> set[Component]:
-    """The components that all of several interventions replace everywhere."""
-    if any(each.distance is not None for each in interventions):
+    """The components that all of several interventions overwrite everywhere."""
+    if not all(each.overwrites_everywhere for each in interventions):
         return set()
     if len(interventions) < 2 and not any(each.edge for each in interventions):
         return set()
@@ -68,24 +118,27 @@ def background(interventions: Sequence[Intervention]) -> set[Component]:
 
 
 class Editor:
-    """Applies several interventions side by side, each to its own variant of the batch."""
+    """The visitor that applies interventions side by side, each to its own variant of the batch.
+
+    They must all have the same edit.
+    """
 
     def __init__(
         self, interventions: Sequence[Intervention], values: Activations, batch: Batch
     ) -> None:
-        self._values, self._batch = values, batch
-        device = batch.tokens.device
-        distances = [-1 if each.distance is None else each.distance for each in interventions]
-        self._distances = torch.tensor(distances, device=device)[:, None]
-        self.masks: dict[Site, Bool[Tensor, "variant ..."]] = {}
-        for site in {Site(c.kind, c.layer) for each in interventions for c in each.components}:
-            heads = values[site].shape[2:-1]
-            self.masks[site] = torch.zeros(len(distances), *heads, dtype=torch.bool, device=device)
+        self._values, self._start, self._edit = values, batch.start, interventions[0].edit
+        # Built on the CPU and moved once, since each write to a GPU's tensor is a transfer.
+        masks: dict[Site, Bool[Tensor, "variant ..."]] = {}
         for variant, each in enumerate(interventions):
-            for c in each.components:
-                index = (variant,) if c.head is None else (variant, c.head)
-                self.masks[Site(c.kind, c.layer)][index] = True
-        self._everywhere = max(distances) < 0 and not batch.continued
+            for component in each.components:
+                site = component.site
+                if site not in masks:
+                    parts = values[site].shape[2:3] if component.index is not None else (1,)
+                    masks[site] = torch.zeros(len(interventions), *parts, dtype=torch.bool)
+                masks[site][variant, component.index or 0] = True
+        self.masks = {site: mask.to(batch.tokens.device) for site, mask in masks.items()}
+        everywhere = all(each.positions is None for each in interventions)
+        self._here = None if everywhere and not batch.continued else _places(interventions, batch)
 
     def __call__(
         self,
@@ -97,11 +150,25 @@ class Editor:
             return activation
         values = self._values[site]
         rows = torch.arange(len(values), device=values.device)[:, None]
-        replacement = values[rows, positions - self._batch.start][:, None]
-        where = self.masks[site][None, :, None, ..., None]
-        if not self._everywhere:
-            distance = (self._batch.queries[:, :1] - positions)[:, None]
-            here = (distance == self._distances) | (self._distances < 0)
-            here = here & (positions < self._batch.lengths[:, None])[:, None]
-            where = where & here.reshape(*here.shape, *[1] * (where.ndim - 3))
-        return torch.where(where, replacement, activation)
+        replacement = values[rows, positions - self._start][:, None]
+        where = self.masks[site][None, :, None]
+        if self._here is not None:
+            where = where & self._here.take_along_dim(positions[:, None], 2)[..., None]
+        if site.kind == "head":
+            where = where[..., None]
+        return torch.where(where, self._edit(activation, replacement), activation)
+
+
+def _places(
+    interventions: Sequence[Intervention], batch: Batch
+) -> Bool[Tensor, "batch variant pos"]:
+    """Where each intervention acts in each row. None touches an answer that is under test."""
+    rows, width = batch.tokens.shape
+    by_rule: dict[Positions | None, Tensor] = {None: torch.ones(rows, width, dtype=torch.bool)}
+    for rule in {each.positions for each in interventions if each.positions is not None}:
+        by_rule[rule] = torch.zeros(rows, width, dtype=torch.bool)
+        for row, example in enumerate(batch.examples):
+            by_rule[rule][row, [at for at in rule.of(example) if at < width]] = True
+    here = torch.stack([by_rule[each.positions] for each in interventions], 1)
+    in_prompt = torch.arange(width, device=batch.lengths.device) < batch.lengths[:, None]
+    return here.to(in_prompt.device) & in_prompt[:, None]

@@ -1,42 +1,33 @@
 """Path patching: one component's output is replaced only where one other component reads it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
+from circuits.models.adapter import Adapter
 from probes.core.graph import Component, Edge
 from probes.engine.batches import Batch
-from probes.engine.interventions import Activations, Site
+from probes.engine.interventions import Activations
 
 
 def written(
-    model: Any, sender: Component, activation: Float[Tensor, "batch span ..."]
+    adapter: Adapter, sender: Component, activation: Float[Tensor, "batch span ..."]
 ) -> Float[Tensor, "batch span d_model"]:
     """What the sender adds to the residual stream, given the activation at its site."""
-    if sender.kind != "head":
+    if sender.head is None:
         return activation
-    return activation[:, :, sender.head] @ model.blocks[sender.layer].attn.W_O[sender.head]
+    by_head = adapter.attention_output(sender.layer).weight.unflatten(0, activation.shape[2:])
+    return activation[:, :, sender.head] @ by_head[sender.head]
 
 
 def changes(
-    model: Any, batch: Batch, edges: Sequence[Edge], own: Mapping[Site, Tensor], values: Activations
+    adapter: Adapter, batch: Batch, edges: Sequence[Edge], own: Activations, values: Activations
 ) -> Float[Tensor, "batch variant span d_model"]:
     """What each edge's receiver reads on top of the residual stream, from `batch.start` on."""
-    positions: Int[Tensor, "span"] = torch.arange(batch.start, batch.tokens.shape[1])
-    touched = (positions.to(batch.lengths.device) < batch.lengths[:, None])[..., None]
-    sites = [Site(edge.sender.kind, edge.sender.layer) for edge in edges]
-    moves = [
-        written(model, e.sender, values[s] - own[s]) for e, s in zip(edges, sites, strict=True)
-    ]
-    return torch.stack([move * touched for move in moves], 1)
-
-
-def readers(cfg: Any, edge: Edge) -> range:
-    """The heads that the edge reaches. Grouped queries share their keys and values."""
-    assert edge.receiver is not None and edge.receiver.head is not None
-    size = 1 if edge.port == "Q" else cfg.n_heads // (cfg.n_key_value_heads or cfg.n_heads)
-    first = edge.receiver.head // size * size
-    return range(first, first + size)
+    positions = torch.arange(batch.start, batch.tokens.shape[1], device=batch.tokens.device)
+    in_prompt = (positions < batch.lengths[:, None])[..., None]
+    senders = [edge.sender for edge in edges]
+    moves = [written(adapter, each, values[each.site] - own[each.site]) for each in senders]
+    return torch.stack([move * in_prompt for move in moves], 1)

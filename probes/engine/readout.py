@@ -1,19 +1,19 @@
-"""From the last layer's residual stream to logit differences and top-1 tokens."""
+"""From the last norm's output to a metric's terms and the top-1 tokens."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.errors import InputError
-from circuits.models.matmul import affine
+from circuits.models.layers import Unembedding
+from probes.core.metrics import DistributionMetric, Metric
 from probes.engine.batches import Batch
 
 Final = Float[Tensor, "batch variant target d_model"]
-"""The last layer's residual stream at each query."""
-Normed = Float[Tensor, "variant batch target d_model"]
+"""The end of the residual stream at each query."""
+PerTarget = Float[Tensor, "batch variant target"]
 
 _UNEMBED_FLOATS = 16_000_000
 
@@ -24,25 +24,33 @@ def require_finite(values: Tensor, where: str) -> None:
 
 
 class Readout:
-    """Reads any number of variants of one batch."""
+    """Reads any number of variants of one batch, after the last norm."""
 
-    def __init__(self, model: Any, batch: Batch) -> None:
-        self._weight, self._bias, self._batch = model.W_U, model.b_U, batch
-        self._cap = getattr(model.cfg, "output_logits_soft_cap", None) or 0
+    def __init__(
+        self, unembedding: Unembedding, batch: Batch, metric: Metric, intact: Final | None = None
+    ) -> None:
+        """`intact` is the model's own output, for a metric that compares with it."""
+        self._unembedding, self._batch, self._metric = unembedding, batch, metric
+        self._intact = intact if metric.needs_intact else None
         self._favourites: Int[Tensor, "batch target 1"] | None = None
 
-    def logit_difference(self, normed: Normed) -> Float[Tensor, "variant batch target"]:
-        """Between the log-sum-exp of the answers' logits and that of the rivals'."""
+    def terms(self, final: Final) -> PerTarget:
+        """The number that `Branches` needs for each target. It has gradients."""
+        require_finite(final, "its last layer")
+        if isinstance(self._metric, DistributionMetric):
+            return self._distribution_terms(final, self._metric)
         answers, rivals = self._batch.answers, self._batch.rivals
-        right, wrong = (self._logits(normed, tokens).logsumexp(-1) for tokens in (answers, rivals))
-        if (against_all := rivals[..., 0] < 0).any():
-            wrong[:, against_all] = self._reduce(normed[:, against_all], torch.logsumexp)
+        right, wrong = (self._logits(final, tokens).logsumexp(-1) for tokens in (answers, rivals))
+        against_all = (rivals[:, None, :, 0] < 0).expand_as(wrong)
+        if against_all.any():
+            totals = self._reduce(final[against_all], torch.logsumexp)
+            wrong = wrong.masked_scatter(against_all, totals)
         return right - wrong
 
-    def top1(self, normed: Normed) -> Int[Tensor, "variant batch target"]:
-        return self._reduce(normed, torch.argmax)
+    def top1(self, final: Float[Tensor, "*rows d_model"]) -> Int[Tensor, "*rows"]:
+        return self._reduce(final, torch.argmax)
 
-    def hit(self, normed: Normed) -> Bool[Tensor, "variant batch target"]:
+    def hit(self, final: Final) -> Bool[Tensor, "batch variant target"]:
         """Whether an answer is the top-1 token.
 
         One token that beats the answers settles it, and the first variant's favourite usually
@@ -50,28 +58,51 @@ class Readout:
         """
         answers = self._batch.answers
         if self._favourites is None:
-            self._favourites = self.top1(normed[:1])[0, ..., None]
-        logits = self._logits(normed, torch.cat([answers, self._favourites], -1))
+            self._favourites = self.top1(final[:, 0])[..., None]
+        logits = self._logits(final, torch.cat([answers, self._favourites], -1))
         possible = logits[..., :-1].amax(-1) >= logits[..., -1]
         top = torch.zeros_like(possible, dtype=torch.long)
         if possible.any():
-            top[possible] = self.top1(normed[possible])
-        return possible & (top[..., None] == answers).any(-1)
+            top[possible] = self.top1(final[possible])
+        return possible & (top[..., None] == answers[:, None]).any(-1)
+
+    def _distribution_terms(self, final: Final, metric: DistributionMetric) -> PerTarget:
+        rows, variants, targets, _ = final.shape
+        by_target = final.transpose(1, 2).flatten(0, 1)
+        sides = [side[..., 0].flatten() for side in (self._batch.answers, self._batch.rivals)]
+        size, parts = max(1, self._rows_at_once // (2 * variants)), []
+        for chosen in torch.arange(rows * targets, device=final.device).split(size):
+            answer, wrong = (side[chosen].repeat_interleave(variants) for side in sides)
+            intact = None
+            if self._intact is not None:
+                own = self._intact[:, 0].flatten(0, 1)[chosen]
+                intact = self._unembed(own).repeat_interleave(variants, 0)
+            logits = self._unembed(by_target[chosen].flatten(0, 1))
+            parts.append(metric.function(logits, answer, wrong, intact))
+        return torch.cat(parts).view(rows, targets, variants).transpose(1, 2)
 
     def _logits(
-        self, normed: Normed, tokens: Int[Tensor, "batch target token"]
-    ) -> Float[Tensor, "variant batch target token"]:
+        self, final: Final, tokens: Int[Tensor, "batch target token"]
+    ) -> Float[Tensor, "batch variant target token"]:
         """A negative token is padding, and gets minus infinity."""
-        logits = torch.einsum("vbtd,dbtk->vbtk", normed, self._weight[:, tokens])
-        return self._capped(logits + self._bias[tokens]).masked_fill(tokens < 0, -torch.inf)
+        unembedding = self._unembedding
+        logits = torch.einsum("bvtd,dbtk->bvtk", final, unembedding.weight[:, tokens])
+        logits = unembedding.transformed(_finite(logits + unembedding.bias[tokens][:, None]))
+        return logits.masked_fill(tokens[:, None] < 0, -torch.inf)
 
-    def _reduce(self, normed: Float[Tensor, "*rows d_model"], over: Callable) -> Tensor:
+    @property
+    def _rows_at_once(self) -> int:
+        return max(1, _UNEMBED_FLOATS // len(self._unembedding.bias))
+
+    def _reduce(self, final: Float[Tensor, "*rows d_model"], over: Callable) -> Tensor:
         """`over(logits, -1)` on the whole vocabulary, a few rows at a time."""
-        size = max(1, _UNEMBED_FLOATS // len(self._bias))
-        parts = normed.reshape(-1, len(self._weight)).split(size)
-        reduced = [over(self._capped(affine(part, self._weight, self._bias)), -1) for part in parts]
-        return torch.cat(reduced).reshape(normed.shape[:-1])
+        parts = final.reshape(-1, final.shape[-1]).split(self._rows_at_once)
+        return torch.cat([over(self._unembed(part), -1) for part in parts]).view(final.shape[:-1])
 
-    def _capped(self, logits: Tensor) -> Tensor:
-        require_finite(torch.stack([logits.amax(), logits.amin()]), "its logits")
-        return self._cap * torch.tanh(logits / self._cap) if self._cap > 0 else logits
+    def _unembed(self, final: Float[Tensor, "row d_model"]) -> Float[Tensor, "row vocabulary"]:
+        return _finite(self._unembedding(final))
+
+
+def _finite(logits: Tensor) -> Tensor:
+    require_finite(torch.stack(torch.aminmax(logits.detach())), "its logits")
+    return logits

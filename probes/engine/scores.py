@@ -15,7 +15,8 @@ from probes.engine.batches import target_offsets
 class Scores:
     """Per target, in the order of the examples. A sweep adds a leading intervention axis."""
 
-    logit_difference: Float[np.ndarray, "*intervention target"]
+    by_target: Float[np.ndarray, "*intervention target"]
+    """The metric's value."""
     predicted: Int[np.ndarray, "*intervention target"]
     """The top-1 token. A sweep leaves it at -1."""
     hit: Bool[np.ndarray, "*intervention target"]
@@ -29,9 +30,9 @@ class Scores:
         return cls(np.zeros(shape), np.full(shape, -1), np.zeros(shape, bool), offsets)
 
     @property
-    def margin(self) -> Float[np.ndarray, "*intervention example"]:
-        """The logit difference, averaged over each example's targets."""
-        return self._per_example(self.logit_difference)
+    def metric(self) -> Float[np.ndarray, "*intervention example"]:
+        """The metric, averaged over each example's targets."""
+        return self._per_example(self.by_target)
 
     @property
     def share_right(self) -> Float[np.ndarray, "*intervention example"]:

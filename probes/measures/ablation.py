@@ -1,95 +1,161 @@
 """Ablation: what does the model lose on the task without a component's output?"""
 
-from collections.abc import Collection, Sequence
-from pathlib import Path
-from typing import Any
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from circuits.errors import InputError
 from probes.core import statistics
-from probes.core.circuit_file import read_circuit
+from probes.core.circuit_file import SavedCircuit
+from probes.core.effects import Effect, EffectTable
 from probes.core.graph import Component
-from probes.engine import Donors, Engine, Intervention, Mean, Replacement, Site, Zero
+from probes.core.options import AblationOptions
+from probes.core.records import IfAny, Inline
+from probes.core.statistics import Estimate
+from probes.engine import Engine, Intervention
 from probes.engine.interventions import sites_of
+from probes.measures.ablator import Ablator
 from probes.measures.study import Study
-from probes.settings import ScanSettings
 
-MIN_REFERENCES = 128
+Sets = Mapping[str, tuple[Component, ...]]
 
-
-def run(study: Study) -> dict[str, Any]:
-    methods = {method: _ablate(study, method) for method in study.settings.ablation_methods()}
-    first, circuit = next(iter(methods)), study.settings.circuit
-    return {
-        "method": first,
-        "threshold": study.first_family.threshold,
-        "components": methods[first]["components"],
-        "named": methods[first]["named"],
-        "methods": methods,
-    } | ({"circuit": read_circuit(Path(circuit)).record()} if circuit else {})
+_FEW_INTERVENTIONS, _SOME_REPEATS = 32, 0.25
+"""A longer sweep repeats only this share of its examples; see `Ablator.with_repeats`."""
 
 
-def _ablate(study: Study, method: str) -> dict[str, Any]:
-    singles, sets = study.engine.components, joint_sets(study.settings, study.engine)
-    interventions = [*(Intervention((c,)) for c in singles), *map(Intervention, sets.values())]
-    replacement, references = replacement_for(study, method, sites_of(interventions))
-    study.announce(method, 0.9 / len(study.settings.ablation_methods()))
-    scores = study.engine.sweep(study.examples, interventions, replacement, top1=True)
-    effects, right = map(study.units.pool, (study.scores.margin - scores.margin, scores.right))
-    lost = study.units.pool(study.scores.right) - right
-
-    def table(names: list[str], rows: slice) -> dict[str, statistics.Estimate]:
-        found = statistics.effect_table(names, effects[rows], study.first_family.threshold)
-        for estimate, kept, drop in zip(found.values(), right[rows], lost[rows], strict=True):
-            estimate["accuracy"] = statistics.proportion(kept)
-            estimate["accuracy_drop"] = float(drop.mean())
-        return found
-
-    components = table([c.name for c in singles], slice(len(singles)))
-    joint = table(list(sets), slice(len(singles), None)) if sets else {}
-    for name, members in sets.items():
-        alone = np.sum([effects[singles.index(member)] for member in members], axis=0)
-        joint[name]["members"] = [member.name for member in members]
-        joint[name]["sum_of_singles"] = statistics.mean_estimate(alone)
-    return {
-        "references": references,
-        "components": components,
-        "named": statistics.named(components),
-        "sets": joint,
-    }
+@dataclass(frozen=True)
+class JointEffect:
+    effect: Inline[Effect]
+    members: tuple[Component, ...]
+    sum_of_singles: IfAny[Estimate] = None
 
 
-def joint_sets(settings: ScanSettings, engine: Engine) -> dict[str, tuple[Component, ...]]:
+@dataclass(frozen=True)
+class MethodResult:
+    references: int
+    components: EffectTable
+    named: list[str]
+    sets: dict[str, JointEffect]
+    accuracy_with_everything_ablated: Estimate
+    neurons: IfAny[EffectTable] = None
+
+
+@dataclass(frozen=True)
+class AblationResult:
+    method: str
+    threshold: float
+    components: EffectTable
+    """Under the first method, as is `named`."""
+    named: list[str]
+    methods: dict[str, MethodResult]
+    sets_under_corrupt: IfAny[dict[str, JointEffect]] = None
+    """The same sets under corrupt-prompt ablation, if that was not among the methods."""
+    circuit: IfAny[SavedCircuit] = None
+
+
+def run(
+    study: Study, options: AblationOptions, neurons: Sequence[Component] = ()
+) -> AblationResult:
+    sets, share = joint_sets(options, study.engine), 1 / len(options.ablation)
+    methods = {name: _ablate(study, name, sets, neurons, share) for name in options.ablation}
+    under_corrupt = None
+    if sets and "corrupt" not in methods:
+        joint = {name: Intervention(members) for name, members in sets.items()}
+        table = ablate(study, "corrupt", joint)
+        under_corrupt = {name: JointEffect(table[name], sets[name]) for name in sets}
+    name, first = next(iter(methods.items()))
+    threshold, circuit = study.first_family.threshold, options.saved_circuit()
+    return AblationResult(
+        name, threshold, first.components, first.named, methods, under_corrupt, circuit
+    )
+
+
+def ablate(study: Study, method: str, interventions: Mapping[str, Intervention]) -> EffectTable:
+    """The effects of any interventions under one method."""
+    ablator = Ablator.for_study(study, method, sites_of(interventions.values()))
+    (table,) = _tables(study, ablator, [interventions])
+    return table
+
+
+def _ablate(
+    study: Study, method: str, sets: Sets, neurons: Sequence[Component], share: float
+) -> MethodResult:
+    everything = study.engine.components
+    members = [c for c in dict.fromkeys(sum(sets.values(), ())) if c.kind == "neuron"]
+    groups = [
+        *({c.name: Intervention((c,)) for c in each} for each in (everything, neurons, members)),
+        {name: Intervention(each) for name, each in sets.items()},
+        {"everything": Intervention(tuple(everything))},
+    ]
+    study.announce(f"preparing {method} ablation", 0.1 * share)
+    ablator = Ablator.for_study(study, method, sites_of(x for g in groups for x in g.values()))
+    study.announce(method, 0.9 * share)
+    singles, by_neuron, of_members, joint, nothing_left = _tables(study, ablator, groups)
+
+    def sum_of_singles(members: Sequence[Component]) -> Estimate:
+        heads_and_mlps, neurons = (
+            table.effects[[table.names.index(c.name) for c in members if c.name in table.names]]
+            for table in (singles, of_members)
+        )
+        return statistics.mean_estimate(heads_and_mlps.total() + neurons.total())
+
+    assert nothing_left.right is not None
+    return MethodResult(
+        ablator.references,
+        singles,
+        singles.named,
+        {name: JointEffect(joint[name], each, sum_of_singles(each)) for name, each in sets.items()},
+        statistics.proportion(nothing_left.right[0]),
+        by_neuron if neurons else None,
+    )
+
+
+def _tables(
+    study: Study, ablator: Ablator, groups: Sequence[Mapping[str, Intervention]]
+) -> list[EffectTable]:
+    """One sweep serves all the groups. False discoveries are controlled within each."""
+    interventions = [each for group in groups for each in group.values()]
+    repeats = 1 if len(interventions) <= _FEW_INTERVENTIONS else _SOME_REPEATS
+    ablated, intact = ablator.sweep(interventions, repeats=repeats), ablator.intact
+    tables, first = [], 0
+    for group in groups:
+        rows, first = slice(first, first + len(group)), first + len(group)
+        tables.append(
+            EffectTable(
+                list(group),
+                intact.metric - ablated.metric[rows],
+                study.first_family.threshold,
+                right=ablated.right[rows],
+                right_when_intact=intact.right,
+            )
+        )
+    return tables
+
+
+def joint_sets(options: AblationOptions, engine: Engine) -> Sets:
     """Those of `--sets` and `--circuit`. Refuses a member that the model lacks."""
-    sets = settings.named_sets()
+    sets = options.named_sets()
     for members in sets.values():
         require_present(members, engine, "--sets")
-    if settings.circuit is not None:
-        circuit = read_circuit(Path(settings.circuit)).components
-        require_present(circuit, engine, "--circuit")
-        rest = tuple(c for c in engine.components if c not in circuit)
+    if saved := options.saved_circuit():
+        require_present(saved.components, engine, "--circuit")
+        rest = tuple(c for c in engine.components if c not in saved.components)
         for name in sorted({"circuit", "all the rest"} & set(sets)):
             raise InputError(f"--circuit and --sets both name a set {name!r}")
-        sets |= {"circuit": circuit} | ({"all the rest": rest} if rest else {})
+        sets |= {"circuit": saved.components} | ({"all the rest": rest} if rest else {})
     return sets
 
 
 def require_present(members: Sequence[Component], engine: Engine, flag: str) -> None:
-    if engine.name == "opaque":
+    if members and engine.name == "opaque":
         raise InputError(f"{flag}: the model has no attention heads or MLPs")
-    for missing in (member for member in members if member not in engine.components):
-        last = engine.components[-1].name
-        raise InputError(f"{flag}: the model has no {missing.name}; its last is {last}")
-
-
-def replacement_for(study: Study, method: str, sites: Collection[Site]) -> tuple[Replacement, int]:
-    """The replacement for the study's examples, and how many fresh ones it draws on."""
-    if method == "zero":
-        return Zero(), 0
-    rng, examples = study.rng(f"ablation/{method}"), study.examples
-    if method == "resample":
-        return Donors(study.task.references(examples, rng)), len(examples)
-    study.announce("reference means", 0.1 / len(study.settings.ablation_methods()))
-    references = study.task.references(examples * -(-MIN_REFERENCES // len(examples)), rng)
-    return Mean(study.engine, examples, references, sites), len(references)
+    for member in members:
+        sizes = engine.sizes
+        if member.kind != "neuron":
+            present, last = member in engine.components, engine.components[-1]
+        elif sizes.experts or not sizes.d_mlp:
+            raise InputError(f"{flag}: the model has no dense MLPs, and so no {member}")
+        else:
+            present = member.layer < sizes.layers and (member.index or 0) < sizes.d_mlp
+            last = Component("neuron", sizes.layers - 1, sizes.d_mlp - 1)
+        if not present:
+            raise InputError(f"{flag}: the model has no {member}; its last is {last}")

@@ -1,47 +1,106 @@
-"""One example's attention in the heads that matter, kept so the report can draw it."""
+"""Attention patterns for the viewer: a scan's heads on one example, or chosen ones on a prompt."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
-from circuits.errors import Unavailable
+import numpy as np
+from jaxtyping import Float
+
+from circuits import TextTask
+from circuits.errors import InputError, Unavailable
+from circuits.models.subject import Subject
+from circuits.tasks.encoding import Vocabulary
+from circuits.tasks.examples import Example, Target
+from probes.core.graph import Component
+from probes.core.keywords import split_names
+from probes.engine import make_engine
 from probes.measures import diagonal
+from probes.measures.ablation import require_present
 from probes.measures.behaviour import shown_example
-from probes.measures.comparison import named_sets
+from probes.measures.findings import Findings, ran
+from probes.measures.preparation import checked_engine, pose_text_task
 from probes.measures.study import Study
 
 HEADS, TOKENS = 6, 128
 
 
-def attention_views(study: Study, probes: Mapping[str, Any]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class HeadView:
+    named_by: list[str]
+    pattern: Float[np.ndarray, "query key"]
+
+
+@dataclass(frozen=True)
+class AttentionViews:
+    tokens: list[str]
+    first_position: int
+    heads: dict[str, HeadView]
+
+
+def run(study: Study, findings: Findings) -> AttentionViews:
+    names = [head.name for head in study.engine.heads]
+    reasons = _heads_to_show(names, findings)
+    if not reasons:
+        raise Unavailable("no probe that scores heads was run")
+    example = study.examples[shown_example(study.examples)]
+    pattern = diagonal.patterns(study.engine, example)[:, -TOKENS:, -TOKENS:].astype(float).round(3)
+    return AttentionViews(
+        study.task.encoding.decode(example.tokens[-TOKENS:]),
+        max(0, len(example.tokens) - TOKENS),
+        {name: HeadView(reasons[name], pattern[names.index(name)]) for name in [*reasons][:HEADS]},
+    )
+
+
+def attention_on_prompt(
+    subject: Subject,
+    task: str | TextTask | None,
+    prompt: str | Sequence[str],
+    names: str | Sequence[str],
+    bos: bool | None,
+    plain: bool,
+) -> tuple[list[str], dict[str, Float[np.ndarray, "query key"]]]:
+    """The prompt's tokens as text, and each of these heads' attention on them."""
+    if isinstance(task, TextTask):
+        encoding = pose_text_task(subject, task, bos).encoding
+    else:
+        encoding = subject.tokenized(bos) if subject.pretrained else subject.pose(task).encoding
+    pieces = [prompt] if isinstance(prompt, str) else list(prompt)
+    if isinstance(encoding, Vocabulary) and isinstance(prompt, str):
+        longest_first = sorted(encoding.symbols, key=len, reverse=True)
+        pieces = re.findall("|".join([*map(re.escape, longest_first), r"\S"]), prompt)
+    listed = names if isinstance(names, str) else ",".join(map(str, names))
+    heads = [Component.parse(name) for name in split_names(listed)]
+    if not "".join(pieces).strip() or not heads or any(c.kind != "head" for c in heads):
+        raise InputError("give a prompt and one head or more, such as L2H3")
+    tokens, engine = encoding.encode(pieces).tokens, make_engine(subject.model, plain)
+    require_present(heads, engine, "heads")
+    example = Example(tokens, (Target(len(tokens) - 1, 0, 0),))
+    _, engine = checked_engine(subject, engine, [[example]])
+    pattern = diagonal.patterns(engine, example)
+    return encoding.decode(tokens), {c.name: pattern[engine.heads.index(c)] for c in heads}
+
+
+def _heads_to_show(heads: list[str], findings: Findings) -> dict[str, list[str]]:
     """Named heads first, the probes taking turns; then the highest scores, to fill a row."""
-    try:
-        names = [head.name for head in study.engine.heads]
-    except Unavailable as reason:
-        return {"skipped": str(reason)}
     reasons: dict[str, list[str]] = {}
     lists = [
-        [(name, setting) for name in found if name in names]
-        for setting, found in named_sets(probes).items()
+        [(name, setting) for name in found if name in heads]
+        for setting, found in findings.named().items()
         if setting != "diagonal/sinks"
     ]
     for turn in zip_longest(*lists):
         for name, setting in filter(None, turn):
             reasons.setdefault(name, []).append(setting)
-    for result in probes.values():
-        if len(reasons) < HEADS // 2 and (table := result.get("components")):
-            for name in sorted(names, key=lambda name: -abs(table[name]["mean"]))[:2]:
-                reasons.setdefault(name, [])
-    if not reasons:
-        return {"skipped": "no probe that scores heads was run"}
-
-    example = study.examples[shown_example(study.examples)]
-    pattern = diagonal.patterns(study, example)[:, -TOKENS:, -TOKENS:].astype(float).round(3)
-    return {
-        "tokens": study.task.encoding.decode(example.tokens[-TOKENS:]),
-        "first_position": max(0, len(example.tokens) - TOKENS),
-        "heads": {
-            name: {"named_by": reasons[name], "pattern": pattern[names.index(name)].tolist()}
-            for name in list(reasons)[:HEADS]
-        },
-    }
+    rankings = []
+    if (attention := ran(findings.diagonal)) and (masses := attention.components):
+        rankings.append(sorted(heads, key=lambda name: -masses[name].mass.mean))
+    if patching := ran(findings.patching):
+        rankings.append(patching.headline.components.by_size)
+    if ablation := ran(findings.ablation):
+        rankings.append(ablation.components.by_size)
+    for ranking in rankings:
+        if len(reasons) < HEADS // 2:
+            reasons |= {n: reasons.get(n, []) for n in [n for n in ranking if n in heads][:2]}
+    return reasons

@@ -1,82 +1,131 @@
 """Does the model do the task at all? Every other result is read in the light of this one."""
 
 from collections import Counter
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from circuits.tasks.examples import Example
 from probes.core import statistics
+from probes.core.metrics import LOGIT_DIFFERENCE
+from probes.core.records import Inline
+from probes.core.statistics import Estimate
 from probes.measures.study import ScoredPairs, Study
 
 SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
+COIN_FLIP, PREFERS = 0.5, 0.6
+
+Verdict = Literal["solves", "partial", "fails"]
 
 
-def run(study: Study) -> dict[str, Any]:
-    scores, examples, task = study.scores, study.examples, study.task
-    pool = study.units.pool
-    accuracy, token_accuracy = (
-        statistics.proportion(pool(x)) for x in (scores.right, scores.share_right)
+@dataclass(frozen=True)
+class Gap:
+    estimate: Inline[Estimate]
+    per_example: np.ndarray
+
+
+@dataclass(frozen=True)
+class PairBehaviour:
+    pairs: int
+    clean: Estimate
+    """In the study's metric, as are `corrupt`, `gap` and `threshold`."""
+    corrupt: Estimate
+    gap: Gap
+    gap_excludes_zero: bool
+    threshold: float
+    top1_accuracy: Estimate
+    pairwise_accuracy: Estimate
+
+
+@dataclass(frozen=True)
+class ShownExample:
+    tokens: list[str]
+    spaced: bool
+    """Whether the tokens are symbols, which need spaces between them to be read."""
+    queries: list[int]
+    sources: list[tuple[int, ...]]
+    answers: list[str]
+    predicted: list[str]
+    text: dict[str, str]
+    """The `prompt` and the `answer` in whole characters, which a token may be only part of."""
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    examples: int
+    accuracy: Estimate
+    token_accuracy: Estimate
+    chance: float
+    verdict: Verdict
+    pairwise_accuracy: Estimate
+    open_ended: bool
+    """Whether each example brings its own right and wrong answers, as a pair file's do."""
+    logit_difference: Estimate
+    stratum: str
+    by_stratum: dict[int, Estimate]
+    pairs: dict[str, PairBehaviour]
+    digits_with_own_token: float | None
+    example: ShownExample
+
+
+def run(study: Study) -> Behaviour:
+    scores, examples, sample = study.scores, study.examples, study.units.sample
+    accuracy, token_accuracy, pairwise = (
+        statistics.proportion(sample(outcomes))
+        for outcomes in (scores.right, scores.share_right, scores.metric > 0)
     )
-    chance = float(np.mean([task.chance(example) for example in examples]))
+    open_ended = bool(examples[0].choices)
+    if open_ended:
+        gap = study.with_metric(LOGIT_DIFFERENCE).first_family.gap
+        chance, verdict = (
+            COIN_FLIP,
+            verdict_on_pairs(accuracy, pairwise, statistics.mean_estimate(gap)),
+        )
+    else:
+        chance = float(np.mean([study.task.chance(example) for example in examples]))
+        verdict = verdict_on_task(accuracy, token_accuracy, chance, _commonest_share(examples))
     strata = np.array([example.stratum for example in examples])[study.units.firsts]
-    shown = shown_example(examples)
-    predicted = scores.predicted[scores.offsets[shown] : scores.offsets[shown + 1]]
-    decode = task.encoding.decode
-    pairwise = statistics.proportion(pool(scores.margin > 0))
-    found = verdict(accuracy, token_accuracy, chance, _commonest_share(examples))
-    # Where any token might come next, preferring the right answer is an achievement in itself.
-    if found == "fails" and examples[0].choices and _mostly(pairwise):
-        found = "partial"
-    right = examples[shown].choices[0].answers[0] if examples[shown].choices else None
-    return {
-        "examples": len(study.units),
-        "accuracy": accuracy,
-        "token_accuracy": token_accuracy,
-        "chance": chance,
-        "verdict": found,
-        "pairwise_accuracy": pairwise,
-        "open_ended": right is not None,
-        "logit_difference": statistics.mean_estimate(pool(scores.margin)),
-        "stratum": task.stratum_meaning,
-        "by_stratum": {
-            str(stratum): statistics.proportion(pool(scores.right)[strata == stratum])
-            for stratum in np.unique(strata)
-        },
-        "pairs": {name: _pairs(pairs) for name, pairs in study.families.items()},
-        "digits_with_own_token": _digits_with_own_token(examples),
-        "example": {
-            "tokens": decode(examples[shown].tokens),
-            "spaced": not task.encoding.natural_language,
-            "queries": [target.query for target in examples[shown].targets],
-            "sources": [list(target.sources) for target in examples[shown].targets],
-            "answers": decode(right or [target.answer for target in examples[shown].targets]),
-            "predicted": decode(predicted.tolist()),
-        },
-    }
+    right = study.units.pool(scores.right)
+    return Behaviour(
+        examples=len(study.units),
+        accuracy=accuracy,
+        token_accuracy=token_accuracy,
+        chance=chance,
+        verdict=verdict,
+        pairwise_accuracy=pairwise,
+        open_ended=open_ended,
+        logit_difference=statistics.mean_estimate(sample(scores.metric)),
+        stratum=study.task.stratum_meaning,
+        by_stratum={int(k): statistics.proportion(right[strata == k]) for k in np.unique(strata)},
+        pairs={name: _pairs(pairs) for name, pairs in study.families.items()},
+        digits_with_own_token=_digits_with_own_token(examples),
+        example=_shown(study),
+    )
 
 
-def verdict(
-    accuracy: statistics.Estimate,
-    token_accuracy: statistics.Estimate,
-    chance: float,
-    constant: float = 0,
-) -> str:
+def verdict_on_task(
+    accuracy: Estimate, token_accuracy: Estimate, chance: float, constant: float = 0
+) -> Verdict:
     """`constant` is the token accuracy of always writing the commonest answer."""
-    if accuracy["mean"] >= SOLVES:
+    if accuracy.mean >= SOLVES:
         return "solves"
-    above_chance = accuracy["mean"] >= PARTLY and accuracy["low"] > chance
-    most_tokens = _mostly(token_accuracy) and token_accuracy["mean"] >= (1 + constant) / 2
+    above_chance = accuracy.mean >= PARTLY and accuracy.low > chance
+    enough = max(MOSTLY, (1 + constant) / 2)
+    most_tokens = token_accuracy.mean >= enough and token_accuracy.low > COIN_FLIP
     return "partial" if above_chance or most_tokens else "fails"
 
 
-def _commonest_share(examples: list[Example]) -> float:
-    answers = Counter(target.answer for example in examples for target in example.targets)
-    return max(answers.values()) / answers.total()
+def verdict_on_pairs(accuracy: Estimate, pairwise: Estimate, gap: Estimate) -> Verdict:
+    """A pair is a choice between its own answers, so a guess is right half of the time.
 
-
-def _mostly(share: statistics.Estimate) -> bool:
-    return share["mean"] >= MOSTLY and share["low"] > 0.5
+    A model that always favours one of the answers can beat that without reading the prompt. So its
+    preference must also be stronger on the clean prompt than on the corrupt one.
+    """
+    if accuracy.mean >= SOLVES and pairwise.mean >= SOLVES:
+        return "solves"
+    prefers = pairwise.mean >= PREFERS and pairwise.low > COIN_FLIP
+    return "partial" if prefers and gap.low > 0 else "fails"
 
 
 def shown_example(examples: list[Example], readable: int = 72) -> int:
@@ -84,18 +133,43 @@ def shown_example(examples: list[Example], readable: int = 72) -> int:
     return min(range(len(examples)), key=lambda row: max(len(examples[row].tokens), readable))
 
 
-def _pairs(pairs: ScoredPairs) -> dict[str, Any]:
-    clean, corrupt, pool = pairs.clean_scores, pairs.corrupt_scores, pairs.units.pool
-    return {
-        "pairs": len(pairs.units),
-        "clean": statistics.mean_estimate(pool(clean.margin)),
-        "corrupt": statistics.mean_estimate(pool(-corrupt.margin)),
-        "gap": statistics.mean_estimate(pairs.gap) | {"per_example": pairs.gap.tolist()},
-        "gap_excludes_zero": statistics.excludes_zero(pairs.gap),
-        "threshold": pairs.threshold,
-        "top1_accuracy": statistics.proportion(pool(clean.right)),
-        "pairwise_accuracy": statistics.proportion(pool(clean.margin > 0)),
-    }
+def _shown(study: Study) -> ShownExample:
+    row, encoding, scores = shown_example(study.examples), study.task.encoding, study.scores
+    example, queries = study.examples[row], [t.query for t in study.examples[row].targets]
+    answer = example.choices[0].answers[0] if example.choices else None
+    right = answer or [target.answer for target in example.targets]
+    predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]]
+    return ShownExample(
+        tokens=encoding.decode(example.tokens),
+        spaced=not encoding.natural_language,
+        queries=queries,
+        sources=[target.sources for target in example.targets],
+        answers=encoding.decode(right),
+        predicted=encoding.decode(predicted.tolist()),
+        text={
+            "prompt": encoding.text(example.tokens[: queries[0] + 1]),
+            "answer": encoding.text(right),
+        },
+    )
+
+
+def _commonest_share(examples: list[Example]) -> float:
+    answers = Counter(target.answer for example in examples for target in example.targets)
+    return max(answers.values()) / answers.total()
+
+
+def _pairs(pairs: ScoredPairs) -> PairBehaviour:
+    scores, sample = pairs.clean_scores, pairs.units.sample
+    return PairBehaviour(
+        pairs=len(pairs.units),
+        clean=statistics.mean_estimate(pairs.on_clean),
+        corrupt=statistics.mean_estimate(pairs.on_corrupt),
+        gap=Gap(statistics.mean_estimate(pairs.gap), pairs.gap.values),
+        gap_excludes_zero=statistics.excludes_zero(pairs.gap),
+        threshold=pairs.threshold,
+        top1_accuracy=statistics.proportion(sample(scores.right)),
+        pairwise_accuracy=statistics.proportion(sample(scores.metric > 0)),
+    )
 
 
 def _digits_with_own_token(examples: list[Example]) -> float | None:

@@ -1,17 +1,44 @@
 """Counterfactual edits to the input: does the prediction follow the digits that matter?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from circuits.tasks.examples import EditFamily, Example
-from probes.core import statistics
+from probes.core.options import CounterfactualOptions
+from probes.core.records import Skipped
+from probes.core.statistics import Estimate, proportion
 from probes.measures.study import Study
 
 
-def run(study: Study) -> dict[str, Any]:
-    count = study.settings.bases or 2 * study.count
+@dataclass(frozen=True)
+class EditResult:
+    description: str
+    expected_change_rate: float
+    base_accuracy: Estimate
+    accuracy: Estimate
+    change_rate: Estimate
+    change_rate_given_correct_base: Estimate | Skipped
+
+
+@dataclass(frozen=True)
+class LastDigitSweep:
+    prefixes: int
+    accuracy: Estimate
+    all_digits_right: Estimate
+    by_last_digit: dict[int, Estimate]
+
+
+@dataclass(frozen=True)
+class CounterfactualResult:
+    bases: int
+    families: dict[str, EditResult | Skipped]
+    sweep: LastDigitSweep
+
+
+def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
+    count = options.bases or 2 * study.count
     edits = study.task.counterfactuals(count, study.rng("counterfactuals"))
     families = [family for family in edits.families.values() if isinstance(family, EditFamily)]
     groups = [*(f.bases for f in families), *(f.edited for f in families), *edits.sweep]
@@ -24,41 +51,27 @@ def run(study: Study) -> dict[str, Any]:
         answers = [example.targets[0].answer for example in rows]
         return np.array([predictions[example.tokens] for example in rows]), np.array(answers)
 
-    sweep = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
-    return {
-        "bases": count,
-        "families": {
-            name: {"skipped": family}
-            if isinstance(family, str)
-            else _family(family.description, *outcomes(family.bases), *outcomes(family.edited))
+    def measure(family: EditFamily) -> EditResult:
+        (base, base_answer), (edited, answer) = outcomes(family.bases), outcomes(family.edited)
+        changed, base_right = edited != base, base == base_answer
+        return EditResult(
+            family.description,
+            expected_change_rate=float(np.mean(base_answer != answer)),
+            base_accuracy=proportion(base_right),
+            accuracy=proportion(edited == answer),
+            change_rate=proportion(changed),
+            change_rate_given_correct_base=proportion(changed[base_right])
+            if base_right.any()
+            else Skipped("no base was answered correctly"),
+        )
+
+    right = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
+    by_digit = {digit: proportion(column) for digit, column in enumerate(right.T)}
+    return CounterfactualResult(
+        count,
+        {
+            name: Skipped(family) if isinstance(family, str) else measure(family)
             for name, family in edits.families.items()
         },
-        "sweep": {
-            "prefixes": len(sweep),
-            "accuracy": statistics.proportion(sweep.mean(1)),
-            "all_digits_right": statistics.proportion(sweep.all(1)),
-            "by_last_digit": {
-                str(d): statistics.proportion(right) for d, right in enumerate(sweep.T)
-            },
-        },
-    }
-
-
-def _family(
-    description: str,
-    base: np.ndarray,
-    base_answer: np.ndarray,
-    edited: np.ndarray,
-    edited_answer: np.ndarray,
-) -> dict[str, Any]:
-    changed, base_right = edited != base, base == base_answer
-    return {
-        "description": description,
-        "expected_change_rate": float(np.mean(base_answer != edited_answer)),
-        "base_accuracy": statistics.proportion(base_right),
-        "accuracy": statistics.proportion(edited == edited_answer),
-        "change_rate": statistics.proportion(changed),
-        "change_rate_given_correct_base": statistics.proportion(changed[base_right])
-        if base_right.any()
-        else {"skipped": "no base was answered correctly"},
-    }
+        LastDigitSweep(len(right), proportion(right.mean(1)), proportion(right.all(1)), by_digit),
+    )

@@ -2,14 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
 
 from circuits.tasks.examples import Example
 from probes.core import statistics
-from probes.engine import Site
+from probes.core.effects import EffectTable
+from probes.core.graph import Site
+from probes.core.options import DiagonalOptions
+from probes.core.records import IfAny, Inline, Skipped
+from probes.core.samples import Sample
+from probes.core.statistics import Estimate
+from probes.engine import Engine
 from probes.measures.study import Study
 
 EXCESS = 0.2
@@ -21,68 +27,108 @@ Pattern = Float[np.ndarray, "head query key"]
 """One example's attention, with the heads of all layers along the first axis."""
 
 
-def run(study: Study) -> dict[str, Any]:
+@dataclass(frozen=True)
+class SourceAttention:
+    mass: Inline[Estimate]
+    q: float
+    named: bool
+    per_example: Float[np.ndarray, "unit"]
+
+
+@dataclass(frozen=True)
+class AtOffset:
+    """The counting paper's S_diag."""
+
+    offset: int
+    components: dict[str, Estimate]
+    uniform: float
+
+
+@dataclass(frozen=True)
+class OffsetProfile:
+    """Mean attention at each distance back from the query."""
+
+    components: dict[str, Float[np.ndarray, "offset"]]
+    uniform: Float[np.ndarray, "offset"]
+
+
+@dataclass(frozen=True)
+class DigitMeasure:
+    heads: dict[str, Estimate]
+    layers: dict[str, Estimate]
+    uniform: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiagonalResult:
+    components: IfAny[dict[str, SourceAttention]] = None
+    """Like `named` and `uniform`, it is None for a task without sources; `sources` then says so."""
+    named: IfAny[list[str]] = None
+    uniform: IfAny[Estimate] = None
+    sources: IfAny[Skipped] = None
+    first_token: dict[str, Estimate]
+    sinks: list[str]
+    s_diag: AtOffset
+    offset_profile: dict[str, OffsetProfile]
+    source_offsets: dict[int, float]
+    digits: dict[str, DigitMeasure] | Skipped
+
+
+def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
     examples, names = study.examples, [head.name for head in study.engine.heads]
     offsets = Counter(t.query - s for e in examples for t in e.targets for s in t.sources)
-    offset = _reported_offset(study, offsets)
+    usual = offsets.most_common(1)[0][0] if offsets else 1
+    choices = (options.offset if options else None, study.task.diagonal_offset, usual)
+    offset = next(choice for choice in choices if choice is not None)
     measures, profiles = _measure(study, offset)
 
-    def per_head(measure: str) -> dict[str, statistics.Estimate]:
+    def per_head(measure: str) -> dict[str, Estimate]:
         return _estimates(names, measures[measure][:-1], measure)
 
     sinks = measures["sink"][:-1].mean(1)
-    result = {
-        "first_token": per_head("first_token"),
-        "sinks": [name for name, mass in zip(names, sinks, strict=True) if mass > SINK],
-        "s_diag": {
-            "offset": offset,
-            "components": per_head("s_diag"),
-            "uniform": float(measures["s_diag"][-1].mean()),
-        },
-        "offset_profile": {
-            kind: {"components": dict(zip(names, rows[:-1].tolist(), strict=True))}
-            | {"uniform": rows[-1].tolist()}
+    result = DiagonalResult(
+        sources=Skipped("the task names no source positions"),
+        first_token=per_head("first_token"),
+        sinks=[name for name, mass in zip(names, sinks, strict=True) if mass > SINK],
+        s_diag=AtOffset(offset, per_head("s_diag"), float(measures["s_diag"][-1].mean())),
+        offset_profile={
+            kind: OffsetProfile(dict(zip(names, rows[:-1], strict=True)), rows[-1])
             for kind, rows in profiles.items()
         },
-        "source_offsets": {str(k): offsets[k] / offsets.total() for k in sorted(offsets)},
-        "digits": _digit_results(measures, names, study.engine.cfg.n_layers),
-    }
+        source_offsets={k: offsets[k] / offsets.total() for k in sorted(offsets)},
+        digits=_digit_results(measures, names, study.engine.sizes.layers),
+    )
     if not offsets:
-        return {"sources": {"skipped": "the task names no source positions"}, **result}
+        return result
 
     # The test is on the excess over uniform attention; the figure reported is the mass itself.
-    components, away = per_head("sources"), measures["sources_past_first"]
-    tested = statistics.effect_table(names, away[:-1] - away[-1], EXCESS)
-    for (name, estimate), masses in zip(components.items(), measures["sources"], strict=False):
-        excess = tested[name]
-        estimate |= {"q": excess["q"], "named": excess["named"] and excess["mean"] > 0}
-        estimate["per_example"] = masses.tolist()
-    return {
-        "components": components,
-        "named": statistics.named(components),
-        "uniform": statistics.mean_estimate(measures["sources"][-1], unit=True),
-        **result,
-    }
+    masses, away, components = per_head("sources"), measures["sources_past_first"], {}
+    excess = EffectTable(names, Sample.of(away[:-1] - away[-1]), EXCESS)
+    for name, per_example in zip(names, measures["sources"], strict=False):
+        named = excess[name].named and excess[name].estimate.mean > 0
+        components[name] = SourceAttention(masses[name], excess[name].q, named, per_example)
+    named_heads = [name for name in names if components[name].named]
+    return replace(
+        result,
+        sources=None,
+        components=components,
+        named=sorted(named_heads, key=lambda name: -masses[name].mean),
+        uniform=statistics.mean_estimate(measures["sources"][-1], unit=True),
+    )
 
 
-def patterns(study: Study, example: Example) -> Pattern:
+def patterns(engine: Engine, example: Example) -> Pattern:
     """One example's attention in every head."""
-    return next(_patterns(study, [example]))[1]
+    return next(_patterns(engine, [example]))[1]
 
 
-def _patterns(study: Study, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
-    sites = [Site("pattern", layer) for layer in range(study.engine.cfg.n_layers)]
-    for batch, activations in study.engine.observe(examples, sites, start=0):
+def _patterns(engine: Engine, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
+    sites = [Site("pattern", layer) for layer in range(engine.sizes.layers)]
+    for batch, activations in engine.observe(examples, sites, start=0):
         for i, row in enumerate(batch.rows):
             length = len(examples[row].tokens)
             layers = [activations[site][i, :length, :, :length].transpose(0, 1) for site in sites]
             yield row, np.concatenate([layer.float().cpu().numpy() for layer in layers])
-
-
-def _reported_offset(study: Study, source_offsets: Counter[int]) -> int:
-    usual = source_offsets.most_common(1)[0][0] if source_offsets else 1
-    choices = (study.settings.offset, study.task.diagonal_offset, usual)
-    return next(offset for offset in choices if offset is not None)
 
 
 def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -94,7 +140,7 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
     longest = max(len(example.tokens) for example in examples)
     measures: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((heads, len(examples))))
     profiles = {kind: np.zeros((heads, longest)) for kind in ("all_queries", "scored_queries")}
-    for row, attention in _patterns(study, examples):
+    for row, attention in _patterns(study.engine, examples):
         example, length = examples[row], attention.shape[-1]
         uniform = np.tri(length, dtype=np.float32) / np.arange(1, length + 1, dtype="f")[:, None]
         pattern = np.concatenate([attention, uniform[None]])
@@ -150,23 +196,23 @@ def _digit_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]
 
 def _digit_results(
     measures: dict[str, np.ndarray], names: list[str], layers: int
-) -> dict[str, Any]:
+) -> dict[str, DigitMeasure] | Skipped:
     found = {}
     for key, values in measures.items():
         group, _, measure = key.partition("/")
         if group == "digits":
             by_layer = values[:-1].reshape(layers, -1, values.shape[1]).mean(1)
-            found[measure] = {
-                "heads": _estimates(names, values[:-1], measure),
-                "layers": _estimates([f"L{i}" for i in range(layers)], by_layer, measure),
-                "uniform": float(values[-1].mean()),
-            }
-    return found or {"skipped": "the task has no digits"}
+            found[measure] = DigitMeasure(
+                heads=_estimates(names, values[:-1], measure),
+                layers=_estimates([f"L{i}" for i in range(layers)], by_layer, measure),
+                uniform=float(values[-1].mean()),
+            )
+    return found or Skipped("the task has no digits")
 
 
 def _estimates(
     names: list[str], values: Float[np.ndarray, "head example"], measure: str
-) -> dict[str, statistics.Estimate]:
+) -> dict[str, Estimate]:
     rate = measure == "top1_rate"
     return {
         name: statistics.proportion(row) if rate else statistics.mean_estimate(row, unit=True)

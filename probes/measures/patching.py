@@ -1,83 +1,104 @@
-"""Activation patching: how much of the logit difference moves with one component's output?"""
+"""Activation patching: how much of the metric moves with one component's output?"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
+from scipy.stats import spearmanr
 
-from circuits.tasks.examples import shared_prefix
-from probes.core import statistics
+from probes.core.effects import EffectTable
 from probes.core.graph import Component
-from probes.engine import Donors, Engine, Intervention
-from probes.measures.study import ScoredPairs, Study
+from probes.core.options import PatchingOptions
+from probes.core.records import IfAny, Inline, Skipped
+from probes.engine import Intervention
+from probes.measures import positions
+from probes.measures.positions import ByPosition, ResidualMap
+from probes.measures.study import Direction, Study
 
 TOP_HEADS = 10
 
 
-def run(study: Study) -> dict[str, Any]:
-    directions = ["noising", "denoising"] if study.settings.denoise else ["noising"]
-    families: dict[str, Any] = {}
-    share = 1 / (len(study.families) * len(directions) * (1 + study.settings.residual))
-    for family, pairs in study.families.items():
-        families[family] = {"threshold": pairs.threshold}
-        for direction in directions:
-            study.announce(f"{family} pairs, {direction}", share)
-            singles = {c.name: Intervention((c,)) for c in study.engine.components}
-            table = patch_table(study.engine, pairs, singles, direction)
-            families[family][direction] = {"components": table, "named": statistics.named(table)}
-            if study.settings.residual:
-                study.announce(f"{family} pairs, {direction}, residual stream", share)
-                families[family][direction]["residual"] = _residual(study, pairs, direction)
-    first = next(iter(families))
-    headline = families[first]["noising"]
-    stability = _stability(study, headline["components"])
-    return {"family": first, **headline, "stability": stability, "families": families}
+@dataclass(frozen=True)
+class DirectionResult:
+    components: EffectTable
+    named: list[str]
+    residual: IfAny[ResidualMap] = None
+    neurons: IfAny[EffectTable] = None
+    where: Inline[ByPosition | None] = None
 
 
-def _stability(study: Study, table: dict[str, statistics.Estimate]) -> dict[str, Any]:
-    """The halves are random, since a file's rows are often sorted by template."""
-    effects = np.array([table[head.name]["per_example"] for head in study.engine.heads])
-    if effects.shape[1] < 2:
-        return {"skipped": "one pair cannot be halved"}
-    order = study.rng("halves").permutation(effects.shape[1])
-    return statistics.split_half(effects[:, order], top=max(1, min(TOP_HEADS, len(effects) // 8)))
+@dataclass(frozen=True)
+class FamilyResult:
+    threshold: float
+    noising: DirectionResult
+    denoising: IfAny[DirectionResult] = None
 
 
-def patch_effects(
-    engine: Engine, pairs: ScoredPairs, interventions: Sequence[Intervention], direction: str
-) -> Float[np.ndarray, "intervention pair"]:
-    """Positive when the patch moves the output towards the answer of the run it came from."""
-    if direction == "noising":
-        examples, donors, intact = pairs.clean, pairs.corrupt, pairs.clean_scores
-    else:
-        examples, donors, intact = pairs.corrupt, pairs.clean, pairs.corrupt_scores
-    patched = engine.sweep(examples, interventions, Donors(donors))
-    return pairs.units.pool(intact.margin - patched.margin)
+@dataclass(frozen=True)
+class Stability:
+    """How far two halves of the pairs agree on the heads with the largest effects."""
+
+    top: int
+    shared: int
+    spearman: float | None
 
 
-def patch_table(
-    engine: Engine, pairs: ScoredPairs, interventions: dict[str, Intervention], direction: str
-) -> dict[str, statistics.Estimate]:
-    effects = patch_effects(engine, pairs, list(interventions.values()), direction)
-    table = statistics.effect_table(list(interventions), effects, pairs.threshold)
-    for estimate, row in zip(table.values(), effects, strict=True):
-        if normalised := statistics.ratio_estimate(row, pairs.gap):
-            estimate["normalised"] = normalised
-    return table
+@dataclass(frozen=True, kw_only=True)
+class PatchingResult:
+    family: str
+    headline: Inline[DirectionResult]
+    """Noising on that family, which is the task's first."""
+    stability: Stability | Skipped
+    families: dict[str, FamilyResult]
 
 
-def _residual(study: Study, pairs: ScoredPairs, direction: str) -> dict[str, Any]:
-    """Every position from the first that differs in any pair, counted back from the query."""
-    reach = max(
-        clean.targets[0].query - shared_prefix([clean.tokens, corrupt.tokens])
-        for clean, corrupt in zip(pairs.clean, pairs.corrupt, strict=True)
-    )
-    layers, distances = study.engine.cfg.n_layers, list(range(reach, -1, -1))
-    cells = {
-        f"L{layer}@{distance}": Intervention((Component("resid", layer),), distance)
-        for layer in range(layers)
-        for distance in distances
+def run(
+    study: Study, options: PatchingOptions, neurons: Sequence[Component] = ()
+) -> PatchingResult:
+    steps = len(study.families) * (1 + options.denoise)
+    share = 1 / (steps * (1 + options.residual + options.by_position + bool(neurons)))
+
+    def measure(label: str, direction: Direction) -> DirectionResult:
+        def each_alone(components: Sequence[Component]) -> EffectTable:
+            return direction.patch({c.name: Intervention((c,)) for c in components})
+
+        study.announce(label, share)
+        table, residual, by_neuron, where = each_alone(study.engine.components), None, None, None
+        if options.residual:
+            study.announce(f"{label}, residual stream", share)
+            residual = positions.residual_map(direction)
+        if neurons:
+            study.announce(f"{label}, neurons", share)
+            by_neuron = each_alone(neurons)
+        if options.by_position:
+            chosen = positions.components_to_place(options.position_of, table)
+            where = positions.by_position(study, direction, chosen, label, share)
+        return DirectionResult(table, table.named, residual, by_neuron, where)
+
+    families = {
+        name: FamilyResult(
+            pairs.threshold,
+            measure(f"{name} pairs, noising", pairs.noising),
+            measure(f"{name} pairs, denoising", pairs.denoising) if options.denoise else None,
+        )
+        for name, pairs in study.families.items()
     }
-    table = patch_table(study.engine, pairs, cells, direction)
-    return {"distances": distances, "cells": table, "named": statistics.named(table)}
+    name, first = next(iter(families.items()))
+    stability = _stability(study, first.noising.components)
+    return PatchingResult(
+        family=name, headline=first.noising, stability=stability, families=families
+    )
+
+
+def _stability(study: Study, table: EffectTable) -> Stability | Skipped:
+    """The halves are random, since a file's rows are often sorted by template."""
+    effects = np.array([table[head.name].per_example for head in study.engine.heads])
+    if effects.shape[1] < 2:
+        return Skipped("one pair cannot be halved")
+    order = study.rng("halves").permutation(effects.shape[1])
+    top = max(1, min(TOP_HEADS, len(effects) // 8))
+    halves = [half.mean(1) for half in np.array_split(effects[:, order], 2, axis=1)]
+    first, second = (set(np.argsort(-np.abs(half), kind="stable")[:top]) for half in halves)
+    varies = all(np.ptp(half) > 0 for half in halves)
+    correlation = float(spearmanr(*halves).statistic) if varies else None
+    return Stability(top, len(first & second), correlation)

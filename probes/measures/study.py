@@ -1,68 +1,156 @@
-"""One model on one task: the data and baseline measurements that the probes share."""
+"""One model on one task: the data and the baseline measurements that the probes share."""
 
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
-from jaxtyping import Float
 from numpy.random import Generator
 
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair
-from probes.core import statistics
-from probes.core.units import Units
-from probes.engine import Engine, Scores
-from probes.settings import ScanSettings
+from probes.core.effects import EffectTable, naming_threshold
+from probes.core.graph import EMBEDDING
+from probes.core.metrics import LOGIT_DIFFERENCE, Metric
+from probes.core.samples import Sample, Units
+from probes.engine import Donors, Engine, Intervention, Scores
 
 
 @dataclass(frozen=True)
-class ScoredPairs:
-    clean: list[Example]
-    corrupt: list[Example]
-    clean_scores: Scores
-    corrupt_scores: Scores
-    """Scored towards the corrupt prompt's own answer."""
-    units: Units
+class Direction:
+    """One way of patching pairs: which prompts run, and which ones give their activations."""
 
-    @property
-    def gap(self) -> Float[np.ndarray, "pair"]:
-        """The clean logit difference minus the same difference on the corrupt prompt."""
-        return self.units.pool(self.clean_scores.margin + self.corrupt_scores.margin)
+    engine: Engine
+    metric: Metric
+    examples: list[Example]
+    donors: list[Example]
+    unpatched: Sample
+    """The metric on `examples`."""
+    gap: Sample
+    """The effect of patching everything, which is to run the donors themselves."""
+    restores: bool = False
+    """Whether the examples are scored by the donors' answers, so that a patch raises the metric."""
 
     @property
     def threshold(self) -> float:
-        return statistics.naming_threshold(self.gap)
+        return naming_threshold(self.gap, self.metric.floor)
+
+    def effects(self, interventions: Sequence[Intervention]) -> Sample:
+        """Positive where a patch moves the output towards that of the run it came from."""
+        scores = self.engine.sweep(self.examples, interventions, Donors(self.donors), self.metric)
+        lost = self.unpatched - self.unpatched.units.sample(scores.metric)
+        return -lost if self.restores else lost
+
+    def table(self, names: Sequence[str], effects: Sample) -> EffectTable:
+        return EffectTable(names, effects, self.threshold, self.gap)
+
+    def patch(self, interventions: dict[str, Intervention]) -> EffectTable:
+        return self.table(list(interventions), self.effects(list(interventions.values())))
+
+
+class ScoredPairs:
+    """One family of minimal pairs. Each measurement is made when it is first needed."""
+
+    def __init__(self, engine: Engine, pairs: Sequence[Pair], units: Units, metric: Metric) -> None:
+        self._engine, self.units, self.metric = engine, units, metric
+        self.clean, self.corrupt = [p.clean for p in pairs], [p.corrupt for p in pairs]
+        self._corrupt_with_clean_answers = [
+            replace(p.clean, tokens=p.corrupt.tokens) for p in pairs
+        ]
+
+    @cached_property
+    def clean_scores(self) -> Scores:
+        """By the logit difference, whatever the metric."""
+        return self._engine.score(self.clean)
+
+    @cached_property
+    def on_clean(self) -> Sample:
+        """The metric on the clean prompts."""
+        if self.metric is LOGIT_DIFFERENCE:
+            return self.units.sample(self.clean_scores.metric)
+        return self.units.sample(self._engine.score(self.clean, self.metric).metric)
+
+    @cached_property
+    def on_corrupt(self) -> Sample:
+        """The metric on the corrupt prompts, judged as if they were the clean ones."""
+        if self.metric.needs_intact:
+            return self._run_instead(self.clean, self.corrupt)
+        scores = self._engine.score(self._corrupt_with_clean_answers, self.metric)
+        return self.units.sample(scores.metric)
+
+    @property
+    def gap(self) -> Sample:
+        return self.on_clean - self.on_corrupt
+
+    @property
+    def threshold(self) -> float:
+        return self.noising.threshold
+
+    @property
+    def noising(self) -> Direction:
+        """The corrupt run's activations go into the clean run."""
+        clean, corrupt = self.clean, self.corrupt
+        return Direction(self._engine, self.metric, clean, corrupt, self.on_clean, self.gap)
+
+    @cached_property
+    def denoising(self) -> Direction:
+        """The clean run's activations go into the corrupt run."""
+        engine, metric = self._engine, self.metric
+        if not metric.needs_intact:
+            examples = self._corrupt_with_clean_answers
+            return Direction(engine, metric, examples, self.clean, self.on_corrupt, self.gap, True)
+        # The intact run is now the corrupt one, so the two prompts simply change places.
+        unpatched = self.units.sample(engine.score(self.corrupt, metric).metric)
+        gap = unpatched - self._run_instead(self.corrupt, self.clean)
+        return Direction(engine, metric, self.corrupt, self.clean, unpatched, gap)
+
+    def _run_instead(self, examples: list[Example], others: list[Example]) -> Sample:
+        """The examples' metric when the model reads the other prompts in their place."""
+        whole = [Intervention((EMBEDDING,))]
+        scores = self._engine.sweep(examples, whole, Donors(others), self.metric)
+        return self.units.sample(scores.metric[0])
 
 
 class Study:
-    def __init__(self, engine: Engine, task: Task, settings: ScanSettings, count: int) -> None:
-        """Draws the examples and pairs, so a task that the model cannot encode fails here."""
-        self.engine, self.task, self.settings, self.count = engine, task, settings, count
+    def __init__(
+        self, engine: Engine, task: Task, seed: int, count: int, metric: Metric = LOGIT_DIFFERENCE
+    ) -> None:
+        """Draws `count` examples and pairs, so a task that the model cannot encode fails here."""
+        self.engine, self.task, self.seed, self.count = engine, task, seed, count
         self.announce: Callable[[str, float], None] = lambda part, share: None
         """Tells the user which part of a probe is starting, and about what share of it that is."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
         self.units = Units(task.units(count))
-        self.pairs: dict[str, list[Pair]] = task.pairs(count, self.rng("pairs"))
+        self._pairs = task.pairs(count, self.rng("pairs"))
+        self._use(metric)
 
     def rng(self, purpose: str) -> Generator:
         """A stream of its own for each purpose, so no probe's draws depend on which others ran."""
-        return np.random.default_rng([self.settings.seed, zlib.crc32(purpose.encode())])
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+    def with_metric(self, metric: Metric) -> Self:
+        """The same examples and pairs under another metric."""
+        if metric is self.metric:
+            return self
+        other = copy(self)
+        other._use(metric)
+        return other
 
     @cached_property
     def scores(self) -> Scores:
+        """The intact model on the examples: by the logit difference, whatever the metric."""
         return self.engine.score(self.examples)
-
-    @cached_property
-    def families(self) -> dict[str, ScoredPairs]:
-        found = {}
-        for name, pairs in self.pairs.items():
-            clean, corrupt = [pair.clean for pair in pairs], [pair.corrupt for pair in pairs]
-            scores = self.engine.score(clean), self.engine.score(corrupt)
-            found[name] = ScoredPairs(clean, corrupt, *scores, self.units)
-        return found
 
     @property
     def first_family(self) -> ScoredPairs:
         return next(iter(self.families.values()))
+
+    def _use(self, metric: Metric) -> None:
+        self.metric = metric
+        self.families = {
+            name: ScoredPairs(self.engine, pairs, self.units, metric)
+            for name, pairs in self._pairs.items()
+        }

@@ -1,12 +1,20 @@
-"""A circuit study in sentences, on one screen and as a page."""
+"""A circuit study in sentences and on one screen."""
 
-from pathlib import Path
 from statistics import mean
 
-from probes.report import circuit_figures, findings
-from probes.report.formats import Results, interval, listed, number, percent, rate, settings_line
-from probes.report.page import render
-from probes.report.terminal import print_screen
+from probes.report import details, findings
+from probes.report.formats import (
+    Results,
+    gates_of,
+    interval,
+    listed,
+    measured,
+    number,
+    percent,
+    rate,
+    settings_line,
+)
+from probes.report.terminal import Screen
 
 _SHOWN_EDGES, _SHARP = 8, 0.3
 
@@ -15,11 +23,45 @@ def headline(results: Results) -> str:
     behaviour = findings.behaviour_sentence(results)
     if "no_circuit" in results:
         return f"No circuit: {results['no_circuit']}. {behaviour}."
-    mlps = sum(name.endswith("MLP") for name in results["circuit"])
-    counts = {"head": len(results["circuit"]) - mlps, "MLP": mlps}
-    size = listed([f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n])
-    kept = interval(results["faithfulness"])
-    return f"{behaviour}; a circuit of {size} has a faithfulness of {kept} on held-out examples."
+    found, kept = found_and_kept(results)
+    size = f"a circuit of {_count(found)}"
+    if kept:
+        size = f"the search found {_count(found)}; with {_count(kept)} kept by default, that"
+    faithful = interval(results["faithfulness"])
+    return f"{behaviour}; {size} has a faithfulness of {faithful} on held-out examples."
+
+
+def found_and_kept(results: Results) -> tuple[list[str], list[str]]:
+    """What the search chose, and what stayed in without being searched."""
+    kept = [x for x in results["circuit"] if results["search"]["kept_mlps"] and x.endswith("MLP")]
+    return [name for name in results["circuit"] if name not in kept], kept
+
+
+def removed_label(results: Results) -> str:
+    """Results without `found` had the kept MLPs removed as well."""
+    found, kept = found_and_kept(results)
+    return f"the {_count(found)} found" if kept and "found" in results else "the circuit"
+
+
+def _count(names: list[str]) -> str:
+    mlps = sum(name.endswith("MLP") for name in names)
+    counts = {"head": len(names) - mlps, "MLP": mlps}
+    return listed([f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n]) or "no head"
+
+
+def other_ablations(results: Results) -> list[str]:
+    sentences = []
+    for method, found in results.get("by_ablation", {}).items():
+        if "skipped" in found:
+            sentences.append(f"under {method} ablation: not tested, as {found['skipped']}")
+        elif method != results["run"]["flags"]["ablation"]:
+            alone, removed = (
+                interval(found[part]["faithfulness"]) for part in ("alone", "removed")
+            )
+            sentences.append(
+                f"under {method} ablation: faithfulness {alone} alone, {removed} removed"
+            )
+    return sentences
 
 
 def node_label(node: Results) -> list[str]:
@@ -28,7 +70,9 @@ def node_label(node: Results) -> list[str]:
         lines.append(f"source {number(node['sources']['mean'])}")
     if "offset" in node and node["offset"]["mass"] >= _SHARP and not node["sink"]:
         lines.append(f"{node['offset']['tokens_back']} back {number(node['offset']['mass'])}")
-    lines += ["first token"] * node.get("sink", False) + node.get("computes", [])[:2]
+    computes, readable = gates_of(node)
+    lines += ["first token"] * node.get("sink", False)
+    lines += [*(f"computes {x}" for x in computes), *(f"can be read: {x}" for x in readable)][:2]
     return lines + [f"holds {name}" for name in node["variables"]]
 
 
@@ -58,6 +102,9 @@ def warnings(results: Results) -> list[str]:
     found, target = [], results["run"]["flags"]["target"]
     if results["search"]["held_out_examples"] < findings.FEW_EXAMPLES:
         found.append("With so few examples, the search and the edges may miss what matters.")
+    found += findings.coverage_warning(results["search"]["held_out_examples"])
+    method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
+    found += findings.floor_warning(nothing, results["alone"]["accuracy"], method)
     if results["faithfulness"]["high"] < target:
         found.append(f"Held-out faithfulness is below the {target:g} it was chosen for.")
     if results["faithfulness"]["low"] > 2 - target:
@@ -69,22 +116,27 @@ def warnings(results: Results) -> list[str]:
             f"accuracy ({percent(alone)} against {percent(intact)})."
         )
     if results["removed"]["faithfulness"]["mean"] > 0.5:
-        found.append("The model keeps over half without the circuit, so it has other routes.")
+        found.append(
+            f"The model keeps over half without {removed_label(results)}, so it has other routes."
+        )
     return found
 
 
-def print_circuit(results: Results, out: Path) -> None:
+def screen(results: Results) -> Screen:
     rows: list[tuple[str, str | None]] = [("settings", settings_line(results["run"]))]
     if "no_circuit" in results:
         rows.append(("accuracy", rate(results["behaviour"]["accuracy"])))
     else:
         rows += _rows(results) + [("warning", warning) for warning in warnings(results)]
-    print_screen(headline(results), rows, out)
+    rows += [("condition", sentence) for sentence in details.condition_sentences(results)]
+    return Screen(headline(results), rows)
 
 
 def _rows(results: Results) -> list[tuple[str, str | None]]:
+    found, kept = found_and_kept(results)
+
     def named(name: str) -> str:
-        label = node_label(results["nodes"][name]) if len(results["circuit"]) <= 12 else []
+        label = node_label(results["nodes"][name]) if len(found) <= 12 else []
         return f"{name} ({', '.join(label)})" if label else name
 
     def scored(part: Results) -> str:
@@ -92,20 +144,18 @@ def _rows(results: Results) -> list[tuple[str, str | None]]:
 
     edges, swaps = results["edges"], results["interchange"]
     wired = [f"{k} ({number(edges['effects'][k]['mean'], 1)})" for k in edges.get("named", [])]
+    by_condition = measured(results, "faithfulness_by_condition") or {}
     method = f"{results['run']['flags']['ablation']} ablation of the rest"
     return [
-        ("circuit", ", ".join(map(named, results["circuit"]))),
+        ("found" if kept else "circuit", ", ".join(map(named, found)) or "no head is needed"),
+        ("kept", f"all {len(kept)} MLPs, which were not searched" if kept else None),
         ("alone", f"{scored(results['alone'])} ({method})"),
-        ("removed", scored(results["removed"])),
+        ("removed", f"{scored(results['removed'])} (without {removed_label(results)})"),
+        *(("also", sentence) for sentence in other_ablations(results)),
+        *(("faithful", f"{k!r}: {interval(x)}") for k, x in by_condition.get("values", {}).items()),
         ("control", control_sentence(results)),
         ("edges", edges.get("skipped") or listed(wired, _SHOWN_EDGES) or "none passes the bar"),
         ("variables", swaps.get("skipped")),
         *(("variable", swap_sentence(*item)) for item in swaps.get("variables", {}).items()),
         ("known", findings.calibration_sentence(results)),
     ]
-
-
-def render_circuit(results: Results) -> str:
-    words = (headline, node_label, control_sentence, swap_sentence, warnings)
-    say = {function.__name__: function for function in words}
-    return render("circuit.html", results, draw=circuit_figures, say=say)

@@ -84,7 +84,7 @@ def size_curve(results: Results) -> str:
 
 
 @mpl.rc_context(STYLE)
-def formation(points: list[Results]) -> str:
+def formation(points: list[Results], unit: str) -> str:
     figure = Figure(figsize=(10.5, 5.8), layout="constrained")
     accuracy, norm, *panels = figure.subplots(2, 3, sharex=True).T.flat
     steps = [point["step"] for point in points]
@@ -97,8 +97,8 @@ def formation(points: list[Results]) -> str:
     titles = {
         "attention": "Attention on the sources",
         "gates": "Gate after the MLP (worst cell)",
-        "patching": "Patching (logits)",
-        "ablation": "Ablation (logits)",
+        "patching": f"Patching ({unit})",
+        "ablation": f"Ablation ({unit})",
     }
     colours = {name: f"C{i}" for i, name in enumerate(points[-1]["ablation"])}
     for axes, (key, title) in zip(panels, titles.items(), strict=True):

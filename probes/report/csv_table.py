@@ -6,8 +6,9 @@ from collections import defaultdict
 from typing import Any
 
 from probes.core.graph import Component
-from probes.core.storage import FORMAT
 from probes.report.formats import Results, ran
+
+FORMAT = 1
 
 
 def components_csv(results: Results) -> str:
@@ -24,7 +25,7 @@ def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:
     rows: dict[str, dict[str, Any]] = defaultdict(dict)
     for label, table in _tables(results).items():
         for name, estimate in table.items():
-            rows[name] |= _columns(label, estimate)
+            rows[name] |= estimate_columns(label, estimate)
     for name, head in results["attention_against_effect"].get("heads", {}).items():
         rows[name] |= {"sink": head["sink"], "disagreement": head["flag"]}
     for name, mlp in (ran(results, "truth_table") or {}).get("mlps", {}).items():
@@ -32,7 +33,7 @@ def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:
         rows[name]["gate_worst_cell"] = mlp["worst_cell"]
 
     columns = dict.fromkeys(column for row in rows.values() for column in row)
-    ordered = sorted(map(Component.parse, rows), key=lambda c: (c.layer, c.kind, c.head))
+    ordered = sorted(map(Component.parse, rows))
     return ["component", "kind", "layer", "head", *columns], [
         {"component": c.name, "kind": c.kind, "layer": c.layer, "head": c.head} | rows[c.name]
         for c in ordered
@@ -53,10 +54,10 @@ def _tables(results: Results) -> dict[str, Results]:
     return tables
 
 
-def _columns(label: str, estimate: Results) -> dict[str, Any]:
+def estimate_columns(label: str, estimate: Results) -> dict[str, Any]:
     columns = {label: estimate["mean"]}
     columns |= {f"{label}_{k}": estimate[k] for k in ("low", "high", "q", "named") if k in estimate}
     for nested in ("normalised", "accuracy"):
         if nested in estimate:
-            columns |= _columns(f"{label}_{nested}", estimate[nested])
+            columns |= estimate_columns(f"{label}_{nested}", estimate[nested])
     return columns

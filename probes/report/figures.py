@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
+from circuits.text import inert
 from probes.core.graph import Component
 from probes.report.formats import Results, largest
 
@@ -23,9 +25,10 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
+    "svg.fonttype": "none",
     "svg.hashsalt": "circuit-probes",
 }
-_LABELLED_CELLS = 40
+_LABELLED_CELLS, _MOST_ROWS = 40, 12
 
 
 @mpl.rc_context(STYLE)
@@ -40,17 +43,47 @@ def component_heatmap(table: Results, label: str, least_scale: float | None = No
 
 
 @mpl.rc_context(STYLE)
-def residual_heatmap(residual: Results, least_scale: float) -> str:
+def residual_heatmap(residual: Results, label: str, least_scale: float) -> str:
     distances, cells = residual["distances"], {}
     for name, estimate in residual["cells"].items():
         layer, distance = map(int, name[1:].split("@"))
         cells[layer, distances.index(distance)] = estimate
     columns = [str(distance) for distance in distances]
-    return _heatmap(cells, columns, "tokens before the query", "effect (logits)", least_scale)
+    return _heatmap(cells, columns, "tokens before the query", label, least_scale)
 
 
 @mpl.rc_context(STYLE)
-def attention_scatter(heads: Results, least_scale: float) -> str:
+def position_heatmap(patching: Results, table: str, label: str, least_scale: float) -> str:
+    """The components with the largest effects, by token (`by_position`) or by span (`by_span`)."""
+    effects, by_token = patching[table], table == "by_position"
+    places = patching["positions" if by_token else "spans"]
+    ranked = dict.fromkeys(cell.split("@")[0] for cell in largest(effects, len(effects)))
+    rows = [c.name for c in sorted(map(Component.parse, list(ranked)[:_MOST_ROWS]))]
+    cells = {
+        (row, column): effects[f"{name}@{place}"]
+        for row, name in enumerate(rows)
+        for column, place in enumerate(places)
+    }
+    columns = [
+        inert(f"{'/'.join(x.strip(' ') for x in found['words'][:2])[:16]} ({place[:16]})")
+        for place, found in places.items()
+    ]
+    return _heatmap(cells, columns, "", label, least_scale, rows)
+
+
+@mpl.rc_context(STYLE)
+def logit_lens(lens: Results) -> str:
+    figure, axes = new_figure(5.6, 3.2)
+    means, errors = error_bars(list(lens["after"].values()), "logit_difference")
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.errorbar(list(lens["after"]), means, errors, color=BLUE, marker=".", linewidth=1.2)
+    axes.xaxis.set_major_locator(MaxNLocator(13, integer=True))
+    axes.set(xlabel="read after", ylabel="logit difference")
+    return data_uri(figure)
+
+
+@mpl.rc_context(STYLE)
+def attention_scatter(heads: Results, unit: str, least_scale: float) -> str:
     figure, axes = new_figure(5.6, 4.0)
     groups = [
         ("neither", GREY, "o", False, False),
@@ -82,7 +115,7 @@ def attention_scatter(heads: Results, least_scale: float) -> str:
         axes.annotate(name, at, shift, textcoords="offset points", size=9, arrowprops=leader)
         placed.append(at)
     axes.set(xlim=(-0.04, 1.18), xlabel="attention on the sources")
-    axes.set(ylabel="largest causal effect (logits)", xticks=np.linspace(0, 1, 6))
+    axes.set(ylabel=f"largest causal effect ({unit})", xticks=np.linspace(0, 1, 6))
     axes.margins(y=0.12)
     figure.legend(loc="outside upper center", ncols=4, fontsize=8.5, columnspacing=0.8)
     return data_uri(figure)
@@ -121,7 +154,9 @@ def _heatmap(
     x_label: str,
     label: str,
     least_scale: float | None,
+    rows: list[str] | None = None,
 ) -> str:
+    """Rows are layers, unless `rows` names them."""
     layers = 1 + max(layer for layer, _ in cells)
     grid = np.zeros((layers, len(columns)))
     for at, estimate in cells.items():
@@ -145,6 +180,10 @@ def _heatmap(
     ticks = range((len(columns) - 1) % every, len(columns), every)
     axes.set_xticks(ticks, [columns[i] for i in ticks])
     axes.set(yticks=range(0, layers, -(-layers // 16)), xlabel=x_label, ylabel="layer")
+    if rows:
+        axes.set_yticks(range(layers), rows)
+        axes.set_ylabel("")
+        axes.tick_params("x", rotation=40, rotation_mode="xtick")
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=9)
     axes.spines[:].set_visible(False)
@@ -158,5 +197,7 @@ def new_figure(width: float, height: float) -> tuple[Figure, Axes]:
 
 def data_uri(figure: Figure) -> str:
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser's fonts draw the text
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -3,6 +3,7 @@
 from probes.report.formats import (
     Results,
     causal_tables,
+    gates_of,
     interval,
     largest,
     listed,
@@ -12,6 +13,8 @@ from probes.report.formats import (
 )
 
 FEW_EXAMPLES = 12
+FULL_COVERAGE = 32
+"""Below this many examples, some intervals cover under 92%; see docs/statistics.md."""
 
 
 def behaviour_sentence(results: Results) -> str:
@@ -22,11 +25,14 @@ def behaviour_sentence(results: Results) -> str:
         score += (
             f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"
         )
+        score += ", where a coin flip gets 50%" * (behaviour["verdict"] == "fails")
     elif behaviour["verdict"] == "fails" and accuracy["mean"] >= 0.1:
         score += f", where guessing gets {percent(behaviour['chance'])}"
     elif behaviour["verdict"] == "partial" and behaviour["token_accuracy"] != accuracy:
         score += f", and {percent(behaviour['token_accuracy']['mean'])} of scored tokens"
     verb = {"solves": "solves", "partial": "partly solves", "fails": "does not solve"}
+    if behaviour["open_ended"] and behaviour["pairwise_accuracy"]["mean"] > 0.5:
+        verb["fails"] = "is not shown to solve"
     task = "the prompt pairs" if "audit" in results else f"the {run['task']} task"
     return f"{run['model']} {verb[behaviour['verdict']]} {task} ({score})"
 
@@ -78,13 +84,17 @@ def gate_sentence(results: Results) -> str | None:
     if not table:
         return None
     mlps, neurons = table["mlps"], table["neurons"]
-    computed = [f"{k} computes {listed(m['computes'])}" for k, m in mlps.items() if m["computes"]]
-    holding = [name for name, mlp in mlps.items() if mlp["gate"] and not mlp["computes"]]
-    if not (table["enough_prompts"] or computed or holding or neurons["named"]):
+    gates = {name: gates_of(mlp) for name, mlp in mlps.items()}
+    computed = [f"{name} computes {listed(found)}" for name, (found, _) in gates.items() if found]
+    readable = [f"{listed(found)} can be read from {k}" for k, (_, found) in gates.items() if found]
+    holding = [name for name, mlp in mlps.items() if mlp["gate"] and not any(gates[name])]
+    if not (table["enough_prompts"] or computed or readable or holding or neurons["named"]):
         return "Inconclusive: too few distinct prompts to tell a gate from chance."
     parts = computed[:3] or ["No MLP is found to compute a gate"]
     if len(computed) > 3:
         parts.append(f"{len(computed) - 3} more MLPs compute gates")
+    if readable:
+        parts.append(f"{listed(readable, 2)}, without causal support")
     if holding:
         parts.append(f"a gate is readable from {listed(holding, 3)} without being new there")
     matched = len(neurons["named"]) or "none"
@@ -136,6 +146,28 @@ def other_model(model: str, circuit: Results | None) -> list[str]:
     )
 
 
+def coverage_warning(examples: int) -> list[str]:
+    if not 1 < examples < FULL_COVERAGE:
+        return []
+    return [
+        f"With {examples} examples, a 95% interval of a skewed effect holds the truth less often "
+        f"than that; use {FULL_COVERAGE} or more."
+    ]
+
+
+def floor_warning(nothing: Results | None, accuracy: Results, method: str) -> list[str]:
+    """An accuracy that survives ablating every head and MLP is no sign that any is needed."""
+    if not nothing or not nothing["mean"]:
+        return []
+    if not accuracy["mean"] or nothing["mean"] < 0.9 * accuracy["mean"]:
+        return []
+    return [
+        f"Accuracy is about as high with everything ablated ({percent(nothing['mean'])} under "
+        f"{method} ablation, against {percent(accuracy['mean'])}), so it says nothing about which "
+        "parts matter."
+    ]
+
+
 def warnings(results: Results) -> list[str]:
     behaviour, found = results["behaviour"], []
     if behaviour["verdict"] == "fails":
@@ -151,6 +183,13 @@ def warnings(results: Results) -> list[str]:
             found.append(f"On the {family} pairs, the model moves towards the wrong answer.")
     if behaviour["examples"] < FEW_EXAMPLES:
         found.append("With so few examples, even a large effect may not be significant.")
+    found += coverage_warning(behaviour["examples"])
+    ablation = ran(results, "ablation")
+    for method, each in ablation["methods"].items() if ablation else ():
+        intact = behaviour["accuracy"]
+        if method == "corrupt":
+            intact = next(iter(behaviour["pairs"].values()))["top1_accuracy"]
+        found += floor_warning(each.get("accuracy_with_everything_ablated"), intact, method)
     alone = behaviour["digits_with_own_token"]
     if alone is not None and alone < 1:
         found.append(

@@ -19,6 +19,8 @@ def percent(share: float) -> str:
 
 
 def interval(estimate: Results, digits: int = 2) -> str:
+    """Small figures, as probabilities often are, get another digit."""
+    digits += digits == 2 and 0.0005 <= max(abs(estimate["low"]), abs(estimate["high"])) < 0.05
     mean, low, high = (number(estimate[key], digits) for key in ("mean", "low", "high"))
     return f"{mean} [{low}, {high}]"
 
@@ -39,8 +41,29 @@ def largest(table: Results, count: int) -> list[str]:
 
 def ran(results: Results, probe: str) -> Results | None:
     """A probe's results, unless it was skipped or not asked for."""
-    found = results["probes"].get(probe)
+    return measured(results.get("probes", {}), probe)
+
+
+def measured(results: Results, key: str) -> Results | None:
+    """A part of the results, unless it was skipped or is absent."""
+    found = results.get(key)
     return None if found is None or "skipped" in found else found
+
+
+def metric_of(results: Results) -> Results:
+    """Results that name no metric are in logit differences."""
+    usual = {"name": "logit-diff", "label": "logit difference", "unit": "logits", "floor": 0.05}
+    return results["run"].get("metric", usual)
+
+
+def gates_of(mlp: Results) -> tuple[list[str], list[str]]:
+    """The gates that an MLP computes, and those that can only be read from it.
+
+    Results without `readable` had no causal test, so theirs are all of the second kind.
+    """
+    return (
+        (mlp["computes"], mlp["readable"]) if "readable" in mlp else ([], mlp.get("computes", []))
+    )
 
 
 def causal_tables(results: Results) -> dict[str, Results]:
@@ -60,6 +83,10 @@ def settings_line(run: Results) -> str:
     task = task.replace("delimited True", "delimited").replace("delimited False", "undelimited")
     revision = re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"revision \1", run["revision"] or "")
     task = re.sub(r"endian (\w+)", r"\1-endian", task)
-    parts = [task, "BOS" if run["bos"] else "no BOS", run["dtype"], run["device"]]
+    first = "EOS in place of BOS" if run.get("first_token") == "EOS" else "BOS"
+    lora = run.get("lora") and f"LoRA adapter {run['lora']['adapter']}"
+    metric = run.get("metric", {}).get("name", "logit-diff")
+    parts = [task, lora, f"metric {metric}" * (metric != "logit-diff")]
+    parts += [first if run["bos"] else "no BOS", run["dtype"], run["device"]]
     parts += [f"seed {run['seed']}", revision]
     return ", ".join(filter(None, parts))

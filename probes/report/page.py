@@ -9,22 +9,40 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuits.text import inert
-from probes.report import audit, figures, findings, formats
+from probes.report import audit, circuit, circuit_figures, details, figures, findings, formats
 from probes.report.formats import Results
 
 
-def render_page(results: Results) -> str:
+def scan_page(results: Results) -> str:
     sections = {name: formats.ran(results, name) for name in _SECTIONS}
-    return render(
-        "report.html",
-        results,
-        threshold=_threshold(results),
-        viewer_script=_viewer_script,
-        **sections,
-    )
+    return render("report.html", results, threshold=_threshold(results), **sections)
+
+
+def circuit_page(results: Results) -> str:
+    return render("circuit.html", results, draw=circuit_figures, say=circuit)
+
+
+def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:
+    return _environment().get_template("one_prompt.html").render(tokens=tokens, patterns=patterns)
 
 
 def render(template: str, results: Results, **context: Any) -> str:
+    metric = formats.metric_of(results)
+    return (
+        _environment()
+        .get_template(template)
+        .render(
+            results=results,
+            run=results["run"],
+            behaviour=results["behaviour"],
+            metric=metric,
+            effect_label=f"effect ({metric['unit']})",
+            **context,
+        )
+    )
+
+
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("probes.report"),
         autoescape=True,
@@ -36,14 +54,14 @@ def render(template: str, results: Results, **context: Any) -> str:
     environment.filters |= {function.__name__: function for function in shown}
     environment.globals |= {
         "audit": audit,
+        "details": details,
         "figures": figures,
         "findings": findings,
         "formats": formats,
+        "viewer_script": _viewer_script,
     }
     environment.globals["show"] = environment.get_template("macros.html").module
-    return environment.get_template(template).render(
-        results=results, run=results["run"], behaviour=results["behaviour"], **context
-    )
+    return environment
 
 
 _SECTIONS = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")

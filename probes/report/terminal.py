@@ -1,14 +1,14 @@
 """The scan on one screen."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from circuits.text import inert
-from probes.report import findings
+from probes.report import details, findings
 from probes.report.audit import audit_summary
 from probes.report.formats import (
     Results,
@@ -16,16 +16,23 @@ from probes.report.formats import (
     interval,
     largest,
     listed,
+    metric_of,
     percent,
     ran,
     rate,
     settings_line,
 )
 
-_TOP, _SHOWN_TOKENS = 4, 48
+_TOP, _SHOWN_TOKENS, _SHOWN_CHARACTERS = 4, 48, 160
 
 
-def print_summary(results: Results, out: Path) -> None:
+class Screen(NamedTuple):
+    headline: str
+    rows: Sequence[tuple[str, str | None]]
+    """Each a label and its text. A row without text is left out."""
+
+
+def screen(results: Results) -> Screen:
     behaviour = results["behaviour"]
     gaps = [f"{name} {interval(pairs['gap'])}" for name, pairs in behaviour["pairs"].items()]
     open_ended = behaviour["open_ended"]
@@ -37,8 +44,12 @@ def print_summary(results: Results, out: Path) -> None:
         ("pairs", audit_summary(results["audit"]) if "audit" in results else None),
         ("example", _example(behaviour["example"])),
         ("accuracy", f"{rate(behaviour['accuracy'])}; {second} {rate(behaviour[key])}"),
-        ("pair gap", f"{'; '.join(gaps)} logits"),
+        ("pair gap", f"{'; '.join(gaps)} {metric_of(results)['unit']}"),
         *_components(results),
+        *(("where", sentence) for sentence in details.position_sentences(results)),
+        *(("condition", sentence) for sentence in details.condition_sentences(results)),
+        *(("metrics", sentence) for sentence in details.metric_sentences(results)),
+        ("lens", details.lens_sentence(results)),
         ("stability", findings.stability_sentence(results) if open_ended else None),
         ("disagree", _disagreements(results)),
         ("gates", findings.gate_sentence(results)),
@@ -46,26 +57,30 @@ def print_summary(results: Results, out: Path) -> None:
         ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
         *(("warning", warning) for warning in findings.warnings(results)),
     ]
-    print_screen(findings.headline(results), rows, out)
+    return Screen(findings.headline(results), rows)
 
 
-def print_screen(headline: str, rows: Sequence[tuple[str, str | None]], out: Path) -> None:
+def print_screen(screen: Screen) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 100
     grid = Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for label, text in rows:
+    for label, text in screen.rows:
         if text:
             grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(inert(text)))
-    console.print(inert(headline), style="bold")
+    console.print(inert(screen.headline), style="bold")
     console.print(grid)
-    console.print(inert(f"report: {out / 'report.html'}"), style="bold", soft_wrap=True)
 
 
 def _example(example: Results) -> str:
     """The prompt's last line, then the right answer and the model's."""
+    if not example["spaced"] and "text" in example:
+        whole, said = example["text"]["prompt"], "".join(example["predicted"][:_SHOWN_TOKENS])
+        prompt, right = whole[-_SHOWN_CHARACTERS:].rsplit("\n", 1)[-1], example["text"]["answer"]
+        cut = "... " if prompt != whole else ""
+        return f"{cut}{prompt} -> {right[:_SHOWN_CHARACTERS]!r} (model: {said!r})"
     gap = " " if example["spaced"] and max(map(len, example["tokens"])) > 1 else ""
     tokens = example["tokens"][: example["queries"][0] + 1]
     prompt = gap.join(tokens[-_SHOWN_TOKENS:]).rsplit("\n", 1)[-1]
@@ -88,9 +103,14 @@ def _components(results: Results) -> list[tuple[str, str]]:
     for label, found in causal_tables(results).items():
         probe, setting = label.split(", ") if ", " in label else reversed(label.split())
         rows.append((probe, f"{setting}: {_top(found['components'])}"))
-        for name, joint in found.get("sets", {}).items():
-            rows.append(("", f"set {name}: {interval(joint)}, accuracy {rate(joint['accuracy'])}"))
-    return rows
+        rows += [("", f"neurons: {_top(found['neurons'])}")] if "neurons" in found else []
+        rows += [("", text) for text in _sets(found.get("sets", {}))]
+    under_corrupt = (ran(results, "ablation") or {}).get("sets_under_corrupt", {})
+    return rows + [("", f"corrupt ablation, {text}") for text in _sets(under_corrupt)]
+
+
+def _sets(sets: Results) -> list[str]:
+    return [f"set {k}: {interval(x)}, accuracy {rate(x['accuracy'])}" for k, x in sets.items()]
 
 
 def _top(components: Results) -> str:

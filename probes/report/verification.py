@@ -15,7 +15,7 @@ def verification_lines(results: Results) -> list[str]:
     scope = "every state" if results["exhaustive"] else "a sample: there are too many to check all"
     lines = [
         f"{inert(run['model'])}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
-        f"task: {run['task']} ({settings})",
+        inert(f"task: {run['task']}" + (f" ({settings})" if settings else "")),
     ]
     other_width = run["trained_at"] != run["task_settings"]
     if other_width:
@@ -25,7 +25,8 @@ def verification_lines(results: Results) -> list[str]:
         lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
         lines += map(inert, other_model(run["model"], circuit))
     if not results["exhaustive"]:
-        among = "all states" if "space" in results else "numbers of uniformly drawn length"
+        among = "all states" if "space" in results else "the task's prompts"
+        among = "numbers of uniformly drawn length" if "length_sweep" in results else among
         lines.append(
             f"wrong among {among}: about {100 * share['mean']:.3g}%, "
             f"and at most {100 * share['upper_bound']:.3g}% with 95% confidence"
@@ -58,6 +59,6 @@ def _wrapped(label: str, entries: list[str]) -> str:
 
 def _examples(results: Results) -> list[str]:
     if "examples" in results:
-        return [f"...{text[-40:]}" if len(text) > 43 else text for text in results["examples"]]
+        return [inert(f"...{x[-40:]}" if len(x) > 43 else x) for x in results["examples"]]
     firsts = [group["examples"][0] for group in results["by_stratum"].values() if group["examples"]]
     return ["{input}\n  right  {right}\n  model  {predicted}".format(**each) for each in firsts]

@@ -9,9 +9,10 @@ from transformer_lens import patching
 
 from circuits.models.loading import ARTIFACTS, load_subject
 from circuits.models.pretrained import quiet_libraries
+from circuits.tasks.examples import Pair
+from probes.core.options import ModelOptions, PairOptions, StudyOptions
 from probes.engine import Donors, Intervention, make_engine
-from probes.pipeline import prepare
-from probes.settings import ScanSettings
+from probes.measures.preparation import prepare
 from tests.benchmarks.measuring import compare
 
 TOLERANCE = 0.01
@@ -46,8 +47,9 @@ def first_token():
 
 def indirect_objects():
     """Eight pairs of one length, since TransformerLens's metric would have to handle padding."""
-    subject, settings = load_subject("gpt2"), ScanSettings("gpt2", pairs=ARTIFACTS / "ioi.csv")
-    pairs = prepare(subject, settings, settings.open_pairs()).pairs["given"]
+    subject, file = load_subject("gpt2"), PairOptions(ARTIFACTS / "ioi.csv")
+    family = prepare(subject, StudyOptions(ModelOptions("gpt2")), file.open()).study.first_family
+    pairs = list(map(Pair, family.clean, family.corrupt))
     return subject.model, [p for p in pairs if len(p.clean.tokens) == len(pairs[0].clean.tokens)][
         :8
     ]
@@ -65,7 +67,7 @@ def all_heads(model, pairs, hub_name=None):
     def ours():
         engine = make_engine(model)
         heads = [Intervention((head,)) for head in engine.heads]
-        return engine.sweep(clean, heads, Donors(corrupt)).margin.mean(1)
+        return engine.sweep(clean, heads, Donors(corrupt)).metric.mean(1)
 
     def transformer_lens():
         _, cache = model.run_with_cache(corrupt_tokens, names_filter=lambda name: "hook_z" in name)

@@ -9,8 +9,8 @@ import torch
 from circuits.models.forward import evaluate
 from circuits.models.loading import load_subject
 from circuits.tasks.rows import counter_rows
+from probes.verification.options import VerifyOptions
 from probes.verification.run import run_verification
-from probes.verification.settings import VerifySettings
 from tests.benchmarks.measuring import compare, figures, profile, timed
 from trainers.loop import accumulate_gradients
 from trainers.plan import make_plan
@@ -85,5 +85,5 @@ def verification():
 
 def all_states():
     subject = load_subject("counter")
-    whole = timed(lambda: run_verification(subject, subject.pose(), VerifySettings("counter")))
+    whole = timed(lambda: run_verification(subject, subject.pose(), VerifyOptions("counter")))
     yield f"all {whole.result['states']:,} states: {figures(whole)}, {whole.result['wrong']} wrong"

@@ -16,11 +16,11 @@ from dataclasses import fields
 from pathlib import Path
 
 import released_program as program
-
-from probes.claims.command import ClaimsSettings
 from probes.discovery.settings import CircuitSettings
 from probes.settings import ScanSettings
 from probes.verification.settings import VerifySettings
+
+from probes.claims.command import ClaimsSettings
 from tests.support import save_tiny_checkpoint
 from trainers.settings import TrainSettings
 from trainers.sweeps.settings import SweepSettings

@@ -15,7 +15,7 @@ import probes
 from tests.compatibility import released_program as program
 
 SCANS = ["scan", "pairs", "in-memory", "own-task", "own-rows"]
-CORRECTED = {"low", "high", "q", "named"}
+CORRECTED = {"low", "high", "p", "q", "named"}
 """Under mean ablation, the release's intervals were too narrow."""
 
 
@@ -58,6 +58,10 @@ def changes(old, new):
     def corrected(path):
         by_means = "probes" not in old or path[:2] == ("probes", "ablation")
         exact = "wrong" in old or {"zero", "resample"} & set(path)
+        if old.get("behaviour", {}).get("open_ended"):
+            # Pairs were judged against the whole vocabulary, and kept MLPs were "removed" too.
+            if path in (("behaviour", "chance"), ("removed",)):
+                return True
         return by_means and not exact and bool(CORRECTED & set(path))
 
     return list(differences(old, new, corrected=corrected))

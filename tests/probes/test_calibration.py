@@ -4,7 +4,7 @@ import pytest
 
 from circuits.models.built_counter import build_counter
 from circuits.models.loading import built_subject
-from probes.measures.comparison import ATTENDS_ONLY, CAUSAL_ONLY, named_sets
+from probes.measures.findings import ATTENDS_ONLY, CAUSAL_ONLY
 from probes.report import findings
 from tests.support import scan
 
@@ -33,7 +33,7 @@ def results():
 )
 def test_the_probes_name_exactly_the_declared_sets(bits, scramble, flags):
     subject = built_subject(bits, scramble)
-    found = named_sets(scan(subject, **{"examples": 64, **EVERYTHING, **flags})["probes"])
+    found = scan(subject, **{"examples": 64, **EVERYTHING, **flags})["named"]
     expected = {k: x for k, x in subject.expected.items() if not k.startswith(("circuit", "edges"))}
     assert len(expected) == (11 if bits >= 7 else 9)
     assert {setting: set(found[setting]) for setting in expected} == expected

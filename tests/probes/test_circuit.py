@@ -13,21 +13,17 @@ from circuits.models.loading import built_subject
 from circuits.models.subject import Subject
 from circuits.tasks.examples import Example, Target
 from circuits.tasks.rows import counter_rows
-from probes import circuit, scan, verify
+from probes import circuit, find_circuit, scan, verify
 from probes.core.graph import Component, Edge
-from probes.discovery.pipeline import run_circuit
-from probes.discovery.settings import CircuitSettings
 from probes.engine import Donors, Intervention, make_engine
 from probes.measures.logit_attribution import attribute
-from probes.pipeline import prepare
-from probes.report.circuit import headline, render_circuit
+from probes.report import headline, render_page
 from tests.support import own_task, random_transformer, rng
 from trainers import train
 
 
 def search(subject, **flags):
-    settings = CircuitSettings(subject.name, examples=96, **flags)
-    return run_circuit(subject, prepare(subject, settings.for_scan(False)), settings)
+    return find_circuit(subject, examples=96, **flags)
 
 
 def results_of(command, folder, flags):
@@ -63,7 +59,7 @@ def test_an_untrained_model_has_no_circuit():
     assert found["circuit"] == []
     assert "skipped" in found["faithfulness"]
     assert headline(found).startswith("No circuit: the model does not do the task")
-    assert "No circuit" in render_circuit(found)
+    assert "No circuit" in render_page(found)
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -81,7 +77,7 @@ def test_an_edge_into_values_by_hand(plain):
     edge = Intervention((), edge=Edge(Component.parse("L0H2"), Component.parse("L1H1"), "V"))
     donors = Donors([Example(corrupt, targets)])
     found = make_engine(model, plain).sweep([Example(clean, targets)], [edge], donors)
-    assert found.margin.item() == pytest.approx(float(logits[1] - logits[2]))
+    assert found.metric.item() == pytest.approx(float(logits[1] - logits[2]))
 
 
 @pytest.mark.parametrize("norm", ["LN", "LNPre", "RMS", None])

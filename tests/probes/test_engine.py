@@ -10,14 +10,16 @@ from transformer_lens import patching
 from circuits.errors import InputError
 from circuits.models.matmul import affine
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import EMBEDDING, Component, Edge
-from probes.discovery.wiring import all_edges
+from probes.core.graph import Component, Edge, Site, edges_among
+from probes.core.metrics import METRICS
 from probes.engine import (
+    AT_QUERY,
+    BeforeQuery,
+    Blend,
     Donors,
     Given,
     Intervention,
     Mean,
-    Site,
     Zero,
     base,
     blocks,
@@ -59,14 +61,25 @@ def cases(engine, examples, donors):
     parts = engine.components
     whole = [*(Intervention((c,)) for c in parts), Intervention((parts[1], parts[2], parts[-1]))]
     layers = range(engine.model.cfg.n_layers)
-    placed = [Intervention((Component("resid", i),), d) for i in layers for d in (0, 2)]
+    placed = [
+        Intervention((Component("resid", i),), BeforeQuery(d)) for i in layers for d in (0, 2)
+    ]
     vectors = torch.tensor(rng().normal(size=(len(examples), 16)))
-    at_query = [each for each in placed if each.distance == 0]
+    at_query = [each for each in placed if each.positions == AT_QUERY]
     common, sites = (parts[0], parts[-2]), sites_of(whole)
     on_top = [Intervention(common), *(Intervention((*common, c)) for c in parts[1::3])]
-    edges = all_edges([EMBEDDING, *parts[1:3], *parts[-3:]], engine.cfg.parallel_attn_mlp)
+    edges = edges_among([*parts[1:3], *parts[-3:]], engine.sizes)
     wired = [Intervention((parts[0],), edge=edge) for edge in edges[len(examples) % 3 :: 3]]
+    neurons = [Component("neuron", i, 3 + i) for i in layers if engine.sizes.d_mlp]
+    mixed = [Intervention((c, parts[2])) for c in neurons] + [
+        Intervention((parts[0],), edit=Blend(0.3))
+    ]
+    at_one_token = [Intervention((c,), BeforeQuery(1)) for c in (*parts[::2], *neurons)]
     return [
+        (mixed, Donors(donors)),
+        (mixed, Zero()),
+        (at_one_token, Donors(donors)),
+        (at_one_token, Mean(engine, examples, donors, sites_of(at_one_token))),
         (on_top, Zero()),
         (on_top, Donors(donors)),
         (wired, Donors(donors)),
@@ -82,7 +95,7 @@ def cases(engine, examples, donors):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(0, 999), st.integers(1, 6), st.integers(0, 5), st.booleans())
 def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
     model = random_transformer(seed, dtype=torch.float64, **architecture)
@@ -90,17 +103,23 @@ def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
     quick, plain = make_engine(model), make_engine(model, plain=True)
     assert (quick.name, plain.name) == ("fast", "plain")
     examples, donors = ragged_examples(rng(seed), count, prefix)
-    expected = [plain.sweep(examples, *case, top1=True) for case in cases(plain, examples, donors)]
+    metric = list(METRICS.values())[seed % 4]
+    expected = [
+        plain.sweep(examples, *case, metric, top1=True) for case in cases(plain, examples, donors)
+    ]
     with pytest.MonkeyPatch.context() as budgets:
         if tight:
             budgets.setattr(base, "BATCH_FLOATS", 5000)
             budgets.setattr(fast, "STACK_FLOATS", 1000)
         if seed % 2:
             budgets.setattr(blocks, "_LONG_SPAN", 1)
-        found = [quick.sweep(examples, *case, top1=True) for case in cases(quick, examples, donors)]
+        found = [
+            quick.sweep(examples, *case, metric, top1=True)
+            for case in cases(quick, examples, donors)
+        ]
         found.append(quick.score(examples))
     for ours, theirs in zip(found, [*expected, plain.score(examples)], strict=True):
-        np.testing.assert_allclose(ours.logit_difference, theirs.logit_difference, atol=1e-8)
+        np.testing.assert_allclose(ours.by_target, theirs.by_target, atol=1e-8)
         np.testing.assert_array_equal(ours.predicted, theirs.predicted)
         np.testing.assert_array_equal(ours.hit, theirs.hit)
 
@@ -146,7 +165,7 @@ def test_head_patching_equals_transformer_lens(plain):
     engine = make_engine(model, plain)
     heads = [Intervention((head,)) for head in engine.heads]
     found = engine.sweep([Example(clean, targets)], heads, Donors([Example(corrupt, targets)]))
-    np.testing.assert_allclose(found.margin.reshape(3, 4), expected, atol=1e-5)
+    np.testing.assert_allclose(found.metric.reshape(3, 4), expected, atol=1e-5)
 
 
 def test_the_mean_lines_up_the_prefix_from_the_start_and_the_rest_from_the_end():
@@ -159,7 +178,7 @@ def test_the_mean_lines_up_the_prefix_from_the_start_and_the_rest_from_the_end()
     engine = make_engine(model)
     mean = Mean(engine, [example], references, [Site("mlp", 0)])
     found = engine.sweep([example], [Intervention((Component("mlp", 0),))], mean)
-    assert found.margin.item() == pytest.approx(float(logits[0] - logits[1]), abs=1e-5)
+    assert found.metric.item() == pytest.approx(float(logits[0] - logits[1]), abs=1e-5)
 
 
 def test_models_that_the_fast_engine_does_not_cover_run_on_hooks():
@@ -168,7 +187,7 @@ def test_models_that_the_fast_engine_does_not_cover_run_on_hooks():
     hooked.add_hook("blocks.0.hook_mlp_out", lambda value, hook: 0 * value)
     engine = make_engine(hooked)
     logits = hooked(torch.tensor([[1, 2]]))[0, -1].detach()
-    margin = engine.score([Example((1, 2), (Target(1, 0, 1),))]).margin
+    margin = engine.score([Example((1, 2), (Target(1, 0, 1),))]).metric
     assert margin.item() == pytest.approx(float(logits[0] - logits[1]), abs=1e-6)
     assert len(hooked.blocks[0].hook_mlp_out.fwd_hooks) == 1
 

@@ -156,6 +156,8 @@ def test_the_users_own_changes_stay_in_force(name, tiny_folder):
     alone = [float(model(row["clean"], prepend_bos=False)[0, -1, sides].diff()) for row in rows]
     found = probes.run(model, pairs=rows, probes="diagonal", bos=False)["behaviour"]
     assert found["logit_difference"]["mean"] == pytest.approx(np.mean(alone), abs=1e-4)
+    patched = probes.run(model, pairs=rows, probes="patching", control=False)["probes"]["patching"]
+    assert ("never calls blocks.0.hook_mlp_out" in patched.get("skipped", "")) == (name == "module")
 
 
 def test_token_ids_need_their_tokenizer(model, tiny_folder):

@@ -8,10 +8,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from circuits.models.loading import load_subject
+from probes import run
+from probes.engine import make_engine
+from probes.measures.study import Study
 from probes.measures.truth_table.design import balanced_design
-from probes.pipeline import prepare, run_scan
 from probes.report import findings
-from probes.settings import ScanSettings
 
 pytestmark = pytest.mark.pretrained
 
@@ -23,9 +24,8 @@ COMPONENTS = [(0, 2), (2, 6), (7, 9), (8, 5), (11, 3), (0, None), (9, None)]
 @pytest.fixture(scope="module")
 def scanned():
     subject = load_subject("pythia-160m")
-    settings = ScanSettings("pythia-160m", examples=3, ablation="mean,zero", table_prompts=32)
-    study = prepare(subject, settings)
-    return study, run_scan(subject, study)
+    results = run(subject, examples=3, ablation="mean,zero", table_prompts=32)
+    return Study(make_engine(subject.model), subject.pose(), seed=0, count=3), results
 
 
 @pytest.fixture(scope="module")

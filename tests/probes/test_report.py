@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 from circuits.models.loading import built_subject
 from circuits.text import inert
 from probes.core.storage import to_json
-from probes.report import print_summary, render_page
+from probes.report import print_results, render_page
 from probes.report.formats import percent
 from tests.support import scan
 
@@ -67,11 +67,11 @@ def test_the_page_draws_offline_and_text_stays_text(results, browser, tmp_path):
     page.get_by_text(f"{heads[1]} Zoomed").wait_for()
     canvases.last.hover()
 
-    assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 11
+    assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 12
     assert page.evaluate("window.ran") is None
     assert page.locator(".token").all_text_contents()[2:5] == HOSTILE[:3]
     assert HOSTILE[0] in page.locator("h1").inner_text()
-    assert page.get_by_text("<b>x</b>", exact=True).count() == 1
+    assert page.get_by_text("<b>x</b>", exact=True).count() == 2
     assert problems == []
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
 
@@ -79,7 +79,7 @@ def test_the_page_draws_offline_and_text_stays_text(results, browser, tmp_path):
 @pytest.mark.parametrize("probe", ["diagonal", "patching", "truth_table", "counterfactuals"])
 def test_any_one_probe_makes_a_report(probe, tmp_path, capsys):
     alone = scan(built_subject(8), examples=16, probes=probe)
-    print_summary(alone, tmp_path)
+    print_results(alone)
     no_cause = "no causal probe was run"
     assert (no_cause in render_page(alone)) == (probe != "patching")
     assert (no_cause in " ".join(capsys.readouterr().out.split())) == (probe != "patching")
@@ -87,7 +87,7 @@ def test_any_one_probe_makes_a_report(probe, tmp_path, capsys):
 
 def test_the_terminal_shows_escape_codes_and_markup_as_text(results, tmp_path, capsys):
     before = deepcopy(results)
-    print_summary(results, tmp_path)
+    print_results(results)
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
     assert "set <b>x</b>:" in shown

@@ -10,7 +10,6 @@ from transformer_lens import patching
 
 import circuits
 from circuits.models.loading import load_subject
-from probes.measures.comparison import named_sets
 from tests.support import rng, scan
 
 ARTIFACTS = Path(__file__).parents[2] / "artifacts"
@@ -57,12 +56,14 @@ def test_parity_is_right_at_short_and_long_lengths():
 
 
 def test_findings_in_the_counter(results):
-    found = {key: set(names) for key, names in named_sets(results["counter"]["probes"]).items()}
+    found = {key: set(names) for key, names in results["counter"]["named"].items()}
     assert found["diagonal/sources"] == {"L0H0"}
     assert found["patching/carry/noising"] == {"L0H2", "L0MLP", "L1H0", "L1MLP"}
     assert found["patching/bit/noising"] == {"L0H0", "L0MLP", "L1H0", "L1MLP"}
     assert found["ablation/mean"] >= {"L0H0", "L0H2", "L0MLP", "L1H0", "L1MLP"}
-    assert found["truth_table/computes"] == {"L0MLP: bit AND carry", "L0MLP: bit AND NOT carry"}
+    assert found["truth_table/computes"] == set()
+    first = results["counter"]["probes"]["truth_table"]["mlps"]["L0MLP"]
+    assert set(first["readable"]) == {"bit AND carry", "bit AND NOT carry"}
 
 
 def test_findings_in_parity(results):

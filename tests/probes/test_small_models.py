@@ -6,8 +6,8 @@ import pytest
 from circuits.models.subject import Subject
 from circuits.tasks.registry import TASKS
 from probes.core.storage import to_json
-from probes.measures.comparison import named_sets
-from probes.report import components_csv, findings, render_page
+from probes.report import findings, render_page
+from probes.report.csv_table import components_csv
 from tests.support import random_transformer, scan
 
 
@@ -29,7 +29,7 @@ def test_every_task_runs_or_says_why_not(task, flags, skipped):
     flags = {"examples": 24, "ablation": "resample,mean,zero", "residual": True, **flags}
     results = scan(untrained(task), **flags)
     assert {name for name, probe in results["probes"].items() if "skipped" in probe} == skipped
-    assert not named_sets(results["probes"]).get("truth_table/computes")
+    assert not results["named"].get("truth_table/computes")
     assert f"does not solve the {task} task" in findings.headline(results)
     assert "its answers depend" not in render_page(results)
     assert len(components_csv(results).splitlines()) == 11

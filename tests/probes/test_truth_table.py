@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from circuits.errors import Unavailable
+from probes.core.records import to_record
 from probes.measures.truth_table.design import balanced_design
 from probes.measures.truth_table.gates import gate_names
 from probes.measures.truth_table.mlps import mlp_results
@@ -75,7 +76,7 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
         lambda bit, carry, position: position,
         padding=3000,
     )
-    found = neuron_results([layer], groupings(design), VARIABLES)
+    found = to_record(neuron_results([layer], groupings(design), VARIABLES))
     expected = {"L0N0": "bit XOR carry", "L0N1": "bit AND NOT carry", "L0N2": "NOT carry"}
     assert found["named"] == expected
     assert found["best"]["L0N1"]["table"] == pytest.approx([0, 0, 1, 0], abs=0.03)
@@ -84,19 +85,21 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
 def test_one_bad_cell_fails_a_gate(design):
     half_hearted = planted(design, lambda bit, carry, _: bit ^ carry)
     half_hearted[1, np.flatnonzero(design.cells == 1)[::5]] = 0
-    found = neuron_results([half_hearted], groupings(design), VARIABLES)["best"]["L0N0"]
+    found = to_record(neuron_results([half_hearted], groupings(design), VARIABLES))["best"]["L0N0"]
     assert np.mean([cell["mean"] for cell in found["fidelity"]]) > 0.94
     assert (found["gate"], found["nearest_gate"]) == (None, "bit XOR carry")
 
 
 def test_a_perfect_score_that_chance_also_reaches_is_not_named():
     small = design_for(5, 500)
-    found = neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), VARIABLES)
+    found = to_record(
+        neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), VARIABLES)
+    )
     assert next(iter(found["best"].values()))["worst_cell"] == 1
     assert found["named"] == {}
 
 
-def test_computing_is_told_from_receiving(design):
+def test_a_gate_that_is_new_is_told_from_one_that_was_received(design):
     def stream(*features, seed):
         return planted(design, *features, padding=8 - len(features), seed=seed)
 
@@ -104,9 +107,9 @@ def test_computing_is_told_from_receiving(design):
     xor, blank = (lambda b, c, _: b ^ c), (lambda b, c, _: 0 * b)
     inputs = [stream(bit, carry, seed=1), stream(bit, carry, xor, seed=2), stream(bit, seed=3)]
     outputs = [stream(blank, blank, xor, seed=4), stream(blank, blank, xor, seed=5), stream(seed=6)]
-    found = mlp_results(inputs, outputs, groupings(design), VARIABLES)["mlps"]
+    found = to_record(mlp_results(inputs, outputs, groupings(design), VARIABLES)[0])
     assert [(mlp["gate"], mlp["role"]) for mlp in found.values()] == [
-        ("bit XOR carry", "computes"),
+        ("bit XOR carry", "readable"),
         ("bit XOR carry", "receives"),
         (None, None),
     ]

@@ -8,9 +8,8 @@ from torch import nn
 
 from circuits.models.loading import built_subject
 from circuits.models.subject import Subject
+from probes import verify_model
 from probes.report.verification import verification_lines
-from probes.verification.run import run_verification, task_to_verify
-from probes.verification.settings import VerifySettings
 from probes.verify import main
 from trainers import train
 
@@ -35,8 +34,7 @@ def counter(bits, wrong):
 
 
 def verify(subject, **flags):
-    settings = VerifySettings(subject.name, **flags)
-    return run_verification(subject, task_to_verify(subject, settings), settings)
+    return verify_model(subject, **flags)
 
 
 def test_every_state_is_checked_once():

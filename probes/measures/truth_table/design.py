@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import Example
+from probes.measures.truth_table.gates import cell_of
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,7 @@ def balanced_design(
     for row in rng.permutation(len(distinct)).tolist():
         for index, target in enumerate(distinct[row].targets):
             if target.variables:
-                cell = sum(target.variables[v] << i for i, v in enumerate(reversed(variables)))
-                offers[target.query][cell].append((row, index))
+                offers[target.query][cell_of(target.variables, variables)].append((row, index))
 
     used: set[int] = set()
 

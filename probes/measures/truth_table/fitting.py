@@ -62,6 +62,12 @@ class Readout:
         self, gates: Bool[Tensor, "gate cell"], fit_cells: Grouping, held_out_cells: Grouping
     ) -> Bool[Tensor, "gate cell member"]:
         """Whether each held-out item is read as each gate says it should be."""
+        return self.read(gates, fit_cells)[:, held_out_cells] == gates[:, :, None]
+
+    def read(
+        self, gates: Bool[Tensor, "gate cell"], fit_cells: Grouping
+    ) -> Bool[Tensor, "gate item"]:
+        """Whether each gate is read as on in each held-out item."""
         labels = self._basis.new_zeros(len(self._basis), len(gates))
         labels[fit_cells] = (gates.double() - gates.double().mean(1, keepdim=True)).T[:, None]
         projected = self._basis.T @ labels
@@ -75,5 +81,4 @@ class Readout:
         means = torch.stack(left_out)[best, :, columns][:, fit_cells].mean(2)
         weakest_on = means.masked_fill(~gates, torch.inf).amin(1)
         strongest_off = means.masked_fill(gates, -torch.inf).amax(1)
-        read = torch.stack(scored)[best, :, columns] > ((weakest_on + strongest_off) / 2)[:, None]
-        return read[:, held_out_cells] == gates[:, :, None]
+        return torch.stack(scored)[best, :, columns] > ((weakest_on + strongest_off) / 2)[:, None]

@@ -1,6 +1,6 @@
 """Cells and gates. A cell is one assignment of the variables, the first being the highest bit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 Gate = tuple[bool, ...]
@@ -29,6 +29,16 @@ MAX_VARIABLES = 2
 def cell_names(variables: Sequence[str]) -> list[str]:
     cells = product((0, 1), repeat=len(variables))
     return [",".join(f"{v}={x}" for v, x in zip(variables, c, strict=True)) for c in cells]
+
+
+def cell_of(values: Mapping[str, bool], variables: Sequence[str]) -> int:
+    return sum(values[name] << i for i, name in enumerate(reversed(variables)))
+
+
+def inputs_of(gate: Gate, variables: Sequence[str]) -> list[str]:
+    """The variables that can change the gate's value."""
+    bits = {name: 1 << i for i, name in enumerate(reversed(variables))}
+    return [v for v in variables if any(on != gate[cell ^ bits[v]] for cell, on in enumerate(gate))]
 
 
 def gate_names(variables: Sequence[str]) -> dict[Gate, str]:

@@ -1,7 +1,8 @@
-"""Which gates each MLP's output holds, and whether it computes them or receives them."""
+"""Which gates each MLP's output holds, and whether they are new there or were handed to it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,12 +11,42 @@ from scipy.stats import binomtest
 from torch import Tensor
 
 from probes.core import statistics
+from probes.core.records import IfAny
+from probes.core.statistics import Estimate
+from probes.measures.truth_table.causal import Support, TableTest
 from probes.measures.truth_table.fitting import Readout
 from probes.measures.truth_table.gates import readout_gates
-from probes.measures.truth_table.null import Null, accurate, fidelity
+from probes.measures.truth_table.null import Null, NullSummary, accurate, fidelity
 
 Halves = Float[Tensor, "half item d_model"]
-VIEWS = ("before", "output", "after")
+
+
+@dataclass(frozen=True)
+class GateReading:
+    """How well a gate is read in each cell: from the MLP's input, its output and their sum."""
+
+    before: list[Estimate]
+    output: list[Estimate]
+    after: list[Estimate]
+    p: float
+    gain_q: float
+
+
+@dataclass(frozen=True)
+class MlpTable:
+    gate: str | None
+    nearest_gate: str | None
+    role: Literal["computes", "readable", "receives", "undecided"] | None
+    worst_cell: float
+    table: list[float]
+    readable: list[str]
+    """The gates that can be read after this MLP and not before, with no causal support."""
+    receives: list[str]
+    gates: dict[str, GateReading]
+    computes: list[str] = field(default_factory=list)
+    """Such gates with causal support, which the probe moves here from `readable`."""
+    support: dict[str, Support] = field(default_factory=dict)
+    causal: IfAny[TableTest] = None
 
 
 def mlp_results(
@@ -24,7 +55,7 @@ def mlp_results(
     groupings: Int[Tensor, "half labelling cell member"],
     variables: Sequence[str],
     on_progress: Callable[[float], None] = lambda share: None,
-) -> dict[str, Any]:
+) -> tuple[dict[str, MlpTable], NullSummary]:
     known = readout_gates(variables)
     gates, names = torch.tensor(list(known)), list(known.values())
     truth, shuffled = groupings[:, 0], groupings[:, 1:].unbind(1)
@@ -41,39 +72,39 @@ def mlp_results(
     worst_before, worst_output, worst_after = shares.min(-1).swapaxes(0, 1)
     gain_q = _gain_q_values(hits[:, 0], hits[:, 2])
     passes, received = null.passes(worst_output), null.passes(worst_before)
-    computed = (
-        passes & accurate(worst_after) & ~accurate(worst_before) & (gain_q <= statistics.ALPHA)
-    )
+    new = passes & accurate(worst_after) & ~accurate(worst_before) & (gain_q <= statistics.ALPHA)
 
     mlps = {}
     for layer, output in enumerate(outputs):
         table = output[0][truth[0]].mean(1)
         explained = _explained(table, gates)
-        # Of the gates that pass, prefer one that is computed here, then the closest to the table.
+        # Of the gates that pass, prefer one that is new here, then the closest to the table.
         ranks = [
-            (computed[layer, g], passes[layer, g], explained[g] if passes[layer, g] else worst)
+            (new[layer, g], passes[layer, g], explained[g] if passes[layer, g] else worst)
             for g, worst in enumerate(worst_output[layer])
         ]
         top = max(range(len(names)), key=ranks.__getitem__)
-        role = "computes" if computed[layer, top] else "receives" if received[layer, top] else None
-        mlps[f"L{layer}MLP"] = {
-            "gate": names[top] if passes[layer, top] else None,
-            "nearest_gate": names[top] if worst_output[layer, top] > 0 else None,
-            "role": (role or "undecided") if passes[layer, top] else None,
-            "worst_cell": float(worst_output[layer, top]),
-            "table": _along_main_direction(table, gates[top]),
-            "computes": [name for name, yes in zip(names, computed[layer], strict=True) if yes],
-            "receives": [name for name, yes in zip(names, received[layer], strict=True) if yes],
-            "gates": {
-                name: {
-                    view: fidelity(shares[layer, v, g], hits.shape[-1])
-                    for v, view in enumerate(VIEWS)
-                }
-                | {"p": float(null.p(worst_output[layer, g])), "gain_q": float(gain_q[layer, g])}
+        role: Any = "readable" if new[layer, top] else "receives" if received[layer, top] else None
+        mlps[f"L{layer}MLP"] = MlpTable(
+            gate=names[top] if passes[layer, top] else None,
+            nearest_gate=names[top] if worst_output[layer, top] > 0 else None,
+            role=(role or "undecided") if passes[layer, top] else None,
+            worst_cell=float(worst_output[layer, top]),
+            table=_along_main_direction(table, gates[top]),
+            readable=[name for name, yes in zip(names, new[layer], strict=True) if yes],
+            receives=[name for name, yes in zip(names, received[layer], strict=True) if yes],
+            gates={
+                name: GateReading(
+                    before=fidelity(shares[layer, 0, g], hits.shape[-1]),
+                    output=fidelity(shares[layer, 1, g], hits.shape[-1]),
+                    after=fidelity(shares[layer, 2, g], hits.shape[-1]),
+                    p=float(null.p(worst_output[layer, g])),
+                    gain_q=float(gain_q[layer, g]),
+                )
                 for g, name in enumerate(names)
             },
-        }
-    return {"mlps": mlps, "null": null.summary()}
+        )
+    return mlps, null.summary()
 
 
 def _gain_q_values(

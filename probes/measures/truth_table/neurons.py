@@ -1,18 +1,49 @@
 """Every neuron's table, gate and fidelity."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from probes.core.statistics import Estimate
 from probes.measures.truth_table.fitting import fit_neurons
 from probes.measures.truth_table.gates import gate_names
-from probes.measures.truth_table.null import Null, fidelity
+from probes.measures.truth_table.null import Null, NullSummary, fidelity
 
 SHOWN = 12
+
+
+@dataclass(frozen=True)
+class NeuronTable:
+    gate: str | None
+    nearest_gate: str | None
+    table: Float[np.ndarray, "cell"]
+    fidelity: list[Estimate]
+    worst_cell: float
+    p: float
+
+
+@dataclass(frozen=True)
+class EveryNeuron:
+    """Neuron i of layer l is at `l * per_layer + i`."""
+
+    per_layer: int
+    nearest_gate: list[str | None]
+    table: Float[np.ndarray, "cell neuron"]
+    fidelity: Float[np.ndarray, "cell neuron"]
+
+
+@dataclass(frozen=True)
+class NeuronResults:
+    count: int
+    null: NullSummary
+    named: dict[str, str | None]
+    """The gate of each neuron that passes."""
+    best: dict[str, NeuronTable]
+    all: EveryNeuron
 
 
 def neuron_results(
@@ -20,7 +51,7 @@ def neuron_results(
     groupings: Int[Tensor, "half labelling cell member"],
     variables: Sequence[str],
     on_progress: Callable[[float], None] = lambda share: None,
-) -> dict[str, Any]:
+) -> NeuronResults:
     labellings, members = groupings.shape[1], groupings.shape[3]
     best, fitted = np.zeros(labellings), []
     for done, (fit, held_out) in enumerate(layers, 1):
@@ -40,25 +71,20 @@ def neuron_results(
     width = layers[0].shape[-1]
     names = [f"L{i // width}N{i % width}" for i in range(len(worst))]
     ranked = [i for i in np.argsort(-worst, kind="stable").tolist() if nearest[i]]
-    return {
-        "count": len(names),
-        "null": null.summary(),
-        "named": {names[i]: nearest[i] for i in ranked if passes[i]},
-        "best": {
-            names[i]: {
-                "gate": nearest[i] if passes[i] else None,
-                "nearest_gate": nearest[i],
-                "table": tables[i].tolist(),
-                "fidelity": fidelity(shares[i], members),
-                "worst_cell": float(worst[i]),
-                "p": float(p[i]),
-            }
+    return NeuronResults(
+        count=len(names),
+        null=null.summary(),
+        named={names[i]: nearest[i] for i in ranked if passes[i]},
+        best={
+            names[i]: NeuronTable(
+                gate=nearest[i] if passes[i] else None,
+                nearest_gate=nearest[i],
+                table=tables[i],
+                fidelity=fidelity(shares[i], members),
+                worst_cell=float(worst[i]),
+                p=float(p[i]),
+            )
             for i in ranked[:SHOWN]
         },
-        "all": {
-            "per_layer": width,
-            "nearest_gate": nearest,
-            "table": tables.T.astype(float).round(4).tolist(),
-            "fidelity": shares.T.astype(float).round(4).tolist(),
-        },
-    }
+        all=EveryNeuron(width, nearest, *(x.T.astype(float).round(4) for x in (tables, shares))),
+    )

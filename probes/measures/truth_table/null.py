@@ -1,6 +1,6 @@
 """The bar that a gate must clear: its worst cell, against the best score under shuffled labels."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
@@ -9,6 +9,13 @@ from probes.core import statistics
 
 FIDELITY = 0.9
 SHUFFLES = 99
+
+
+@dataclass(frozen=True)
+class NullSummary:
+    shuffles: int
+    median: float
+    percentile_95: float
 
 
 class Null:
@@ -24,12 +31,9 @@ class Null:
     def passes(self, worst_cell: np.ndarray) -> np.ndarray:
         return accurate(worst_cell) & (self.p(worst_cell) <= statistics.ALPHA)
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "shuffles": len(self._best),
-            "median": float(np.median(self._best)),
-            "percentile_95": float(np.quantile(self._best, 1 - statistics.ALPHA)),
-        }
+    def summary(self) -> NullSummary:
+        median, high = np.quantile(self._best, [0.5, 1 - statistics.ALPHA]).tolist()
+        return NullSummary(len(self._best), median, high)
 
 
 def accurate(worst_cell: np.ndarray) -> np.ndarray:

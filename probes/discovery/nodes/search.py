@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from probes.core.graph import Component
-from probes.discovery.halves import Circuit, Half
+from probes.discovery.nodes.scoring import CircuitScorer, Members
+from probes.measures.ablator import Outcomes
 
 EXHAUSTIVE = 12
 """With this few candidates, every smaller circuit is tried as well."""
@@ -18,28 +19,35 @@ _SLACK = 1e-6
 
 
 @dataclass(frozen=True)
-class Found:
+class Ranking:
     order: list[Component]
     """Every component, the most needed first. The circuit is the first `size` of them."""
     size: int
+    kept: list[Component]
+    """Those that were never candidates for removal. They come first in the order."""
     exhaustive: bool
 
     @property
     def circuit(self) -> list[Component]:
         return self.order[: self.size]
 
+    @property
+    def found(self) -> list[Component]:
+        """The part of the circuit that the search chose."""
+        return self.order[len(self.kept) : self.size]
+
 
 class Search:
     def __init__(
-        self, half: Half, target: float, keep_accuracy: bool, fixed: Sequence[Component]
+        self, scorer: CircuitScorer, target: float, keep_accuracy: bool, fixed: Sequence[Component]
     ) -> None:
         """`keep_accuracy` also holds the circuit to `target` times the model's accuracy."""
-        self._half, self._target, self._keep_accuracy = half, target, keep_accuracy
+        self._scorer, self._target, self._keep_accuracy = scorer, target, keep_accuracy
         self._fixed = list(fixed)
 
-    def run(self, on_round: Callable[[int], None] = lambda left: None) -> Found:
+    def run(self, on_round: Callable[[int], None] = lambda left: None) -> Ranking:
         """Each round ranks the candidates within the circuit so far, so that backups show."""
-        candidates = list(self._half.rest(self._fixed))
+        candidates = list(self._scorer.outside(self._fixed))
         kept, removed = candidates, list[Component]()
         while len(kept) > (not self._fixed):  # a circuit is never empty
             on_round(len(kept))
@@ -53,18 +61,18 @@ class Search:
         order, exhaustive = kept + removed, len(candidates) <= EXHAUSTIVE
         if exhaustive and (smaller := self._smaller(order, len(kept))):
             kept, order = smaller, smaller + [c for c in order if c not in smaller]
-        return Found(self._fixed + order, len(self._fixed) + len(kept), exhaustive)
+        return Ranking(self._fixed + order, len(self._fixed) + len(kept), self._fixed, exhaustive)
 
     def _most_removable(self, ranked: list[Component], removable: int) -> int:
         """Several may go together if that uses at most half of what is left above the target."""
         counts = sorted({min(removable, int(cut * len(ranked))) for cut in _CUTS} - {0, 1})
         if not counts:
             return 1
-        scores = self._half.keeping(
+        scores = self._scorer.keeping(
             [self._fixed + ranked[: len(ranked) - count] for count in (0, *counts)],
             self._keep_accuracy,
         )
-        now, *after = self._headroom(scores.margin, scores.right)
+        now, *after = self._headroom(scores)
         return max([1, *(n for n, left in zip(counts, after, strict=True) if left >= now / 2)])
 
     def _smaller(self, order: list[Component], size: int) -> list[Component] | None:
@@ -76,16 +84,17 @@ class Search:
         return None
 
     def _test(
-        self, circuits: Sequence[Circuit]
+        self, circuits: Sequence[Members]
     ) -> tuple[Bool[np.ndarray, "circuit"], Float[np.ndarray, "circuit"]]:
         """Whether each suffices, and how far it is from the model, example by example."""
-        scores = self._half.keeping([[*self._fixed, *c] for c in circuits], self._keep_accuracy)
-        errors = np.abs(scores.margin - self._half.margin).mean(1)
-        return self._headroom(scores.margin, scores.right) >= -_SLACK, errors
+        scores = self._scorer.keeping([[*self._fixed, *c] for c in circuits], self._keep_accuracy)
+        errors = np.abs((scores.metric - self._scorer.intact.metric).values).mean(1)
+        return self._headroom(scores) >= -_SLACK, errors
 
-    def _headroom(self, margin: np.ndarray, right: np.ndarray) -> Float[np.ndarray, "circuit"]:
-        half = self._half
-        kept = (margin - half.floor).mean(1) / half.at_stake.mean()
+    def _headroom(self, scores: Outcomes) -> Float[np.ndarray, "circuit"]:
+        """How far each circuit is above the target."""
+        scorer = self._scorer
+        kept = (scores.metric.mean - scorer.floor.mean) / scorer.cost_of_everything.mean
         if self._keep_accuracy:
-            kept = np.minimum(kept, right.mean(1) / half.right.mean())
+            kept = np.minimum(kept, scores.right.mean / scorer.intact.right.mean)
         return kept - self._target

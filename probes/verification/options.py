@@ -1,14 +1,16 @@
-"""The flags of `probes.verify`. This imports nothing heavy."""
+"""What a verification is given. This imports nothing heavy."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from circuits.errors import require_range
+from probes.core.keywords import Options
+from probes.core.options import MAX_SEED
 
 
 @dataclass(frozen=True)
-class VerifySettings:
+class VerifyOptions(Options):
     """Count the states on which a counter, parity or modular model is wrong."""
 
     model: str
@@ -16,7 +18,7 @@ class VerifySettings:
     bits: int | None = None
     """counter: the width to test at. Unset: the one it was trained at."""
     max_states: int = 2**22
-    """counter: check every state if there are at most this many, and sample otherwise."""
+    """Check every state if there are at most this many, and sample otherwise."""
     samples: int = 100_000
     """How many states to check where there are too many to check them all."""
     seed: int = 0
@@ -24,13 +26,12 @@ class VerifySettings:
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     circuit: Path | None = None
-    """counter: a circuit.json from probes.circuit. Checks it with all the rest ablated."""
+    """A circuit.json from probes.circuit. Checks it with all the rest ablated."""
     engine: Literal["fast", "plain"] = "fast"
     """plain runs the model's own forward pass on every state: slower, and the reference."""
-    out: Path | None = None
-    """The folder for results.json. Unset: scans/MODEL-verify."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_range("--max-states", self.max_states, 1, 2**36)
         require_range("--samples", self.samples, 100, 100_000_000)
-        require_range("--seed", self.seed, 0, 2**63 - 1)
+        require_range("--seed", self.seed, 0, MAX_SEED)

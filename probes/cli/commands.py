@@ -1,0 +1,126 @@
+"""The three commands: each adds an output folder and a screen to one of the Python functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tyro
+
+from circuits.files import require_writable
+from circuits.outputs import OutputFolder, default_folder
+from circuits.text import inert
+from probes.core.keywords import to_keywords
+from probes.core.options import ScanOptions, StudyOptions
+from probes.core.storage import RESULTS
+from probes.discovery.options import CircuitOptions
+from probes.results import Results
+from probes.steps import Given, circuit_study, scan_study, verification
+from probes.verification.options import VerifyOptions
+
+if TYPE_CHECKING:
+    from probes.measures.preparation import Prepared
+
+_FILES = {
+    "scan": ("components.csv", "report.html", RESULTS),
+    "circuit": ("circuit.json", "report.html", RESULTS),
+    "verify": (RESULTS,),
+}
+
+
+@dataclass(frozen=True)
+class OutputFlags:
+    """Where the results go."""
+
+    out: Path | None = None
+    """The folder for the results. Unset: one under scans/, named after the model and the task."""
+    overwrite: bool = False
+    """Replace whatever is in the way in that folder, rather than moving it aside."""
+
+    def folder(self, kind: str, default: Path, inputs: Sequence[Path | None]) -> OutputFolder:
+        given = [path for path in inputs if path is not None]
+        return OutputFolder(self.out or default, kind, _FILES[kind], given, self.overwrite)
+
+
+@tyro.conf.configure(tyro.conf.OmitArgPrefixes)
+@dataclass(frozen=True)
+class ScanFlags(ScanOptions):
+    """Measure which heads and MLPs of a model carry out a task, with intervals and controls."""
+
+    output: OutputFlags = field(default_factory=OutputFlags)
+
+
+@tyro.conf.configure(tyro.conf.OmitArgPrefixes)
+@dataclass(frozen=True)
+class CircuitFlags(CircuitOptions):
+    """Find a small circuit that does a task, how it is wired, and how far that holds."""
+
+    output: OutputFlags = field(default_factory=OutputFlags)
+
+
+@tyro.conf.configure(tyro.conf.OmitArgPrefixes)
+@dataclass(frozen=True)
+class VerifyFlags(VerifyOptions):
+    """Count the states on which a counter, parity or modular model is wrong."""
+
+    output: OutputFlags = field(default_factory=OutputFlags)
+
+
+def scan(flags: ScanFlags, command: str) -> None:
+    _study("scan", scan_study, flags, command, [flags.ablation.circuit])
+
+
+def circuit(flags: CircuitFlags, command: str) -> None:
+    _study("circuit", circuit_study, flags, command, [])
+
+
+def verify(flags: VerifyFlags, command: str) -> None:
+    width = f"{flags.bits} bits" if flags.bits else None
+    default = default_folder(flags.model, width, "circuit" if flags.circuit else None, "verify")
+    folder = flags.output.folder("verify", default, [Path(flags.model), flags.circuit])
+    keywords = to_keywords(_without_output(flags))
+    _write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
+
+
+def _study(
+    kind: str,
+    measure: Callable[..., Results],
+    flags: ScanFlags | CircuitFlags,
+    command: str,
+    inputs: Sequence[Path | None],
+) -> None:
+    options: StudyOptions = flags.study
+    model, pairs, folders = options.model, options.pair_file.pairs, []
+    require_writable(flags.output.out or Path("scans"), _FILES[kind])
+
+    def announce(prepared: Prepared) -> None:
+        """Once the task is known, and before any long work."""
+        from probes.report.audit import audit_lines, audit_summary
+
+        about = pairs.stem if pairs else prepared.study.task.name
+        suffix = None if kind == "scan" else kind
+        default = default_folder(model.model, model.revision, about, suffix, pairs=pairs)
+        folders.append(flags.output.folder(kind, default, [Path(model.model), pairs, *inputs]))
+        if audit := prepared.audit:
+            lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
+            print(*map(inert, lines), sep="\n  ", end="\n\n", flush=True)
+
+    results = measure(_without_output(flags), command=command, progress=True, on_prepared=announce)
+    _write_and_show(results, folders[0])
+
+
+def _without_output(flags: Any) -> Any:
+    """The options that the flags extend. Where results go is no part of what was measured."""
+    (options,) = type(flags).__bases__
+    return options(**{name: value for name, value in vars(flags).items() if name != "output"})
+
+
+def _write_and_show(results: Results, folder: OutputFolder) -> None:
+    from probes.report import output_files, print_results
+
+    notes = folder.write(output_files(results))
+    print_results(results)
+    main = RESULTS if results.kind == "verify" else "report.html"
+    print(*map(inert, [*notes, f"{Path(main).stem}: {folder.path_of(main)}"]), sep="\n")

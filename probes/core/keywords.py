@@ -1,0 +1,90 @@
+"""Option objects to and from flat keywords, which are named like the commands' flags."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, dataclass, fields, is_dataclass
+from typing import Annotated, Any, TypeVar, get_origin
+
+from tyro.constructors import PrimitiveConstructorSpec
+
+from circuits.errors import InputError, unknown_name
+from circuits.typed_values import alternatives, check_fields, flag_name
+
+Group = TypeVar("Group")
+
+
+def split_names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+
+
+Names = Annotated[
+    tuple[str, ...],
+    PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="NAME,...",
+        instance_from_str=lambda words: split_names(words[0]),
+        is_instance=lambda value: isinstance(value, tuple),
+        str_from_instance=lambda names: [",".join(names)],
+    ),
+]
+"""A list that the command line writes with commas. Python may give it either way."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """A small group of settings. Each field is a flag, or another such group."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        for field in fields(self):
+            if get_origin(alternatives(field.type)[0]) is tuple:
+                object.__setattr__(self, field.name, _as_texts(field, getattr(self, field.name)))
+
+
+def _as_texts(field: Field, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return split_names(value) if field.type is Names else (value,)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{flag_name(field.name)} must be a name or a list of names")
+    texts = tuple(map(str, value))
+    return split_names(",".join(texts)) if field.type is Names else texts
+
+
+def from_keywords(kind: type[Group], keywords: Mapping[str, Any]) -> Group:
+    """Hand each keyword to the group that has such a field. `no_x=True` stands for `x=False`."""
+    known, given = dict(_flags(kind)), {}
+    for name, value in keywords.items():
+        negated = name.removeprefix("no_")
+        if name in known:
+            given[name] = value
+        elif negated in known and bool in alternatives(known[negated]):
+            given[negated] = not value
+        else:
+            raise unknown_name("option", name, known, hint="They are the command's flags.")
+
+    def build(group: Any) -> Any:
+        return group(
+            **{
+                field.name: build(field.type) if is_dataclass(field.type) else given[field.name]
+                for field in fields(group)
+                if is_dataclass(field.type) or field.name in given
+            }
+        )
+
+    return build(kind)
+
+
+def to_keywords(options: Any) -> dict[str, Any]:
+    """Every flag's value, as the command line would give it."""
+    found: dict[str, Any] = {}
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if is_dataclass(value):
+            found |= to_keywords(value)
+        else:
+            found[field.name] = ",".join(value) if field.type is Names else value
+    return found
+
+
+def _flags(group: Any) -> Iterable[tuple[str, Any]]:
+    for field in fields(group):
+        yield from _flags(field.type) if is_dataclass(field.type) else [(field.name, field.type)]

@@ -1,0 +1,124 @@
+"""Per-example measurements, with what the statistics must know of how they depend on each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+
+Rows = Sequence[int] | Int[np.ndarray, "row"]
+
+
+class Units:
+    """Examples that are not independent, such as a pair and its mirror image, count once."""
+
+    def __init__(self, labels: Rows) -> None:
+        """Examples with the same label are one unit."""
+        _, self.firsts, self.labels = np.unique(labels, return_index=True, return_inverse=True)
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def pool(self, values: ArrayLike) -> Float[np.ndarray, "... unit"]:
+        """The mean within each unit, along the last axis."""
+        by_example = np.moveaxis(np.asarray(values, float), -1, 0)
+        sums = np.zeros((len(self), *by_example.shape[1:]))
+        np.add.at(sums, self.labels, by_example)
+        return np.moveaxis(sums, 0, -1) / np.bincount(self.labels)
+
+    def sample(self, values: ArrayLike) -> Sample:
+        return Sample(np.asarray(values, float), self)
+
+
+@dataclass(frozen=True)
+class SharedNoise:
+    """An error that all examples share, as when one sampled mean is used to ablate them all.
+
+    The spread between examples cannot show such an error. So some examples are measured again with
+    one of several *replicates* of the shared quantity, each about as far from it as it is from the
+    truth. How far the measurements then move is how far they may be from the truth.
+    """
+
+    shifts: Float[np.ndarray, "... repeat"]
+    """For each repeated measurement, its value minus the first one."""
+    examples: Int[np.ndarray, "repeat"]
+    replicates: Int[np.ndarray, "repeat"]
+
+    def by_replicate(self) -> Float[np.ndarray, "... replicate"]:
+        return Units(self.replicates).pool(self.shifts)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One number for each example. Leading axes hold several measurements of the same examples."""
+
+    by_example: Float[np.ndarray, "... example"]
+    units: Units
+    noise: SharedNoise | None = None
+
+    @classmethod
+    def of(cls, values: Sample | ArrayLike) -> Sample:
+        """Plain numbers are taken to be independent."""
+        if isinstance(values, Sample):
+            return values
+        array = np.asarray(values, float)
+        return cls(array, Units(range(array.shape[-1])))
+
+    @cached_property
+    def values(self) -> Float[np.ndarray, "... unit"]:
+        """The independent observations: one for each unit."""
+        return self.units.pool(self.by_example)
+
+    @property
+    def mean(self) -> Any:
+        return self.values.mean(-1)
+
+    @property
+    def shared_shifts(self) -> Float[np.ndarray, "... replicate"]:
+        """How far the mean moves under each replicate. Without shared noise, there are none."""
+        if self.noise is None or not len(self.noise.examples):
+            return np.zeros((*self.by_example.shape[:-1], 0))
+        return self.noise.by_replicate()
+
+    def __getitem__(self, index: Any) -> Sample:
+        """Index the leading axes."""
+        return self._linear(lambda values: values[index])
+
+    def __neg__(self) -> Sample:
+        return self._linear(np.negative)
+
+    def __sub__(self, other: Sample) -> Sample:
+        """The two must have the same examples and, if both have shared noise, the same repeats."""
+        values, noisy = self.by_example - other.by_example, self.noise or other.noise
+        if noisy is None:
+            return Sample(values, self.units)
+        mine, theirs = (each.noise.shifts if each.noise else 0 for each in (self, other))
+        shifts = np.broadcast_to(mine - theirs, (*values.shape[:-1], len(noisy.examples)))
+        return Sample(values, self.units, SharedNoise(shifts, noisy.examples, noisy.replicates))
+
+    def __add__(self, other: Sample) -> Sample:
+        return self - -other
+
+    def total(self) -> Sample:
+        """The sum over the first axis."""
+        return self._linear(lambda values: values.sum(0))
+
+    def of_rows(self, rows: Rows) -> Sample:
+        """Just these examples, which are given in increasing order."""
+        noise = self.noise
+        if noise is not None:
+            kept = np.isin(noise.examples, rows)
+            places = np.searchsorted(rows, noise.examples[kept])
+            noise = SharedNoise(noise.shifts[..., kept], places, noise.replicates[kept])
+        return Sample(self.by_example[..., rows], Units(self.units.labels[rows]), noise)
+
+    def _linear(self, function: Callable[[np.ndarray], np.ndarray]) -> Sample:
+        noise = self.noise
+        if noise is not None:
+            noise = SharedNoise(function(noise.shifts), noise.examples, noise.replicates)
+        return Sample(function(self.by_example), self.units, noise)

@@ -1,0 +1,118 @@
+"""Gradients of a metric with respect to activations. They may propose; effects are measured."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.tasks.examples import Example
+from probes.core.graph import Component, Site
+from probes.core.metrics import LOGIT_DIFFERENCE, Metric
+from probes.engine.base import Engine, to_numpy
+from probes.engine.batches import Batch, target_offsets
+from probes.engine.branches import Branches
+from probes.engine.interventions import Activations
+from probes.engine.readout import Readout
+from probes.engine.replacements import Replacement
+
+
+@dataclass(frozen=True)
+class Gradients:
+    """For one batch. An example with answers of several tokens has several rows, which add up."""
+
+    batch: Batch
+    owners: list[int]
+    """The example that each row of the batch belongs to."""
+    by_site: Activations
+    """The gradient of that example's metric, at every position of the prompt."""
+
+
+def gradients(
+    engine: Engine,
+    examples: Sequence[Example],
+    sites: Collection[Site],
+    metric: Metric = LOGIT_DIFFERENCE,
+) -> Iterator[Gradients]:
+    """In the intact model, whose own parameters get no gradient."""
+    branches = Branches(examples, metric)
+    weights = _term_weights(engine, examples, branches, metric)
+    for batch in engine.batches(branches.rows, [0] * len(branches.rows)):
+        found = _backward(engine, batch, sites, metric, weights)
+        yield Gradients(batch, [branches.owners[row] for row in batch.rows], found)
+
+
+def estimated_effects(
+    engine: Engine,
+    examples: Sequence[Example],
+    components: Sequence[Component],
+    replacement: Replacement,
+    metric: Metric = LOGIT_DIFFERENCE,
+) -> Float[np.ndarray, "component example"]:
+    """The first-order estimate of what replacing each component would cost (attribution patching).
+
+    A divergence from the intact model has no slope there, so under `kl` every estimate is zero.
+    """
+    sites = {component.site for component in components}
+    replacement = replacement.for_rows(Branches(examples, metric).owners)
+    effects = np.zeros((len(examples), len(components)))
+    for found in gradients(engine, examples, sites, metric):
+        own = engine.activations(found.batch, sites)
+        other = replacement.values(engine, found.batch, sites)
+        products = {s: (found.by_site[s] * (own[s] - other[s])).sum(1) for s in sites}
+        parts = [
+            products[c.site][:, slice(None) if c.index is None else c.index] for c in components
+        ]
+        totals = torch.stack([part.reshape(len(part), -1).sum(1) for part in parts], 1)
+        np.add.at(effects, found.owners, to_numpy(totals))
+    return effects.T
+
+
+def _term_weights(
+    engine: Engine, examples: Sequence[Example], branches: Branches, metric: Metric
+) -> Float[Tensor, "slot"]:
+    """The slope of each example's metric in each of its rows' terms."""
+    terms = torch.zeros(target_offsets(branches.rows)[-1], dtype=torch.float64)
+    with torch.no_grad():
+        for batch in engine.batches(branches.rows, [r.targets[0].query for r in branches.rows]):
+            final = engine.run(batch)
+            read = Readout(engine.unembedding, batch, metric, final).terms(final)
+            terms[batch.slots] = read[:, 0].cpu().double()
+    targets = torch.tensor([len(example.targets) for example in examples])
+    with torch.enable_grad():
+        total = (branches.values(terms.requires_grad_()) / targets.repeat_interleave(targets)).sum()
+        return torch.autograd.grad(total, terms)[0]
+
+
+def _backward(
+    engine: Engine,
+    batch: Batch,
+    sites: Collection[Site],
+    metric: Metric,
+    weights: Float[Tensor, "slot"],
+) -> Activations:
+    nudges: dict[Site, Tensor] = {}
+    rows = torch.arange(len(batch.rows), device=engine.device)[:, None]
+    width = batch.tokens.shape[1]
+
+    def nudge(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+        if site not in sites:
+            return activation
+        shape = len(rows), width, *activation.shape[3:]
+        nudges[site] = activation.new_zeros(shape, requires_grad=True)
+        return activation + nudges[site][rows, positions][:, None]
+
+    # A row with fewer targets than the others repeats its last, which must count only once.
+    repeated = np.diff(batch.slots, prepend=-1) == 0
+    slopes = (weights[batch.slots] * torch.from_numpy(~repeated)).to(engine.device, engine.dtype)
+    with torch.enable_grad(), engine.adapter.frozen():
+        final = engine.run(batch, nudge, sites)
+        terms = Readout(engine.unembedding, batch, metric, final.detach()).terms(final)
+        found = torch.autograd.grad((terms[:, 0] * slopes).sum(), list(nudges.values()))
+    in_prompt = torch.arange(width, device=engine.device) < batch.lengths[:, None]
+    return {
+        site: slope * in_prompt.view(*in_prompt.shape, *[1] * (slope.ndim - 2))
+        for site, slope in zip(nudges, found, strict=True)
+    }

@@ -1,0 +1,118 @@
+"""Mean ablation's replacement: a component's average output at each position."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from copy import copy
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.tasks.examples import Example, shared_prefix
+from probes.core.graph import Site
+from probes.engine.batches import Batch
+from probes.engine.interventions import Activations
+from probes.engine.replacements import Replacement
+
+if TYPE_CHECKING:
+    from probes.engine.base import Engine
+
+
+class Mean(Replacement):
+    """The mean over `references` at each position.
+
+    Positions in the prefix that all rows share count from the start, and the others from the end,
+    so that in prompts of different lengths a query is averaged with queries. The longest reference
+    must be as long as the longest example.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        examples: Sequence[Example],
+        references: Sequence[Example],
+        sites: Collection[Site],
+        folds: Sequence[int] | None = None,
+    ) -> None:
+        """`folds` sorts the references into independent groups, numbered from 0.
+
+        Each fold gives one *replicate*: the mean, moved towards that fold's own mean by as much as
+        sampling is likely to have moved it from the true one.
+        """
+        rows = [*examples, *references]
+        self._prefix = min(
+            shared_prefix(row.tokens for row in rows), *(row.targets[0].query for row in rows)
+        )
+        size = max(len(reference.tokens) for reference in references)
+        if any(len(example.tokens) > size for example in examples):
+            raise ValueError("an example is longer than every reference")
+        fold_of = torch.tensor(folds or [0] * len(references), device=engine.device)
+        count = int(fold_of.max()) + 1
+        counts = torch.zeros(count * size, device=engine.device)
+        sums: dict[Site, Tensor] = {}
+        precise = torch.promote_types(engine.dtype, torch.float32)
+        # The first pass covers the shared prefix, for which one reference stands for all.
+        for first, last, start in ((0, 1, 0), (1, len(references), self._prefix)):
+            for batch, activations in engine.observe(references[first:last], sites, start):
+                slots, real = self._slots(batch)
+                cells = (slots + size * fold_of[first:][batch.rows, None])[real]
+                counts += torch.bincount(cells, minlength=len(counts))
+                for site, values in activations.items():
+                    if site not in sums:
+                        sums[site] = values.new_zeros(len(counts), *values.shape[2:], dtype=precise)
+                    sums[site].index_add_(0, cells, values[real].to(precise))
+        self.replicates = count if count > 1 else 0
+        self._tables = {
+            site: _means(total.unflatten(0, (count, size)), counts.view(count, size)).to(
+                engine.dtype
+            )
+            for site, total in sums.items()
+        }
+        self._chosen: Int[np.ndarray, "row"] | None = None
+        """For each row, which table it reads. By default, all read the mean itself."""
+
+    def replicated(self, replicates: Int[np.ndarray, "row"]) -> Mean:
+        """For rows that are each to get one of the replicates in place of the mean."""
+        other = copy(self)
+        other._chosen = replicates + 1
+        return other
+
+    def for_rows(self, owners: list[int]) -> Replacement:
+        return self if self._chosen is None else self.replicated(self._chosen[owners] - 1)
+
+    def first_change(self, row: int, example: Example) -> int:
+        return self._prefix
+
+    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
+        slots, _ = self._slots(batch)
+        chosen = [0] if self._chosen is None else self._chosen[batch.rows]
+        tables = torch.as_tensor(chosen, device=slots.device)[:, None]
+        return {site: self._tables[site][tables, slots] for site in sites}
+
+    def by_position(self, site: Site) -> Float[Tensor, "pos ..."]:
+        """For prompts as long as the longest reference."""
+        means = self._tables[site][0]
+        return torch.cat([means[: self._prefix], means[self._prefix :].flip(0)])
+
+    def _slots(self, batch: Batch) -> tuple[Int[Tensor, "batch span"], Tensor]:
+        """Each position's row in the table of means, and whether it is a token or padding."""
+        positions = torch.arange(batch.start, batch.tokens.shape[1], device=batch.tokens.device)
+        from_end = batch.lengths[:, None] - 1 - positions
+        slots = torch.where(positions < self._prefix, positions, self._prefix + from_end.clamp(0))
+        return slots, from_end >= 0
+
+
+def _means(
+    sums: Float[Tensor, "fold slot ..."], counts: Float[Tensor, "fold slot"]
+) -> Float[Tensor, "table slot ..."]:
+    """The mean, and after it a replicate for each fold if there are several."""
+    folds, counts = len(sums), counts.view(*counts.shape, *[1] * (sums.ndim - 2))
+    mean = sums.sum(0, keepdim=True) / counts.sum(0)
+    if folds == 1:
+        return mean
+    # Scaled so that the mean square of these steps is the cluster estimate of the mean's variance.
+    steps = (sums - counts * mean) / counts.sum(0) * folds / (folds - 1) ** 0.5
+    return torch.cat([mean, mean + steps])

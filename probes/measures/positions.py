@@ -1,0 +1,122 @@
+"""Where in the prompt does a component act? Patching at one token, or at one named span."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circuits.tasks.encoding import Encoding
+from circuits.tasks.examples import Example, shared_prefix
+from probes.core.effects import EffectTable
+from probes.core.graph import Component
+from probes.engine import BeforeQuery, InSpan, Intervention
+from probes.engine.interventions import Positions
+from probes.measures.study import Direction, Study
+
+CHANGED, LAST = "changed", "last"
+LARGE_MODEL = 64
+"""With more heads and MLPs than this, only the named ones are patched by position by default."""
+_FALLBACK, _SHOWN_WORDS = 5, 3
+
+
+@dataclass(frozen=True)
+class ResidualMap:
+    distances: list[int]
+    cells: EffectTable
+    """The stream entering each layer at each distance from the query, as `L1@4`."""
+    named: list[str]
+
+
+@dataclass(frozen=True)
+class Place:
+    """What stands at a distance or in a span, over all the prompts."""
+
+    words: list[str]
+    """The commonest texts there."""
+    distinct: int
+    prompts: int
+    """How many prompts have this place at all. In the others, patching it does nothing."""
+
+
+@dataclass(frozen=True)
+class ByPosition:
+    by_position: EffectTable
+    """`L2H3@1` is that head's output patched only at the token 1 before the query."""
+    by_span: EffectTable
+    """`L2H3@subject` is its output patched only at the tokens of that span."""
+    positions: dict[int, Place]
+    spans: dict[str, Place]
+
+
+def residual_map(direction: Direction) -> ResidualMap:
+    distances = _distances(direction)
+    cells = {
+        f"L{layer}@{distance}": Intervention((Component("resid", layer),), BeforeQuery(distance))
+        for layer in range(direction.engine.sizes.layers)
+        for distance in distances
+    }
+    table = direction.patch(cells)
+    return ResidualMap(distances, table, table.named)
+
+
+def components_to_place(asked: Sequence[str], whole: EffectTable) -> list[Component]:
+    """From `--position-of`. If nothing is named, `named` stands for the largest effects."""
+    keywords = {"all": list(whole), "named": whole.named or whole.by_size[:_FALLBACK]}
+    asked = asked or ["all" if len(whole) <= LARGE_MODEL else "named"]
+    return sorted({Component.parse(x) for name in asked for x in keywords.get(name, [name])})
+
+
+def by_position(
+    study: Study, direction: Direction, components: Sequence[Component], label: str, share: float
+) -> ByPosition:
+    pairs = zip(direction.examples, direction.donors, strict=True)
+    direction = replace(direction, examples=[_with_usual_spans(*pair) for pair in pairs])
+    examples, encoding = direction.examples, study.task.encoding
+    distances = {distance: BeforeQuery(distance) for distance in _distances(direction)}
+    spans = {name: InSpan(name) for example in examples for name, _ in example.spans}
+    measured: dict[tuple[tuple[int, ...], ...], np.ndarray] = {}
+
+    def effects_at(name: object, rule: Positions) -> np.ndarray:
+        """A sweep of its own for each place, so that nothing before that place is run again."""
+        study.announce(f"{label}, at {name}", share / (len(distances) + len(spans)))
+        tokens = tuple(tuple(rule.of(example)) for example in examples)
+        if tokens not in measured:  # a span is often the same tokens as a distance
+            patches = [Intervention((component,), rule) for component in components]
+            measured[tokens] = direction.effects(patches).by_example
+        return measured[tokens]
+
+    def table(rules: dict) -> EffectTable:
+        effects = np.stack([effects_at(*item) for item in rules.items()], 1)
+        names = [f"{component}@{place}" for component in components for place in rules]
+        return direction.table(names, study.units.sample(effects.reshape(len(names), -1)))
+
+    return ByPosition(
+        table(distances),
+        table(spans),
+        {distance: _place(rule, examples, encoding) for distance, rule in distances.items()},
+        {name: _place(rule, examples, encoding) for name, rule in spans.items()},
+    )
+
+
+def _distances(direction: Direction) -> list[int]:
+    """Back to the first token that differs in any pair. Before it, a patch changes nothing."""
+    reach = max(
+        example.targets[0].query - shared_prefix([example.tokens, donor.tokens])
+        for example, donor in zip(direction.examples, direction.donors, strict=True)
+    )
+    return list(range(max(reach, 0), -1, -1))
+
+
+def _with_usual_spans(example: Example, donor: Example) -> Example:
+    changed = tuple(np.flatnonzero(np.not_equal(example.tokens, donor.tokens)).tolist())
+    usual = ((CHANGED, changed), (LAST, (example.targets[0].query,)))
+    own = [(f"your {k}" if k in (CHANGED, LAST) else k, at) for k, at in example.spans]
+    return replace(example, spans=(usual[0], *own, usual[1]))
+
+
+def _place(rule: Positions, examples: Iterable[Example], encoding: Encoding) -> Place:
+    found = (tuple(example.tokens[at] for at in rule.of(example)) for example in examples)
+    counts = Counter(tokens for tokens in found if tokens)
+    words = [encoding.text(tokens) for tokens, _ in counts.most_common(_SHOWN_WORDS)]
+    return Place(words, len(counts), counts.total())

@@ -1,0 +1,156 @@
+"""Causal tests of a truth table. That a gate can be read from an MLP does not show that it acts.
+
+A readout can succeed on something that merely goes along with the gate in ordinary prompts. In the
+counter, the successor's bits so far give away the carry whenever the source bit is 1.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.tasks.examples import Example, Pair
+from probes.core import statistics
+from probes.core.graph import Component
+from probes.core.metrics import LOGIT_DIFFERENCE
+from probes.core.records import IfAny
+from probes.core.samples import Units
+from probes.core.statistics import Estimate
+from probes.engine import AT_QUERY, Given, Intervention
+from probes.measures.study import ScoredPairs, Study
+from probes.measures.truth_table.design import Design
+from probes.measures.truth_table.fitting import Grouping, Readout
+from probes.measures.truth_table.gates import Gate, cell_of, inputs_of, readout_gates
+from probes.measures.truth_table.null import FIDELITY
+
+MIN_PAIRS = 8
+
+
+@dataclass(frozen=True)
+class InputTest:
+    """On minimal pairs in which one variable alone changes, and the gate changes with it."""
+
+    follows: Estimate
+    """How often the gate is read rightly from the MLP's output in both prompts."""
+    effect: Estimate
+    """Of patching the MLP's output at the query, in logits."""
+    passes: bool
+
+
+@dataclass(frozen=True)
+class Support:
+    supported: bool
+    reason: str
+    inputs: dict[str, InputTest | None]
+    """For each variable that the gate depends on. None if the task has too few such pairs."""
+
+
+@dataclass(frozen=True)
+class Performance:
+    logit_difference: Estimate
+    accuracy: Estimate
+
+
+@dataclass(frozen=True)
+class TableTest:
+    """The model as it is, with the MLP's output replaced by its table, and by its overall mean."""
+
+    intact: Performance
+    table: Performance
+    mean: Performance
+    survives: IfAny[Estimate] = None
+    """The share of what the mean loses that the table restores, if the mean loses enough."""
+
+
+def support(
+    study: Study, mlp: Component, name: str, fit: Float[Tensor, "item d_model"], cells: Grouping
+) -> Support:
+    """Does the MLP's gate respond to each of its inputs, and does the answer depend on that?"""
+    variables = study.task.variables
+    gate = next(gate for gate, each in readout_gates(variables).items() if each == name)
+    inputs = {
+        variable: _test_input(study, mlp, gate, _flipping(study, gate, variable), fit, cells)
+        for variable in inputs_of(gate, variables)
+    }
+    for variable, test in inputs.items():
+        if test is None:
+            return Support(False, f"no minimal pairs flip it through {variable} alone", inputs)
+        if test.follows.mean < FIDELITY:
+            return Support(False, f"it does not follow a change of {variable} alone", inputs)
+        if not test.passes:
+            return Support(False, f"patching it does not carry a change of {variable}", inputs)
+    return Support(True, "it follows each input, and patching it moves the answer", inputs)
+
+
+def _flipping(study: Study, gate: Gate, variable: str) -> list[Pair]:
+    def flips(clean: Example, corrupt: Example) -> bool:
+        first, second = (example.targets[0].variables for example in (clean, corrupt))
+        if not first or {name for name in first if first[name] != second[name]} != {variable}:
+            return False
+        return len({gate[cell_of(values, study.task.variables)] for values in (first, second)}) == 2
+
+    return [
+        Pair(*sides)
+        for family in study.families.values()
+        for sides in zip(family.clean, family.corrupt, strict=True)
+        if flips(*sides)
+    ]
+
+
+def _test_input(
+    study: Study,
+    mlp: Component,
+    gate: Gate,
+    pairs: Sequence[Pair],
+    fit: Float[Tensor, "item d_model"],
+    cells: Grouping,
+) -> InputTest | None:
+    if len(pairs) < MIN_PAIRS:
+        return None
+    scored = ScoredPairs(study.engine, pairs, Units(range(len(pairs))), LOGIT_DIFFERENCE)
+    both = [*scored.clean, *scored.corrupt]
+    outputs = study.engine.at_queries(both, [mlp.site])[mlp.site]
+    read = Readout(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
+    truth = [gate[cell_of(each.targets[0].variables, study.task.variables)] for each in both]
+    follows = statistics.proportion((read == truth).reshape(2, -1).all(0))
+    effect = scored.noising.patch({mlp.name: Intervention((mlp,), AT_QUERY)})[mlp.name]
+    passes = follows.mean >= FIDELITY and effect.named and effect.estimate.mean > 0
+    return InputTest(follows, effect.estimate, passes)
+
+
+def replace_by_tables(
+    study: Study, design: Design, outputs: list[Float[Tensor, "half item d_model"]]
+) -> list[TableTest]:
+    """At each held-out query, swap an MLP's output for its cell's mean, or for the overall mean."""
+    engine, cells = study.engine, torch.tensor(design.cells)
+    mlps = [Component("mlp", layer) for layer in range(len(outputs))]
+    interventions = [Intervention((mlp,), AT_QUERY) for mlp in mlps]
+    tables = [torch.stack([fit[cells == c].mean(0) for c in cells.unique()]) for fit, _ in outputs]
+    study.announce("intact model", 0.1)
+    intact, replaced = engine.score(design.held_out), []
+    for name in ("table", "mean"):
+        study.announce(f"replacing each MLP by its {name}", 0.225)
+        rows = [t[cells] if name == "table" else t.mean(0).expand(len(cells), -1) for t in tables]
+        given = Given({mlp.site: vectors for mlp, vectors in zip(mlps, rows, strict=True)})
+        replaced.append(engine.sweep(design.held_out, interventions, given, top1=True))
+    by_table, by_mean = replaced
+    threshold = study.with_metric(LOGIT_DIFFERENCE).first_family.threshold
+
+    def performance(margin: np.ndarray, right: np.ndarray) -> Performance:
+        return Performance(statistics.mean_estimate(margin), statistics.proportion(right))
+
+    def test(layer: int) -> TableTest:
+        floor = by_mean.metric[layer]
+        lost = intact.metric - floor
+        restored = statistics.ratio_estimate(by_table.metric[layer] - floor, lost)
+        return TableTest(
+            intact=performance(intact.metric, intact.right),
+            table=performance(by_table.metric[layer], by_table.right[layer]),
+            mean=performance(floor, by_mean.right[layer]),
+            survives=restored if abs(lost.mean()) >= threshold else None,
+        )
+
+    return [test(mlp.layer) for mlp in mlps]

@@ -1,0 +1,119 @@
+"""What every command and Python function gives back. Public as `probes.Results`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from circuits.errors import InputError, first_line, unknown_name
+from circuits.outputs import OutputFolder
+from circuits.text import inert
+from probes.core.storage import RESULTS, kind_of, read_results
+
+# The heavy libraries are imported inside functions, so that `--help` does not pay for them.
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Results(Mapping[str, Any]):
+    """The results of a scan, a circuit search or a verification.
+
+    Index it like `results.json`. A notebook displays it as the report.
+    """
+
+    def __init__(self, contents: Mapping[str, Any]) -> None:
+        self._contents = dict(contents)
+        self._file: Path | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        return self._contents[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._contents)
+
+    def __len__(self) -> int:
+        return len(self._contents)
+
+    @property
+    def kind(self) -> str:
+        """`scan`, `circuit` or `verify`."""
+        return kind_of(self) or "scan"
+
+    def __repr__(self) -> str:
+        from probes.report import headline
+
+        with self._blaming_the_file():
+            return f"<Results {headline(self)!r}>"
+
+    def _repr_html_(self) -> str:
+        from probes.report import notebook_html
+
+        with self._blaming_the_file():
+            return notebook_html(self)
+
+    @property
+    def tables(self) -> list[str]:
+        """The names of the tables that `to_dataframe` can give for these results."""
+        from probes.report.tables import TABLES
+
+        with self._blaming_the_file():
+            return [name for name, table in TABLES.items() if table.rows(self)]
+
+    def to_dataframe(self, table: str | None = None) -> DataFrame:
+        """One of the `tables`, with a row for each observation and a column for each variable.
+
+        By default it is `components`: a row for each head and MLP, indexed by name, which for a
+        scan has the columns of `components.csv`. For a verification the default is `strata`.
+        """
+        from probes.report.tables import TABLES
+
+        name = table or ("strata" if self.kind == "verify" else "components")
+        if name not in TABLES:
+            raise unknown_name("table", name, TABLES)
+        with self._blaming_the_file():
+            if table is not None and not TABLES[name].rows(self):
+                raise InputError(f"these results have no {name} table: {TABLES[name].needs}")
+            return TABLES[name].frame(self)
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the files that the command writes.
+
+        Anything in their way but earlier results of the same kind is moved to a subfolder, whose
+        name is printed, unless `overwrite` is set.
+        """
+        from probes.report import output_files
+
+        with self._blaming_the_file():
+            files, flags = output_files(self), self["run"].get("flags", {})
+        inputs = [Path(flags[name]) for name in ("pairs", "circuit", "evaluate") if flags.get(name)]
+        output = OutputFolder(Path(folder), self.kind, list(files), inputs, overwrite)
+        for note in output.write(files):
+            print(inert(note))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the folder that any command wrote, or its `results.json`."""
+        from probes.report import screen_text
+
+        file = Path(path) / RESULTS if Path(path).is_dir() else Path(path)
+        results = cls(read_results(file))
+        results._file = file
+        with results._blaming_the_file():
+            screen_text(results)  # reads the main fields, so that most damage shows at once
+        return results
+
+    @contextmanager
+    def _blaming_the_file(self) -> Iterator[None]:
+        """Stored results may have been edited, which a report then trips over."""
+        from jinja2 import UndefinedError
+
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
+            if self._file is None:
+                raise
+            cause = f"a field is missing or has the wrong type ({first_line(error, 100)})"
+            raise InputError(f"{self._file} is damaged: {cause}") from error
