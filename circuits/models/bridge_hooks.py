@@ -76,7 +76,7 @@ class BridgeHooks:
             return normed[:, :1]  # a bridge cannot stop early, but it can unembed less
 
         with ExitStack() as attached:
-            edits = [("unembed.hook_in", take)]
+            edits: list[tuple[str, Edit]] = [("unembed.hook_in", take)]
             for tap in sorted(taps, key=lambda tap: KINDS.index(tap.kind)):
                 edits += self._edits(tap, tokens.shape)
             for name, edit in edits:

@@ -101,7 +101,7 @@ class Survey:
         """The separate inputs that are copies of the stream, and leave the output as it was."""
         if not all(map(self.adds_heads, self._layers)):
             return set()
-        found = set()
+        found: set[str] = set()
         for kinds in (SEPARATE_INPUTS[:3], SEPARATE_INPUTS[3:]):
             seen, normed = self._watch(kinds)
             read = "resid" if len(kinds) > 1 or self._bridge.cfg.parallel_attn_mlp else "mlp_in"
