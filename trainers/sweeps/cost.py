@@ -11,7 +11,9 @@ from trainers.loop import accumulate_gradients
 from trainers.plan import make_plan
 from trainers.sweeps.jobs import Job
 
-_TIMED_WIDTH, _TIMED_LAYERS, _TIMED_ROWS, _TIMED_TOKENS = 128, 4, 64, 16_384
+_TIMED_WIDTH, _TIMED_ROWS, _TIMED_TOKENS = 128, 64, 16_384
+_TIMED_LAYERS = {"transformer": 4}
+"""A transformer's first and last layers cost less than the rest. Otherwise one layer is timed."""
 _EVALUATION = 1.15
 """A rough allowance for evaluations and checkpoints."""
 
@@ -36,7 +38,7 @@ def estimate(jobs: Sequence[Job]) -> dict[str, float]:
 
 
 def _small_version(shape: Architecture) -> Architecture:
-    small = replace(shape, layers=min(shape.layers, _TIMED_LAYERS))
+    small = replace(shape, layers=min(shape.layers, _TIMED_LAYERS.get(shape.kind, 1)))
     if shape.width <= _TIMED_WIDTH:
         return small
     heads = shape.heads if _TIMED_WIDTH % (2 * (shape.heads or 1)) == 0 else 4
