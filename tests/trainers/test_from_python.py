@@ -18,6 +18,8 @@ from trainers.plan import make_plan
 from trainers.settings import TrainSettings
 from trainers.train import main
 
+pytestmark = pytest.mark.usefixtures("no_picture")
+
 SMALL = {"steps": 4, "batch_size": 8, "device": "cpu"}
 
 
@@ -34,12 +36,6 @@ class FirstLetter(TextTask):
         rest = [letters[i] for i in rng.integers(len(letters), size=rng.integers(1, self.longest))]
         first, other = (letters[i] for i in rng.permutation(len(letters))[:2])
         return tuple(Prompt([x, *rest, "="], answer=x, sources=[0]) for x in (first, other))
-
-
-@pytest.fixture(autouse=True)
-def no_picture(monkeypatch):
-    """Drawing the curves takes longer than these runs do."""
-    monkeypatch.setattr("trainers.summary.draw_curves", lambda *arguments: b"")
 
 
 @pytest.fixture(scope="module")

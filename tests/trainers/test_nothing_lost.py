@@ -17,6 +17,8 @@ from circuits.models.architecture import Architecture
 from tests.trainers.forked import started
 from trainers.train import main
 
+pytestmark = pytest.mark.usefixtures("no_picture")
+
 TINY = "--task counter --bits 6 --width 16 --batch-size 8 --device cpu"
 SHORT = f"{TINY} --steps 20 --checkpoint-every 10 --snapshot-every 10"
 

@@ -12,6 +12,8 @@ from trainers.plan import make_plan
 from trainers.sweeps.jobs import Job
 
 _TIMED_WIDTH, _TIMED_ROWS, _TIMED_TOKENS = 128, 64, 16_384
+_TIMED_MAMBA_TOKENS = 640
+"""Its scan keeps a state for every token, which takes far more memory."""
 _TIMED_LAYERS = {"transformer": 4}
 """A transformer's first and last layers cost less than the rest. Otherwise one layer is timed."""
 _EVALUATION = 1.15
@@ -47,7 +49,8 @@ def _small_version(shape: Architecture) -> Architecture:
 
 def _time_a_row(job: Job, shape: Architecture) -> float:
     data, model, times = make_plan(job.cell.settings).data, shape.build(), []
-    count = max(1, min(_TIMED_ROWS, _TIMED_TOKENS // data.longest))
+    tokens = _TIMED_MAMBA_TOKENS if shape.kind.startswith("mamba") else _TIMED_TOKENS
+    count = max(1, min(_TIMED_ROWS, tokens // data.longest))
     for step in range(2):  # the first also warms up
         started, rows = perf_counter(), data.batch(step, count)
         accumulate_gradients(model, rows)
