@@ -92,23 +92,28 @@ def _study(
     inputs: Sequence[Path | None],
 ) -> None:
     options: StudyOptions = flags.study
-    model, pairs, folders = options.model, options.pair_file.pairs, []
+    model, pairs = options.model, options.pair_file.pairs
+    task_names: list[str] = []
     require_writable(flags.output.out or Path("scans"), _FILES[kind])
+
+    def folder() -> OutputFolder:
+        about, suffix = pairs.stem if pairs else task_names[0], None if kind == "scan" else kind
+        default = default_folder(model.model, model.revision, about, suffix, pairs=pairs)
+        return flags.output.folder(kind, default, [Path(model.model), pairs, *inputs])
 
     def announce(prepared: Prepared) -> None:
         """Once the task is known, and before any long work."""
         from probes.report.audit import audit_lines, audit_summary
 
-        about = pairs.stem if pairs else prepared.study.task.name
-        suffix = None if kind == "scan" else kind
-        default = default_folder(model.model, model.revision, about, suffix, pairs=pairs)
-        folders.append(flags.output.folder(kind, default, [Path(model.model), pairs, *inputs]))
+        task_names.append(prepared.study.task.name)
+        folder()  # refuses one that cannot be written to
         if audit := prepared.audit:
             lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
             print(*map(inert, lines), sep="\n  ", end="\n\n", flush=True)
 
     results = measure(_without_output(flags), command=command, progress=True, on_prepared=announce)
-    _write_and_show(results, folders[0])
+    # Chosen again, since a command running beside this one may have taken the default name.
+    _write_and_show(results, folder())
 
 
 def _without_output(flags: Any) -> Any:
