@@ -13,7 +13,7 @@ from circuits import flag_errors
 from circuits.allocator import keep_freed_memory
 from circuits.errors import Failure, InputError
 from circuits.streams import forgiving_streams
-from circuits.text import inert
+from circuits.text import printable
 
 Flags = TypeVar("Flags")
 
@@ -43,7 +43,7 @@ def run_command(
 
 def _fail(message: str, status: int) -> int:
     with forgiving_streams():
-        print(inert(message), file=sys.stderr)
+        print(printable(message), file=sys.stderr)
     return status
 
 

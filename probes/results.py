@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from circuits.errors import InputError, first_line, unknown_name
 from circuits.outputs import OutputFolder
-from circuits.text import inert
+from circuits.text import printable
 from probes.core.storage import RESULTS, kind_of, read_results
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
@@ -91,7 +91,7 @@ class Results(Mapping[str, Any]):
         inputs = [Path(flags[name]) for name in ("pairs", "circuit", "evaluate") if flags.get(name)]
         output = OutputFolder(Path(folder), self.kind, list(files), inputs, overwrite)
         for note in output.write(files):
-            print(inert(note))
+            print(printable(note))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -22,7 +22,7 @@ from circuits import runs
 from circuits.errors import InputError
 from circuits.files import write_files
 from circuits.runs import CONFIG, METRICS, WEIGHTS, RunConfig
-from circuits.text import inert
+from circuits.text import printable
 from trainers.settings import FILES
 
 Metrics = list[dict[str, Any]]
@@ -123,7 +123,7 @@ def set_aside(path: Path) -> None:
     if os.path.lexists(path):
         names = (path.with_name("earlier-" * n + path.name) for n in count(1))
         aside = path.rename(next(name for name in names if not os.path.lexists(name)))
-        print(inert(f"moved {path} to {aside}, to make room"), file=sys.stderr)
+        print(printable(f"moved {path} to {aside}, to make room"), file=sys.stderr)
 
 
 def claim(path: Path, wanted: RunConfig) -> RunConfig:

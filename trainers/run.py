@@ -12,7 +12,7 @@ from torch import nn
 from circuits.devices import move
 from circuits.errors import Interrupted
 from circuits.progress import Progress, show_progress
-from circuits.text import inert
+from circuits.text import printable
 from trainers.folder import open_run
 from trainers.footprint import require_room
 from trainers.loop import Trainer
@@ -49,7 +49,7 @@ def train(
 
     def say(*lines: str) -> None:
         if shown:
-            print(*map(inert, lines), sep="\n", flush=True)
+            print(*map(printable, lines), sep="\n", flush=True)
 
     # Notebooks that use TransformerLens often switch gradients off.
     with open_run(plan.settings.out, plan.config) as folder, torch.enable_grad():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from circuits.commands import run_command
 from circuits.errors import Failure
 from circuits.files import require_writable
-from circuits.text import inert
+from circuits.text import printable
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.settings import TABLE, SweepSettings
 
@@ -59,14 +59,14 @@ def _sweep(settings: SweepSettings, command: str) -> None:
             for ended in pool.run([job.cell for job in waiting_jobs], settings.device):
                 for name, error in ended.items():
                     errors |= {name: error} if error else {}
-                    print(inert(f"{name}: {f'failed: {error}' if error else 'done'}"), flush=True)
+                    print(printable(f"{name}: {f'failed: {error}' if error else 'done'}"), flush=True)
                     write_table(settings.out, jobs, earlier | errors)
                 progress.update(tracker.share(errors))
     except KeyboardInterrupt:
         raise Failure("interrupted; the same command resumes") from None
     finally:
         write_table(settings.out, jobs, earlier | errors)
-    print(inert(f"table: {settings.out / TABLE}"))
+    print(printable(f"table: {settings.out / TABLE}"))
     if errors:
         raise Failure(f"{len(errors)} of {len(chosen)} runs failed; the table gives each cause")
 

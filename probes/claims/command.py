@@ -7,7 +7,7 @@ from pathlib import Path
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import require_writable, write_files
-from circuits.text import inert
+from circuits.text import printable
 from probes.core.storage import to_json
 
 CLAIMS, PAGE = "claims.json", "claims.md"
@@ -61,4 +61,4 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     for claim in claims:
         print(f"{claim['verdict']:<15} {claim['id']}")
     print("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
-    print(inert(f"page: {settings.out / PAGE}"))
+    print(printable(f"page: {settings.out / PAGE}"))

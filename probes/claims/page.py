@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from circuits.text import inert
+from circuits.text import printable
 from probes.claims import architectures, dynamics, mechanism, parity, rules, wording
 from probes.claims.evidence import Evidence
 
@@ -74,8 +74,8 @@ def render_claims(claims: Sequence[Mapping[str, Any]], runs: int, figures: Seque
 
 def _text(text: str) -> str:
     """A run's name is the user's text, and must not turn into markup."""
-    return re.sub(r"[<>&*`|\\]|\](?=\()", r"\\\g<0>", inert(text))
+    return re.sub(r"[<>&*`|\\]|\](?=\()", r"\\\g<0>", printable(text))
 
 
 def _code(text: str) -> str:
-    return "`" + inert(text).replace("`", "'") + "`"
+    return "`" + printable(text).replace("`", "'") + "`"

@@ -11,7 +11,7 @@ import tyro
 
 from circuits.files import require_writable
 from circuits.outputs import OutputFolder, default_folder
-from circuits.text import inert
+from circuits.text import printable
 from probes.core.keywords import to_keywords
 from probes.core.options import ScanOptions, StudyOptions
 from probes.core.storage import RESULTS
@@ -109,7 +109,7 @@ def _study(
         folder()  # refuses one that cannot be written to
         if audit := prepared.audit:
             lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
-            print(*map(inert, lines), sep="\n  ", end="\n\n", flush=True)
+            print(*map(printable, lines), sep="\n  ", end="\n\n", flush=True)
 
     results = measure(_without_output(flags), command=command, progress=True, on_prepared=announce)
     # Chosen again, since a command running beside this one may have taken the default name.
@@ -128,4 +128,4 @@ def _write_and_show(results: Results, folder: OutputFolder) -> None:
     notes = folder.write(output_files(results))
     print_results(results)
     main = RESULTS if results.kind == "verify" else "report.html"
-    print(*map(inert, [*notes, f"{Path(main).stem}: {folder.path_of(main)}"]), sep="\n")
+    print(*map(printable, [*notes, f"{Path(main).stem}: {folder.path_of(main)}"]), sep="\n")

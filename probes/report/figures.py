@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from circuits.text import inert
+from circuits.text import printable
 from probes.core.graph import Component
 from probes.report.formats import Results, largest
 
@@ -65,7 +65,7 @@ def position_heatmap(patching: Results, table: str, label: str, least_scale: flo
         for column, place in enumerate(places)
     }
     columns = [
-        inert(f"{'/'.join(x.strip(' ') for x in found['words'][:2])[:16]} ({place[:16]})")
+        printable(f"{'/'.join(x.strip(' ') for x in found['words'][:2])[:16]} ({place[:16]})")
         for place, found in places.items()
     ]
     return _heatmap(cells, columns, "", label, least_scale, rows)

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from circuits.text import inert
+from circuits.text import printable
 from probes.report import audit, circuit, circuit_figures, details, figures, findings, formats
 from probes.report.formats import Results
 
@@ -50,7 +50,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shown = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, inert)
+    shown = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, printable)
     environment.filters |= {function.__name__: function for function in shown}
     environment.globals |= {
         "audit": audit,

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from circuits.text import inert
+from circuits.text import printable
 from probes.report import details, findings
 from probes.report.audit import audit_summary
 from probes.report.formats import (
@@ -69,8 +69,8 @@ def print_screen(screen: Screen) -> None:
     grid.add_column(overflow="fold")
     for label, text in screen.rows:
         if text:
-            grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(inert(text)))
-    console.print(inert(screen.headline), style="bold")
+            grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(printable(text)))
+    console.print(printable(screen.headline), style="bold")
     console.print(grid)
 
 

@@ -2,7 +2,7 @@
 
 from textwrap import fill
 
-from circuits.text import inert
+from circuits.text import printable
 from probes.report.findings import other_model
 from probes.report.formats import Results, percent
 
@@ -14,8 +14,8 @@ def verification_lines(results: Results) -> list[str]:
     settings = ", ".join(f"{key} {value}" for key, value in run["task_settings"].items())
     scope = "every state" if results["exhaustive"] else "a sample: there are too many to check all"
     lines = [
-        f"{inert(run['model'])}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
-        inert(f"task: {run['task']}" + (f" ({settings})" if settings else "")),
+        f"{printable(run['model'])}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
+        printable(f"task: {run['task']}" + (f" ({settings})" if settings else "")),
     ]
     other_width = run["trained_at"] != run["task_settings"]
     if other_width:
@@ -23,7 +23,7 @@ def verification_lines(results: Results) -> list[str]:
     if circuit := run.get("circuit"):
         names = ", ".join(circuit["components"])
         lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
-        lines += map(inert, other_model(run["model"], circuit))
+        lines += map(printable, other_model(run["model"], circuit))
     if not results["exhaustive"]:
         among = "all states" if "space" in results else "the task's prompts"
         among = "numbers of uniformly drawn length" if "length_sweep" in results else among
@@ -59,6 +59,6 @@ def _wrapped(label: str, entries: list[str]) -> str:
 
 def _examples(results: Results) -> list[str]:
     if "examples" in results:
-        return [inert(f"...{x[-40:]}" if len(x) > 43 else x) for x in results["examples"]]
+        return [printable(f"...{x[-40:]}" if len(x) > 43 else x) for x in results["examples"]]
     firsts = [group["examples"][0] for group in results["by_stratum"].values() if group["examples"]]
     return ["{input}\n  right  {right}\n  model  {predicted}".format(**each) for each in firsts]

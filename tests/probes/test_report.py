@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
 from circuits.models.loading import built_subject
-from circuits.text import inert
+from circuits.text import printable
 from probes.core.storage import to_json
 from probes.report import print_results, render_page
 from probes.report.formats import percent
@@ -97,8 +97,8 @@ def test_the_terminal_shows_escape_codes_and_markup_as_text(results, tmp_path, c
 
 @given(st.text())
 def test_inert_text_is_printable_and_plain_text_is_unchanged(text):
-    assert inert(text).isprintable()
-    assert (inert(text) == text) == text.isprintable()
+    assert printable(text).isprintable()
+    assert (printable(text) == text) == text.isprintable()
 
 
 def test_a_share_is_never_rounded_to_all_or_none():

@@ -9,7 +9,7 @@ from typing import Any
 
 from circuits.errors import InputError
 from circuits.files import write_files
-from circuits.text import inert
+from circuits.text import printable
 from trainers.folder import set_aside
 from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
@@ -70,7 +70,7 @@ def _row(job: Job, error: str | None) -> dict[str, Any]:
         **{key: value for key, value in config.task_settings.items() if key != "target_bit"},
         **config.training,
         # An error may open with the user's path, which a spreadsheet must not take for a formula.
-        "error": error and _ERROR + inert(error),
+        "error": error and _ERROR + printable(error),
         "format": FORMAT,
     }
     if summary:
