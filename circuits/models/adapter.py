@@ -6,7 +6,6 @@ and between architectures, is settled here.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ from circuits.models.lens import (
     altered,
     logit_transform,
 )
+from circuits.models.sizes import Sizes
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 
@@ -51,22 +51,6 @@ _DESCRIPTIONS = {
     "neurons": "the MLP's neurons",
     "mlp": "the MLP's output",
 }
-
-
-@dataclass(frozen=True)
-class Sizes:
-    layers: int
-    heads: int
-    groups: int
-    """How many sets of keys and values a layer has. Without grouped queries, one for each head."""
-    d_model: int
-    d_head: int
-    d_mlp: int
-    """Zero for a model without MLPs."""
-    parallel: bool = False
-    """Whether a layer's MLP runs beside its heads rather than after them."""
-    experts: bool = False
-    """Whether the MLPs are mixtures of experts, which have no one list of neurons."""
 
 
 def is_transformer(model: Any) -> bool:

@@ -73,7 +73,7 @@ def scan(flags: ScanFlags, command: str) -> None:
 
 
 def circuit(flags: CircuitFlags, command: str) -> None:
-    _study("circuit", circuit_study, flags, command, [])
+    _study("circuit", circuit_study, flags, command, [flags.search.evaluate])
 
 
 def verify(flags: VerifyFlags, command: str) -> None:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from circuits.errors import InputError
+from circuits.models.sizes import Sizes
 from probes.core.graph import EMBEDDING, Component, Edge, components_of, reading_heads
-
-if TYPE_CHECKING:
-    from circuits.models.adapter import Sizes
 
 EdgeIds = Int[np.ndarray, "edge"]
 Port = tuple[Component | None, Any]
@@ -57,6 +55,9 @@ class EdgeGraph:
     @property
     def every_edge(self) -> EdgeIds:
         return np.arange(len(self))
+
+    def edges_into(self, port: int) -> EdgeIds:
+        return np.arange(self._first_edge[port], self._first_edge[port + 1])
 
     def edges(self, ids: Iterable[int]) -> list[Edge]:
         return [Edge(self.senders[self.sender_of[i]], *self.ports[self.port_of[i]]) for i in ids]

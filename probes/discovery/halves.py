@@ -7,10 +7,13 @@ from circuits.tasks.examples import Example
 from probes.measures.study import Study
 
 
-def split_rows(study: Study, examples: Sequence[Example]) -> tuple[list[int], list[int]]:
+def split_rows(
+    study: Study, examples: Sequence[Example], most: int | None = None
+) -> tuple[list[int], list[int]]:
     """At random, with every copy of a prompt, and its mirror image, on the same side.
 
-    `examples` are the study's own, or the clean prompts of one of its families.
+    `examples` are the study's own, or the clean prompts of one of its families. The first side
+    gets half of the distinct prompts, but no more than `most`.
     """
     keys = [examples[row].tokens for row in study.units.firsts[study.units.labels]]
     prompts = list(dict.fromkeys(keys))
@@ -18,7 +21,8 @@ def split_rows(study: Study, examples: Sequence[Example]) -> tuple[list[int], li
         raise InputError(
             f"a circuit needs 4 distinct prompts or more, and there are {len(prompts)}"
         )
-    chosen = {prompts[i] for i in study.rng("circuit/halves").permutation(len(prompts))[::2]}
+    order = study.rng("circuit/halves").permutation(len(prompts))
+    chosen = {prompts[i] for i in order[::2][:most]}
     first = [row for row, key in enumerate(keys) if key in chosen]
     return first, sorted(set(range(len(examples))) - set(first))
 

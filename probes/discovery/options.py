@@ -1,38 +1,90 @@
 """What a circuit search is given. This imports nothing heavy."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self
 
 from circuits.errors import InputError
+from probes.core.circuit_file import SavedCircuit, read_circuit
 from probes.core.keywords import Options
-from probes.core.options import StudyOptions
+from probes.core.options import ABLATIONS, StudyOptions
 
-LEAST_EXAMPLES, PRETRAINED_EXAMPLES, SMALL_EXAMPLES = 8, 64, 256
+LEAST_EXAMPLES, PRETRAINED_EXAMPLES, SMALL_EXAMPLES, EDGE_EXAMPLES = 8, 64, 256, 256
+
+Method = Literal["learned", "eap-ig", "eap"]
 
 
 @dataclass(frozen=True)
 class SearchOptions(Options):
     """How the circuit is found. Half of the examples choose it, and the other half test it."""
 
-    ablation: Literal["mean", "resample", "zero", "corrupt"] = "mean"
+    ablation: Literal["mean", "resample", "zero", "corrupt"] | None = None
     """What takes the place of everything outside the circuit. corrupt is its output on the pair's
-    corrupt prompt."""
+    corrupt prompt. Unset: mean, but corrupt for --pairs at the level of edges."""
     target: float = 0.9
     """The faithfulness that the circuit must keep, on the half that chooses it."""
     keep_mlps: bool | None = None
-    """Search among the heads alone. Unset: yes for a pretrained model."""
+    """Search among the heads alone. Unset: yes for a pretrained model, at the level of nodes."""
     edges: bool | None = None
-    """Run path patching. Unset: yes for a small model, and no for a pretrained one."""
+    """Run path patching on a circuit of nodes. Unset: yes for a small model, and no for a
+    pretrained one."""
+    level: Literal["nodes", "edges"] | None = None
+    """Whether the circuit is a set of heads and MLPs, or of the edges between them. Unset: nodes,
+    but edges with --evaluate."""
+    size: int | None = None
+    """Keep at most this many edges. Unset: the fewest that remove 95% of the KL divergence with a
+    faithfulness as close to 1 as --target."""
+    method: Method | None = None
+    """How edges are ranked: by a trained mask, or by attribution alone. Unset: learned."""
+    evaluate: Path | None = None
+    """Test this circuit instead of searching: a circuit.json, or a graph in MIB's format."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < self.target < 1:
             raise InputError(f"--target must be above 0 and below 1, not {self.target}")
+        if self.size is not None and self.size < 1:
+            raise InputError(f"--size must be at least 1, not {self.size}")
+        if self.on_edges and self.keep_mlps:
+            raise InputError("--keep-mlps applies only to --level nodes")
+        for name in () if self.on_edges else ("size", "method", "evaluate"):
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name} needs --level edges")
+        if self.evaluate and self.method:
+            raise InputError("--evaluate makes no search, so it takes no --method")
+        self.circuit_to_evaluate()
+
+    @property
+    def on_edges(self) -> bool:
+        return self.level == "edges" if self.level else self.evaluate is not None
+
+    def circuit_to_evaluate(self) -> SavedCircuit | None:
+        return self.evaluate and read_circuit(self.evaluate, "--evaluate", may_be_ranking=True)
+
+    def settled(self, on_pairs: bool) -> Self:
+        """With the level, method and ablation that unset flags stand for.
+
+        A circuit from a file is tested under the ablation that the file names, if it names one.
+        """
+        saved = self.circuit_to_evaluate()
+        ablation: str = "corrupt" if self.on_edges and on_pairs else "mean"
+        if saved and saved.states_ablation and saved.ablation in ABLATIONS:
+            ablation = saved.ablation
+        return replace(
+            self,
+            ablation=self.ablation or ablation,  # type: ignore[arg-type]
+            level="edges" if self.on_edges else "nodes",
+            method=self.method or ("learned" if self.on_edges and not saved else None),
+        )
+
+    @property
+    def ablation_method(self) -> str:
+        return self.ablation or "mean"
 
 
 @dataclass(frozen=True)
 class CircuitOptions(Options):
-    """Find the fewest heads and MLPs that do a task, how they are wired, and how far that holds."""
+    """Find a small circuit that does a task, how it is wired, and how far that holds."""
 
     study: StudyOptions
     search: SearchOptions = field(default_factory=SearchOptions)
@@ -41,4 +93,6 @@ class CircuitOptions(Options):
         self.study.require_valid(LEAST_EXAMPLES)
 
     def default_examples(self, pretrained: bool) -> int:
+        if self.search.on_edges:
+            return EDGE_EXAMPLES
         return PRETRAINED_EXAMPLES if pretrained else SMALL_EXAMPLES

@@ -1,11 +1,17 @@
 """A whole circuit study: from a prepared study to its typed results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from circuits.errors import InputError, Unavailable
 from circuits.progress import Progress
 from probes.core.records import IfAny, Inline, Skipped
+from probes.discovery.edges.pipeline import (
+    EdgeCircuit,
+    NoEdgeCircuit,
+    find_edge_circuit,
+    require_edge_search,
+)
 from probes.discovery.halves import split_rows
 from probes.discovery.nodes.pipeline import NodeCircuit, find_node_circuit
 from probes.discovery.options import CircuitOptions
@@ -25,13 +31,16 @@ class NoCircuit:
         )
 
 
+Outcome = NodeCircuit | NoCircuit | EdgeCircuit | NoEdgeCircuit
+
+
 @dataclass(frozen=True, kw_only=True)
 class CircuitResult:
     run: Provenance
     behaviour: behaviour.Behaviour
     audit: IfAny[dict[str, Any]] = None
     conditions: IfAny[ByCondition] = None
-    outcome: Inline[NodeCircuit | NoCircuit]
+    outcome: Inline[Outcome]
 
 
 def require_searchable(prepared: Prepared, options: CircuitOptions) -> None:
@@ -39,7 +48,10 @@ def require_searchable(prepared: Prepared, options: CircuitOptions) -> None:
     name, study = prepared.subject.name, prepared.study
     if study.engine.name == "opaque":
         raise InputError(f"{name} is not a transformer, so it has no heads or MLPs to search")
-    on_pairs = options.search.ablation == "corrupt"
+    search = _settled(prepared, options).search
+    if search.on_edges:
+        require_edge_search(study, search)
+    on_pairs = search.ablation == "corrupt"
     split_rows(study, study.first_family.clean if on_pairs else study.examples)
 
 
@@ -50,13 +62,18 @@ def run_circuit(
     study.announce, study.engine.on_progress = progress.detail, progress.update
     progress.step("behaviour", 0.01)
     does, column = behaviour.run(study), options.study.pair_file.group_by
-    outcome: NodeCircuit | NoCircuit
+    options = _settled(prepared, options)
+    search = options.search
+    outcome: Outcome
     try:
         if does.verdict == "fails":
             raise Unavailable("the model does not do the task")
-        outcome = find_node_circuit(prepared, options.search, does, progress)
+        if search.on_edges:
+            outcome = find_edge_circuit(prepared, search, progress)
+        else:
+            outcome = find_node_circuit(prepared, search, does, progress)
     except Unavailable as reason:
-        outcome = NoCircuit(str(reason))
+        outcome = NoEdgeCircuit(str(reason), []) if search.on_edges else NoCircuit(str(reason))
     progress.step("writing the report", 0)
     return CircuitResult(
         run=prepared.provenance(options, command),
@@ -65,3 +82,7 @@ def run_circuit(
         conditions=conditions.run(study, column, {}) if column else None,
         outcome=outcome,
     )
+
+
+def _settled(prepared: Prepared, options: CircuitOptions) -> CircuitOptions:
+    return replace(options, search=options.search.settled(on_pairs=prepared.audit is not None))

@@ -1,7 +1,7 @@
 """Ablation: what does the model lose on the task without a component's output?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circuits.errors import InputError
 from probes.core import statistics
@@ -14,6 +14,7 @@ from probes.core.statistics import Estimate
 from probes.engine import Engine, Intervention
 from probes.engine.interventions import sites_of
 from probes.measures.ablator import Ablator
+from probes.measures.edge_ablation import ablate_edges, require_edges_of
 from probes.measures.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
@@ -57,16 +58,27 @@ def run(
 ) -> AblationResult:
     sets, share = joint_sets(options, study.engine), 1 / len(options.ablation)
     methods = {name: _ablate(study, name, sets, neurons, share) for name in options.ablation}
-    under_corrupt = None
+    circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
     if sets and "corrupt" not in methods:
         joint = {name: Intervention(members) for name, members in sets.items()}
         table = ablate(study, "corrupt", joint)
         under_corrupt = {name: JointEffect(table[name], sets[name]) for name in sets}
-    name, first = next(iter(methods.items()))
-    threshold, circuit = study.first_family.threshold, options.saved_circuit()
+    if circuit and circuit.edges is not None:
+        for name, found in methods.items():
+            methods[name] = replace(found, sets=found.sets | _edge_sets(study, name, circuit))
+        under_corrupt |= {} if "corrupt" in methods else _edge_sets(study, "corrupt", circuit)
+    (name, first), threshold = next(iter(methods.items())), study.first_family.threshold
     return AblationResult(
-        name, threshold, first.components, first.named, methods, under_corrupt, circuit
+        name, threshold, first.components, first.named, methods, under_corrupt or None, circuit
     )
+
+
+def _edge_sets(study: Study, method: str, circuit: SavedCircuit) -> dict[str, JointEffect]:
+    """Their members are the components that the edges join, and those that they leave out."""
+    table = ablate_edges(study, method, circuit)
+    rest = tuple(c for c in study.engine.components if c not in circuit.components)
+    members = dict(zip(table, (circuit.components, rest), strict=True))
+    return {name: JointEffect(table[name], members[name]) for name in table}
 
 
 def ablate(study: Study, method: str, interventions: Mapping[str, Intervention]) -> EffectTable:
@@ -137,10 +149,13 @@ def joint_sets(options: AblationOptions, engine: Engine) -> Sets:
     for members in sets.values():
         require_present(members, engine, "--sets")
     if saved := options.saved_circuit():
-        require_present(saved.components, engine, "--circuit")
-        rest = tuple(c for c in engine.components if c not in saved.components)
         for name in sorted({"circuit", "all the rest"} & set(sets)):
             raise InputError(f"--circuit and --sets both name a set {name!r}")
+        if saved.edges is not None:  # these are not sets of components
+            require_edges_of(saved, engine, "--circuit")
+            return sets
+        require_present(saved.components, engine, "--circuit")
+        rest = tuple(c for c in engine.components if c not in saved.components)
         sets |= {"circuit": saved.components} | ({"all the rest": rest} if rest else {})
     return sets
 

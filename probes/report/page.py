@@ -9,7 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuits.text import printable
-from probes.report import audit, circuit, circuit_figures, details, figures, findings, formats
+from probes.report import (
+    audit,
+    circuit,
+    circuit_figures,
+    details,
+    edge_circuit,
+    edge_figures,
+    figures,
+    findings,
+    formats,
+)
 from probes.report.formats import Results
 
 
@@ -20,6 +30,10 @@ def scan_page(results: Results) -> str:
 
 def circuit_page(results: Results) -> str:
     return render("circuit.html", results, draw=circuit_figures, say=circuit)
+
+
+def edge_circuit_page(results: Results) -> str:
+    return render("edge_circuit.html", results, draw=edge_figures, say=edge_circuit)
 
 
 def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:
@@ -50,7 +64,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shown = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, printable)
+    shown = (
+        formats.interval,
+        formats.rate,
+        formats.percent,
+        formats.number,
+        formats.listed,
+        printable,
+    )
     environment.filters |= {function.__name__: function for function in shown}
     environment.globals |= {
         "audit": audit,

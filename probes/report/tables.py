@@ -156,7 +156,10 @@ def _per_example(results: Results) -> Iterator[Row]:
 def _edges(results: Results) -> Iterator[Row]:
     for name, effect in results.get("edges", {}).get("effects", {}).items():
         ends = {"sender": effect["from"], "receiver": effect["to"], "input": effect["into"]}
-        yield {"edge": name} | ends | _figures(effect)
+        row = {"edge": name} | ends | _figures(effect)
+        if "kl" in effect:
+            row |= estimate_columns("kl", effect["kl"]) | {"chosen_again": effect["chosen_again"]}
+        yield row
 
 
 def _curve(results: Results) -> Iterator[Row]:

@@ -77,7 +77,7 @@ def find_node_circuit(
 ) -> NodeCircuit:
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
     subject, study = prepared.subject, prepared.study
-    engine, method = study.engine, options.ablation
+    engine, method = study.engine, options.ablation_method
     with_edges = not subject.pretrained if options.edges is None else options.edges
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
     progress.step("ablating everything", 0.03)

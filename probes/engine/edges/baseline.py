@@ -12,7 +12,7 @@ from circuits.models.layers import Attention, Transformer
 from circuits.tasks.examples import Example
 from probes.core.graph import EMBEDDING, Site
 from probes.engine import Donors, Engine, Replacement
-from probes.engine.batches import padded, plan_batches
+from probes.engine.batches import Batch, padded, plan_batches
 from probes.engine.readout import require_finite
 
 Window = Float[Tensor, "row span d_model"]
@@ -69,6 +69,13 @@ def at_positions(
     values: Float[Tensor, "row span ..."], positions: Int[Tensor, "row chosen"]
 ) -> Float[Tensor, "row chosen ..."]:
     return values[torch.arange(len(values), device=values.device)[:, None], positions]
+
+
+def as_batch(examples: Sequence[Example], device: torch.device, end: int = 1) -> Batch:
+    """In their own order, with their tokens up to `end`."""
+    count = len(examples)
+    (batch,) = plan_batches(examples, [0] * count, [end] * count, 0, count * end, device)
+    return batch
 
 
 def window_start(replacement: Replacement, row: int, example: Example) -> int:
@@ -201,8 +208,7 @@ def _replaced(
     mine = {EMBEDDING.site: own.embedding}
     mine |= {Site("head", layer): heads for layer, heads in enumerate(own.heads)}
     mine |= {Site("mlp", layer): output for layer, output in enumerate(own.mlps)}
-    count, end = len(examples), int(positions.max()) + 1
-    (batch,) = plan_batches(examples, [0] * count, [end] * count, 0, count * end, positions.device)
+    count, batch = len(examples), as_batch(examples, positions.device, int(positions.max()) + 1)
     untouched = positions >= batch.lengths[:, None]
     given = {}
     for site, values in replacement.values(engine, batch, list(mine)).items():

@@ -34,6 +34,10 @@ class PlainTwin:
 
     def logits(self, strengths: Float[Tensor, "edge"]) -> Float[Tensor, "target vocabulary"]:
         """With a strength for every edge of the graph: 1 keeps it, and 0 replaces it."""
+        return self._adapter.unembedding(self.normed(strengths)[self._queries])
+
+    def normed(self, strengths: Float[Tensor, "edge"]) -> Float[Tensor, "pos d_model"]:
+        """The last norm's output."""
         adapter, graph = self._adapter, self._graph
         missing = strengths.new_zeros(len(graph.ports), len(graph.senders))
         missing[graph.port_of, graph.sender_of] = 1 - strengths
@@ -57,8 +61,7 @@ class PlainTwin:
         hooks = self._at_senders(record)
         hooks += [(name, partial(subtract, ports)) for name, ports in ports_at.items()]
         with adapter.separate_inputs():
-            normed = adapter.run_with_hooks(self._tokens, hooks)
-        return adapter.unembedding(normed[0, self._queries])
+            return adapter.run_with_hooks(self._tokens, hooks)[0]
 
     def _port_hook(self, receiver: Component | None, part: str) -> str:
         if receiver is None:

@@ -1,0 +1,57 @@
+"""What each of a circuit's edges does there, measured by removing it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from probes.core import statistics
+from probes.core.graph import Edge
+from probes.core.statistics import Estimate
+from probes.discovery.edges.judging import Judge
+from probes.discovery.edges.search import Choice
+
+_RUNS, _LEAST_EXAMPLES = 10_000, 8
+"""Every edge is removed on each of some examples, which are as many as these runs allow."""
+
+
+@dataclass(frozen=True)
+class EdgeEffect:
+    edge: Edge
+    effect: Estimate
+    """What the circuit's metric loses without this edge."""
+    kl: Estimate
+    """What the circuit's KL divergence from the model gains without it."""
+    chosen_again: float | None
+    """The share of resamples whose circuit has it too."""
+
+    def to_record(self) -> dict[str, Any]:
+        edge = self.edge
+        ends = {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
+        return self.effect.to_record() | ends | {"kl": self.kl, "chosen_again": self.chosen_again}
+
+
+@dataclass(frozen=True)
+class KeptEdges:
+    named: list[str]
+    """The circuit's edges, the best first."""
+    total: int
+    """How many edges the model has."""
+    examples: int
+    """On how many held-out examples the effects were measured."""
+    effects: dict[str, EdgeEffect]
+
+
+def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
+    assert choice.edges is not None
+    graph, counts = judge.runner.graph, choice.chosen_again
+    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // len(choice.edges)))
+    whole, *without = judge.removals(choice.edges)
+    effects = {
+        edge.name: EdgeEffect(
+            edge,
+            effect=statistics.mean_estimate(whole.metric - without[place].metric),
+            kl=statistics.mean_estimate(without[place].kl - whole.kl),
+            chosen_again=None if counts is None else float(counts[place] / choice.resamples),
+        )
+        for place, edge in enumerate(graph.edges(choice.edges))
+    }
+    return KeptEdges(list(effects), len(graph), len(judge.ablator.units), effects)

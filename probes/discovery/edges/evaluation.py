@@ -1,0 +1,125 @@
+"""An edge circuit on held-out examples: alone, removed, at other sizes and against random ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from circuits.tasks.encoding import Encoding
+from probes.core.edge_graph import EdgeGraph, EdgeIds
+from probes.core.records import Inline, Unrecorded
+from probes.core.statistics import Estimate
+from probes.discovery.edges.judging import Judge, Outcome, Performance
+from probes.discovery.edges.ranking import Ranking
+from probes.discovery.edges.sizing import largest_size
+
+RANDOM_CIRCUITS, WORST_EXAMPLES = 19, 5
+_CURVE_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 3 / 2, 2, 4, 8)
+_FUTILE_PATHS = 200
+
+
+@dataclass(frozen=True)
+class SizedCircuit:
+    size: int
+    performance: Inline[Performance]
+
+
+@dataclass(frozen=True)
+class WorstExample:
+    prompt: str
+    """Up to the scored position where the circuit is furthest from the model."""
+    kl: float
+    model_says: str
+    circuit_says: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    faithfulness: Estimate
+    kl_removed: Estimate
+    agreement: Estimate
+    intact: Performance
+    alone: Performance
+    removed: Performance
+    """The model with every edge but the circuit's."""
+    nothing: Performance
+    curve: list[SizedCircuit]
+    random_circuits: list[SizedCircuit]
+    worst_examples: list[WorstExample]
+    outcome: Unrecorded[Outcome]
+
+
+def evaluate(
+    judge: Judge, edges: EdgeIds, ranking: Ranking, encoding: Encoding, rng: Generator
+) -> Evaluation:
+    graph = judge.runner.graph
+    sizes = {round(len(edges) * factor) for factor in _CURVE_FACTORS}
+    others = _distinct_circuits(judge, ranking, sizes, unlike=len(edges))
+    draws = (random_circuit(graph, len(edges), rng) for _ in range(RANDOM_CIRCUITS))
+    # In a small graph a draw may be the circuit itself, which is no control.
+    drawn = [each for each in draws if set(each) != set(edges)]
+    circuits = [edges, graph.every_edge, np.delete(graph.every_edge, edges), *others, *drawn]
+    outcomes = judge.outcomes(circuits)
+    sized = [
+        SizedCircuit(len(c), judge.performance(o)) for c, o in zip(circuits, outcomes, strict=True)
+    ]
+    (alone, intact, removed), rest = sized[:3], sized[3:]
+    nothing = SizedCircuit(0, judge.performance(judge.empty))
+    return Evaluation(
+        faithfulness=alone.performance.faithfulness,
+        kl_removed=alone.performance.kl_removed,
+        agreement=alone.performance.agreement,
+        intact=intact.performance,
+        alone=alone.performance,
+        removed=removed.performance,
+        nothing=nothing.performance,
+        curve=sorted([nothing, alone, *rest[: len(others)]], key=lambda point: point.size),
+        random_circuits=rest[len(others) :],
+        worst_examples=_worst_examples(judge, outcomes[0], encoding),
+        outcome=outcomes[0],
+    )
+
+
+def curve_to_the_limit(judge: Judge, ranking: Ranking) -> list[SizedCircuit]:
+    """For when no circuit suffices: what the sizes up to the largest do reach."""
+    most = largest_size(len(judge.runner.graph))
+    circuits = _distinct_circuits(judge, ranking, {most >> halvings for halvings in range(7)})
+    return list(map(SizedCircuit, map(len, circuits), judge.performances(circuits)))
+
+
+def random_circuit(graph: EdgeGraph, size: int, rng: Generator) -> EdgeIds:
+    """Random paths from the embedding to the logits, with at most `size` edges in all.
+
+    Edges drawn one by one would hardly ever join up, and so would be too easy to beat.
+    """
+    ports_of: dict[int, list[int]] = {}
+    for port, readers in enumerate(graph.readers):
+        for reader in readers:
+            ports_of.setdefault(reader, []).append(port)
+    chosen: set[int] = set()
+    futile = 0
+    while len(chosen) < size and futile < _FUTILE_PATHS:
+        path = [int(rng.choice(graph.edges_into(len(graph.ports) - 1)))]
+        while sender := int(graph.sender_of[path[-1]]):
+            path.append(int(rng.choice(graph.edges_into(rng.choice(ports_of[sender])))))
+        if len(chosen) < len(grown := chosen | set(path)) <= size:
+            chosen, futile = grown, 0
+        else:
+            futile += 1
+    return np.array(sorted(chosen), dtype=int)
+
+
+def _distinct_circuits(
+    judge: Judge, ranking: Ranking, sizes: set[int], unlike: int = 0
+) -> list[EdgeIds]:
+    circuits = (ranking.circuit(judge.runner, size) for size in sorted(sizes))
+    return list({len(each): each for each in circuits if len(each) not in (0, unlike)}.values())
+
+
+def _worst_examples(judge: Judge, outcome: Outcome, encoding: Encoding) -> list[WorstExample]:
+    found, kl = [], outcome.kl.by_example
+    for row in np.argsort(-kl, kind="stable")[:WORST_EXAMPLES]:
+        query, *favourites = outcome.furthest[row].tolist()
+        prompt = encoding.text(judge.ablator.examples[row].tokens[: query + 1])
+        found.append(WorstExample(prompt, float(kl[row]), *encoding.decode(favourites)))
+    return found

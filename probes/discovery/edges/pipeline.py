@@ -1,0 +1,192 @@
+"""Find a circuit of edges, or take one from a file, and test it on held-out examples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from circuits.errors import Unavailable
+from circuits.models.sizes import Sizes
+from circuits.progress import Progress
+from probes.core.circuit_file import SavedCircuit
+from probes.core.graph import Circuit, Component
+from probes.core.records import IfAny, Inline, Skipped, or_skipped
+from probes.discovery.edges.areas import Areas, mib_areas
+from probes.discovery.edges.effects import KeptEdges, edge_effects
+from probes.discovery.edges.evaluation import Evaluation, SizedCircuit, curve_to_the_limit, evaluate
+from probes.discovery.edges.judging import Judge, Performance
+from probes.discovery.edges.ranking import Ranking
+from probes.discovery.edges.search import Choice, cut, search
+from probes.discovery.edges.sizing import Bar
+from probes.discovery.halves import split_rows
+from probes.discovery.options import SearchOptions
+from probes.measures.ablator import Ablator
+from probes.measures.conditions import Compared, Conditions
+from probes.measures.edge_ablation import edge_sites, require_edges, require_edges_of
+from probes.measures.findings import Calibration, calibration
+from probes.measures.preparation import Prepared
+from probes.measures.study import Study
+
+MOST_CHOOSING = 256
+"""A pretrained model's circuit is chosen on at most this many examples. All the rest test it."""
+_REPEATS = 0.5
+
+
+@dataclass(frozen=True)
+class SearchRecord:
+    method: str | None
+    """None for a circuit from a file."""
+    examples: int
+    held_out_examples: int
+    references: int
+    resamples: int
+    bar: Bar
+    meets_bar: bool
+    """On the held-out examples."""
+    when_chosen: IfAny[Performance] = None
+    """On the examples that chose the circuit."""
+
+
+@dataclass(frozen=True)
+class ScoredGraph:
+    """What `mib.json` is written from."""
+
+    sizes: Sizes
+    scores: list[float] | None
+    """For each edge, in the order of `EdgeGraph`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeCircuit:
+    level: str = "edges"
+    circuit: tuple[Component, ...]
+    """The heads and MLPs that the edges join."""
+    evaluation: Inline[Evaluation]
+    faithfulness_by_condition: IfAny[Compared | Skipped] = None
+    areas: IfAny[Areas] = None
+    search: SearchRecord
+    edges: KeptEdges
+    calibration: IfAny[Calibration] = None
+    graph: ScoredGraph
+
+
+@dataclass(frozen=True)
+class NoEdgeCircuit:
+    reason: str
+    curve: list[SizedCircuit]
+    """What some sizes reach on held-out examples, if a search was made."""
+
+    def to_record(self) -> dict[str, Any]:
+        parts = ("faithfulness", "kl_removed", "agreement", "edges")
+        record = {"level": "edges", "circuit": [], "no_circuit": self.reason, "curve": self.curve}
+        return record | dict.fromkeys(parts, Skipped(self.reason))
+
+
+def require_edge_search(study: Study, options: SearchOptions) -> None:
+    if saved := options.circuit_to_evaluate():
+        require_edges_of(saved, study.engine, "--evaluate")
+    else:
+        require_edges(study.engine, "--level edges")
+
+
+def find_edge_circuit(
+    prepared: Prepared, options: SearchOptions, progress: Progress
+) -> EdgeCircuit | NoEdgeCircuit:
+    """Raises `Unavailable` if there is nothing for a circuit to explain."""
+    study, bar, saved = prepared.study, Bar(options.target), options.circuit_to_evaluate()
+    progress.step("ablating everything", 0.04)
+    ablator = Ablator.for_study(study, options.ablation_method, edge_sites(study.engine))
+    choosing, held_out = _split(study, ablator, prepared.subject.pretrained)
+    choice, when_chosen = _choose(study, ablator.of_rows(choosing), options, saved, progress)
+
+    progress.step("testing it", 0.12 if saved is None else 0.3)
+    judge = Judge(ablator.of_rows(held_out), _REPEATS)
+    if choice.edges is None:
+        return _none_suffices(bar, curve_to_the_limit(judge, choice.ranking))
+    if not len(choice.edges):
+        raise Unavailable(f"the best edges form no path within --size {options.size}")
+    encoding, graph = study.task.encoding, judge.runner.graph
+    evaluation = evaluate(judge, choice.edges, choice.ranking, encoding, study.rng("random"))
+    areas = None
+    if saved is not None:
+        progress.step("MIB's areas", 0.3)
+        areas = mib_areas(judge, choice)
+    progress.step("each edge's effect", 0.2 if saved is None else 0.34)
+    kept, expected = edge_effects(judge, choice), prepared.subject.expected
+    named = {f"edges/{ablator.method}": kept.named}
+    scores = None if choice.scores is None else [float(f"{x:.6g}") for x in choice.scores]
+    return EdgeCircuit(
+        circuit=Circuit.of_edges(graph.edges(choice.edges)).components,
+        evaluation=evaluation,
+        faithfulness_by_condition=_by_condition(study, judge, held_out, evaluation),
+        areas=areas,
+        search=SearchRecord(
+            method=options.method,
+            examples=len(ablator.of_rows(choosing).units) if when_chosen else 0,
+            held_out_examples=len(judge.ablator.units),
+            references=ablator.references,
+            resamples=choice.resamples,
+            bar=bar,
+            meets_bar=bar.is_met(evaluation.alone),
+            when_chosen=when_chosen,
+        ),
+        edges=kept,
+        calibration=calibration(named, expected) if expected else None,
+        graph=ScoredGraph(graph.sizes, scores),
+    )
+
+
+def _split(study: Study, ablator: Ablator, pretrained: bool) -> tuple[list[int], list[int]]:
+    return split_rows(study, ablator.examples, MOST_CHOOSING if pretrained else None)
+
+
+def _choose(
+    study: Study,
+    ablator: Ablator,
+    options: SearchOptions,
+    saved: SavedCircuit | None,
+    progress: Progress,
+) -> tuple[Choice, Performance | None]:
+    """Also how the circuit does on these examples, if they had a say in it."""
+    judge, bar = Judge(ablator), Bar(options.target)
+    if saved is None:
+        judge.performance(judge.empty)  # stops here if there is nothing to explain
+        progress.step("searching", 0.62)
+        choice = search(
+            judge, options.method or "learned", options.size, bar, study.rng("edges"), progress
+        )
+    else:
+        graph = judge.runner.graph
+        edges, scores = saved.edge_ids(graph, "--evaluate"), saved.edge_scores(graph)
+        ranking = Ranking(edges) if scores is None else Ranking.by_magnitude(scores)
+        if len(edges) and options.size is None:
+            edges = ranking.edges[np.isin(ranking.edges, edges)]
+            return Choice(edges, ranking, scores), None
+        choice = Choice(cut(judge, ranking, options.size, bar), ranking, scores)
+        if options.size is not None:
+            return choice, None
+    return choice, None if choice.edges is None else judge.performances([choice.edges])[0]
+
+
+def _none_suffices(bar: Bar, curve: list[SizedCircuit]) -> NoEdgeCircuit:
+    reason = (
+        f"none was found that surely removes {bar.kl_removed:.0%} of the KL divergence with a "
+        f"faithfulness between {bar.faithfulness:g} and {2 - bar.faithfulness:g}"
+    )
+    for point in curve[-1:]:
+        found = point.performance
+        reason += (
+            f" ({point.size:,} edges remove {found.kl_removed.mean:.0%} with a faithfulness of "
+            f"{found.faithfulness.mean:.2f}); give --size to get the best of one size"
+        )
+    return NoEdgeCircuit(reason, curve)
+
+
+def _by_condition(
+    study: Study, judge: Judge, rows: list[int], evaluation: Evaluation
+) -> Compared | Skipped | None:
+    if not (labels := study.task.conditions(study.count)):
+        return None
+    conditions = Conditions([labels[row] for row in rows], baseline=labels[0])
+    gained = evaluation.outcome.metric - judge.empty.metric
+    return or_skipped(lambda: conditions.compare_ratios(gained, judge.at_stake))

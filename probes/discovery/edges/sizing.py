@@ -1,0 +1,92 @@
+"""The smallest circuit that suffices, by exact measurement on the examples that choose it."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from probes.core.edge_graph import EdgeIds
+from probes.discovery.edges.judging import Judge, Performance
+from probes.discovery.edges.ranking import Ranking
+
+_GROWTH, _PRECISION = 1.5, 0.02
+"""Sizes grow by this factor until one suffices, which is then narrowed to within this share."""
+_SCREENING_RUNS, _LEAST_SCREENING_EXAMPLES = 4096, 16
+_WORTH_ANOTHER_ROUND = 0.1
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a circuit must reach to suffice."""
+
+    faithfulness: float = 0.9
+    """It must lie between this and as much above 1."""
+    kl_removed: float = 0.95
+
+    def is_met(self, found: Performance) -> bool:
+        close = abs(found.faithfulness.mean - 1) <= 1 - self.faithfulness
+        return close and found.kl_removed.mean >= self.kl_removed
+
+    def is_surely_met(self, found: Performance) -> bool:
+        """By the whole of each interval, since the examples that chose a circuit flatter it."""
+        furthest = max(1 - found.faithfulness.low, found.faithfulness.high - 1)
+        return furthest <= 1 - self.faithfulness and found.kl_removed.low >= self.kl_removed
+
+
+def largest_size(edges: int) -> int:
+    """Beyond this, a part of a graph with so many edges is no longer called a circuit."""
+    return min(edges, max(1000, edges // 10))
+
+
+def smallest_prefix(
+    judge: Judge,
+    ranking: Ranking,
+    suffices: Callable[[Performance], bool],
+    precision: float = _PRECISION,
+) -> EdgeIds | None:
+    """The fewest of the best edges that suffice, or None if none up to `largest_size` do."""
+    known: dict[bytes, bool] = {}
+
+    def enough(size: int) -> bool:
+        edges = ranking.circuit(judge.runner, size)
+        if edges.tobytes() not in known:
+            known[edges.tobytes()] = suffices(judge.performances([edges])[0])
+        return known[edges.tobytes()]
+
+    most, low, high = largest_size(len(judge.runner.graph)), 0, 1
+    while not enough(high):
+        if high == most:
+            return None
+        low, high = high, min(most, max(high + 1, round(high * _GROWTH)))
+    while high - low > max(1, precision * high):
+        middle = (low + high) // 2
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return ranking.circuit(judge.runner, high)
+
+
+def pruned(judge: Judge, edges: EdgeIds, suffices: Callable[[Performance], bool]) -> EdgeIds:
+    """Drop the edges that are least missed, for as long as the rest suffice.
+
+    A few examples put the edges in order, and all of them decide how many can go.
+    """
+    while True:
+        fewer = _without_least_missed(judge, edges, suffices)
+        if len(edges) - len(fewer) < _WORTH_ANOTHER_ROUND * len(edges):
+            return fewer
+        edges = fewer
+
+
+def _without_least_missed(
+    judge: Judge, edges: EdgeIds, suffices: Callable[[Performance], bool]
+) -> EdgeIds:
+    screening = judge.on_at_most(max(_LEAST_SCREENING_EXAMPLES, _SCREENING_RUNS // len(edges)))
+    order = np.argsort([each.kl.mean for each in screening.removals(edges)[1:]], kind="stable")
+
+    def without(count: int) -> EdgeIds:
+        return judge.runner.connected(np.delete(edges, order[:count]))
+
+    def too_many(count: int) -> bool:
+        return not suffices(judge.performances([without(count)])[0])
+
+    return without(bisect_left(range(1, len(edges)), True, key=too_many))
