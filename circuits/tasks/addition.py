@@ -1,42 +1,92 @@
-"""Multi-digit addition in the counting paper's 5-shot prompt (its Appendix E.1).
+"""Multi-digit addition after five solved sums, which are the counting paper's (its Appendix E.1).
 
-A problem is a list of columns, units first. Each column holds the two operands' digits.
+A problem is a list of columns, units first. Each column holds the two operands' digits. Pairs,
+truth tables and edits are all scored on one column's digit of the sum, by default the tens.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from itertools import product
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import Unavailable, require_range
+from circuits.errors import InputError, Unavailable, require_range, unknown_name
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target
 from circuits.tasks.setting import setting
-
-Column = tuple[int, int]
-Problem = list[Column]
+from circuits.tasks.sum_columns import (
+    Column,
+    Problem,
+    carries_into,
+    columns_where,
+    fill,
+    neighbours,
+    passing,
+    pick,
+)
+from circuits.tasks.sum_formats import FORMATS, SumFormat
 
 SHOTS = ((83, 29), (56, 18), (10, 25), (99, 11), (42, 53))
 UNITS, TENS = 0, 1
+FAMILIES = ("carry", "digit")
+_COLUMN_NAMES = ("units", "tens", "hundreds", "thousands")
 
 
 @dataclass(frozen=True)
 class Addition(Task):
     digits: int = setting(3, "digits of both operands and of the sum")
     delimited: bool = setting(True, "put spaces between digits", probes_only=True)
+    prompt_format: str | None = setting(
+        None,
+        "paper (1 2 + 3 4 = 4 6), compact (12+34=46), natural (12 + 34 = 46), or a template such "
+        "as '{a} plus {b} is {sum}'. Unset: paper, or compact with --no-delimited",
+        probes_only=True,
+    )
+    column: int | None = setting(
+        None,
+        "the digit of the sum that pairs, truth tables and edits are scored on, counted from 0 "
+        "for the units. Unset: 1",
+        probes_only=True,
+    )
+    flip: str | None = setting(
+        None,
+        "what a pair's corrupt prompt changes: carry (into that column), digit (one of its two), "
+        "or both, as carry,digit. Unset: carry, or digit for the units",
+        probes_only=True,
+    )
 
     name: ClassVar[str] = "addition"
     trained_on: ClassVar[tuple[str, ...]] = ("digits", "delimited")
     symbols: ClassVar[tuple[str, ...]] = (*"0123456789", "+", "=")
     variables: ClassVar[tuple[str, ...]] = ("carry_in", "sum_ge_9")
     stratum_meaning: ClassVar[str] = "number of carries"
+    known_solver: ClassVar[str] = "--model HuggingFaceTB/SmolLM2-360M --prompt-format compact"
 
     def __post_init__(self) -> None:
         require_range("--digits", self.digits, 2, 10_000)
+        require_range("--column", self._scored, 0, self.digits - 1)
+        if self._format.between_digits and not self.delimited:
+            raise InputError("--prompt-format paper has spaces between digits; drop --no-delimited")
+        object.__setattr__(self, "delimited", bool(self._format.between_digits))
+        for family in (each for each in self._families if each not in FAMILIES):
+            raise unknown_name("kind of pair", family, FAMILIES)
+        if self._scored == UNITS and "carry" in self._families:
+            raise InputError("no carry enters the units, so --column 0 takes only --flip digit")
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if value is not None}
+
+    def formats(self) -> dict[str, Task]:
+        if not self.encoding.natural_language:
+            return {}
+        return {
+            f"--prompt-format {name}": self
+            if name == self._format_name
+            else replace(self, prompt_format=name, delimited=True)
+            for name in dict.fromkeys([self._format_name, *FORMATS])
+        }
 
     @property
     def choices(self) -> int:
@@ -49,23 +99,20 @@ class Addition(Task):
     def chance(self, example: Example) -> float:
         return 0.1**self.digits  # however many tokens hold the digits
 
-    def example(self, problem: Problem, only_tens: bool = False) -> Example:
-        """The prompt and its sum, scored on each token of the sum or on the one with the tens."""
-        d, space = self.digits, " " if self.delimited else ""
-        carries = _carries(problem)
+    def example(self, problem: Problem, one_column: bool = False) -> Example:
+        """The prompt and its sum, scored on each token of the sum or on the scored column's."""
+        d, scored, carries = self.digits, self._scored, carries_into(problem)
         total = [(a + b + carry) % 10 for (a, b), carry in zip(problem, carries, strict=False)]
-        first, second = zip(*reversed(problem), strict=True)
-        line = [*first, "+", *second, "=", *reversed(total)]
-        pieces = [str(line[0]), *(f"{space}{symbol}" for symbol in line[1:])]
-        if self.encoding.natural_language:
-            pieces.insert(0, "".join(space.join(f"{a}+{b}={a + b}") + "\n" for a, b in SHOTS))
+        pieces, numbers = self._format.line([*zip(*reversed(problem), strict=True), total[::-1]])
+        shots = [self._shots] if self.encoding.natural_language else []
+        pieces = [*shots, *pieces]
         tokens, where = encoded = self.encoding.encode(pieces)
         if self.delimited:
             require_own_tokens(encoded, self.name)
 
         def position(number: int, column: int) -> int:
             """Of a digit of the first operand (0), the second (1) or the sum (2)."""
-            return where[-1 - column - (2 - number) * (d + 1)]
+            return where[len(shots) + numbers[number][-1 - column]]
 
         # Without delimiters, one token may hold several columns.
         held: dict[int, list[int]] = {}
@@ -73,105 +120,163 @@ class Addition(Task):
             held.setdefault(position(2, column), []).append(column)
         targets = []
         for at, columns in held.items():
-            column = TENS if TENS in columns else columns[0]
-            if only_tens and column != TENS:
+            column = scored if scored in columns else columns[0]
+            if one_column and column != scored:
                 continue
             # The rival is the digit that the wrong carry into this column would give.
             wrong = (total[column] + 1 - 2 * carries[column]) % 10
             others = [digit for digit in range(10) if digit not in (wrong, total[column])]
-            candidates = [f"{space}{digit}" for digit in (wrong, *others)]
-            rival = self._rival(pieces, where, len(pieces) - 1 - column, candidates)
-            sources = sorted({position(number, c) for number in (0, 1) for c in columns})
-            variables = {"carry_in": carries[TENS], "sum_ge_9": sum(problem[TENS]) >= 9}
+            piece = len(pieces) - 1 - column
+            candidates = [f"{pieces[piece][:-1]}{digit}" for digit in (wrong, *others)]
+            rival = self._rival(pieces, where, piece, candidates)
+            sources = tuple(sorted({position(number, c) for number in (0, 1) for c in columns}))
+            variables = {"carry_in": carries[scored], "sum_ge_9": sum(problem[scored]) >= 9}
             targets.append(
-                Target(
-                    at - 1, tokens[at], rival, tuple(sources), variables if column == TENS else {}
-                )
+                Target(at - 1, tokens[at], rival, sources, variables if column == scored else {})
             )
         digits = tuple(position(number, c) for number in (0, 1) for c in reversed(range(d)))
         example = Example(tokens, tuple(targets), sum(carries), digits)
-        return example.scored_on(targets[0]) if only_tens else example
+        return example.scored_on(targets[0]) if one_column else example
 
     def sample(self, count: int, rng: Generator) -> list[Example]:
         """The number of carries is uniform from one up to one per column below the top."""
         examples = []
         for _ in range(count):
             carries_out = rng.permutation(self.digits - 1) < rng.integers(1, self.digits)
-            examples.append(self.example(_fill([], carries_out.tolist(), rng)))
+            examples.append(self.example(fill([], carries_out.tolist(), rng)))
         return examples
 
     def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
-        def draw() -> tuple[Example, Example] | None:
-            units = _pick(_columns(lambda a, b: a + b >= 10), rng)
-            problem = self._around(units, rng)
-            corrupt = _pick(_neighbours(units, same_carry=False), rng)
-            pair = self._at_tens(problem), self._at_tens([corrupt, *problem[TENS:]])
-            first, second = self.encoding.decode([example.targets[0].answer for example in pair])
-            return pair if len(first) == len(second) else None  # the same columns on both sides
+        def draw(problems: Callable[[], Sequence[Problem]]) -> tuple[Example, Example] | None:
+            clean, corrupt = map(self._at_column, problems())
+            first, second = self.encoding.decode([e.targets[0].answer for e in (clean, corrupt)])
+            return (clean, corrupt) if len(first) == len(second) else None  # the same columns
 
-        return {"carry": self._draw_pairs(count, draw)}
+        # With a stream each, a family's pairs do not depend on which others were asked for.
+        draws = {
+            "carry": partial(self._flipping_the_carry, rng),
+            "digit": partial(self._flipping_a_digit, rng.spawn(1)[0]),
+        }
+        return {
+            name: self._draw_pairs(count, partial(draw, draws[name])) for name in self._families
+        }
 
     def table_examples(self, count: int, rng: Generator) -> list[Example]:
-        if self.digits == 2:
+        self._require_a_carry()
+        if self._at_top:
             raise Unavailable(
-                "in a two-digit sum, no carry can enter a tens column that adds up to 9 or more"
+                f"in a {'two' if self.digits == 2 else self.digits}-digit sum, no carry can enter "
+                f"a {_name(self._scored)} column that adds up to 9 or more"
             )
         cells = [
-            (_columns(units), _columns(tens))
-            for units in (lambda a, b: a + b < 10, lambda a, b: a + b >= 10)
-            for tens in (lambda a, b: a + b < 9, lambda a, b: a + b >= 9)
+            (columns_where(below), columns_where(scored))
+            for below in (lambda a, b: a + b < 10, lambda a, b: a + b >= 10)
+            for scored in (lambda a, b: a + b < 9, lambda a, b: a + b >= 9)
         ]
         problems: dict[tuple[Column, ...], None] = {}
         while len(problems) < count:
-            low = [_pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
-            problems[tuple(self._complete(low, rng))] = None
-        return [self._at_tens(list(problem)) for problem in problems]
+            both = [pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
+            problems[tuple(self._complete([*self._lowest(rng), *both], rng))] = None
+        return [self._at_column(list(problem)) for problem in problems]
 
     def program(self, variables: Mapping[str, bool]) -> bool:
-        if not self.delimited:
+        self._require_a_carry()
+        if not self._one_token_per_digit:
             raise Unavailable("without delimiters, the scored token holds several columns")
         return variables["carry_in"]
 
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
-        editable = _columns(lambda a, b: all(_neighbours((a, b), same) for same in (True, False)))
-        problems = [self._around(_pick(editable, rng), rng) for _ in range(count)]
-        bases = [self._at_tens(problem) for problem in problems]
+        """The last digit is the second operand's, in the column that the carry comes from."""
+        self._require_a_carry()
+        scored, below = self._scored, self._scored - 1
+        editable = columns_where(lambda a, b: all(neighbours((a, b), x) for x in (True, False)))
+        problems = [self._around(pick(editable, rng), rng) for _ in range(count)]
+        bases = [self._at_column(problem) for problem in problems]
 
         def family(text: str, edit: Callable[[Problem], Problem]) -> EditFamily:
-            return EditFamily(text, bases, [self._at_tens(edit(p)) for p in problems])
+            return EditFamily(text, bases, [self._at_column(edit(p)) for p in problems])
 
-        def new_units(same_carry: bool) -> Callable[[Problem], Problem]:
-            return lambda p: [_pick(_neighbours(p[UNITS], same_carry), rng), *p[TENS:]]
+        def new_below(same_carry: bool) -> Callable[[Problem], Problem]:
+            return lambda p: _with(p, below, pick(neighbours(p[below], same_carry), rng))
 
         def new_prefix(problem: Problem) -> Problem:
-            while (edited := self._complete(problem[: TENS + 1], rng)) == problem:
+            while (edited := self._complete(problem[: scored + 1], rng)) == problem:
                 pass
             return edited
 
         def one_digit(problem: Problem) -> Problem:
             while True:
-                edited, column = list(problem), int(rng.integers(TENS + 1, self.digits))
-                edited[column] = _pick(_neighbours(problem[column]), rng)
-                if min(edited[-1]) > 0 and not _carries(edited)[-1]:
+                column = int(rng.integers(scored + 1, self.digits))
+                edited = _with(problem, column, pick(neighbours(problem[column]), rng))
+                if min(edited[-1]) > 0 and not carries_into(edited)[-1]:
                     return edited
 
-        no_prefix = "no column lies above the tens"
-        has_prefix = self.digits > 2
-        families: dict[str, EditFamily | str] = {
-            "randomize_prefix": family("redraw the columns above the tens", new_prefix)
-            if has_prefix
-            else no_prefix,
-            "last_digit_same": family("change a units digit, keep the carry", new_units(True)),
-            "last_digit_opposite": family("change a units digit, flip the carry", new_units(False)),
-            "one_prefix_digit": family("change one digit above the tens", one_digit)
-            if has_prefix
-            else no_prefix,
+        def of_prefix(text: str, edit: Callable[[Problem], Problem]) -> EditFamily | str:
+            return f"no column lies {above}" if self._at_top else family(f"{text} {above}", edit)
+
+        above, change = f"above the {_name(scored)}", f"change a {_name(below)} digit"
+        families = {
+            "randomize_prefix": of_prefix("redraw the columns", new_prefix),
+            "last_digit_same": family(f"{change}, keep the carry", new_below(True)),
+            "last_digit_opposite": family(f"{change}, flip the carry", new_below(False)),
+            "one_prefix_digit": of_prefix("change one digit", one_digit),
         }
         sweep = [
-            [self._at_tens([(problem[UNITS][0], last), *problem[TENS:]]) for last in range(10)]
-            for problem in problems
+            [self._at_column(_with(p, below, (p[below][0], last))) for last in range(10)]
+            for p in problems
         ]
         return Counterfactuals(families, sweep)
+
+    @property
+    def _format_name(self) -> str:
+        if self.prompt_format is None:
+            return "paper" if self.delimited else "compact"
+        return self.prompt_format
+
+    @cached_property
+    def _format(self) -> SumFormat:
+        return FORMATS.get(self._format_name) or SumFormat.parse(self._format_name)
+
+    @cached_property
+    def _shots(self) -> str:
+        return "".join(self._format.solved(a, b) for a, b in SHOTS)
+
+    @cached_property
+    def _one_token_per_digit(self) -> bool:
+        return len(self.example([(1, 1)] * self.digits).targets) == self.digits
+
+    @property
+    def _scored(self) -> int:
+        return TENS if self.column is None else self.column
+
+    @property
+    def _at_top(self) -> bool:
+        return self._scored == self.digits - 1
+
+    @property
+    def _families(self) -> list[str]:
+        if self.flip is None:
+            return ["digit" if self._scored == UNITS else "carry"]
+        return list(dict.fromkeys(name.strip() for name in self.flip.split(",")))
+
+    def _require_a_carry(self) -> None:
+        if self._scored == UNITS:
+            raise Unavailable("no carry enters the units column")
+
+    def _flipping_the_carry(self, rng: Generator) -> tuple[Problem, Problem]:
+        """A carry enters the scored column, until one digit of the column below is changed."""
+        below = pick(columns_where(lambda a, b: a + b >= 10), rng)
+        problem = self._around(below, rng)
+        corrupt = pick(neighbours(below, same_carry=False), rng)
+        return problem, _with(problem, self._scored - 1, corrupt)
+
+    def _flipping_a_digit(self, rng: Generator) -> tuple[Problem, Problem]:
+        """One digit of the scored column changes, and no carry does."""
+        while True:
+            problem = self._complete([], rng)
+            corrupt = _with(problem, self._scored, pick(neighbours(problem[self._scored]), rng))
+            if carries_into(corrupt) == carries_into(problem) and min(corrupt[-1]) > 0:
+                return problem, corrupt
 
     def _rival(self, pieces: list[str], where: Sequence[int], at: int, digits: list[str]) -> int:
         """The token for the first of `digits` that leaves the sum split into tokens as it was."""
@@ -182,50 +287,27 @@ class Addition(Task):
                     return other.tokens[where[at]]
         return self.encoding.token_for(pieces, at, digits[0])
 
-    def _at_tens(self, problem: Problem) -> Example:
-        return self.example(problem, only_tens=True)
+    def _at_column(self, problem: Problem) -> Example:
+        return self.example(problem, one_column=True)
 
-    def _around(self, units: Column, rng: Generator) -> Problem:
-        """A problem whose digits above the tens do not depend on the carry out of `units`."""
-        if self.digits == 2:
-            return [units, _pick(_columns(lambda a, b: a * b > 0 and a + b < 9), rng)]
-        return self._complete([units, _pick(_columns(lambda a, b: a + b != 9), rng)], rng)
+    def _lowest(self, rng: Generator) -> Problem:
+        """The columns under the one that decides the carry. They pass no carry on."""
+        return [pick(passing(False, False), rng) for _ in range(self._scored - 1)]
+
+    def _around(self, below: Column, rng: Generator) -> Problem:
+        """A problem whose digits above the scored one do not depend on the carry out of `below`."""
+        low = [*self._lowest(rng), below]
+        if self._at_top:
+            return [*low, pick(columns_where(lambda a, b: a * b > 0 and a + b < 9), rng)]
+        return self._complete([*low, pick(columns_where(lambda a, b: a + b != 9), rng)], rng)
 
     def _complete(self, low: Problem, rng: Generator) -> Problem:
-        return _fill(low, (rng.random(self.digits - len(low) - 1) < 0.5).tolist(), rng)
+        return fill(low, (rng.random(self.digits - len(low) - 1) < 0.5).tolist(), rng)
 
 
-def _carries(problem: Problem) -> list[bool]:
-    """The carry into each column, and last the one out of the top."""
-    carries = [False]
-    for a, b in problem:
-        carries.append(a + b + carries[-1] >= 10)
-    return carries
+def _with(problem: Problem, place: int, column: Column) -> Problem:
+    return [*problem[:place], column, *problem[place + 1 :]]
 
 
-def _fill(low: Problem, carries_out: list[bool], rng: Generator) -> Problem:
-    """Add a column for each of `carries_out`, then a top one with no zero and no overflow."""
-    problem, carry = list(low), _carries(low)[-1]
-    for carry_out in carries_out:
-        problem.append(_pick(_passing(carry, carry_out), rng))
-        carry = carry_out
-    return [*problem, _pick([c for c in _passing(carry, False) if min(c) > 0], rng)]
-
-
-def _columns(keep: Callable[[int, int], bool]) -> list[Column]:
-    return [(a, b) for a, b in product(range(10), repeat=2) if keep(a, b)]
-
-
-@cache
-def _passing(carry_in: bool, carry_out: bool) -> list[Column]:
-    return _columns(lambda a, b: (a + b + carry_in >= 10) == carry_out)
-
-
-def _neighbours(column: Column, same_carry: bool | None = None) -> list[Column]:
-    """The columns that differ in one digit and, if asked, keep or flip a units column's carry."""
-    near = _columns(lambda a, b: (a != column[0]) + (b != column[1]) == 1)
-    return [c for c in near if same_carry in (None, (sum(c) >= 10) == (sum(column) >= 10))]
-
-
-def _pick(columns: list[Column], rng: Generator) -> Column:
-    return columns[rng.integers(len(columns))]
+def _name(column: int) -> str:
+    return _COLUMN_NAMES[column] if column < len(_COLUMN_NAMES) else f"10^{column}"

@@ -33,6 +33,8 @@ class Task(ABC):
     """Those among them that are only its defaults."""
     variables: ClassVar[tuple[str, ...]] = ()
     stratum_meaning: ClassVar[str] = "stratum"
+    known_solver: ClassVar[str | None] = None
+    """How to get a model that is known to do the task, as advice where another one fails."""
 
     @classmethod
     def vocabulary(cls, options: Mapping[str, Any]) -> tuple[str, ...]:
@@ -56,6 +58,10 @@ class Task(ABC):
     def diagonal_offset(self) -> int | None:
         """The offset at which to report S_diag, if the counting paper names one."""
         return None
+
+    def formats(self) -> Mapping[str, "Task"]:
+        """This task in each prompt format that it has, its own first, by the flags that pose it."""
+        return {}
 
     def chance(self, example: Example) -> float:
         """How often guessing gets the whole example right."""

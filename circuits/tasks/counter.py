@@ -34,6 +34,7 @@ class Counter(Task):
     )
 
     name: ClassVar[str] = "counter"
+    known_solver: ClassVar[str] = "--model counter"
     trained_on: ClassVar[tuple[str, ...]] = ("bits", "endian", "numbers")
     symbols: ClassVar[tuple[str, ...]] = ("0", "1", "#")
     variables: ClassVar[tuple[str, ...]] = ("bit", "carry")

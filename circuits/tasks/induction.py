@@ -16,6 +16,7 @@ class Induction(Task):
     length: int = setting(25, "how many distinct tokens are repeated")
 
     name: ClassVar[str] = "induction"
+    known_solver: ClassVar[str] = "--model pythia-160m --task induction --bos"
     trained_on: ClassVar[tuple[str, ...]] = ("length",)
     symbols: ClassVar[tuple[str, ...]] = tuple(f"t{i}" for i in range(64))
 

@@ -20,6 +20,7 @@ class Modular(Task):
     modulus: int = setting(53, "the modulus p")
 
     name: ClassVar[str] = "modular"
+    known_solver: ClassVar[str] = "the run folder of python -m trainers.train --task modular"
     trained_on: ClassVar[tuple[str, ...]] = ("modulus",)
 
     def __post_init__(self) -> None:

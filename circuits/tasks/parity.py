@@ -29,6 +29,7 @@ class Parity(Task):
     )
 
     name: ClassVar[str] = "parity"
+    known_solver: ClassVar[str] = "--model parity"
     trained_on: ClassVar[tuple[str, ...]] = ("digits",)
     adjustable: ClassVar[tuple[str, ...]] = ("digits",)
     classes: ClassVar[int] = 2
