@@ -48,6 +48,9 @@ class EffectTable(Mapping[str, Effect]):
     right: Sample | None = None
     """Whether each example is still answered rightly, as [intervention, example]."""
     right_when_intact: Sample | None = None
+    unmeasured: int = 0
+    """How many more interventions a screen passed over. They count as tests that found nothing, so
+    choosing the others on these same examples makes no false discovery more likely."""
 
     def __getitem__(self, name: str) -> Effect:
         return self._rows[name]
@@ -70,7 +73,8 @@ class EffectTable(Mapping[str, Effect]):
     @cached_property
     def _rows(self) -> dict[str, Effect]:
         p, rows = statistics.p_values(self.effects), {}
-        for i, (name, q) in enumerate(zip(self.names, statistics.q_values(p), strict=True)):
+        adjusted = statistics.q_values(np.concatenate([p, np.ones(self.unmeasured)]))
+        for i, (name, q) in enumerate(zip(self.names, adjusted, strict=False)):
             effect, extras = self.effects[i], dict[str, Any]()
             estimate = statistics.mean_estimate(effect)
             if self.gap is not None:

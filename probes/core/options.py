@@ -22,7 +22,7 @@ from probes.core.keywords import Names, Options, to_keywords
 
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 ABLATIONS = ("mean", "resample", "zero", "corrupt")
-MAX_EXAMPLES, MAX_SEED = 10_000, 2**63 - 1
+MAX_EXAMPLES, MAX_SCREEN, MAX_SEED = 10_000, 1_000_000, 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -215,6 +215,9 @@ class Selection(Options):
     neurons: Names = ()
     """Also patch and ablate these neurons one at a time, such as L0N5,L1N3. L0MLP stands for all
     of that MLP's neurons."""
+    screen: int | None = None
+    """For a large model: rank the heads and MLPs by gradients, and patch and ablate only this many
+    of the best, with a random sample of the rest to bound what was missed. Unset: all of them."""
     compare_metrics: bool = False
     """Measure the named components under the other metrics too, and say which still pass."""
     control: bool = True
@@ -225,9 +228,12 @@ class Selection(Options):
         _require_among("probe", self.probes, PROBES)
         for head in (c for c in map(Component.parse, self.neurons) if c.kind == "head"):
             raise InputError(f"--neurons takes neurons (L0N5) or MLPs (L0MLP), not {head}")
-        for flag, given in (("neurons", self.neurons), ("compare-metrics", self.compare_metrics)):
-            if given and not {"patching", "ablation"} & set(self.probes):
-                raise InputError(f"--{flag} needs patching or ablation, which --probes leaves out")
+        if self.screen is not None:
+            require_range("--screen", self.screen, 1, MAX_SCREEN)
+        for name in ("neurons", "screen", "compare_metrics"):
+            if getattr(self, name) and not {"patching", "ablation"} & set(self.probes):
+                flag = "--" + name.replace("_", "-")
+                raise InputError(f"{flag} needs patching or ablation, which --probes leaves out")
 
 
 @dataclass(frozen=True)

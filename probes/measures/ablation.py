@@ -13,8 +13,10 @@ from probes.core.records import IfAny, Inline
 from probes.core.statistics import Estimate
 from probes.engine import Engine, Intervention
 from probes.engine.interventions import sites_of
+from probes.measures import screening
 from probes.measures.ablator import Ablator
 from probes.measures.edge_ablation import ablate_edges, require_edges_of
+from probes.measures.screening import Screen
 from probes.measures.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
@@ -28,6 +30,7 @@ class JointEffect:
     effect: Inline[Effect]
     members: tuple[Component, ...]
     sum_of_singles: IfAny[Estimate] = None
+    """None unless each member was measured alone."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class MethodResult:
     sets: dict[str, JointEffect]
     accuracy_with_everything_ablated: Estimate
     neurons: IfAny[EffectTable] = None
+    screen: IfAny[Screen] = None
+    """With one, `components` has only those that were measured."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,15 @@ class AblationResult:
 
 
 def run(
-    study: Study, options: AblationOptions, neurons: Sequence[Component] = ()
+    study: Study,
+    options: AblationOptions,
+    neurons: Sequence[Component] = (),
+    screen: int | None = None,
 ) -> AblationResult:
     sets, share = joint_sets(options, study.engine), 1 / len(options.ablation)
-    methods = {name: _ablate(study, name, sets, neurons, share) for name in options.ablation}
+    methods = {
+        name: _ablate(study, name, sets, neurons, screen, share) for name in options.ablation
+    }
     circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
     if sets and "corrupt" not in methods:
         joint = {name: Intervention(members) for name, members in sets.items()}
@@ -89,21 +99,31 @@ def ablate(study: Study, method: str, interventions: Mapping[str, Intervention])
 
 
 def _ablate(
-    study: Study, method: str, sets: Sets, neurons: Sequence[Component], share: float
+    study: Study,
+    method: str,
+    sets: Sets,
+    neurons: Sequence[Component],
+    screen: int | None,
+    share: float,
 ) -> MethodResult:
     everything = study.engine.components
     members = [c for c in dict.fromkeys(sum(sets.values(), ())) if c.kind == "neuron"]
+    study.announce(f"preparing {method} ablation", 0.1 * share)
+    ablator = Ablator.for_study(study, method, {c.site for c in (*everything, *neurons, *members)})
+    listed = screening.shortlist(study, screen, ablator.examples, ablator.replacement, method)
+    alone = (listed.components, neurons, members)
     groups = [
-        *({c.name: Intervention((c,)) for c in each} for each in (everything, neurons, members)),
+        *({c.name: Intervention((c,)) for c in each} for each in alone),
         {name: Intervention(each) for name, each in sets.items()},
         {"everything": Intervention(tuple(everything))},
     ]
-    study.announce(f"preparing {method} ablation", 0.1 * share)
-    ablator = Ablator.for_study(study, method, sites_of(x for g in groups for x in g.values()))
     study.announce(method, 0.9 * share)
     singles, by_neuron, of_members, joint, nothing_left = _tables(study, ablator, groups)
+    singles = replace(singles, unmeasured=listed.unmeasured)
 
-    def sum_of_singles(members: Sequence[Component]) -> Estimate:
+    def sum_of_singles(members: Sequence[Component]) -> Estimate | None:
+        if not {c.name for c in members} <= {*singles, *of_members}:
+            return None
         heads_and_mlps, neurons = (
             table.effects[[table.names.index(c.name) for c in members if c.name in table.names]]
             for table in (singles, of_members)
@@ -118,6 +138,7 @@ def _ablate(
         {name: JointEffect(joint[name], each, sum_of_singles(each)) for name, each in sets.items()},
         statistics.proportion(nothing_left.right[0]),
         by_neuron if neurons else None,
+        listed.judged_by(singles),
     )
 
 

@@ -1,22 +1,24 @@
 """Does the model do the task at all? Every other result is read in the light of this one."""
 
-from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from circuits.tasks.examples import Example
 from probes.core import statistics
 from probes.core.metrics import LOGIT_DIFFERENCE
-from probes.core.records import Inline
+from probes.core.records import IfAny, Inline, Skipped
 from probes.core.statistics import Estimate
+from probes.measures.advice import InFormat, by_format, what_to_try
 from probes.measures.study import ScoredPairs, Study
-
-SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
-COIN_FLIP, PREFERS = 0.5, 0.6
-
-Verdict = Literal["solves", "partial", "fails"]
+from probes.measures.verdicts import (
+    COIN_FLIP,
+    Verdict,
+    commonest_share,
+    mean_chance,
+    verdict_on_pairs,
+    verdict_on_task,
+)
 
 
 @dataclass(frozen=True)
@@ -67,9 +69,13 @@ class Behaviour:
     pairs: dict[str, PairBehaviour]
     digits_with_own_token: float | None
     example: ShownExample
+    formats: IfAny[dict[str, InFormat | Skipped]] = None
+    """For a task with several prompt formats, by the flags that pose each. The first is in use."""
+    advice: IfAny[str] = None
 
 
-def run(study: Study) -> Behaviour:
+def run(study: Study, every_format: bool = False) -> Behaviour:
+    """The task's other formats are tried with `every_format`, or if the model fails."""
     scores, examples, sample = study.scores, study.examples, study.units.sample
     accuracy, token_accuracy, pairwise = (
         statistics.proportion(sample(outcomes))
@@ -83,10 +89,11 @@ def run(study: Study) -> Behaviour:
             verdict_on_pairs(accuracy, pairwise, statistics.mean_estimate(gap)),
         )
     else:
-        chance = float(np.mean([study.task.chance(example) for example in examples]))
-        verdict = verdict_on_task(accuracy, token_accuracy, chance, _commonest_share(examples))
+        chance = mean_chance(study.task, examples)
+        verdict = verdict_on_task(accuracy, token_accuracy, chance, commonest_share(examples))
     strata = np.array([example.stratum for example in examples])[study.units.firsts]
     right = study.units.pool(scores.right)
+    formats = by_format(study) if every_format or verdict == "fails" else {}
     return Behaviour(
         examples=len(study.units),
         accuracy=accuracy,
@@ -101,31 +108,9 @@ def run(study: Study) -> Behaviour:
         pairs={name: _pairs(pairs) for name, pairs in study.families.items()},
         digits_with_own_token=_digits_with_own_token(examples),
         example=_shown(study),
+        formats=formats or None,
+        advice=what_to_try(study, verdict, formats),
     )
-
-
-def verdict_on_task(
-    accuracy: Estimate, token_accuracy: Estimate, chance: float, constant: float = 0
-) -> Verdict:
-    """`constant` is the token accuracy of always writing the commonest answer."""
-    if accuracy.mean >= SOLVES:
-        return "solves"
-    above_chance = accuracy.mean >= PARTLY and accuracy.low > chance
-    enough = max(MOSTLY, (1 + constant) / 2)
-    most_tokens = token_accuracy.mean >= enough and token_accuracy.low > COIN_FLIP
-    return "partial" if above_chance or most_tokens else "fails"
-
-
-def verdict_on_pairs(accuracy: Estimate, pairwise: Estimate, gap: Estimate) -> Verdict:
-    """A pair is a choice between its own answers, so a guess is right half of the time.
-
-    A model that always favours one of the answers can beat that without reading the prompt. So its
-    preference must also be stronger on the clean prompt than on the corrupt one.
-    """
-    if accuracy.mean >= SOLVES and pairwise.mean >= SOLVES:
-        return "solves"
-    prefers = pairwise.mean >= PREFERS and pairwise.low > COIN_FLIP
-    return "partial" if prefers and gap.low > 0 else "fails"
 
 
 def shown_example(examples: list[Example], readable: int = 72) -> int:
@@ -151,11 +136,6 @@ def _shown(study: Study) -> ShownExample:
             "answer": encoding.text(right),
         },
     )
-
-
-def _commonest_share(examples: list[Example]) -> float:
-    answers = Counter(target.answer for example in examples for target in example.targets)
-    return max(answers.values()) / answers.total()
 
 
 def _pairs(pairs: ScoredPairs) -> PairBehaviour:

@@ -93,7 +93,9 @@ def attention_against_effect(findings: Findings) -> AttentionAgainstEffect:
         raise Unavailable("needs attention to sources, and patching or ablation")
     heads = {}
     for name, attention in diagonal.components.items():
-        effects = {setting: table[name] for setting, table in tables.items()}
+        effects = {setting: table[name] for setting, table in tables.items() if name in table}
+        if not effects:  # a screen passed it over
+            continue
         top = max(effects, key=lambda s: (effects[s].named, abs(effects[s].estimate.mean)))
         attends, causal = attention.named, effects[top].named
         heads[name] = HeadComparison(

@@ -41,13 +41,17 @@ def run(
     examples: Sequence[Example],
     units: Units,
     circuit: Sequence[Component] | None = None,
+    scores: Scores | None = None,
 ) -> Attribution:
-    """In the intact model, and in logits whatever the study's metric."""
+    """In the intact model, and in logits whatever the study's metric.
+
+    `scores` are the examples' logit differences, if the caller has them already.
+    """
 
     def estimate(values: np.ndarray) -> Estimate:
         return statistics.mean_estimate(units.sample(values))
 
-    parts, whole = attribute(engine, examples), engine.score(examples).metric
+    parts, whole = attribute(engine, examples), (scores or engine.score(examples)).metric
     total = np.sum(list(parts.values()), 0)
     if np.abs(total - whole).max() > _TOLERANCE:
         raise Unavailable("this model's logits are not a sum over its components' outputs")

@@ -1,7 +1,7 @@
 """Activation patching: how much of the metric moves with one component's output?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -10,9 +10,10 @@ from probes.core.effects import EffectTable
 from probes.core.graph import Component
 from probes.core.options import PatchingOptions
 from probes.core.records import IfAny, Inline, Skipped
-from probes.engine import Intervention
-from probes.measures import positions
+from probes.engine import Donors, Intervention
+from probes.measures import positions, screening
 from probes.measures.positions import ByPosition, ResidualMap
+from probes.measures.screening import Screen
 from probes.measures.study import Direction, Study
 
 TOP_HEADS = 10
@@ -22,6 +23,8 @@ TOP_HEADS = 10
 class DirectionResult:
     components: EffectTable
     named: list[str]
+    screen: IfAny[Screen] = None
+    """With one, `components` has only those that were measured."""
     residual: IfAny[ResidualMap] = None
     neurons: IfAny[EffectTable] = None
     where: Inline[ByPosition | None] = None
@@ -53,7 +56,10 @@ class PatchingResult:
 
 
 def run(
-    study: Study, options: PatchingOptions, neurons: Sequence[Component] = ()
+    study: Study,
+    options: PatchingOptions,
+    neurons: Sequence[Component] = (),
+    screen: int | None = None,
 ) -> PatchingResult:
     steps = len(study.families) * (1 + options.denoise)
     share = 1 / (steps * (1 + options.residual + options.by_position + bool(neurons)))
@@ -63,7 +69,10 @@ def run(
             return direction.patch({c.name: Intervention((c,)) for c in components})
 
         study.announce(label, share)
-        table, residual, by_neuron, where = each_alone(study.engine.components), None, None, None
+        examples, donors = direction.examples, Donors(direction.donors)
+        listed = screening.shortlist(study, screen, examples, donors, label, direction.restores)
+        table = replace(each_alone(listed.components), unmeasured=listed.unmeasured)
+        residual, by_neuron, where = None, None, None
         if options.residual:
             study.announce(f"{label}, residual stream", share)
             residual = positions.residual_map(direction)
@@ -71,9 +80,13 @@ def run(
             study.announce(f"{label}, neurons", share)
             by_neuron = each_alone(neurons)
         if options.by_position:
-            chosen = positions.components_to_place(options.position_of, table)
+            chosen = positions.components_to_place(
+                options.position_of, table, study.engine.components
+            )
             where = positions.by_position(study, direction, chosen, label, share)
-        return DirectionResult(table, table.named, residual, by_neuron, where)
+        return DirectionResult(
+            table, table.named, listed.judged_by(table), residual, by_neuron, where
+        )
 
     families = {
         name: FamilyResult(
@@ -92,6 +105,8 @@ def run(
 
 def _stability(study: Study, table: EffectTable) -> Stability | Skipped:
     """The halves are random, since a file's rows are often sorted by template."""
+    if table.unmeasured:
+        return Skipped("a screen chose the heads on all of the pairs")
     effects = np.array([table[head.name].per_example for head in study.engine.heads])
     if effects.shape[1] < 2:
         return Skipped("one pair cannot be halved")

@@ -60,10 +60,15 @@ def residual_map(direction: Direction) -> ResidualMap:
     return ResidualMap(distances, table, table.named)
 
 
-def components_to_place(asked: Sequence[str], whole: EffectTable) -> list[Component]:
+def components_to_place(
+    asked: Sequence[str], whole: EffectTable, everything: Sequence[Component]
+) -> list[Component]:
     """From `--position-of`. If nothing is named, `named` stands for the largest effects."""
-    keywords = {"all": list(whole), "named": whole.named or whole.by_size[:_FALLBACK]}
-    asked = asked or ["all" if len(whole) <= LARGE_MODEL else "named"]
+    keywords = {
+        "all": [c.name for c in everything],
+        "named": whole.named or whole.by_size[:_FALLBACK],
+    }
+    asked = asked or ["all" if len(everything) <= LARGE_MODEL else "named"]
     return sorted({Component.parse(x) for name in asked for x in keywords.get(name, [name])})
 
 
@@ -71,7 +76,7 @@ def by_position(
     study: Study, direction: Direction, components: Sequence[Component], label: str, share: float
 ) -> ByPosition:
     pairs = zip(direction.examples, direction.donors, strict=True)
-    direction = replace(direction, examples=[_with_usual_spans(*pair) for pair in pairs])
+    direction = replace(direction, examples=[with_usual_spans(*pair) for pair in pairs])
     examples, encoding = direction.examples, study.task.encoding
     distances = {distance: BeforeQuery(distance) for distance in _distances(direction)}
     spans = {name: InSpan(name) for example in examples for name, _ in example.spans}
@@ -91,11 +96,14 @@ def by_position(
         names = [f"{component}@{place}" for component in components for place in rules]
         return direction.table(names, study.units.sample(effects.reshape(len(names), -1)))
 
+    def place(rule: Positions) -> Place:
+        return place_of(map(rule.of, examples), examples, encoding)
+
     return ByPosition(
         table(distances),
         table(spans),
-        {distance: _place(rule, examples, encoding) for distance, rule in distances.items()},
-        {name: _place(rule, examples, encoding) for name, rule in spans.items()},
+        {distance: place(rule) for distance, rule in distances.items()},
+        {name: place(rule) for name, rule in spans.items()},
     )
 
 
@@ -108,15 +116,20 @@ def _distances(direction: Direction) -> list[int]:
     return list(range(max(reach, 0), -1, -1))
 
 
-def _with_usual_spans(example: Example, donor: Example) -> Example:
+def with_usual_spans(example: Example, donor: Example) -> Example:
+    """Its spans are then the changed tokens, the user's own, and the last token."""
     changed = tuple(np.flatnonzero(np.not_equal(example.tokens, donor.tokens)).tolist())
     usual = ((CHANGED, changed), (LAST, (example.targets[0].query,)))
     own = [(f"your {k}" if k in (CHANGED, LAST) else k, at) for k, at in example.spans]
     return replace(example, spans=(usual[0], *own, usual[1]))
 
 
-def _place(rule: Positions, examples: Iterable[Example], encoding: Encoding) -> Place:
-    found = (tuple(example.tokens[at] for at in rule.of(example)) for example in examples)
+def place_of(
+    positions: Iterable[Sequence[int]], examples: Iterable[Example], encoding: Encoding
+) -> Place:
+    """What stands at these positions, which are given for each example."""
+    paired = zip(positions, examples, strict=True)
+    found = (tuple(example.tokens[at] for at in each) for each, example in paired)
     counts = Counter(tokens for tokens in found if tokens)
     words = [encoding.text(tokens) for tokens, _ in counts.most_common(_SHOWN_WORDS)]
     return Place(words, len(counts), counts.total())

@@ -23,6 +23,7 @@ from probes.measures import (
     logit_lens,
     other_metrics,
     patching,
+    screening,
     truth_table,
 )
 from probes.measures.conditions import ByCondition
@@ -65,6 +66,8 @@ def require_scannable(study: Study, options: ScanOptions) -> None:
     ablation.joint_sets(options.ablation, engine)
     ablation.require_present(options.patching.listed_components(), engine, "--position-of")
     _neurons(study, options)
+    if options.selection.screen:
+        screening.require_gradient(study)
     longest = max(len(example.tokens) for example in study.examples)
     if offset is not None and offset >= longest:
         raise InputError(f"--offset {offset} reaches past prompts of {longest} tokens")
@@ -79,12 +82,12 @@ def run_scan(
     chosen = [name for name in PROBES if name in selection.probes]
     probes: dict[str, Callable[[], Any]] = {
         "diagonal": partial(diagonal.run, study, options.diagonal),
-        "patching": partial(patching.run, study, options.patching, neurons),
-        "ablation": partial(ablation.run, study, options.ablation, neurons),
+        "patching": partial(patching.run, study, options.patching, neurons, selection.screen),
+        "ablation": partial(ablation.run, study, options.ablation, neurons, selection.screen),
         "truth_table": partial(truth_table.run, study, options.truth_table),
         "counterfactuals": partial(counterfactuals.run, study, options.counterfactuals),
     }
-    steps: dict[str, Callable[[], Any]] = {"behaviour": partial(behaviour.run, study)}
+    steps: dict[str, Callable[[], Any]] = {"behaviour": partial(behaviour.run, study, True)}
     steps |= {name: probes[name] for name in chosen}
     if selection.compare_metrics:
         steps["other metrics"] = lambda: other_metrics.run(
@@ -112,7 +115,9 @@ def run_scan(
         conditions=conditions.run(study, column, findings.effect_tables()) if column else None,
         logit_lens=or_skipped(lambda: logit_lens.run(study)),
         attribution=or_skipped(
-            lambda: logit_attribution.run(study.engine, study.examples, study.units)
+            lambda: logit_attribution.run(
+                study.engine, study.examples, study.units, scores=study.scores
+            )
         ),
         attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
         attention_views=or_skipped(lambda: attention_views.run(study, findings)),

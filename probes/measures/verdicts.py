@@ -1,0 +1,48 @@
+"""When a model is said to solve a task, to solve it partly, or to fail."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+
+from circuits.tasks.base import Task
+from circuits.tasks.examples import Example
+from probes.core.statistics import Estimate
+
+SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
+COIN_FLIP, PREFERS = 0.5, 0.6
+
+Verdict = Literal["solves", "partial", "fails"]
+
+
+def verdict_on_task(
+    accuracy: Estimate, token_accuracy: Estimate, chance: float, constant: float = 0
+) -> Verdict:
+    """`constant` is the token accuracy of always writing the commonest answer."""
+    if accuracy.mean >= SOLVES:
+        return "solves"
+    above_chance = accuracy.mean >= PARTLY and accuracy.low > chance
+    enough = max(MOSTLY, (1 + constant) / 2)
+    most_tokens = token_accuracy.mean >= enough and token_accuracy.low > COIN_FLIP
+    return "partial" if above_chance or most_tokens else "fails"
+
+
+def verdict_on_pairs(accuracy: Estimate, pairwise: Estimate, gap: Estimate) -> Verdict:
+    """A pair is a choice between its own answers, so a guess is right half of the time.
+
+    A model that always favours one of the answers can beat that without reading the prompt. So its
+    preference must also be stronger on the clean prompt than on the corrupt one.
+    """
+    if accuracy.mean >= SOLVES and pairwise.mean >= SOLVES:
+        return "solves"
+    prefers = pairwise.mean >= PREFERS and pairwise.low > COIN_FLIP
+    return "partial" if prefers and gap.low > 0 else "fails"
+
+
+def mean_chance(task: Task, examples: list[Example]) -> float:
+    return float(np.mean([task.chance(example) for example in examples]))
+
+
+def commonest_share(examples: list[Example]) -> float:
+    answers = Counter(target.answer for example in examples for target in example.targets)
+    return max(answers.values()) / answers.total()
