@@ -1,13 +1,14 @@
 """An edge circuit on held-out examples: alone, removed, at other sizes and against random ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from circuits.tasks.encoding import Encoding
 from probes.core.edge_graph import EdgeGraph, EdgeIds
-from probes.core.records import Inline, Unrecorded
+from probes.core.graph import Edge
+from probes.core.records import IfAny, Inline, Unrecorded
 from probes.core.statistics import Estimate
 from probes.discovery.edges.judging import Judge, Outcome, Performance
 from probes.discovery.edges.ranking import Ranking
@@ -22,6 +23,8 @@ _FUTILE_PATHS = 200
 class SizedCircuit:
     size: int
     performance: Inline[Performance]
+    edges: IfAny[list[Edge]] = None
+    """Given for the points of the curve up to the size of the chosen circuit."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ def evaluate(
     ]
     (alone, intact, removed), rest = sized[:3], sized[3:]
     nothing = SizedCircuit(0, judge.performance(judge.empty))
+    curve = [
+        replace(point, edges=graph.edges(kept)) if len(kept) <= len(edges) else point
+        for point, kept in zip([nothing, alone, *rest], [edges[:0], edges, *others], strict=False)
+    ]
     return Evaluation(
         faithfulness=alone.performance.faithfulness,
         kl_removed=alone.performance.kl_removed,
@@ -73,7 +80,7 @@ def evaluate(
         alone=alone.performance,
         removed=removed.performance,
         nothing=nothing.performance,
-        curve=sorted([nothing, alone, *rest[: len(others)]], key=lambda point: point.size),
+        curve=sorted(curve, key=lambda point: point.size),
         random_circuits=rest[len(others) :],
         worst_examples=_worst_examples(judge, outcomes[0], encoding),
         outcome=outcomes[0],
