@@ -120,7 +120,7 @@ def read_runs(sweep: Path) -> list[Run]:
     found = []
     for path in sorted(sweep.glob("*/summary.json")):
         if config := stored.RunConfig.read(path.parent):
-            summary = read_json(path, stored.FORMAT, "final", "dynamics", "parameters")
+            summary = stored.read_summary(path.parent)
             metrics = stored.read_metrics(path.parent)
             if summary["final"]["held_out"]:
                 found.append(Run(path.parent.name, path.parent, config, summary, metrics))

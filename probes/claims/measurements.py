@@ -13,8 +13,7 @@ from circuits.files import require_writable, write_files
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.loading import ARTIFACTS
 from circuits.progress import Progress
-from circuits.runs import FORMAT as runs_format
-from circuits.runs import WEIGHTS
+from circuits.runs import WEIGHTS, read_summary
 from probes.api import run, verify_model
 from probes.claims.architectures import PAPER_SIZES
 from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
@@ -188,9 +187,7 @@ def _parity(folder: Path, device: str) -> Measured:
             for key in ("last_over_digits", "last_three_over_digits")
         },
         "top1_rate": _brief(digits["top1_rate"]["heads"]),
-        "dynamics": read_json(folder / "summary.json", runs_format, "dynamics")["dynamics"][
-            "class"
-        ],
+        "dynamics": read_summary(folder)["dynamics"]["class"],
     }
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from pandas import json_normalize
 
 from circuits.models.loading import ARTIFACTS
 from probes.claims import architectures, main, measurements
@@ -162,6 +163,19 @@ def test_changed_weights_are_measured_again(tmp_path, monkeypatch):
     found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", measurements.Progress())
     assert found["exact_seed=0"]["from"] == "exact_seed=0"
     assert json.loads((tmp_path / "measurements.json").read_text())["measured"] == found
+
+
+def test_the_probes_still_measure_what_is_stored_for_one_run(evidence):
+    def numbers(record):
+        return json_normalize(record).iloc[0].to_dict()
+
+    found = numbers(measurements.probe_counter(RESULTS / "short_seed=0", "cpu"))
+    stored = numbers(evidence.measured["short_seed=0"])
+    assert len(found) > 100
+    for key, value in found.items():
+        # A readout's accuracy moves by a whole prompt when rounding differs between machines.
+        close = pytest.approx(value, abs=0.02) if isinstance(value, float) else value
+        assert stored[key] == close, key
 
 
 def test_a_sweep_without_runs_is_refused(tmp_path, capsys):
