@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from probes.core import statistics
 from probes.core.effects import EffectTable, naming_threshold
-from probes.core.samples import Sample
+from probes.core.samples import Sample, SharedNoise, Units
+from probes.core.statistics import Estimate
+from probes.measures.behaviour import verdict_on_pairs
 from tests.support import rng
 
 NAMES = [f"c{i}" for i in range(156)]
@@ -88,3 +90,45 @@ def test_no_ratio_when_the_gap_may_be_zero():
     assert statistics.ratio_estimate([1, 1, 1], [1, -1, 0.5]) is None
     assert statistics.ratio_estimate([1], [2]) is None
     assert statistics.ratio_estimate([1, 1], [4, 4]) == statistics.Estimate(0.25, 0.25, 0.25)
+
+
+@pytest.mark.parametrize("shared", [0.0, 0.1, 0.5])
+def test_an_error_that_all_examples_share_is_covered(shared):
+    """The true mean is 1, and the true ratio 1/4. All 64 examples are off by one random error."""
+    draw, count, covered, rejected = rng(), 64, [], []
+    units, repeats = Units(range(count)), np.arange(count)
+    for _ in range(500):
+        folds = draw.normal(0, shared * 8**0.5, 8)
+        steps = (folds - folds.mean()) / 7**0.5
+        noise = SharedNoise(steps[repeats % 8], repeats, repeats % 8)
+        error = Sample(draw.normal(size=count) + folds.mean(), units, noise)
+        effect = error + Sample.of(np.ones(count))
+        mean = statistics.mean_estimate(effect)
+        ratio = statistics.ratio_estimate(effect, Sample.of(draw.normal(4, 1, count)))
+        covered.append([mean.low <= 1 <= mean.high, ratio.low <= 0.25 <= ratio.high])
+        rejected.append(statistics.p_values(error[None])[0] <= 0.05)
+    assert np.mean(covered, 0) == pytest.approx([0.95, 0.95], abs=0.03)
+    assert np.mean(rejected) < 0.08
+
+
+def test_a_difference_of_rates_is_newcombes():
+    # 0.2 - hypot(0.1082, 0.1004) and 0.2 + hypot(0.0770, 0.1095).
+    first, second = Estimate(0.8, 0.6918, 0.8770), Estimate(0.6, 0.4905, 0.7004)
+    assert bounds(statistics.difference(first, second)) == pytest.approx((0.0524, 0.3339), abs=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("preference", "reads_the_prompt", "share"),
+    [(0, True, 0), (-1, True, 0), (1.5, False, 0), (1.5, True, 1)],
+)
+def test_pairs_are_judged_against_the_choice_between_their_answers(
+    preference, reads_the_prompt, share
+):
+    draw, passed = rng(), []
+    for _ in range(200):
+        clean = draw.normal(preference, 1, 32)
+        corrupt = draw.normal(-preference if reads_the_prompt else preference, 1, 32)
+        pairwise = statistics.proportion(clean > 0)
+        accuracy, gap = statistics.proportion(clean > 1), statistics.mean_estimate(clean - corrupt)
+        passed.append(verdict_on_pairs(accuracy, pairwise, gap) != "fails")
+    assert np.mean(passed) == pytest.approx(share, abs=0.05)
