@@ -1,5 +1,6 @@
 """A small model's logits at the scored positions only, for training and verification."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -22,6 +23,16 @@ _Pass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
 _TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144}
 """On a CPU, about as many as keep a layer's activations in the cache."""
 _SCALE = 3
+
+
+class WithOwnPass(nn.Module, ABC):
+    """A model that brings a fast pass of its own. Its `forward` is the plain twin of that."""
+
+    @abstractmethod
+    def fast_logits(
+        self, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
+    ) -> Logits:
+        """Several threads may call this at once."""
 
 
 class _Group(NamedTuple):
@@ -47,6 +58,8 @@ def fused_pass(model: nn.Module) -> _Pass | None:
 
     Each backward pass needs a new one.
     """
+    if isinstance(model, WithOwnPass):
+        return model.fast_logits
     edit, inner = (model.edit, model.model) if isinstance(model, Ablated) else (None, model)
     if not is_transformer(inner):
         return None

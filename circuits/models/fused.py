@@ -25,7 +25,7 @@ _SOME_SHARING = 0.95
 _UNDERFLOW = 1e-20
 
 
-class _Nodes:
+class Nodes:
     """Finds the prefixes that a row shares with the row before it."""
 
     def __init__(self, tokens: Int[Tensor, "row pos"]) -> None:
@@ -54,7 +54,7 @@ def fused_logits(
     queries: Int[Tensor, "row target"],
     edit: Edit | None = None,
 ) -> Float[Tensor, "row target output"]:
-    nodes = _Nodes(tokens)
+    nodes = Nodes(tokens)
     positions = nodes.positions
     stream = model.embed(nodes.pack(tokens), positions)
     for index, layer in enumerate(model.layers):
@@ -79,7 +79,7 @@ def fused_logits(
 
 
 def _heads_at_nodes(
-    attention: Attention, normed: Float[Tensor, "node d_model"], nodes: _Nodes
+    attention: Attention, normed: Float[Tensor, "node d_model"], nodes: Nodes
 ) -> Float[Tensor, "node head d_head"]:
     asking = attention.rotate(attention.project("Q", normed), nodes.positions, nodes.length)
     return nodes.pack(_attend(attention, nodes.spread(asking), normed, nodes))
@@ -88,7 +88,7 @@ def _heads_at_nodes(
 def _heads_at_queries(
     attention: Attention,
     normed: Float[Tensor, "node d_model"],
-    nodes: _Nodes,
+    nodes: Nodes,
     asked: Int[Tensor, "row*target"],
     queries: Int[Tensor, "row target"],
 ) -> Float[Tensor, "row*target head d_head"]:
@@ -103,7 +103,7 @@ def _attend(
     attention: Attention,
     asking: Float[Tensor, "row query head d_head"],
     normed: Float[Tensor, "node d_model"],
-    nodes: _Nodes,
+    nodes: Nodes,
     visible: Bool[Tensor, "row 1 query pos"] | None = None,
 ) -> Float[Tensor, "row query head d_head"]:
     keys = attention.rotate(attention.project("K", normed), nodes.positions, nodes.length)
@@ -111,18 +111,48 @@ def _attend(
     return attention.attend(asking.transpose(1, 2), keys, values, visible).transpose(1, 2)
 
 
+def worth_a_table(model: Transformer, nodes: Nodes) -> bool:
+    """Whether the first layer's attention can be had by `attention_by_symbol`, and more cheaply."""
+    symbols = len(model.token_embedding)
+    if model.position_embedding is not None or symbols > _FEW_SYMBOLS:
+        return False
+    return nodes.length * symbols <= min(len(nodes.positions), _LONGEST_TABLE)
+
+
+def attention_by_symbol(
+    queries: Float[Tensor, "pos symbol head d_head"],
+    keys: Float[Tensor, "pos symbol head d_head"],
+    tokens: Int[Tensor, "row pos"],
+    nodes: Nodes,
+) -> Float[Tensor, "symbol node head"] | None:
+    """Each head's attention on all the tokens that hold each symbol, or None if it underflows.
+
+    The queries, which are already scaled, and the keys depend only on a position and a symbol. So
+    their scores are computed once for all rows.
+    """
+    (length, symbols, heads, _), device = queries.shape, tokens.device
+    every = torch.arange(length, device=device)
+    # The query at position q holds symbol a, and the key at position k holds symbol b.
+    scores = einsum(queries, keys, "q a h d, k b h d -> b k q a h")
+    scores = scores.masked_fill((every[:, None] > every)[..., None, None], -torch.inf)
+    weights = (scores - scores.detach().amax((0, 1))).exp()
+    present = tokens == torch.arange(symbols, device=device)[:, None, None]
+    mass = torch.bmm(present.to(weights.dtype), weights.flatten(2))
+    own = torch.arange(tokens.numel(), device=device).view_as(tokens) * symbols + tokens
+    mass = mass.view(symbols, -1, heads).index_select(1, nodes.pack(own))
+    total = mass.sum(0)
+    return mass / total if total.min() > _UNDERFLOW else None
+
+
 def _tabled_attention(
-    model: Transformer, tokens: Int[Tensor, "row pos"], nodes: _Nodes
+    model: Transformer, tokens: Int[Tensor, "row pos"], nodes: Nodes
 ) -> Float[Tensor, "node d_model"] | None:
     """The first attention's output, or None if it cannot be had this way, or not more cheaply.
 
-    Its scores depend only on two positions and two symbols, so they are computed once for all rows.
-    Without learned positions, a head's output is then a mix of one vector for each symbol.
+    Without learned positions, a head's output is a mix of one vector for each symbol.
     """
     attention, symbols, length = model.layers[0].attention, len(model.token_embedding), nodes.length
-    if model.position_embedding is not None or attention.groups != attention.heads:
-        return None
-    if symbols > _FEW_SYMBOLS or length * symbols > min(len(nodes.positions), _LONGEST_TABLE):
+    if attention.groups != attention.heads or not worth_a_table(model, nodes):
         return None
     normed, every = attention.norm(model.token_embedding), torch.arange(length).to(tokens.device)
     grid, positions = normed.repeat(length, 1), every.repeat_interleave(symbols)
@@ -132,17 +162,8 @@ def _tabled_attention(
         )
         for part in "QK"
     )
-    # The query at position q holds symbol a, and the key at position k holds symbol b.
-    scores = einsum(queries * attention.scale, keys, "q a h d, k b h d -> b k q a h")
-    scores = scores.masked_fill((every[:, None] > every)[..., None, None], -torch.inf)
-    weights = (scores - scores.detach().amax((0, 1))).exp()
-    present = tokens == torch.arange(symbols, device=tokens.device)[:, None, None]
-    mass = torch.bmm(present.to(weights.dtype), weights.flatten(2))
-    own = torch.arange(tokens.numel(), device=tokens.device).view_as(tokens) * symbols + tokens
-    mass = mass.view(symbols, -1, attention.heads).index_select(1, nodes.pack(own))
-    total = mass.sum(0)
-    if not total.min() > _UNDERFLOW:
+    if (mass := attention_by_symbol(queries * attention.scale, keys, tokens, nodes)) is None:
         return None
     values = attention.project("V", normed)
     outputs = einsum(values, attention.output_by_head, "b h d, h d m -> b h m").flatten(0, 1)
-    return Linear(outputs, attention.output.bias)((mass / total).transpose(0, 1).flatten(1))
+    return Linear(outputs, attention.output.bias)(mass.transpose(0, 1).flatten(1))

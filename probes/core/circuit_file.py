@@ -61,6 +61,7 @@ def circuit_record(results: Mapping[str, Any]) -> dict[str, Any]:
         "ablation": results["run"]["flags"]["ablation"],
         **{key: results[key] for key in ("level", "circuit", "found", "kept") if key in results},
         "edges": results["edges"].get("named"),
+        **({"exact": results["exact"]} if "exact" in results else {}),
     }
 
 

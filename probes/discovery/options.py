@@ -30,7 +30,7 @@ class SearchOptions(Options):
     pretrained one."""
     level: Literal["nodes", "edges"] | None = None
     """Whether the circuit is a set of heads and MLPs, or of the edges between them. Unset: nodes,
-    but edges with --evaluate."""
+    but edges with --evaluate or --exact."""
     size: int | None = None
     """Keep at most this many edges. Unset: the fewest that remove 95% of the KL divergence with a
     faithfulness as close to 1 as --target."""
@@ -38,6 +38,9 @@ class SearchOptions(Options):
     """How edges are ranked: by a trained mask, or by attribution alone. Unset: learned."""
     evaluate: Path | None = None
     """Test this circuit instead of searching: a circuit.json, or a graph in MIB's format."""
+    exact: bool = False
+    """Verify the edges on every state of the task, and repair them until none is wrong and no edge
+    can go. For the counter, modular addition, and a task of your own with every_prompt."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,13 +53,23 @@ class SearchOptions(Options):
         for name in () if self.on_edges else ("size", "method", "evaluate"):
             if getattr(self, name) is not None:
                 raise InputError(f"--{name} needs --level edges")
+        if self.exact:
+            self._require_exact_possible()
         if self.evaluate and self.method:
             raise InputError("--evaluate makes no search, so it takes no --method")
         self.circuit_to_evaluate()
 
+    def _require_exact_possible(self) -> None:
+        if not self.on_edges:
+            raise InputError("--exact needs --level edges")
+        if self.size or self.evaluate:
+            raise InputError("--exact finds its own edges, so it takes no --size or --evaluate")
+        if self.ablation not in (None, "mean", "zero"):
+            raise InputError(f"--exact needs mean or zero ablation, not {self.ablation}")
+
     @property
     def on_edges(self) -> bool:
-        return self.level == "edges" if self.level else self.evaluate is not None
+        return self.level == "edges" if self.level else self.exact or self.evaluate is not None
 
     def circuit_to_evaluate(self) -> SavedCircuit | None:
         return self.evaluate and read_circuit(self.evaluate, "--evaluate", may_be_ranking=True)

@@ -15,11 +15,14 @@ from probes.verification.tally import Verification
 EXAMPLES = 10
 
 
+def every_sum(task: Modular) -> Rows:
+    return Rows.of([task.example(a, b) for a, b in product(range(task.modulus), repeat=2)])
+
+
 def verify(
     model: nn.Module, task: Modular, options: VerifyOptions, progress: Progress
 ) -> Verification:
-    sums = list(product(range(task.modulus), repeat=2))
-    rows = Rows.of([task.example(a, b) for a, b in sums])
+    rows = every_sum(task)
     wrong = np.flatnonzero(predictions(model, rows, options.engine == "plain") != rows.answers)
-    examples = ["{} + {}".format(*sums[i]) for i in wrong[:EXAMPLES]]
-    return Verification.of_all(len(sums), len(wrong), examples)
+    examples = ["{} + {}".format(*divmod(i, task.modulus)) for i in wrong[:EXAMPLES]]
+    return Verification.of_all(len(rows), len(wrong), examples)

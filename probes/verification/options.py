@@ -8,6 +8,8 @@ from circuits.errors import require_range
 from probes.core.keywords import Options
 from probes.core.options import MAX_SEED
 
+MAX_STATES = 2**22
+
 
 @dataclass(frozen=True)
 class VerifyOptions(Options):
@@ -17,7 +19,7 @@ class VerifyOptions(Options):
     """counter, parity, counter-built or a run folder."""
     bits: int | None = None
     """counter: the width to test at. Unset: the one it was trained at."""
-    max_states: int = 2**22
+    max_states: int = MAX_STATES
     """Check every state if there are at most this many, and sample otherwise."""
     samples: int = 100_000
     """How many states to check where there are too many to check them all."""
@@ -26,7 +28,8 @@ class VerifyOptions(Options):
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     circuit: Path | None = None
-    """A circuit.json from probes.circuit. Checks it with all the rest ablated."""
+    """A circuit.json from probes.circuit. Checks its components, or its edges, with all the rest
+    ablated."""
     engine: Literal["fast", "plain"] = "fast"
     """plain runs the model's own forward pass on every state: slower, and the reference."""
 

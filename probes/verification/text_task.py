@@ -1,6 +1,6 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -12,10 +12,12 @@ from circuits.progress import Progress
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
 from probes.core.circuit_file import SavedCircuit
+from probes.core.edge_graph import EdgeGraph
 from probes.engine import Engine, Intervention, Mean, Replacement, Zero, make_engine
+from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.interventions import sites_of
 from probes.measures.preparation import checked_engine
-from probes.verification.circuit_model import REFERENCES, require_verifiable
+from probes.verification.circuit_model import REFERENCES, edge_replacement, require_verifiable
 from probes.verification.options import VerifyOptions
 from probes.verification.tally import Verification, WrongShare
 
@@ -30,16 +32,13 @@ def verify(
     progress: Progress,
 ) -> Verification:
     """A prompt is right if greedy decoding would write its answer."""
-    listed = task.defined.every_prompt()
-    count = None if listed is None else sum(1 for _ in islice(listed, options.max_states + 1))
-    if count == 0:
-        raise InputError(f"every_prompt() of the {task.name} task gives no prompt")
+    count = count_listed(task, options.max_states + 1)
     exhaustive = count is not None and count <= options.max_states
     total = count if count and exhaustive else options.samples
 
     def examples() -> Iterator[Example]:
         if exhaustive:
-            yield from (task.example(p, p.answer) for p in task.defined.every_prompt() or ())
+            yield from listed_examples(task)
             return
         rng = default_rng(options.seed)
         for done in range(0, total, CHUNK):
@@ -50,7 +49,8 @@ def verify(
     while chunk := list(islice(stream, CHUNK)):
         if judge is None:
             engine = make_engine(subject.model, options.engine == "plain")
-            judge = _judge(checked_engine(subject, engine, [chunk])[1], task, circuit, options.seed)
+            engine = checked_engine(subject, engine, [chunk])[1]
+            judge = _judge(engine, task, circuit, options.seed, examples())
         missed = np.flatnonzero(~judge(chunk))
         shown += [task.encoding.text(chunk[i].tokens) for i in missed[: EXAMPLES - len(shown)]]
         states, wrong = states + len(chunk), wrong + len(missed)
@@ -67,13 +67,34 @@ def verify(
     )
 
 
+def count_listed(task: Custom, most: int) -> int | None:
+    """How many prompts the task lists, up to `most`, or None if it does not list them."""
+    if (listed := task.defined.every_prompt()) is None:
+        return None
+    if not (count := sum(1 for _ in islice(listed, most))):
+        raise InputError(f"every_prompt() of the {task.name} task gives no prompt")
+    return count
+
+
+def listed_examples(task: Custom) -> Iterator[Example]:
+    return (task.example(prompt, prompt.answer) for prompt in task.defined.every_prompt() or ())
+
+
 def _judge(
-    engine: Engine, task: Custom, circuit: SavedCircuit | None, seed: int
+    engine: Engine,
+    task: Custom,
+    circuit: SavedCircuit | None,
+    seed: int,
+    to_come: Iterable[Example],
 ) -> Callable[[Sequence[Example]], np.ndarray]:
     """Says which examples the model, or else the circuit alone, gets right."""
     if circuit is None:
         return lambda examples: engine.score(examples).right
     require_verifiable(circuit, engine)
+    if circuit.edges is not None:
+        edges = circuit.edge_ids(EdgeGraph(engine.sizes), "--circuit")
+        carried = edge_replacement(engine, task, circuit.ablation, to_come)
+        return lambda examples: EdgeScorer(engine, examples, carried).score([edges]).right[0]
     outside = [Intervention(tuple(c for c in engine.components if c not in circuit.components))]
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
 

@@ -1,6 +1,6 @@
 """Find a circuit of edges, or take one from a file, and test it on held-out examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from probes.discovery.edges.judging import Judge, Performance
 from probes.discovery.edges.ranking import Ranking
 from probes.discovery.edges.search import Choice, cut, search
 from probes.discovery.edges.sizing import Bar
+from probes.discovery.exact import Proof, exact_circuit
 from probes.discovery.halves import split_rows
 from probes.discovery.options import SearchOptions
 from probes.measures.ablator import Ablator
@@ -26,6 +27,7 @@ from probes.measures.edge_ablation import edge_sites, require_edges, require_edg
 from probes.measures.findings import Calibration, calibration
 from probes.measures.preparation import Prepared
 from probes.measures.study import Study
+from probes.verification.states import every_state
 
 MOST_CHOOSING = 256
 """A pretrained model's circuit is chosen on at most this many examples. All the rest test it."""
@@ -66,6 +68,7 @@ class EdgeCircuit:
     areas: IfAny[Areas] = None
     search: SearchRecord
     edges: KeptEdges
+    exact: IfAny[Proof] = None
     calibration: IfAny[Calibration] = None
     graph: ScoredGraph
 
@@ -95,9 +98,16 @@ def find_edge_circuit(
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
     study, bar, saved = prepared.study, Bar(options.target), options.circuit_to_evaluate()
     progress.step("ablating everything", 0.04)
+    states = every_state(prepared, options.ablation_method) if options.exact else None
     ablator = Ablator.for_study(study, options.ablation_method, edge_sites(study.engine))
+    if states is not None:
+        ablator = replace(ablator, replacement=states.replacement, references=states.references)
     choosing, held_out = _split(study, ablator, prepared.subject.pretrained)
     choice, when_chosen = _choose(study, ablator.of_rows(choosing), options, saved, progress)
+    proof = None
+    if states is not None:
+        choice, proof = exact_circuit(states, choice, study.rng("exact"), progress)
+        when_chosen = None  # every state had a say
 
     progress.step("testing it", 0.12 if saved is None else 0.3)
     judge = Judge(ablator.of_rows(held_out), _REPEATS)
@@ -131,6 +141,7 @@ def find_edge_circuit(
             when_chosen=when_chosen,
         ),
         edges=kept,
+        exact=proof,
         calibration=calibration(named, expected) if expected else None,
         graph=ScoredGraph(graph.sizes, scores),
     )
@@ -151,7 +162,7 @@ def _choose(
     judge, bar = Judge(ablator), Bar(options.target)
     if saved is None:
         judge.performance(judge.empty)  # stops here if there is nothing to explain
-        progress.step("searching", 0.62)
+        progress.step("searching", 0.05 if options.exact else 0.62)
         choice = search(
             judge, options.method or "learned", options.size, bar, study.rng("edges"), progress
         )

@@ -1,0 +1,209 @@
+"""An edge circuit as a model of its own, fast enough to run on a million prompts of one length.
+
+`EdgeRunner` runs the intact model beside the circuit, and keeps a replacement for every example.
+Here the replacements depend on position alone, and only the circuit's logits are wanted, so:
+
+- the empty circuit's residual stream is one table for all prompts;
+- a head or MLP that does not reach the logits is not run;
+- all but attention runs once for each distinct prefix, and the last layer only at the queries;
+- ports with the same senders share their input and its norm;
+- a port that hears only the embedding runs once for each position and symbol.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.models.forward import Logits, WithOwnPass
+from circuits.models.fused import Nodes, attention_by_symbol, worth_a_table
+from circuits.models.layers import Linear, Transformer
+from circuits.tasks.examples import Example, Target
+from probes.core.edge_graph import EdgeGraph, EdgeIds, Port
+from probes.core.graph import EMBEDDING, Component, Site
+from probes.engine import Engine, Mean, Zero
+from probes.engine.batches import plan_batches
+from probes.engine.edges.twin import PlainTwin
+from probes.measures.edge_ablation import edge_sites
+
+Senders = tuple[Component, ...]
+Stream = Float[Tensor, "node d_model"]
+Head = Float[Tensor, "node d_head"]
+
+
+@dataclass(frozen=True)
+class _Circuit:
+    transformer: Transformer
+    senders: dict[Port, Senders]
+    live: set[Component]
+    replaced: dict[Site, Float[Tensor, "pos ..."]]
+    empty: dict[Site | None, Float[Tensor, "pos d_model"]]
+    """What the heads and the MLP of each layer, and the logits, read in the empty circuit."""
+
+
+class EdgeModel(WithOwnPass):
+    """For prompts of `length` tokens, which may be cut short after their last query."""
+
+    @torch.no_grad()
+    def __init__(
+        self, engine: Engine, edges: EdgeIds, replacement: Mean | Zero, length: int
+    ) -> None:
+        super().__init__()
+        self.model, self._engine, self._edges = engine.model, engine, edges
+        self._replacement, self._length = replacement, length
+        self._graph = graph = EdgeGraph(engine.sizes)
+        senders: dict[Port, Senders] = dict.fromkeys(graph.ports, ())
+        for edge in graph.edges(np.sort(edges[graph.connected(edges, from_embedding=False)])):
+            senders[edge.receiver, edge.port] += (edge.sender,)
+        (batch,) = plan_batches([self._as_example([])], [0], [length], 0, length, engine.device)
+        replaced = {
+            s: x[0] for s, x in replacement.values(engine, batch, edge_sites(engine)).items()
+        }
+        transformer, live = engine.adapter.transformer(), set().union(*senders.values())
+        empty = _empty_streams(transformer, replaced)
+        self._circuit = _Circuit(transformer, senders, live, replaced, empty)
+
+    def forward(self, tokens: Int[Tensor, "row pos"]) -> Float[Tensor, "row pos output"]:
+        """The reference: the model's own forward pass with a hook on every port, row by row."""
+        kept = self._circuit.empty[None].new_zeros(len(self._graph))
+        kept[self._edges] = 1
+        prompts = map(self._as_example, tokens.tolist())
+        normed = [PlainTwin(self._engine, each, self._replacement).normed(kept) for each in prompts]
+        return self._engine.unembedding(torch.stack(normed)[:, : tokens.shape[1]])
+
+    def fast_logits(
+        self, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
+    ) -> Logits:
+        return _Pass(self._circuit, tokens).logits(queries)
+
+    def _as_example(self, tokens: list[int]) -> Example:
+        """Padded to the whole length, since a mean goes by the distance from the prompt's end."""
+        padding = [0] * (self._length - len(tokens))
+        return Example((*tokens, *padding), (Target(self._length - 1, 0, 0),))
+
+
+def _empty_streams(
+    transformer: Transformer, replaced: dict[Site, Tensor]
+) -> dict[Site | None, Tensor]:
+    stream, read = replaced[EMBEDDING.site], dict[Site | None, Tensor]()
+    for depth, layer in enumerate(transformer.layers):
+        heads, mlp = Site("head", depth), Site("mlp", depth)
+        read[heads] = stream
+        stream = stream + layer.attention.output(replaced[heads].flatten(1))
+        if layer.mlp is not None:
+            read[mlp] = read[heads] if layer.parallel else stream
+            stream = stream + replaced[mlp]
+    return read | {None: stream}
+
+
+@dataclass
+class _Points:
+    """Some places in the prompts, with each sender's output there less its replacement."""
+
+    positions: Int[Tensor, "node"]
+    changes: dict[Component, Stream]
+
+    def read(self, empty: Float[Tensor, "pos d_model"], senders: Senders) -> Stream:
+        stream = empty.index_select(0, self.positions)
+        for sender in senders:
+            stream += self.changes[sender]
+        return stream
+
+
+class _Pass:
+    """One run of some prompts."""
+
+    def __init__(self, circuit: _Circuit, tokens: Int[Tensor, "row pos"]) -> None:
+        self._circuit, self._tokens, self._nodes = circuit, tokens, Nodes(tokens)
+        self._at_nodes = self._embedded(self._nodes.pack(tokens), self._nodes.positions)
+        self._grid: _Points | None = None
+        """Every symbol at every position, if those are few."""
+        if worth_a_table(circuit.transformer, self._nodes):
+            symbols = len(circuit.transformer.token_embedding)
+            cells = torch.arange(tokens.shape[1] * symbols, device=tokens.device)
+            self._grid = self._embedded(cells % symbols, cells // symbols)
+            self._cells = self._nodes.positions * symbols + self._nodes.pack(tokens)
+        self._normed: dict[tuple[int, Senders], Stream] = {}
+
+    def logits(self, queries: Int[Tensor, "row target"]) -> Logits:
+        circuit, points = self._circuit, self._at_nodes
+        for depth, layer in enumerate(circuit.transformer.layers):
+            last, site = layer is circuit.transformer.layers[-1], Site("head", depth)
+            if last:
+                asked = self._nodes.index.gather(1, queries).flatten()
+                changes = {sender: x.index_select(0, asked) for sender, x in points.changes.items()}
+                points = _Points(queries.flatten(), changes)
+            for index in range(layer.attention.heads):
+                if (head := Component("head", depth, index)) in circuit.live:
+                    mixed = None if last else self._by_table(head)
+                    mixed = (
+                        self._attend(head, queries if last else None) if mixed is None else mixed
+                    )
+                    mixed = mixed - circuit.replaced[site][:, index].index_select(
+                        0, points.positions
+                    )
+                    points.changes[head] = Linear(layer.attention.output_by_head[index])(mixed)
+            if layer.mlp is not None and (mlp := Component("mlp", depth)) in circuit.live:
+                output = layer.mlp(points.read(circuit.empty[mlp.site], circuit.senders[mlp, ""]))
+                output -= circuit.replaced[mlp.site].index_select(0, points.positions)
+                points.changes[mlp] = output
+        final = points.read(circuit.empty[None], circuit.senders[None, ""])
+        logits = circuit.transformer.unembedding(circuit.transformer.final_norm(final))
+        return logits.unflatten(0, queries.shape)
+
+    def _embedded(self, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> _Points:
+        replaced = self._circuit.replaced[EMBEDDING.site].index_select(0, positions)
+        change = self._circuit.transformer.embed(tokens, positions) - replaced
+        return _Points(positions, {EMBEDDING: change})
+
+    def _attend(self, head: Component, queries: Int[Tensor, "row target"] | None) -> Head:
+        """The head's mix of values: at the `queries`, or else at every node."""
+        nodes, visible = self._nodes, None
+        places = dict.fromkeys("QKV", nodes.index)
+        if queries is not None:
+            places["Q"] = nodes.index.gather(1, queries)
+            distinct = queries[:1] if (queries == queries[:1]).all() else queries
+            visible = (
+                torch.arange(nodes.length, device=queries.device) <= distinct[:, None, :, None]
+            )
+        inputs = []
+        for part, at in places.items():
+            projected, points = self._project(head, part)
+            rows = at if points is self._at_nodes else self._cells[at]
+            inputs.append(projected.index_select(0, rows.flatten()).unflatten(0, at.shape)[:, None])
+        attention = self._circuit.transformer.layers[head.layer].attention
+        mixed = attention.attend(inputs[0], inputs[1], inputs[2], visible)[:, 0]
+        return nodes.pack(mixed) if queries is None else mixed.flatten(0, 1)
+
+    def _by_table(self, head: Component) -> Head | None:
+        """The same at every node, if the head mixes one vector for each symbol."""
+        if head.layer or self._grid is None or not self._circuit.senders[self._port(head, "V")]:
+            return None
+        shape = self._nodes.length, -1
+        queries, keys, values = (self._project(head, p)[0].unflatten(0, shape) for p in "QKV")
+        queries = queries * self._circuit.transformer.layers[0].attention.scale
+        mass = attention_by_symbol(queries[:, :, None], keys[:, :, None], self._tokens, self._nodes)
+        return None if mass is None else mass[..., 0].T @ values[0]
+
+    def _project(self, head: Component, part: str) -> tuple[Head, _Points]:
+        """The head's queries, keys or values, and the points that they are for."""
+        attention = self._circuit.transformer.layers[head.layer].attention
+        senders = self._circuit.senders[self._port(head, part)]
+        points = self._grid if self._grid and set(senders) <= {EMBEDDING} else self._at_nodes
+        if (key := (head.layer, senders)) not in self._normed:
+            self._normed[key] = attention.norm(points.read(self._circuit.empty[head.site], senders))
+        index = (head.index or 0) // (1 if part == "Q" else attention.heads // attention.groups)
+        own = slice(index * attention.d_head, (index + 1) * attention.d_head)
+        projected = attention.projection(part).outputs(own)(self._normed[key])
+        if part != "V":
+            turned = attention.rotate(projected[:, None], points.positions, self._nodes.length)
+            projected = turned[:, 0]
+        return projected, points
+
+    def _port(self, head: Component, part: str) -> Port:
+        """A group's keys and values go by the name of its first head."""
+        attention = self._circuit.transformer.layers[head.layer].attention
+        size = 1 if part == "Q" else attention.heads // attention.groups
+        return Component("head", head.layer, (head.index or 0) // size * size), part
