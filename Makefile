@@ -3,13 +3,13 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install example shipped-counter shipped-parity baselines benchmarks replication
+.PHONY: scan test lint install example shipped-counter shipped-parity baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -43,6 +43,10 @@ baselines: install
 
 benchmarks: install
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+# How often each kind of interval holds the truth: the table in docs/statistics.md.
+coverage: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.coverage $(ARGS)
 
 # The cpu preset, its compact results and the claims page. It takes hours, and resumes.
 replication: install
