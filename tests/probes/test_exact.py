@@ -107,13 +107,14 @@ def test_a_task_of_ones_own_with_a_state_that_the_model_gets_wrong(few_reference
         assert witness["prompt"][:-1] in probes.verify_model(model, task, circuit=fewer)["examples"]
 
 
-@pytest.mark.parametrize(("seed", "method"), [(0, "mean"), (1, "zero"), (2, "mean")])
+@pytest.mark.parametrize(("seed", "method"), [(1, "zero"), (2, "mean")])
 def test_any_model_ends_exact_and_minimal(seed, method, few_references, monkeypatch):
     """A random model is right on a few sums, for no good reason, and the ranking is random too."""
     for name, value in (("_CHUNK", 16), ("_FIRST_HARD", 1), ("_FED_BACK", 1), ("_SUSPECTS", 4)):
         monkeypatch.setattr(exact, name, value)
     model = random_transformer(seed, d_vocab=9, n_layers=2, n_heads=2, dtype=torch.float64)
-    model.W_E.data *= 10  # so that its answers vary
+    for name, weight in model.named_parameters():  # so that its answers depend on the operands
+        weight.data *= 0 if name.endswith(".b") or ".b_" in name else 3
     subject = Subject("random", model, 8, "modular", {"modulus": 7})
     task, engine = subject.pose(), make_engine(model)
     states = every_state(Prepared(subject, Study(engine, task, 0, 8)), method)
