@@ -6,6 +6,7 @@ figures, also holds a hidden list of them with their digests.
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -33,17 +34,35 @@ class EarlierOutput(NamedTuple):
     """Every file that one of our commands wrote."""
     listed: set[str]
     """Those among them that are known from the hidden list, and that list itself."""
+    studied: tuple[object, ...] | None
+    """What those results are about."""
 
     @classmethod
     def found_in(cls, folder: Path, results_name: str = RESULTS) -> Self:
-        command = _command_of(_our_json(folder / results_name))
+        results = _our_json(folder / results_name)
+        command = _command_of(results)
         digests = _our_json(folder / FILE_LIST).get("files")
         listed = set()
         if isinstance(digests, dict):
             listed = {name for name in digests if _unchanged(folder, name, digests[name])}
             listed.add(FILE_LIST)
         known = {name for name, start in _OPENINGS.items() if start.search(_opening(folder / name))}
-        return cls(command, known | listed | ({results_name} if command else set()), listed)
+        names = known | listed | ({results_name} if command else set())
+        return cls(command, names, listed, studied_in(results))
+
+
+def studied_in(results: Mapping[str, Any]) -> tuple[object, ...] | None:
+    """The model, pair file, revision and task of some results. None if they are not ours."""
+    if _command_of(results) is None:
+        return None
+    run = results["run"]
+    flags = run["flags"] if isinstance(run.get("flags"), dict) else {}
+    return *located(run.get("model"), flags.get("pairs")), flags.get("revision"), run.get("task")
+
+
+def located(*names: object) -> list[str | None]:
+    """Each name as a full path, so that two spellings of one path are equal."""
+    return [None if name is None else os.path.realpath(str(name)) for name in names]
 
 
 def file_list(files: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -1,6 +1,7 @@
 """Where a command's results go, and how they get there without destroying anything else."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from circuits import earlier_output
-from circuits.earlier_output import CIRCUIT, FILE_LIST, FIXED_NAMES, RESULTS, EarlierOutput
+from circuits.earlier_output import CIRCUIT, FILE_LIST, FIXED_NAMES, RESULTS, EarlierOutput, located
 from circuits.files import require_writable, write_files
 
 
@@ -24,24 +25,19 @@ def default_folder(model: str, *about: str | None, pairs: Path | None = None) ->
     words = " ".join([*(parts or [Path(model).resolve().name]), *filter(None, about)])
     plain = Path("scans") / "-".join(re.findall(r"[\w.]+", words))
 
-    studied = _located(model, pairs)
+    studied = located(model, pairs)
     digest = hashlib.sha256(repr(studied).encode()).hexdigest()[:6]
     distinct = plain.with_name(f"{plain.name}-{digest}")
     flags = earlier_output.recorded_flags(plain / RESULTS)
-    taken = "model" in flags and _located(flags["model"], flags.get("pairs")) != studied
+    taken = "model" in flags and located(flags["model"], flags.get("pairs")) != studied
     return distinct if taken or os.path.lexists(distinct) else plain
-
-
-def _located(*names: object) -> list[str | None]:
-    """Each name as a full path, so that two spellings of one path are equal."""
-    return [None if name is None else os.path.realpath(str(name)) for name in names]
 
 
 class OutputFolder:
     """The folder that one command writes its results to.
 
-    The command's own earlier output is replaced. Anything else in the way is moved to a subfolder,
-    unless `overwrite` is set. An input is never moved or replaced.
+    The command's own earlier output about the same model and prompts is replaced. Anything else in
+    the way is moved to a subfolder, unless `overwrite` is set. An input is never moved or replaced.
     """
 
     def __init__(
@@ -70,7 +66,8 @@ class OutputFolder:
         ]
         placed = {self._free_name(name): content for name, content in files.items()}
         placed = earlier_output.file_list(placed) | placed
-        write_files(self.path, placed, lambda: notes.extend(self._make_room(list(placed))))
+        studied = earlier_output.studied_in(json.loads(files.get(RESULTS, b"{}")))
+        write_files(self.path, placed, lambda: notes.extend(self._make_room(list(placed), studied)))
         return notes
 
     def _free_name(self, name: str) -> str:
@@ -89,9 +86,9 @@ class OutputFolder:
             each.exists() and os.path.realpath(each).startswith(inside) for each in self._inputs
         )
 
-    def _make_room(self, names: Sequence[str]) -> list[str]:
+    def _make_room(self, names: Sequence[str], studied: tuple[object, ...] | None) -> list[str]:
         earlier = EarlierOutput.found_in(self.path, self._free_name(RESULTS))
-        rerun = earlier.command == self._command
+        rerun = earlier.command == self._command and earlier.studied == studied
         in_the_way = {blocker for name in names if (blocker := self._blocker(name))}
         # A circuit file says what it is about, and later commands look for it here, so it stays.
         left_over = {name for name in earlier.names - {CIRCUIT} if not self._is_input(name)}

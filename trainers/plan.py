@@ -1,6 +1,7 @@
 """From flags to everything a run needs. All that can be refused is refused here."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 from circuits.errors import InputError, require_range
@@ -20,6 +21,7 @@ from trainers.settings import TrainSettings
 MAX_CONTEXT = 4160
 """The longest counter stream. Every model that has no learned positions may be given this many."""
 _SHAPE = ("width", "layers", "heads", "positions")
+_PARAMETERS: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ def make_plan(
     command: str = "",
     own_task: TextTask | None = None,
     own_architecture: Architecture | None = None,
+    data_for: Callable[[Task, Split], Data] = make_data,
 ) -> Plan:
     """The user's own task or architecture takes the place of the flags that describe one."""
     require_range("--seed", settings.seed, 0, 2**63 - 1)
@@ -61,7 +64,7 @@ def make_plan(
             raise InputError(f"{flag_name(option)} applies only to a built-in task")
         task = Custom(encoding, own_task)
     lessons = recipe.curriculum, recipe.loss_on == "all"
-    data = make_data(task, Split(settings.seed, recipe.train_share, recipe.train_size, *lessons))
+    data = data_for(task, Split(settings.seed, recipe.train_share, recipe.train_size, *lessons))
 
     if own_architecture is not None:
         _require_suited(own_architecture, settings, task, data)
@@ -84,8 +87,14 @@ def make_plan(
         # Its code is not stored, so its examples are what tells it from another of the same name.
         training["examples"] = data.digest()
         config = replace(config, symbols=list(symbols))
-    parameters = parameter_count(architecture.outline())
-    return Plan(settings, recipe, config, task, data, steps, parameters)
+    return Plan(settings, recipe, config, task, data, steps, parameters_of(architecture))
+
+
+def parameters_of(architecture: Architecture) -> int:
+    """Remembered, since a grid has many runs of each architecture."""
+    if (key := repr(architecture)) not in _PARAMETERS:
+        _PARAMETERS[key] = parameter_count(architecture.outline())
+    return _PARAMETERS[key]
 
 
 def _own(task: TextTask) -> tuple[str, ...]:

@@ -59,7 +59,8 @@ def _sweep(settings: SweepSettings, command: str) -> None:
             for ended in pool.run([job.cell for job in waiting_jobs], settings.device):
                 for name, error in ended.items():
                     errors |= {name: error} if error else {}
-                    print(printable(f"{name}: {f'failed: {error}' if error else 'done'}"), flush=True)
+                    outcome = f"failed: {error}" if error else "done"
+                    print(printable(f"{name}: {outcome}"), flush=True)
                     write_table(settings.out, jobs, earlier | errors)
                 progress.update(tracker.share(errors))
     except KeyboardInterrupt:

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from huggingface_hub import HfApi, hf_hub_download, snapshot_download, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
-    LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
@@ -23,12 +28,13 @@ from circuits.models.lens import official_names
 # No pickles and no code.
 _TEXT_FILES = ["*.json", "merges.txt", "*.model"]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+_CONFIGS = ("config.json", "adapter_config.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _PICKLES_ONLY = ("NeelNanda/", "ArthurConmy/", "Baidicoot/")
 """The owners of TransformerLens's toy models, which its own loader reads from `.pth` files."""
 
 SECONDS_IF_CACHED, SECONDS_OTHERWISE = 5, 30
-"""How long to wait for the Hub's first answer."""
+"""How long to wait for an answer from the Hub."""
 
 
 @dataclass(frozen=True)
@@ -96,35 +102,48 @@ def locate(
 
 
 def _download(repository: str, revision: str | None, weights: bool) -> Path:
-    """`snapshot_download` waits for ever on a silent Hub, so we first ask with a time limit."""
-    patterns = [*_TEXT_FILES, *_WEIGHTS] if weights else _TEXT_FILES
+    """The current files or, if the Hub fails or falls silent, a cached copy that can be loaded."""
     cached = _cached_folder(repository, revision)
+    usable = cached if cached and (not weights or any(cached.glob("*.safetensors"))) else None
     try:
-        seconds = SECONDS_IF_CACHED if cached else SECONDS_OTHERWISE
-        listing = HfApi().model_info(repository, revision=revision, timeout=seconds)
-    except Exception as unanswered:
-        try:
-            return Path(
-                snapshot_download(
-                    repository, revision=revision, allow_patterns=patterns, local_files_only=True
-                )
-            )
-        except LocalEntryNotFoundError:
-            raise unanswered from None
+        return _current_files(repository, revision, weights, usable)
+    except InputError:
+        raise
+    except Exception:
+        if usable is None:
+            raise
+        return usable
 
+
+def _current_files(
+    repository: str, revision: str | None, weights: bool, cached: Path | None
+) -> Path:
+    """File by file, because `snapshot_download` waits for ever on a silent Hub."""
+    seconds = SECONDS_IF_CACHED if cached else SECONDS_OTHERWISE
+    listing = HfApi().model_info(repository, revision=revision, timeout=seconds)
     listed = [file.rfilename for file in listing.siblings or []]
+    patterns = [*_TEXT_FILES, *_WEIGHTS] if weights else _TEXT_FILES
     wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
-    current = cached is not None and cached.name == listing.sha
-    if cached and current and wanted and all((cached / file).is_file() for file in wanted):
+    config = next((name for name in _CONFIGS if name in wanted), None)
+    if config is None:
+        raise InputError(f"{repository} has no config.json")
+    if cached and cached.name == listing.sha and all((cached / file).is_file() for file in wanted):
         return cached
-    if weights and "config.json" in wanted:
-        config = hf_hub_download(repository, "config.json", revision=listing.sha)
-        read_config(repository, Path(config).parent)
-    return Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+
+    # The files come from another service, on whose silence a download retries for minutes.
+    get_hf_file_metadata(hf_hub_url(repository, config, revision=listing.sha), timeout=seconds)
+    folder = Path(hf_hub_download(repository, config, revision=listing.sha)).parent
+    if weights and config == "config.json":
+        read_config(repository, folder)
+    for file in wanted:
+        hf_hub_download(repository, file, revision=listing.sha)
+    # Only this points the cache's branch at the new commit, so until now the old one was usable.
+    hf_hub_download(repository, config, revision=revision)
+    return folder
 
 
 def _cached_folder(repository: str, revision: str | None) -> Path | None:
-    for file in ("config.json", "adapter_config.json"):
+    for file in _CONFIGS:
         if isinstance(path := try_to_load_from_cache(repository, file, revision=revision), str):
             return Path(path).parent
     return None

@@ -12,8 +12,10 @@ from circuits.errors import InputError
 _RARITY = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 """The documented encodings. The last two are UTF-16 with no byte-order mark."""
 _NOT_TEXT = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1", b"%PDF")
-# What no Western language has: words of accented letters alone, and the debris of UTF-8.
-_GARBLED = re.compile("[À-ÿ]{4} [À-ÿ]{3}|[ÂÃÐÑ][\xa0-\xbf]|â€")
+_FOREIGN_WORDS = re.compile('[À-ÿ]{4}[ ,;|\t"]{1,4}[À-ÿ]{3}')
+"""Two words of accented letters alone, which no Western language has."""
+_DECODED = re.compile("[^\0-\x7f\udc80-\udcff]")
+"""A character that is neither ASCII nor the escape of a byte that could not be decoded."""
 _REMEDY = "save it as UTF-8, or name its encoding with --encoding"
 
 
@@ -37,9 +39,11 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
     if encoding is None:
         # The whole file must decode, but only its start is judged for how much it looks like
         # language: prompts may be as odd as their author likes.
+        # Almost any bytes decode as UTF-16, but its punctuation always holds a zero byte.
+        possible = [name for name, rarity in _RARITY.items() if rarity < 2 or b"\0" in content]
         matches = from_bytes(
             content,
-            cp_isolation=list(_RARITY),
+            cp_isolation=possible,
             steps=1,
             chunk_size=64,
             threshold=2,
@@ -59,7 +63,7 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
         raise InputError(f"{path}, line {line}: holds a zero byte, as no text does; {_REMEDY}")
     if name.startswith("utf"):
         return Decoding(name, assumed, None)
-    if assumed and (garbled := _GARBLED.search(text)):
+    if assumed and (garbled := _FOREIGN_WORDS.search(text) or _first_utf8(content)):
         found = _line_at(text, garbled.start())
         raise InputError(
             f"{path} is not Unicode, and as Windows-1252 its line {found['line']} reads "
@@ -67,6 +71,11 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
         )
     foreign = re.search(r"[^\0-\x7f]", text)
     return Decoding(name, assumed, _line_at(text, foreign.start()) if foreign else None)
+
+
+def _first_utf8(content: bytes) -> re.Match[str] | None:
+    """Western text hardly ever holds valid UTF-8 by chance. Damaged UTF-8 and Asian text do."""
+    return _DECODED.search(content.decode("utf-8", "surrogateescape"))
 
 
 def _decode(content: bytes, encoding: str, path: Path) -> str:

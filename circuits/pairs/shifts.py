@@ -25,10 +25,8 @@ def rejoined_prompt(
     one, other = cells[first], cells[second]
     if one[:3] == other[:3] and one[-3:] == other[-3:]:  # nearly every sound row, and quickly
         return None
-    spaced = [cell.startswith(" ") for cell in cells[first:] if cell.strip()]
-    # The second prompt goes on from the first, a text starts after it, and an answer comes last.
-    if second == first + 1 and spaced[:3] == [False, True, False] and spaced[-2:] == [True, True]:
-        return one + delimiter + other
+    if second == first + 1 and (pieces := _pieces_by_spacing(cells[first:], spare)):
+        return delimiter.join(cells[first : first + pieces])
     best, found = max(_ALIKE, _likeness(one, other) + _MUCH_MORE_ALIKE), None
     for splits in range(1, min(spare, _MOST_SPLITS) + 1) if best < 1 else ():
         for in_first in range(splits + 1):
@@ -39,6 +37,16 @@ def rejoined_prompt(
             if _could_be_a_pair(one, other) and (likeness := _likeness(one, other)) > best:
                 best, found = likeness, one if in_first else other
     return found
+
+
+def _pieces_by_spacing(cells: Sequence[str], spare: int) -> int | None:
+    """How many cells the first prompt takes, if a space starts each cell that goes on from one."""
+    spaced = [cell.startswith(" ") for cell in cells if cell.strip()]
+    for pieces in range(2, min(spare // 2, _MOST_SPLITS) + 2):
+        if spaced[: 2 * pieces] == [False, *[True] * (pieces - 1)] * 2:  # both were split alike
+            return pieces
+    # Only the first was split: another text starts after it, and the answers come last.
+    return 2 if spaced[:3] == [False, True, False] and spaced[-2:] == [True, True] else None
 
 
 def _could_be_a_pair(one: str, other: str) -> bool:

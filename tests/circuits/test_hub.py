@@ -20,25 +20,19 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, urlparse(self.path).path
         server.asked.append(path)
-        if server.silent:
+        if server.silent is True or (server.silent and server.silent in path):
             server.closing.wait()
             return
         files = server.files
         if "/resolve/" in path:
             body = files[path.rpartition("/")[2]]
-        elif "/tree/" in path:
-            tree = [
-                {"type": "file", "path": name, "size": len(data), "oid": sha1(data).hexdigest()}
-                for name, data in files.items()
-            ]
-            body = json.dumps(tree).encode()
         else:
             siblings = [{"rfilename": name} for name in files]
-            body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
+            body = json.dumps({"id": NAME, "sha": server.commit, "siblings": siblings}).encode()
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", sha1(body).hexdigest())
-        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("X-Repo-Commit", server.commit)
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
@@ -54,6 +48,7 @@ def server(tiny_folder, tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.files = {file.name: file.read_bytes() for file in tiny_folder.iterdir()}
     server.asked, server.silent, server.closing = [], False, threading.Event()
+    server.commit = COMMIT
     address = f"http://127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -82,6 +77,26 @@ def test_a_cached_model_costs_one_request_and_survives_a_silent_hub(server, monk
     server.silent = True
     monkeypatch.setattr(hub, "SECONDS_IF_CACHED", 0.1)
     assert load_subject(NAME).revision == COMMIT
+
+
+def test_the_cache_is_used_until_a_newer_commit_has_come_whole(server, monkeypatch):
+    monkeypatch.setattr(hub, "SECONDS_IF_CACHED", 0.5)
+    hub.locate(NAME)
+    server.commit, server.silent = "d" * 40, "/resolve/"  # it lists files, but sends none
+    assert hub.locate(NAME).revision == COMMIT
+    server.silent = False
+    monkeypatch.setattr(hub, "SECONDS_IF_CACHED", 5)
+    assert hub.locate(NAME).revision == "d" * 40
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub.locate(NAME).revision == "d" * 40
+
+
+def test_a_cached_tokenizer_is_not_taken_for_the_model(server, monkeypatch):
+    hub.locate(NAME, weights=False)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub.locate(NAME, weights=False).revision == COMMIT
+    with pytest.raises(circuits.InputError, match="could not download"):
+        hub.locate(NAME)
 
 
 def test_a_silent_hub_and_no_cache_is_one_line(server, monkeypatch):

@@ -52,6 +52,27 @@ def test_a_rerun_replaces_its_own_output_and_leaves_none_of_it_behind(command, t
     assert visible(tmp_path) == second | {"figures/mine.svg": b"mine"}
 
 
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [
+        ({"model": "other"}, True),
+        ({"task": "other"}, True),
+        ({"flags": {"pairs": "b/pairs.csv"}}, True),
+        ({"flags": {"pairs": "a/pairs.csv", "revision": "step1"}}, True),
+        ({"model": "./m", "flags": {"pairs": "./a/pairs.csv", "seed": 1}}, False),
+        ({"revision": "step 500"}, False),  # a run folder that has trained further
+    ],
+)
+def test_a_study_of_another_model_or_other_prompts_is_no_rerun(change, kept, tmp_path):
+    def scan(**run):
+        run = {"versions": {}, "model": "m", "task": "t", "flags": {"pairs": "a/pairs.csv"}} | run
+        return {"results.json": json.dumps({"format": 1, "run": run, "probes": []}).encode()}
+
+    write(tmp_path, "scan", scan())
+    write(tmp_path, "scan", scan(**change))
+    assert visible(tmp_path) == scan(**change) | (under("earlier-scan", scan()) if kept else {})
+
+
 def test_another_commands_output_is_moved_aside_whole(tmp_path):
     scan, verify = output("scan", extras=["figures/a.svg"]), output("verify")
     write(tmp_path, "scan", scan)

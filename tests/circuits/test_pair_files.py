@@ -211,14 +211,25 @@ def test_an_assumed_encoding_is_recorded_with_a_line_to_judge_it_by(saved):
         (RUSSIAN, "koi8_r"),
         ("Η πρωτεύουσα της Γαλλίας,Η πρωτεύουσα της Ισπανίας, Παρίσι, Ρώμη", "cp1253"),
         ("猫が好き、1,猫が好き、2,犬,鳥", "shift_jis"),
+        ("猫が好き,犬が好き,はい,いいえ", "shift_jis"),
+        ("Москва,Париж,да,нет", "cp1251"),
+        ("Η γάτα,Ο σκύλος, ναι, όχι", "cp1253"),
+        ("他在北,她在北,京,海", "gbk"),
+        ("나는 간다,너는 간다,예,아니", "euc_kr"),
     ],
 )
 @pytest.mark.parametrize("end", ["", "\n"])
 def test_another_encoding_is_refused_until_it_is_named(row, encoding, end, saved):
     path = saved(TOP + row + end, encoding)
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match=r"is not (in )?Unicode.*--encoding"):
         read(path)
     assert read(path, encoding) == [row.split(",")]
+
+
+def test_damaged_utf8_is_not_taken_for_windows_1252(tmp_path):
+    (tmp_path / "cut.csv").write_bytes(f"{TOP}a,b,c,d\nmały,duży,c,ł".encode()[:-1])
+    with pytest.raises(InputError, match="line 3 reads 'maÅ‚y"):
+        read(tmp_path / "cut.csv")
 
 
 def test_a_named_encoding_is_checked(saved):
@@ -255,7 +266,7 @@ def test_an_exact_name_chooses_between_columns_that_differ_in_case(saved):
     assert read(path, answer="Answer") == [list("abcd")]
 
 
-SPARE = "clean,corrupt,answer,wrong_answer,template,notes,more\n"
+SPARE = "clean,corrupt,answer,wrong_answer,template,notes,more,last\n"
 
 
 @pytest.mark.parametrize(
@@ -267,6 +278,8 @@ SPARE = "clean,corrupt,answer,wrong_answer,template,notes,more\n"
         "Then, Ann gave it to,Later, the dog ran after, Ben, Ann",
         "It cost 1,000 pounds or,It cost 2,000 pounds or, one, two",
         "After Ann and Ben left, Ben gave it to,After Ann and Ben left, Ann gave it to, Ann, Ben",
+        "1, 2, 3,2, 3, 4, 4, 5",
+        "Paris, France is in,Tokyo, Japan is in,Europe,Asia",
         "然后,小明把那本书给了,然后,小红把那本书给了,小红,小明",
     ],
 )

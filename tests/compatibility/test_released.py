@@ -58,10 +58,10 @@ def changes(old, new):
     def corrected(path):
         by_means = "probes" not in old or path[:2] == ("probes", "ablation")
         exact = "wrong" in old or {"zero", "resample"} & set(path)
-        if old.get("behaviour", {}).get("open_ended"):
-            # Pairs were judged against the whole vocabulary, and kept MLPs were "removed" too.
-            if path in (("behaviour", "chance"), ("removed",)):
-                return True
+        # Pairs were judged against the whole vocabulary, and kept MLPs were "removed" too.
+        misjudged = path in (("behaviour", "chance"), ("removed",))
+        if misjudged and old.get("behaviour", {}).get("open_ended"):
+            return True
         return by_means and not exact and bool(CORRECTED & set(path))
 
     return list(differences(old, new, corrected=corrected))

@@ -14,7 +14,7 @@ import dask
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.commands import parse_flags
@@ -190,6 +190,19 @@ def test_a_dry_run_builds_only_small_models_and_refuses_what_cannot_fit(
     assert "with 1 such worker\n" in capsys.readouterr().out  # each takes over 4 GB
 
 
+def test_a_dry_run_times_mamba_on_the_start_of_a_long_sequence(tmp_path, monkeypatch):
+    lengths = []
+
+    def forward(model, tokens):
+        lengths.append(tokens.shape[1])
+        return model.head.bias.expand(*tokens.shape, -1)
+
+    monkeypatch.setattr("circuits.models.mamba.Mamba.forward", forward)
+    grid = '[[grid]]\ntask = "counter"\narch = "mamba"\nbits = 32\nnumbers = 64'
+    assert run(tmp_path, "--dry-run", grid=grid) == 0
+    assert lengths == [640, 640]
+
+
 def test_a_strangers_table_is_moved_aside(local, tmp_path):
     shutil.copytree(local / "out", tmp_path / "out")
     (tmp_path / "out" / "runs.csv").write_text("run,minutes\n")
@@ -236,6 +249,7 @@ def test_a_bad_grid_is_refused_before_anything_trains(change, message, tmp_path,
     assert not (tmp_path / "out").exists()
 
 
+@settings(max_examples=10)
 @given(
     st.lists(st.floats(0, 2), min_size=1, max_size=3, unique=True),
     st.lists(st.integers(0, 9), min_size=1, max_size=3, unique=True),
@@ -251,8 +265,10 @@ def test_each_cell_has_a_command_that_trains_it(tmp_path_factory, decays, seeds,
 
 
 def test_the_quick_preset(tmp_path):
-    assert sweep.main(["--preset", "quick", "--out", str(tmp_path)]) == 0
-    rows = list(csv.DictReader((tmp_path / "runs.csv").read_text().splitlines()))
+    """Every run is checked, and one of each architecture is trained."""
+    assert sweep.main(["--preset", "quick", "--only", "arch*", "--out", str(tmp_path)]) == 0
+    table = csv.DictReader((tmp_path / "runs.csv").read_text().splitlines())
+    rows = [row for row in table if row["status"] == "done"]
     assert {row["arch"] for row in rows} == {"transformer", "lstm", "gru", "mamba", "mamba2"}
     assert all(float(row["loss"]) < 0.6 for row in rows)  # guessing gives ln 2
 

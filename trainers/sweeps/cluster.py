@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class Cluster:
                 work = _work, cells[rank], device, ledger
                 return client.submit(*work, pure=False, priority=-rank), starts
 
+            blamed_in_vain = Counter[int]()
             submitted = {rank: submit(rank) for rank in range(len(cells))}
             while submitted:
                 time.sleep(TICK_SECONDS)
@@ -61,8 +63,10 @@ class Cluster:
                         ended[cells[rank].name] = future.result()
                     except Exception as error:
                         # Dask blames every run that a dead worker had been given, started or not.
-                        # If nothing at all has started since, another try would end the same way.
-                        if isinstance(error, KilledWorker) and ledger.starts() > starts:
+                        # If nothing at all starts, time after time, no try will end otherwise.
+                        idle = ledger.starts() == starts
+                        blamed_in_vain[rank] = blamed_in_vain[rank] + 1 if idle else 0
+                        if isinstance(error, KilledWorker) and blamed_in_vain[rank] < ATTEMPTS:
                             submitted[rank] = submit(rank, ledger.starts())
                         else:  # this package is not installed there, say
                             ended[cells[rank].name] = f"{type(error).__name__}: {first_line(error)}"

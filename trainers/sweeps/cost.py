@@ -6,9 +6,9 @@ from time import perf_counter
 
 import torch
 
-from circuits.models.architecture import Architecture, parameter_count
+from circuits.models.architecture import Architecture
 from trainers.loop import accumulate_gradients
-from trainers.plan import make_plan
+from trainers.plan import make_plan, parameters_of
 from trainers.sweeps.jobs import Job
 
 _TIMED_WIDTH, _TIMED_ROWS, _TIMED_TOKENS = 128, 64, 16_384
@@ -31,7 +31,7 @@ def estimate(jobs: Sequence[Job]) -> dict[str, float]:
             small = _small_version(shape)
             key = repr((small, job.config.task, job.config.task_settings))
             if key not in per_row:
-                per_row[key] = _time_a_row(job, small) / parameter_count(small.outline())
+                per_row[key] = _time_a_row(job, small) / parameters_of(small)
             rows = (job.steps - job.step()) * batch
             seconds[job.name] = _EVALUATION * per_row[key] * job.parameters * rows
     finally:
@@ -51,11 +51,13 @@ def _time_a_row(job: Job, shape: Architecture) -> float:
     data, model, times = make_plan(job.cell.settings).data, shape.build(), []
     tokens = _TIMED_MAMBA_TOKENS if shape.kind.startswith("mamba") else _TIMED_TOKENS
     count = max(1, min(_TIMED_ROWS, tokens // data.longest))
+    # Only Mamba's rows can be too long, and its time grows in proportion to their length.
+    length = min(tokens, data.longest)
     for step in range(2):  # the first also warms up
         started, rows = perf_counter(), data.batch(step, count)
-        accumulate_gradients(model, rows)
+        accumulate_gradients(model, replace(rows, queries=rows.queries.clip(max=length - 1)))
         times.append((perf_counter() - started) / len(rows))
-    return min(times)
+    return min(times) * data.longest / length
 
 
 def describe(seconds: Mapping[str, float], workers: int) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 import shlex
 import tomllib
 from collections.abc import Iterator
@@ -70,7 +71,8 @@ def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:
     for key in sorted(set(document) - {"format", "defaults", "grid"}):
         raise InputError(f"{key!r} is out of place; settings go under [defaults] or [[grid]]")
     if document.get("format", FORMAT) != FORMAT:
-        raise InputError(f"it has format {document['format']}; this release reads {FORMAT}")
+        found = reprlib.repr(document["format"])
+        raise InputError(f"it has format {found}; this release reads {FORMAT}")
     defaults, groups = document.get("defaults", {}), document.get("grid")
     groups = [groups] if isinstance(groups, dict) else groups
     tables = isinstance(groups, list) and all(isinstance(t, dict) for t in (defaults, *groups))
@@ -81,7 +83,8 @@ def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:
         table = _spelt(defaults) | _spelt(group)
         name = table.pop("name", f"grid{number}")
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9-]{0,39}", name):
-            raise InputError(f"the name {name!r} must be up to 40 letters, digits and hyphens")
+            shown = reprlib.repr(name)
+            raise InputError(f"the name {shown} must be up to 40 letters, digits and hyphens")
         if "task" not in table:
             raise InputError(f"{name} has no task")
         axes = {key: _values(name, key, value) for key, value in table.items()}

@@ -17,6 +17,8 @@ from circuits.allocator import keep_freed_memory
 from circuits.devices import pick_device
 from circuits.errors import Failure, InputError, first_line
 from circuits.runs import SUMMARY, RunConfig, read_metrics, read_summary
+from circuits.tasks.base import Task
+from trainers.data import Data, Split, make_data
 from trainers.folder import claim
 from trainers.footprint import peak_bytes, require_room
 from trainers.plan import make_plan
@@ -68,10 +70,19 @@ class Job:
 def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> list[Job]:
     """Refuse whatever a trainer would. `here` names the runs that are wanted on this machine."""
     chosen = pick_device(device) if here else None
+    latest: dict[str, Data] = {}
+
+    def data_for(task: Task, split: Split) -> Data:
+        """Neighbours in a grid mostly have the same data, which takes longest to check."""
+        if (key := repr((task.name, task.settings(), split))) not in latest:
+            latest.clear()
+            latest[key] = make_data(task, split)
+        return latest[key]
+
     jobs = []
     for cell in cells:
         try:
-            plan = make_plan(cell.settings, cell.command)
+            plan = make_plan(cell.settings, cell.command, data_for=data_for)
             unfinished = not (cell.settings.out / SUMMARY).exists()
             if chosen and cell.name in here and unfinished:
                 require_room(plan, chosen)
