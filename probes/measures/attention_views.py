@@ -1,7 +1,7 @@
 """Attention patterns for the viewer: a scan's heads on one example, or chosen ones on a prompt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -16,11 +16,11 @@ from circuits.tasks.examples import Example, Target
 from probes.core.graph import Component
 from probes.core.keywords import split_names
 from probes.engine import make_engine
-from probes.measures import diagonal
+from probes.measures import diagonal, roles
 from probes.measures.ablation import require_present
-from probes.measures.behaviour import shown_example
 from probes.measures.findings import Findings, ran
 from probes.measures.preparation import checked_engine, pose_text_task
+from probes.measures.shown_examples import shown_example
 from probes.measures.study import Study
 
 HEADS, TOKENS = 6, 128
@@ -51,6 +51,21 @@ def run(study: Study, findings: Findings) -> AttentionViews:
         max(0, len(example.tokens) - TOKENS),
         {name: HeadView(reasons[name], pattern[names.index(name)]) for name in [*reasons][:HEADS]},
     )
+
+
+def roles_in_scan(study: Study, findings: Findings) -> dict[str, roles.Role]:
+    """The components that any probe names come first, and then the other heads by their effect."""
+    heads = [head.name for head in study.engine.heads]
+    shown, tables = _heads_to_show(heads, findings), findings.effect_tables().values()
+    if not shown:
+        raise Unavailable("no probe that scores heads was run")
+
+    def by_effect(names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda k: -max((abs(t[k].estimate.mean) for t in tables), default=0))
+
+    causal = by_effect(dict.fromkeys(name for table in tables for name in table.named))
+    others = [*shown, *by_effect(heads)]
+    return roles.run(study, [*map(Component.parse, causal)], [*map(Component.parse, others)])
 
 
 def attention_on_prompt(

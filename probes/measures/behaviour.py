@@ -4,12 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.core import statistics
 from probes.core.metrics import LOGIT_DIFFERENCE
 from probes.core.records import IfAny, Inline, Skipped
 from probes.core.statistics import Estimate
 from probes.measures.advice import InFormat, by_format, what_to_try
+from probes.measures.shown_examples import (
+    Mistake,
+    ShownPair,
+    mistakes,
+    right_tokens,
+    shown_example,
+    shown_pair,
+)
 from probes.measures.study import ScoredPairs, Study
 from probes.measures.verdicts import (
     COIN_FLIP,
@@ -38,6 +47,7 @@ class PairBehaviour:
     threshold: float
     top1_accuracy: Estimate
     pairwise_accuracy: Estimate
+    example: ShownPair
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,7 @@ class Behaviour:
     pairs: dict[str, PairBehaviour]
     digits_with_own_token: float | None
     example: ShownExample
+    mistakes: list[Mistake]
     formats: IfAny[dict[str, InFormat | Skipped]] = None
     """For a task with several prompt formats, by the flags that pose each. The first is in use."""
     advice: IfAny[str] = None
@@ -105,24 +116,19 @@ def run(study: Study, every_format: bool = False) -> Behaviour:
         logit_difference=statistics.mean_estimate(sample(scores.metric)),
         stratum=study.task.stratum_meaning,
         by_stratum={int(k): statistics.proportion(right[strata == k]) for k in np.unique(strata)},
-        pairs={name: _pairs(pairs) for name, pairs in study.families.items()},
+        pairs={name: _pairs(each, study.task.encoding) for name, each in study.families.items()},
         digits_with_own_token=_digits_with_own_token(examples),
         example=_shown(study),
+        mistakes=mistakes(study),
         formats=formats or None,
         advice=what_to_try(study, verdict, formats),
     )
 
 
-def shown_example(examples: list[Example], readable: int = 72) -> int:
-    """The first example that is short enough to read, or else the shortest."""
-    return min(range(len(examples)), key=lambda row: max(len(examples[row].tokens), readable))
-
-
 def _shown(study: Study) -> ShownExample:
     row, encoding, scores = shown_example(study.examples), study.task.encoding, study.scores
     example, queries = study.examples[row], [t.query for t in study.examples[row].targets]
-    answer = example.choices[0].answers[0] if example.choices else None
-    right = answer or [target.answer for target in example.targets]
+    right = right_tokens(example)
     predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]]
     return ShownExample(
         tokens=encoding.decode(example.tokens),
@@ -138,7 +144,7 @@ def _shown(study: Study) -> ShownExample:
     )
 
 
-def _pairs(pairs: ScoredPairs) -> PairBehaviour:
+def _pairs(pairs: ScoredPairs, encoding: Encoding) -> PairBehaviour:
     scores, sample = pairs.clean_scores, pairs.units.sample
     return PairBehaviour(
         pairs=len(pairs.units),
@@ -149,6 +155,7 @@ def _pairs(pairs: ScoredPairs) -> PairBehaviour:
         threshold=pairs.threshold,
         top1_accuracy=statistics.proportion(sample(scores.right)),
         pairwise_accuracy=statistics.proportion(sample(scores.metric > 0)),
+        example=shown_pair(pairs, encoding),
     )
 
 

@@ -119,10 +119,11 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
 
 def patterns(engine: Engine, example: Example) -> Pattern:
     """One example's attention in every head."""
-    return next(_patterns(engine, [example]))[1]
+    return next(each_pattern(engine, [example]))[1]
 
 
-def _patterns(engine: Engine, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
+def each_pattern(engine: Engine, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
+    """Every example's attention, with its index, in no set order."""
     sites = [Site("pattern", layer) for layer in range(engine.sizes.layers)]
     for batch, activations in engine.observe(examples, sites, start=0):
         for i, row in enumerate(batch.rows):
@@ -140,7 +141,7 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
     longest = max(len(example.tokens) for example in examples)
     measures: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((heads, len(examples))))
     profiles = {kind: np.zeros((heads, longest)) for kind in ("all_queries", "scored_queries")}
-    for row, attention in _patterns(study.engine, examples):
+    for row, attention in each_pattern(study.engine, examples):
         example, length = examples[row], attention.shape[-1]
         uniform = np.tri(length, dtype=np.float32) / np.arange(1, length + 1, dtype="f")[:, None]
         pattern = np.concatenate([attention, uniform[None]])

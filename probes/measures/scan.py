@@ -38,6 +38,7 @@ from probes.measures.findings import (
 )
 from probes.measures.other_metrics import UnderMetric
 from probes.measures.preparation import Prepared, Provenance
+from probes.measures.roles import Role
 from probes.measures.study import Study
 
 
@@ -56,6 +57,7 @@ class ScanResult:
     attribution: logit_attribution.Attribution | Skipped
     attention_against_effect: AttentionAgainstEffect | Skipped
     attention_views: attention_views.AttentionViews | Skipped
+    roles: dict[str, Role] | Skipped
     data: dict[str, Any]
     """The token ids behind every per-example figure, so that it can be checked elsewhere."""
 
@@ -121,6 +123,7 @@ def run_scan(
         ),
         attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
         attention_views=or_skipped(lambda: attention_views.run(study, findings)),
+        roles=or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
         data=_data(study),
     )
 

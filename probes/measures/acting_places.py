@@ -1,0 +1,147 @@
+"""At which token of the prompt does a component have its effect?
+
+A gradient proposes one token for each component. The effect there is then measured exactly, and so
+is that at the last token, in case the gradient is flat or wrong.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from circuits.tasks.examples import Example, shared_prefix
+from probes.core import statistics
+from probes.core.graph import Component
+from probes.core.metrics import LOGIT_DIFFERENCE
+from probes.core.samples import Sample, Units
+from probes.core.statistics import Estimate
+from probes.engine import Donors, Intervention
+from probes.engine.base import to_numpy
+from probes.engine.branches import Branches
+from probes.engine.gradients import gradients
+from probes.measures.positions import CHANGED, with_usual_spans
+from probes.measures.study import Direction, ScoredPairs, Study
+
+PAIRS = 16
+LEAST_SHARE = 0.2
+"""Of the smallest effect worth naming. Below this, a component gets no place."""
+_NEAR_TIE = 0.95
+
+
+@dataclass(frozen=True)
+class Token:
+    """A rule that picks one token in each prompt, if the prompt has it."""
+
+    kind: Literal["last", "span", "changed", "after changed", "distance"]
+    detail: str | int | None = None
+    """The span's name, or the number of tokens before the last."""
+
+    def of(self, example: Example) -> list[int]:
+        last = example.targets[0].query
+        if self.kind in ("last", "distance"):
+            found = [last - int(self.detail or 0)]
+        else:
+            span = dict(example.spans).get(str(self.detail or CHANGED), ())
+            found = [position + (self.kind == "after changed") for position in span[-1:]]
+        return [position for position in found if 0 <= position <= last]
+
+
+LAST = Token("last")
+
+
+@dataclass(frozen=True)
+class Placed:
+    token: Token
+    family: str
+    donors: Literal["corrupt", "other"]
+    """Whether the patch came from the pair's corrupt prompt, or from an unrelated one."""
+    effect: Estimate
+    pairs: int
+
+
+def sampled_pairs(study: Study, pairs: ScoredPairs, count: int) -> tuple[list[int], list[Example]]:
+    """Some independent rows at random, and their clean prompts with the changed tokens marked."""
+    rows = sorted(study.rng("roles").permutation(pairs.units.firsts)[:count].tolist())
+    return rows, [with_usual_spans(pairs.clean[row], pairs.corrupt[row]) for row in rows]
+
+
+def run(study: Study, components: Sequence[Component]) -> dict[Component, Placed]:
+    """A component with no sure effect at any one token is left out."""
+    found: dict[Component, Placed] = {}
+    for family, donors, direction in _contrasts(study):
+        # Some components do the same on both prompts of a pair. Only for those are others tried.
+        chosen = [c for c in components if donors == "corrupt" or c not in found]
+        for component, token, effect in _measured(direction, chosen) if chosen else ():
+            estimate, best = statistics.mean_estimate(effect), found.get(component)
+            least = abs(best.effect.mean) if best else LEAST_SHARE * direction.threshold
+            if statistics.excludes_zero(effect) and abs(estimate.mean) > least:
+                found[component] = Placed(token, family, donors, estimate, len(effect.values))
+    return found
+
+
+def _contrasts(study: Study) -> Iterator[tuple[str, Literal["corrupt", "other"], Direction]]:
+    directions = {}
+    for family, pairs in study.families.items():
+        rows, examples = sampled_pairs(study, pairs, PAIRS)
+        directions[family] = replace(
+            pairs.noising,
+            examples=examples,
+            donors=[pairs.corrupt[row] for row in rows],
+            unpatched=Units(rows).sample(pairs.on_clean.by_example[rows]),
+        )
+        yield family, "corrupt", directions[family]
+    family, first = next(iter(directions.items()))
+    others = study.task.references(first.examples, study.rng("roles/others"))
+    if any(a.tokens != b.tokens for a, b in zip(first.examples, others, strict=True)):
+        yield family, "other", replace(first, donors=others)
+
+
+def _measured(
+    direction: Direction, components: Sequence[Component]
+) -> Iterator[tuple[Component, Token, Sample]]:
+    tokens = _candidates(direction)
+    estimates = np.abs(_estimates(direction, components, tokens))
+    # The candidates that are easiest to understand come first, and win a near tie.
+    proposed = (estimates >= _NEAR_TIE * estimates.max(1, keepdims=True)).argmax(1)
+    for index, token in enumerate(tokens):
+        here = [c for c, best in zip(components, proposed, strict=True) if index in (0, best)]
+        if here:
+            effects = direction.effects([Intervention((c,), token) for c in here])
+            yield from ((component, token, effects[i]) for i, component in enumerate(here))
+
+
+def _candidates(direction: Direction) -> list[Token]:
+    own_spans = dict.fromkeys(name for each in direction.examples for name, _ in each.spans[1:-1])
+    reach = max(
+        example.targets[0].query - shared_prefix([example.tokens, donor.tokens])
+        for example, donor in zip(direction.examples, direction.donors, strict=True)
+    )
+    return [
+        LAST,
+        *(Token("span", name) for name in own_spans),
+        Token("changed"),
+        Token("after changed"),
+        *(Token("distance", distance) for distance in range(1, reach + 1)),
+    ]
+
+
+def _estimates(
+    direction: Direction, components: Sequence[Component], tokens: Sequence[Token]
+) -> Float[np.ndarray, "component token"]:
+    """Attribution patching of the logit difference, summed over the examples."""
+    engine, examples = direction.engine, direction.examples
+    sites = {component.site for component in components}
+    donors = Donors(direction.donors).for_rows(Branches(examples, LOGIT_DIFFERENCE).owners)
+    totals = np.zeros((len(components), len(tokens)))
+    for found in gradients(engine, examples, sites):
+        own, other = engine.activations(found.batch, sites), donors.values(engine, found.batch, sites)
+        products = {s: to_numpy((found.by_site[s] * (own[s] - other[s])).sum(-1)) for s in sites}
+        by_position = np.stack(
+            [products[c.site] if c.head is None else products[c.site][..., c.head] for c in components]
+        )
+        for row, owner in enumerate(found.owners):
+            for index, token in enumerate(tokens):
+                totals[:, index] += by_position[:, row, token.of(examples[owner])].sum(1)
+    return totals

@@ -1,0 +1,80 @@
+"""Each component's role: the token at which it has its effect, and what a head reads from there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from probes.core.graph import Component
+from probes.core.records import IfAny, Inline
+from probes.core.statistics import Estimate
+from probes.measures import acting_places, diagonal, head_reading
+from probes.measures.acting_places import LAST, Placed, Token, sampled_pairs
+from probes.measures.head_reading import WINDOW, Look, Reading
+from probes.measures.positions import Place, place_of
+from probes.measures.study import Study
+
+PROMPTS, MOST_PLACED = 64, 64
+STORED_WEIGHTS = 200_000
+"""Heads get a role for as long as their views hold fewer attention weights than this."""
+
+
+@dataclass(frozen=True)
+class Acts:
+    kind: str
+    detail: IfAny[str | int]
+    place: Inline[Place]
+    family: str
+    donors: str
+    effect: Estimate
+    """Of patching the component at that token alone."""
+    pairs: int
+
+
+@dataclass(frozen=True)
+class Role:
+    acts: IfAny[Acts] = None
+    """Without it, a head's attention is taken from the last token."""
+    reading: Inline[Reading | None] = None
+
+
+def run(
+    study: Study, important: Sequence[Component], other_heads: Sequence[Component] = ()
+) -> dict[str, Role]:
+    """Both lists start with what matters most. Only the important components are placed."""
+    study.announce("where each part acts", 0.5)
+    placed = acting_places.run(study, important[:MOST_PLACED])
+    window = min(WINDOW, max(len(e.tokens) for each in study.families.values() for e in each.clean))
+    room = STORED_WEIGHTS // (3 * window * (window + 1) // 2)
+    heads = [c for c in dict.fromkeys([*important, *other_heads]) if c.kind == "head"][:room]
+    readings: dict[Component, Reading] = {}
+    for index, family in enumerate(study.families):
+        tokens = {h: placed[h].token for h in heads if h in placed and placed[h].family == family}
+        tokens |= {head: LAST for head in heads if head not in placed and index == 0}
+        readings |= _readings(study, family, tokens) if tokens else {}
+    return {
+        c.name: Role(_acts(study, placed[c]) if c in placed else None, readings.get(c))
+        for c in dict.fromkeys([*important, *heads])
+        if c in placed or c in readings
+    }
+
+
+def _readings(study: Study, family: str, tokens: dict[Component, Token]) -> dict[Component, Reading]:
+    _, examples = sampled_pairs(study, study.families[family], PROMPTS)
+    numbers = {head: number for number, head in enumerate(study.engine.heads)}
+    looks: dict[Component, dict[int, Look]] = {head: {} for head in tokens}
+    for row, pattern in diagonal.each_pattern(study.engine, examples):
+        for head, token in tokens.items():
+            for at in token.of(examples[row]):
+                looks[head][row] = Look.cut_from(pattern[numbers[head]], examples[row], at)
+    return {
+        head: head_reading.run([found[row] for row in sorted(found)], study.task.encoding)
+        for head, found in looks.items()
+    }
+
+
+def _acts(study: Study, placed: Placed) -> Acts:
+    _, examples = sampled_pairs(study, study.families[placed.family], PROMPTS)
+    token = placed.token
+    place = place_of(map(token.of, examples), examples, study.task.encoding)
+    return Acts(
+        token.kind, token.detail, place, placed.family, placed.donors, placed.effect, placed.pairs
+    )

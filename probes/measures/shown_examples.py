@@ -1,0 +1,57 @@
+"""Examples as text, for a reader: one pair of each family, and some that the model gets wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from circuits.tasks.encoding import Encoding
+from circuits.tasks.examples import Example
+from probes.measures.study import ScoredPairs, Study
+
+MISTAKES = 5
+
+
+@dataclass(frozen=True)
+class ShownPair:
+    clean: list[str]
+    """Its tokens, which line up with the corrupt prompt's."""
+    corrupt: list[str]
+    answer: str
+    wrong_answer: str
+
+
+@dataclass(frozen=True)
+class Mistake:
+    prompt: list[str]
+    answers: list[str]
+    predicted: list[str]
+
+
+def shown_example(examples: list[Example], readable: int = 72) -> int:
+    """The first example that is short enough to read, or else the shortest."""
+    return min(range(len(examples)), key=lambda row: max(len(examples[row].tokens), readable))
+
+
+def shown_pair(pairs: ScoredPairs, encoding: Encoding) -> ShownPair:
+    row = shown_example(pairs.clean)
+    clean, target = pairs.clean[row], pairs.clean[row].targets[0]
+    sides = clean.choices[0] if clean.choices else ([(target.answer,)], [(target.rival,)])
+    right, wrong = (encoding.text(side[0]) for side in sides)
+    tokens = (encoding.decode(each.tokens) for each in (clean, pairs.corrupt[row]))
+    return ShownPair(next(tokens), next(tokens), right, wrong)
+
+
+def right_tokens(example: Example) -> list[int]:
+    if example.choices:
+        return list(example.choices[0].answers[0])
+    return [target.answer for target in example.targets]
+
+
+def mistakes(study: Study) -> list[Mistake]:
+    scores, decode, found = study.scores, study.task.encoding.decode, []
+    for row in np.flatnonzero(np.logical_not(scores.right))[:MISTAKES]:
+        example = study.examples[row]
+        predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]].tolist()
+        prompt = example.tokens[: example.targets[0].query + 1]
+        found.append(Mistake(decode(prompt), decode(right_tokens(example)), decode(predicted)))
+    return found
