@@ -5,6 +5,7 @@ from typing import Any
 
 from circuits.errors import InputError, Unavailable
 from circuits.progress import Progress
+from probes.core.graph import Component, Edge
 from probes.core.records import IfAny, Inline, Skipped
 from probes.discovery.edges.pipeline import (
     EdgeCircuit,
@@ -15,9 +16,10 @@ from probes.discovery.edges.pipeline import (
 from probes.discovery.halves import split_rows
 from probes.discovery.nodes.pipeline import NodeCircuit, find_node_circuit
 from probes.discovery.options import CircuitOptions
-from probes.measures import behaviour, conditions
+from probes.measures import behaviour, conditions, roles
 from probes.measures.conditions import ByCondition
 from probes.measures.preparation import Prepared, Provenance
+from probes.measures.roles import Role
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class CircuitResult:
     audit: IfAny[dict[str, Any]] = None
     conditions: IfAny[ByCondition] = None
     outcome: Inline[Outcome]
+    roles: IfAny[dict[str, Role]] = None
 
 
 def require_searchable(prepared: Prepared, options: CircuitOptions) -> None:
@@ -74,6 +77,9 @@ def run_circuit(
             outcome = find_node_circuit(prepared, search, does, progress)
     except Unavailable as reason:
         outcome = NoEdgeCircuit(str(reason), []) if search.on_edges else NoCircuit(str(reason))
+    members = _best_first(outcome)
+    progress.step("describing it", 0)
+    described = roles.run(study, members) if members else None
     progress.step("writing the report", 0)
     return CircuitResult(
         run=prepared.provenance(options, command),
@@ -81,7 +87,19 @@ def run_circuit(
         audit=prepared.audit,
         conditions=conditions.run(study, column, {}) if column else None,
         outcome=outcome,
+        roles=described,
     )
+
+
+def _best_first(outcome: Outcome) -> list[Component]:
+    """The circuit's heads and MLPs."""
+    if isinstance(outcome, NodeCircuit):
+        return [c for c in outcome.search.order if c in outcome.found] + outcome.kept
+    if isinstance(outcome, EdgeCircuit):
+        edges = map(Edge.parse, outcome.edges.named)
+        ends = dict.fromkeys(end for edge in edges for end in (edge.sender, edge.receiver))
+        return [end for end in ends if end is not None and end in outcome.circuit]
+    return []
 
 
 def _settled(prepared: Prepared, options: CircuitOptions) -> CircuitOptions:

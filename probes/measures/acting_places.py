@@ -136,10 +136,16 @@ def _estimates(
     donors = Donors(direction.donors).for_rows(Branches(examples, LOGIT_DIFFERENCE).owners)
     totals = np.zeros((len(components), len(tokens)))
     for found in gradients(engine, examples, sites):
-        own, other = engine.activations(found.batch, sites), donors.values(engine, found.batch, sites)
+        own, other = (
+            engine.activations(found.batch, sites),
+            donors.values(engine, found.batch, sites),
+        )
         products = {s: to_numpy((found.by_site[s] * (own[s] - other[s])).sum(-1)) for s in sites}
         by_position = np.stack(
-            [products[c.site] if c.head is None else products[c.site][..., c.head] for c in components]
+            [
+                products[c.site] if c.head is None else products[c.site][..., c.head]
+                for c in components
+            ]
         )
         for row, owner in enumerate(found.owners):
             for index, token in enumerate(tokens):

@@ -61,7 +61,9 @@ def roles_in_scan(study: Study, findings: Findings) -> dict[str, roles.Role]:
         raise Unavailable("no probe that scores heads was run")
 
     def by_effect(names: Iterable[str]) -> list[str]:
-        return sorted(names, key=lambda k: -max((abs(t[k].estimate.mean) for t in tables), default=0))
+        return sorted(
+            names, key=lambda k: -max((abs(t[k].estimate.mean) for t in tables), default=0)
+        )
 
     causal = by_effect(dict.fromkeys(name for table in tables for name in table.named))
     others = [*shown, *by_effect(heads)]

@@ -57,7 +57,9 @@ def run(
     }
 
 
-def _readings(study: Study, family: str, tokens: dict[Component, Token]) -> dict[Component, Reading]:
+def _readings(
+    study: Study, family: str, tokens: dict[Component, Token]
+) -> dict[Component, Reading]:
     _, examples = sampled_pairs(study, study.families[family], PROMPTS)
     numbers = {head: number for number, head in enumerate(study.engine.heads)}
     looks: dict[Component, dict[int, Look]] = {head: {} for head in tokens}
