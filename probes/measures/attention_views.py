@@ -60,10 +60,11 @@ def roles_in_scan(study: Study, findings: Findings) -> dict[str, roles.Role]:
     if not shown:
         raise Unavailable("no probe that scores heads was run")
 
+    def size(name: str) -> float:
+        return max((abs(each[name].estimate.mean) for each in tables if name in each), default=0)
+
     def by_effect(names: Iterable[str]) -> list[str]:
-        return sorted(
-            names, key=lambda k: -max((abs(t[k].estimate.mean) for t in tables), default=0)
-        )
+        return sorted(names, key=lambda name: -size(name))
 
     causal = by_effect(dict.fromkeys(name for table in tables for name in table.named))
     others = [*shown, *by_effect(heads)]

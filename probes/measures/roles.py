@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from circuits.tasks.examples import Example
 from probes.core.graph import Component
 from probes.core.records import IfAny, Inline
 from probes.core.statistics import Estimate
 from probes.measures import acting_places, diagonal, head_reading
-from probes.measures.acting_places import LAST, Placed, Token, sampled_pairs
+from probes.measures.acting_places import LAST, PAIRS, Placed, Token, sampled_pairs
 from probes.measures.head_reading import WINDOW, Look, Reading
 from probes.measures.positions import Place, place_of
 from probes.measures.study import Study
 
-PROMPTS, MOST_PLACED = 64, 64
+MOST_PLACED = 64
+PROMPTS, TOKENS = 64, 1280
+"""Attention is read on this many prompts, or on as few as `PAIRS` to stay within these tokens."""
 STORED_WEIGHTS = 200_000
 """Heads get a role for as long as their views hold fewer attention weights than this."""
 
@@ -60,7 +63,7 @@ def run(
 def _readings(
     study: Study, family: str, tokens: dict[Component, Token]
 ) -> dict[Component, Reading]:
-    _, examples = sampled_pairs(study, study.families[family], PROMPTS)
+    examples = _prompts(study, family)
     numbers = {head: number for number, head in enumerate(study.engine.heads)}
     looks: dict[Component, dict[int, Look]] = {head: {} for head in tokens}
     for row, pattern in diagonal.each_pattern(study.engine, examples):
@@ -73,9 +76,14 @@ def _readings(
     }
 
 
+def _prompts(study: Study, family: str) -> list[Example]:
+    pairs = study.families[family]
+    affordable = TOKENS // max(len(example.tokens) for example in pairs.clean)
+    return sampled_pairs(study, pairs, min(PROMPTS, max(PAIRS, affordable)))[1]
+
+
 def _acts(study: Study, placed: Placed) -> Acts:
-    _, examples = sampled_pairs(study, study.families[placed.family], PROMPTS)
-    token = placed.token
+    examples, token = _prompts(study, placed.family), placed.token
     place = place_of(map(token.of, examples), examples, study.task.encoding)
     return Acts(
         token.kind, token.detail, place, placed.family, placed.donors, placed.effect, placed.pairs

@@ -1,5 +1,6 @@
 """Examples as text, for a reader: one pair of each family, and some that the model gets wrong."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,7 @@ MISTAKES = 5
 @dataclass(frozen=True)
 class ShownPair:
     clean: list[str]
-    """Its tokens, which line up with the corrupt prompt's."""
+    """In pieces: its tokens or, if they split any character, its characters."""
     corrupt: list[str]
     answer: str
     wrong_answer: str
@@ -37,8 +38,8 @@ def shown_pair(pairs: ScoredPairs, encoding: Encoding) -> ShownPair:
     clean, target = pairs.clean[row], pairs.clean[row].targets[0]
     sides = clean.choices[0] if clean.choices else ([(target.answer,)], [(target.rival,)])
     right, wrong = (encoding.text(side[0]) for side in sides)
-    tokens = (encoding.decode(each.tokens) for each in (clean, pairs.corrupt[row]))
-    return ShownPair(next(tokens), next(tokens), right, wrong)
+    first, second = (_pieces(each.tokens, encoding) for each in (clean, pairs.corrupt[row]))
+    return ShownPair(first, second, right, wrong)
 
 
 def right_tokens(example: Example) -> list[int]:
@@ -48,10 +49,16 @@ def right_tokens(example: Example) -> list[int]:
 
 
 def mistakes(study: Study) -> list[Mistake]:
-    scores, decode, found = study.scores, study.task.encoding.decode, []
+    scores, encoding, found = study.scores, study.task.encoding, []
     for row in np.flatnonzero(np.logical_not(scores.right))[:MISTAKES]:
         example = study.examples[row]
         predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]].tolist()
         prompt = example.tokens[: example.targets[0].query + 1]
-        found.append(Mistake(decode(prompt), decode(right_tokens(example)), decode(predicted)))
+        parts = prompt, right_tokens(example), predicted
+        found.append(Mistake(*(_pieces(part, encoding) for part in parts)))
     return found
+
+
+def _pieces(tokens: Sequence[int], encoding: Encoding) -> list[str]:
+    pieces, text = encoding.decode(tokens), encoding.text(tokens)
+    return pieces if "".join(pieces) == text else list(text)
