@@ -29,4 +29,4 @@ def load_model(
     # Importing torch takes seconds, which `--help` should not pay.
     from circuits.models.loading import load_subject
 
-    return load_subject(str(name), bits=bits, revision=revision, device=device).model
+    return load_subject(str(name), bits=bits, revision=revision, device=device, convert=True).model

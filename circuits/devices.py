@@ -1,9 +1,10 @@
-"""The `--device` flag."""
+"""The `--device` flag, and how much memory a device has."""
 
 import torch
 from torch import nn
 
 from circuits.errors import InputError, unknown_name
+from circuits.memory import free_memory
 from circuits.models.lens import HookedTransformer, TransformerBridge
 
 
@@ -12,16 +13,35 @@ def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (colon and not index.isdecimal())):
-        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N"])
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError("--device mps: this PyTorch finds no Apple GPU; try --device cpu")
+    if name not in ("cpu", "mps") and (kind != "cuda" or (colon and not index.isdecimal())):
+        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         found = torch.cuda.device_count() or "no"
         raise InputError(f"--device {name}: this PyTorch finds {found} CUDA GPUs; try --device cpu")
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
-def move(model: nn.Module, device: torch.device) -> nn.Module:
-    if isinstance(model, HookedTransformer | TransformerBridge):
-        # Given a string, it records the GPU's index too.
-        return model.to(str(device), print_details=False)
-    return model.to(device)
+def total_gpu_memory(device: torch.device) -> int | None:
+    """In bytes, or None if the device uses the machine's memory."""
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else None
+
+
+def free_memory_on(device: torch.device) -> int:
+    """In bytes, counting what PyTorch has reserved and is not using."""
+    if device.type == "cuda":
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + spare
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+    return free_memory()
+
+
+def move(model: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
+    if not isinstance(model, HookedTransformer | TransformerBridge):
+        return model.to(device, dtype)
+    if dtype not in (None, next(model.parameters()).dtype):
+        model.to(dtype, print_details=False)
+    # Given a string, it records the GPU's index too.
+    return model.to(str(device), print_details=False)

@@ -1,12 +1,15 @@
-"""Refuse work that cannot fit in memory, before any of it is allocated."""
+"""How much memory there is, and what to say when it is too little. This does not import torch."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from circuits.errors import InputError
+from circuits.errors import Failure, InputError
 
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+"""PyTorch's words on a GPU, on a CPU and on Windows's CPU. Only CUDA has an error class for it."""
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -16,6 +19,29 @@ def machine_memory() -> int:
     with suppress(OSError, ValueError):  # there is no such file, or it says "max"
         return min(total, int(_CONTAINER_LIMIT.read_text()))
     return total
+
+
+def free_memory() -> int:
+    """In bytes: what this process can take without swapping or passing a container's limit."""
+    unused = machine_memory() - psutil.Process().memory_info().rss
+    return max(0, min(psutil.virtual_memory().available, unused))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
+    return said or isinstance(error, MemoryError)
+
+
+@contextmanager
+def one_line_if_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise Failure(
+            "out of memory; try --dtype bfloat16, shorter prompts or a device with more memory"
+        ) from error
 
 
 def require_memory(needed: int, what: str, advice: str, gpu_memory: int | None = None) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from circuits import InputError, TextTask
+from circuits.memory import one_line_if_out_of_memory
 from circuits.progress import Progress, show_progress, waiting
 from circuits.tasks.flags import TaskFlags, task_options
 from probes.core.circuit_file import circuit_from_results, read_circuit
@@ -58,7 +59,8 @@ class Given:
 
     def options(self, kind: type[Group], **keywords: Any) -> Group:
         """The command's options, from these keywords and from whatever was given by name."""
-        for name in sorted({"device", "revision"} & set(keywords)) if self.model_in_memory else ():
+        for_loading = {"device", "dtype", "revision"} if self.model_in_memory else set()
+        for name in sorted(for_loading & set(keywords)):
             raise InputError(f"{name} applies only to a model given by name")
         named = {"task": self.task, "pairs": self.pairs, "metric": self.metric}
         keywords |= {k: x for k, x in named.items() if isinstance(x, str | os.PathLike)}
@@ -142,7 +144,10 @@ def opened(
     progress: bool = False,
 ) -> Iterator[Subject]:
     """Load the model, or borrow the one in memory. `task` says whose symbols that one uses."""
-    with _waiting(progress, "loading the model (the first run downloads it)"):
+    with (
+        one_line_if_out_of_memory(),
+        _waiting(progress, "loading the model (the first run downloads it)"),
+    ):
         from circuits.models.in_memory import borrowed
         from circuits.models.loading import load_subject
         from circuits.models.subject import Subject
@@ -153,10 +158,15 @@ def opened(
         elif given.model_in_memory:
             source = borrowed(given.model, task)
         else:
-            revision, device = options.revision, options.device
-            loaded = load_subject(options.model, bits=bits, revision=revision, device=device)
+            loaded = load_subject(
+                options.model,
+                bits=bits,
+                revision=options.revision,
+                device=options.device,
+                dtype=options.dtype,
+            )
             source = nullcontext(loaded)
-    with source as subject:
+    with one_line_if_out_of_memory(), source as subject:
         yield subject
 
 

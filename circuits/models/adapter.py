@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.errors import Unavailable
-from circuits.models import hooked_weights
+from circuits.models import bridge_weights, hooked_weights
 from circuits.models.bridge_hooks import BridgeHooks, Tap
 from circuits.models.bridge_survey import Survey
 from circuits.models.layers import Linear, Norm, Transformer, Unembedding
@@ -24,6 +24,7 @@ from circuits.models.lens import (
     altered,
     logit_transform,
 )
+from circuits.models.maps import working_dtype
 from circuits.models.sizes import Sizes
 
 Hook = tuple[str, Callable[..., Tensor | None]]
@@ -58,9 +59,12 @@ def is_transformer(model: Any) -> bool:
 
 
 class Adapter:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, uncovered: str | None = None) -> None:
+        """`uncovered` names a feature that the layer functions were found not to reproduce."""
         cfg, weight = model.cfg, next(model.parameters())
-        self.model, self.device, self.dtype = model, weight.device, weight.dtype
+        self.model, self.device, self._uncovered = model, weight.device, uncovered
+        self.dtype = working_dtype(weight.dtype)
+        """Of the activations, which is fp32 for weights in half precision."""
         self._bridge_hooks = BridgeHooks(model) if isinstance(model, TransformerBridge) else None
         self._survey = Survey(self._bridge_hooks) if self._bridge_hooks else None
         self._additive: dict[int, bool] = {}
@@ -87,23 +91,25 @@ class Adapter:
     @property
     def uncovered_feature(self) -> str | None:
         """What the model has that `transformer` cannot compute, or None if it covers the model."""
-        if self._survey:
-            return "the form of a TransformerBridge"
         if altered(self.model):
             return "hooks or modules that you added"
-        architecture = self.model.cfg.original_architecture
-        norms_after = architecture in (*POST_NORM_ARCHITECTURES, "OlmoeForCausalLM")
-        return hooked_weights.uncovered_feature(self.model, norms_after)
+        reader = bridge_weights if self._survey else hooked_weights
+        return self._uncovered or reader.uncovered_feature(self.model)
 
-    def transformer(self) -> Transformer:
+    def transformer(self, with_extras: bool = False) -> Transformer:
         """The model as plain functions of its present weights.
 
         With gradients on, they reach the model's parameters; under `torch.no_grad`, wrap a later
         backward pass in `frozen` too. Raises `Unavailable` for a model that is not covered.
+        Only a caller that handles every `Transformer.extra` may pass `with_extras`.
         """
         if feature := self.uncovered_feature:
             raise Unavailable(f"the model has {feature}, which our own forward passes do not cover")
-        return hooked_weights.read_transformer(self.model, self.unembedding)
+        reader = bridge_weights if self._survey else hooked_weights
+        read = reader.read_transformer(self.model, self.unembedding)
+        if read.extra and not with_extras:
+            raise Unavailable(f"the model has {read.extra}, which this measurement does not cover")
+        return read
 
     @contextmanager
     def frozen(self) -> Iterator[None]:

@@ -42,7 +42,8 @@ def last_logits(model: Any, rows: Rows) -> Logits:
 
 def require_finite(name: str, logits: Logits) -> None:
     if not logits.isfinite().all():
-        raise InputError(f"{name} gives non-finite activations (NaN or infinity)")
+        overflow = "; float16 overflows easily, so try bfloat16" * (logits.dtype == torch.float16)
+        raise InputError(f"{name} gives non-finite activations (NaN or infinity){overflow}")
 
 
 def disagreement(ours: Logits, theirs: Logits, dtype: torch.dtype) -> str | None:

@@ -1,14 +1,21 @@
 """The small models that can be trained. Each maps tokens [batch, pos] to logits."""
 
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import torch
 from torch import nn
+from transformers import AutoModelForCausalLM
 
 from circuits.errors import InputError, require_range
-from circuits.models.lens import HookedTransformer, HookedTransformerConfig, new_transformer
+from circuits.models.lens import (
+    HookedTransformer,
+    HookedTransformerConfig,
+    TransformerBridge,
+    bridged,
+    new_transformer,
+)
 from circuits.models.lens_settings import check_settings, settings_of
 from circuits.models.recurrent import Recurrent
 
@@ -111,8 +118,15 @@ class Architecture:
         return model
 
 
-def untrained_twin(model: HookedTransformer, seed: int) -> HookedTransformer:
+def untrained_twin(model: Any, seed: int) -> Any:
     """The same architecture with fresh weights, on the same device."""
+    weight = next(model.parameters())
+    if isinstance(model, TransformerBridge):
+        config = deepcopy(model.original_model.config)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            fresh = AutoModelForCausalLM.from_config(config, dtype=weight.dtype)
+        return bridged(fresh.to(weight.device).eval(), model.tokenizer, model.cfg.model_name)
     config = copy(model.cfg)
     config.tokenizer_name, config.init_weights = None, False
     with torch.random.fork_rng(devices=[]):

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuits.errors import InputError
 from circuits.models.bridge_hooks import KINDS, BridgeHooks, Tap, read_linear, residual_scale
-from circuits.models.layers import Linear, Norm
+from circuits.models.maps import Linear, Norm, widened
 
 SEPARATE_INPUTS = ("Q_input", "K_input", "V_input", "mlp_input")
 _TOKENS = 4
@@ -85,7 +85,7 @@ class Survey:
         weight, bias = getattr(module, "weight", None), getattr(module, "bias", None)
         eps = getattr(module, "eps", getattr(module, "variance_epsilon", self._bridge.cfg.eps))
         # Gemma and Nemotron store a norm's weight as its distance from 1.
-        weights = [None] if weight is None else [weight, 1 + weight]
+        weights = [None] if weight is None else [weight, 1 + widened(weight)]
         norms = [Norm(kind, w, bias, eps) for kind in _NORM_KINDS for w in weights]
         with torch.no_grad():
             best = min([Norm(), *norms], key=lambda norm: _error(norm(stream), self._normed))

@@ -20,7 +20,7 @@ from circuits.tasks.rows import Rows
 Logits = Float[Tensor, "row target output"]
 _Pass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
 
-_TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144}
+_TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144, "mps": 65_536}
 """On a CPU, about as many as keep a layer's activations in the cache."""
 _SCALE = 3
 
@@ -64,7 +64,7 @@ def fused_pass(model: nn.Module) -> _Pass | None:
     if not is_transformer(inner):
         return None
     try:
-        return partial(fused_logits, Adapter(inner).transformer(), edit=edit)
+        return partial(fused_logits, Adapter(inner).transformer(with_extras=True), edit=edit)
     except Unavailable:
         return None
 

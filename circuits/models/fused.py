@@ -70,7 +70,7 @@ def fused_logits(
             else:
                 heads = _heads_at_nodes(attention, normed, nodes)
             heads = edit("head", index, heads, positions) if edit else heads
-            written = attention.output(heads.flatten(1))
+            written = attention.write(heads)
         entering, stream = stream, stream + written
         if layer.mlp is not None:
             written = layer.mlp(entering if layer.parallel else stream)
@@ -95,7 +95,7 @@ def _heads_at_queries(
     """`asked` holds the node of each query."""
     asking = attention.project("Q", normed.index_select(0, asked))
     asking = attention.rotate(asking, queries.flatten(), nodes.length).unflatten(0, queries.shape)
-    visible = torch.arange(nodes.length, device=queries.device) <= queries[:, None, :, None]
+    visible = attention.sees(queries, torch.arange(nodes.length, device=queries.device))[:, None]
     return _attend(attention, asking, normed, nodes, visible).flatten(0, 1)
 
 
@@ -114,7 +114,7 @@ def _attend(
 def worth_a_table(model: Transformer, nodes: Nodes) -> bool:
     """Whether the first layer's attention can be had by `attention_by_symbol`, and more cheaply."""
     symbols = len(model.token_embedding)
-    if model.position_embedding is not None or symbols > _FEW_SYMBOLS:
+    if model.position_embedding is not None or symbols > _FEW_SYMBOLS or model.extra:
         return False
     return nodes.length * symbols <= min(len(nodes.positions), _LONGEST_TABLE)
 

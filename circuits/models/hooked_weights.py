@@ -1,24 +1,18 @@
 """Read a `HookedTransformer`'s parameters into the plain functions of `layers`."""
 
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import torch
 from einops import rearrange
-from jaxtyping import Complex
-from torch import Tensor, nn
+from torch import nn
 from torch.nn import functional
 
-from circuits.models.layers import (
-    Attention,
-    Layer,
-    Linear,
-    Mlp,
-    Norm,
-    Rotary,
-    Transformer,
-    Unembedding,
-)
+from circuits.models.bridge_weights import fused_activation
+from circuits.models.layers import Attention, Layer, Mlp, Transformer
+from circuits.models.lens import POST_NORM_ARCHITECTURES
+from circuits.models.maps import Linear, Norm, Unembedding, working_dtype
+from circuits.models.rotary import Rotary, Turns
 
 _SETTINGS_NOT_COVERED = (
     "clip_qkv",
@@ -27,14 +21,11 @@ _SETTINGS_NOT_COVERED = (
     "post_embedding_ln",
     "use_attention_sinks",
     "use_dynamic_ntk_rope",
-    "use_local_attn",
     "use_logn_attn",
-    "use_normalization_before_and_after",
-    "use_qk_norm",
 )
 
 
-def uncovered_feature(model: Any, norms_after: bool) -> str | None:
+def uncovered_feature(model: Any) -> str | None:
     """What this model has that the layer functions do not compute, if anything."""
     cfg = model.cfg
     positions = cfg.positional_embedding_type
@@ -42,10 +33,7 @@ def uncovered_feature(model: Any, norms_after: bool) -> str | None:
         f"{positions} positions": positions not in ("standard", "rotary"),
         "RoPE on heads of odd width": positions == "rotary" and cfg.d_head % 2,
         "bidirectional attention": cfg.attention_dir != "causal",
-        "a soft cap on attention scores": cfg.attn_scores_soft_cap > 0,
         "weights on several devices": cfg.n_devices != 1,
-        "weights in half precision": cfg.dtype not in (torch.float32, torch.float64),
-        "norms after attention": norms_after,
         "a norm inside its MLPs": cfg.is_layer_norm_activation(),
     } | {f"the setting {name}": getattr(cfg, name) for name in _SETTINGS_NOT_COVERED}
     return next((feature for feature, present in features.items() if present), None)
@@ -74,7 +62,7 @@ def _attention(block: Any) -> Attention:
     attn, cfg = block.attn, block.attn.cfg
     rotary = cfg.positional_embedding_type == "rotary"
     order = torch.arange(cfg.d_head, device=attn.W_Q.device)
-    if rotary and not cfg.rotary_adjacent_pairs:
+    if rotary and not cfg.rotary_adjacent_pairs:  # side by side, a plane turns in one step
         order[: cfg.rotary_dim] = torch.arange(cfg.rotary_dim).view(2, -1).T.flatten()
 
     def projection(part: str) -> Linear:
@@ -85,31 +73,51 @@ def _attention(block: Any) -> Attention:
             weight, bias = weight.index_select(-1, order), bias.index_select(-1, order)
         return Linear(rearrange(weight, "head model dim -> (head dim) model").T, bias.flatten())
 
-    @cache
-    def turns_up_to(length: int) -> Complex[Tensor, "pos plane"]:
+    def projection_norm(module: Any) -> Norm | None:
+        if module is None:
+            return None
+        weight = module.w.view(-1, cfg.d_head).index_select(-1, order).flatten()
+        return replace(read_norm(module), weight=weight)
+
+    def turns_up_to(length: int) -> Turns:
         sin, cos = attn.calculate_sin_cos_rotary(
-            cfg.rotary_dim, length, base=attn._rotary_base(), dtype=cfg.dtype
+            cfg.rotary_dim, length, base=attn._rotary_base(), dtype=working_dtype(cfg.dtype)
         )
         planes = slice(0, None, 2) if cfg.rotary_adjacent_pairs else slice(cfg.rotary_dim // 2)
-        turns = torch.complex(cos[:, planes], sin[:, planes]).to(order.device)
-        return functional.pad(turns, (0, (cfg.d_head - cfg.rotary_dim) // 2), value=1)
+        turns = torch.complex(cos[:, planes], sin[:, planes])
+        unturned = (cfg.d_head - cfg.rotary_dim) // 2
+        return functional.pad(turns, (0, unturned), value=1).to(order.device)
 
+    before, after = _norms_around(block, "ln1")
     return Attention(
-        read_norm(block.ln1),
+        before,
         query=projection("Q"),
         key=projection("K"),
         value=projection("V"),
         output=Linear(attn.W_O.flatten(0, 1), attn.b_O),
         d_head=cfg.d_head,
         scale=1 / float(attn.attn_scale),
-        # Tables double in length, so that few are ever made.
-        rotary=Rotary(lambda end: turns_up_to(1 << end.bit_length())) if rotary else None,
+        rotary=Rotary.tabled(turns_up_to) if rotary else None,
+        query_norm=projection_norm(attn.q_norm),
+        key_norm=projection_norm(attn.k_norm),
+        window=cfg.window_size if attn.attn_type == "local" else None,
+        score_cap=cfg.attn_scores_soft_cap if cfg.attn_scores_soft_cap > 0 else None,
+        output_norm=after,
     )
 
 
 def _mlp(block: Any) -> Mlp:
-    mlp, norm = block.mlp, read_norm(block.ln2)
-    down = Linear(mlp.W_out, mlp.b_out)
+    mlp, (before, after) = block.mlp, _norms_around(block, "ln2")
+    activation, down = fused_activation(mlp.cfg.act_fn, mlp.act_fn), Linear(mlp.W_out, mlp.b_out)
     if mlp.cfg.gated_mlp:
-        return Mlp(norm, Linear(mlp.W_in), mlp.act_fn, down, Linear(mlp.W_gate), mlp.b_in)
-    return Mlp(norm, Linear(mlp.W_in, mlp.b_in), mlp.act_fn, down)
+        return Mlp(before, Linear(mlp.W_in), activation, down, Linear(mlp.W_gate), mlp.b_in, after)
+    return Mlp(before, Linear(mlp.W_in, mlp.b_in), activation, down, output_norm=after)
+
+
+def _norms_around(block: Any, name: str) -> tuple[Norm, Norm | None]:
+    """What acts on the input of a block's attention or MLP, and what acts on its output."""
+    norm, cfg = read_norm(getattr(block, name)), block.cfg
+    if cfg.original_architecture in POST_NORM_ARCHITECTURES:
+        return Norm(), norm
+    has_both = cfg.use_normalization_before_and_after
+    return norm, read_norm(getattr(block, f"{name}_post")) if has_both else None

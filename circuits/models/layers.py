@@ -3,68 +3,25 @@
 The intervention engine, the edge circuits and training each arrange these functions in their own
 way, to skip the work that they do not need. `adapter.Adapter.transformer` supplies the weights.
 Every function acts on the last axes of a tensor and leaves the leading ones alone.
+
+With weights in half precision, only the products with them and the neurons are rounded to it. The
+residual stream, the norms, attention and the logits stay in fp32.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
-from jaxtyping import Bool, Complex, Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.matmul import affine
+from circuits.models.maps import HALF_PRECISION, Linear, Norm, Stream, Unembedding, widened
+from circuits.models.rotary import Rotary
 
-Stream = Float[Tensor, "*rows d_model"]
+__all__ = ["Attention", "Layer", "Linear", "Mlp", "Norm", "Stream", "Transformer", "Unembedding"]
 
-
-@dataclass(frozen=True)
-class Linear:
-    weight: Float[Tensor, "inputs outputs"]
-    bias: Float[Tensor, "outputs"] | None = None
-
-    def __call__(self, values: Float[Tensor, "*rows inputs"]) -> Float[Tensor, "*rows outputs"]:
-        return affine(values, self.weight, self.bias)
-
-    def outputs(self, chosen: slice) -> "Linear":
-        """The same map, for just some of its outputs."""
-        return Linear(self.weight[:, chosen], None if self.bias is None else self.bias[chosen])
-
-
-@dataclass(frozen=True)
-class Norm:
-    kind: Literal["layer", "rms", "none"] = "none"
-    weight: Float[Tensor, "d_model"] | None = None
-    bias: Float[Tensor, "d_model"] | None = None
-    eps: float = 0.0
-
-    def __call__(self, stream: Stream) -> Stream:
-        if self.kind == "layer":
-            return functional.layer_norm(
-                stream, stream.shape[-1:], self.weight, self.bias, self.eps
-            )
-        if self.kind == "rms":
-            return functional.rms_norm(stream, stream.shape[-1:], self.weight, self.eps)
-        return stream
-
-
-@dataclass(frozen=True)
-class Rotary:
-    """RoPE, for queries and keys in which the two dimensions of each plane are side by side.
-
-    A turn is then one complex product. Reordering both in the same way changes no score.
-    """
-
-    turns: Callable[[int], Complex[Tensor, "pos plane"]]
-    """Gives a table for at least this many positions. A plane that RoPE leaves alone has 1."""
-
-    def __call__(
-        self, values: Float[Tensor, "*rows head d_head"], positions: Int[Tensor, "..."], end: int
-    ) -> Float[Tensor, "*rows head d_head"]:
-        """`positions` broadcast against the rows, and are all below `end`."""
-        planes = torch.view_as_complex(values.contiguous().unflatten(-1, (-1, 2)))
-        return torch.view_as_real(planes * self.turns(end)[positions][..., None, :]).flatten(-2)
+Heads = Float[Tensor, "*rows head d_head"]
 
 
 @dataclass(frozen=True)
@@ -80,6 +37,15 @@ class Attention:
     scale: float
     """What the product of a query and a key is multiplied by."""
     rotary: Rotary | None = None
+    query_norm: Norm | None = None
+    key_norm: Norm | None = None
+    """Each acts on one head at a time or, if its weight is wider than a head, on all together."""
+    window: int | None = None
+    """How many keys a query sees, its own among them."""
+    score_cap: float | None = None
+    """Scores are squashed to below this by a tanh."""
+    output_norm: Norm | None = None
+    """Acts on the sum of the heads' outputs, before that joins the stream."""
 
     @property
     def heads(self) -> int:
@@ -97,14 +63,44 @@ class Attention:
         """The map that gives the queries (`Q`), the keys (`K`) or the values (`V`)."""
         return {"Q": self.query, "K": self.key, "V": self.value}[part]
 
-    def project(self, part: str, normed: Stream) -> Float[Tensor, "*rows head d_head"]:
-        return self.projection(part)(normed).unflatten(-1, (-1, self.d_head))
+    def projection_norm(self, part: str) -> Norm | None:
+        return {"Q": self.query_norm, "K": self.key_norm, "V": None}[part]
 
-    def rotate(
-        self, values: Float[Tensor, "*rows head d_head"], positions: Int[Tensor, "..."], end: int
-    ) -> Float[Tensor, "*rows head d_head"]:
+    def norm_spans_heads(self, part: str) -> bool:
+        """Whether one head's share of this projection depends on the other heads' shares."""
+        norm = self.projection_norm(part)
+        return norm is not None and norm.weight is not None and len(norm.weight) > self.d_head
+
+    def project(self, part: str, normed: Stream) -> Heads:
+        flat, norm = self.projection(part)(normed), self.projection_norm(part)
+        if norm is not None and self.norm_spans_heads(part):
+            flat, norm = norm(flat), None
+        heads = flat.unflatten(-1, (-1, self.d_head))
+        return heads if norm is None else norm(heads)
+
+    def project_one(self, part: str, index: int, normed: Stream) -> Float[Tensor, "*rows d_head"]:
+        """One head's queries, or one group's keys or values."""
+        if self.norm_spans_heads(part):
+            return self.project(part, normed)[..., index, :]
+        own = self.projection(part).outputs(slice(index * self.d_head, (index + 1) * self.d_head))
+        return (self.projection_norm(part) or Norm())(own(normed))
+
+    def rotate(self, values: Heads, positions: Int[Tensor, "..."], end: int) -> Heads:
         """Apply RoPE to queries or keys, if the model has it."""
         return values if self.rotary is None else self.rotary(values, positions, end)
+
+    def sees(
+        self, queries: Int[Tensor, "*rows query"], keys: Int[Tensor, "*#rows key"]
+    ) -> Bool[Tensor, "*rows query key"]:
+        """Whether a query at each of these positions may attend to a key at each of those."""
+        distance = queries[..., None] - keys[..., None, :]
+        return (distance >= 0) & (distance < self.window) if self.window else distance >= 0
+
+    def pattern(self, scores: Tensor, visible: Bool[Tensor, "... query key"]) -> Tensor:
+        """From scaled scores, which may be overwritten, to attention weights."""
+        if self.score_cap:
+            scores = self.score_cap * torch.tanh(scores / self.score_cap)
+        return scores.masked_fill_(~visible, -torch.inf).softmax(-1)
 
     def attend(
         self,
@@ -113,17 +109,32 @@ class Attention:
         values: Float[Tensor, "row group key d_head"],
         visible: Bool[Tensor, "#row 1 query key"] | None = None,
     ) -> Float[Tensor, "row head query d_head"]:
-        """Each head's mix of values. Without `visible`, query i sees the keys up to i."""
-        grouped = keys.shape[1] != queries.shape[1]
+        """Each head's mix of values. Without `visible`, query i and key i are at position i."""
+        if (sharing := queries.shape[1] // keys.shape[1]) > 1:
+            # CUDA's memory-saving kernel, the one that takes a mask, does not take groups.
+            keys, values = (each.repeat_interleave(sharing, 1) for each in (keys, values))
+        if visible is None and (self.window or self.score_cap):
+            positions = torch.arange(keys.shape[2], device=keys.device)
+            visible = self.sees(positions, positions)
+        if self.score_cap and visible is not None:
+            return self.pattern(queries * self.scale @ keys.mT, visible) @ values
         return functional.scaled_dot_product_attention(
-            queries,
-            keys,
-            values,
-            visible,
-            is_causal=visible is None,
-            scale=self.scale,
-            enable_gqa=grouped,
+            queries, keys, values, visible, is_causal=visible is None, scale=self.scale
         )
+
+    def write(self, heads: Heads) -> Stream:
+        """What the heads together add to the stream."""
+        summed = self.output(heads.flatten(-2))
+        return summed if self.output_norm is None else self.output_norm(summed)
+
+    def write_change(self, heads: Heads, changed: Heads, among: slice) -> Stream:
+        """How `write(heads)` moves when the heads in `among` become those of `changed`."""
+        change = changed[..., among, :] - heads[..., among, :]
+        moved = Linear(self.output_by_head[among].flatten(0, 1))(change.flatten(-2))
+        if self.output_norm is None:
+            return moved
+        summed = self.output(heads.flatten(-2))
+        return self.output_norm(summed + moved) - self.output_norm(summed)
 
 
 @dataclass(frozen=True)
@@ -135,17 +146,23 @@ class Mlp:
     gate: Linear | None = None
     bias_after_gate: Float[Tensor, "d_mlp"] | None = None
     """Where TransformerLens adds a gated MLP's input bias."""
+    output_norm: Norm | None = None
 
     def neurons(self, stream: Stream) -> Float[Tensor, "*rows d_mlp"]:
-        """From the residual stream, before the norm, to the neurons' activations."""
-        normed = self.norm(stream)
+        """From the residual stream, before the norm, to activations in the weights' precision."""
+        normed = self.norm(stream).to(self.up.weight.dtype)
         if self.gate is None:
-            return self.activation(self.up(normed))
-        gated = self.activation(self.gate(normed)) * self.up(normed)
+            return self.activation(self.up.rounded(normed))
+        gated = self.activation(self.gate.rounded(normed)) * self.up.rounded(normed)
         return gated if self.bias_after_gate is None else gated + self.bias_after_gate
 
+    def write(self, neurons: Float[Tensor, "*rows d_mlp"]) -> Stream:
+        """What these activations add to the stream."""
+        summed = self.down(neurons)
+        return summed if self.output_norm is None else self.output_norm(summed)
+
     def __call__(self, stream: Stream) -> Stream:
-        return self.down(self.neurons(stream))
+        return self.write(self.neurons(stream))
 
 
 @dataclass(frozen=True)
@@ -157,31 +174,32 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Unembedding:
-    """From the last norm's output to logits."""
-
-    weight: Float[Tensor, "d_model vocabulary"]
-    bias: Float[Tensor, "vocabulary"]
-    transform: Callable[[Tensor], Tensor] | None = None
-    """What the model then does to each logit, such as scaling or a soft cap."""
-
-    def __call__(self, normed: Stream) -> Float[Tensor, "*rows vocabulary"]:
-        return self.transformed(affine(normed, self.weight, self.bias))
-
-    def transformed(self, logits: Tensor) -> Tensor:
-        return logits if self.transform is None else self.transform(logits)
-
-
-@dataclass(frozen=True)
 class Transformer:
     token_embedding: Float[Tensor, "vocabulary d_model"]
     position_embedding: Float[Tensor, "pos d_model"] | None
     layers: tuple[Layer, ...]
     final_norm: Norm
     unembedding: Unembedding
+    embedding_scale: float = 1.0
+
+    @property
+    def extra(self) -> str | None:
+        """A feature beyond those of GPT-2, Pythia and Llama in fp32, if the model has one."""
+        attentions = [layer.attention for layer in self.layers]
+        features = {
+            "weights in half precision": self.token_embedding.dtype in HALF_PRECISION,
+            "scaled embeddings": self.embedding_scale != 1,
+            "a sliding window": any(each.window for each in attentions),
+            "a soft cap on attention scores": any(each.score_cap for each in attentions),
+            "a norm on its queries": any(each.query_norm for each in attentions),
+            "a norm after attention": any(each.output_norm for each in attentions),
+        }
+        return next((feature for feature, present in features.items() if present), None)
 
     def embed(self, tokens: Int[Tensor, "*rows"], positions: Int[Tensor, "..."]) -> Stream:
-        stream = functional.embedding(tokens, self.token_embedding)
+        stream = widened(functional.embedding(tokens, self.token_embedding))
+        if self.embedding_scale != 1:
+            stream = stream * self.embedding_scale
         if self.position_embedding is None:
             return stream
         return stream + functional.embedding(positions, self.position_embedding)

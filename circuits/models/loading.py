@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from circuits import runs
 from circuits.devices import move, pick_device
 from circuits.errors import InputError, unknown_name
@@ -22,10 +24,19 @@ ARTIFACTS = (
 
 
 def load_subject(
-    name: str, *, bits: int | None = None, revision: str | None = None, device: str = "cpu"
+    name: str,
+    *,
+    bits: int | None = None,
+    revision: str | None = None,
+    device: str = "cpu",
+    dtype: str = "float32",
+    convert: bool | None = None,
 ) -> Subject:
-    """A name of ours wins over a folder of that name, which can be given as `./name`."""
-    chosen = pick_device(device)
+    """A name of ours wins over a folder of that name, which can be given as `./name`.
+
+    `convert` is as for `Pretrained.load`.
+    """
+    chosen, precision = pick_device(device), getattr(torch, dtype)
     folder = ARTIFACTS / name if name in SHIPPED else Path(name).expanduser()
     config = None if name == BUILT else runs.RunConfig.read(folder)
     if name == BUILT or config:
@@ -35,8 +46,8 @@ def load_subject(
     elif config:
         subject = _trained_subject(name, folder, config)
     else:
-        subject = _pretrained_subject(name, revision)
-    move(subject.model, chosen)
+        return _pretrained_subject(name, revision, convert, precision, chosen)
+    move(subject.model, chosen, precision)
     return subject
 
 
@@ -78,11 +89,13 @@ def built_subject(bits: int, scramble: int | None = None) -> Subject:
     )
 
 
-def _pretrained_subject(name: str, revision: str | None) -> Subject:
+def _pretrained_subject(
+    name: str, revision: str | None, convert: bool | None, dtype: torch.dtype, device: torch.device
+) -> Subject:
     with quiet_libraries():
         checkpoint = locate(name, revision, other_names=[BUILT, *SHIPPED])
         source = Pretrained.at(name, checkpoint)
-    model = source.load()
+    model, original = source.load(convert, dtype=dtype, device=device)
     return Subject(
         name,
         model,
@@ -91,4 +104,5 @@ def _pretrained_subject(name: str, revision: str | None) -> Subject:
         default_bos=model.cfg.default_prepend_bos,
         revision=checkpoint.revision,
         source=source,
+        original=original,
     )

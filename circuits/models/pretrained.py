@@ -1,31 +1,35 @@
 """Turn a Hugging Face checkpoint into a TransformerLens model that computes the same function.
 
-A `HookedTransformer` is tried first, because the fast engine covers it. Where TransformerLens's
-converter fails, or its result disagrees with Hugging Face's model, a `TransformerBridge` is used.
+A `TransformerBridge` shares the weights of Hugging Face's model, so there is one copy of them. A
+`HookedTransformer` is a second copy until the first is dropped. It is made only on request, or for
+a family that the fast engine cannot read from a bridge.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import utils as hub_utils
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 from transformers.utils import logging as hf_logging
 
+from circuits.devices import move
 from circuits.errors import InputError, first_line
-from circuits.models import lens
+from circuits.memory import is_out_of_memory
+from circuits.models import bridge_weights, lens
 from circuits.models.adapter import Adapter
 from circuits.models.agreement import Logits, Rows, disagreement, last_logits, require_finite
 from circuits.models.families import read_config
-from circuits.models.hub import Checkpoint, locate, only_pickles
+from circuits.models.hub import Checkpoint, locate
 from circuits.models.lora import Lora, find_lora
+from circuits.models.weight_files import read_model
 
 _CHECK_PROMPT = "When the 12 clocks struck, Ada counted 3 + 4 = 7 and wrote it down."
+_CPU = torch.device("cpu")
 
 
 @contextmanager
@@ -45,6 +49,12 @@ def quiet_libraries() -> Iterator[None]:
             hub_utils.disable_progress_bars()
 
 
+class Loaded(NamedTuple):
+    model: Any
+    original: Any = None
+    """For a bridge: Hugging Face's model on the same weights, untouched by TransformerLens."""
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """A checkpoint on disk, from which the model can be loaded as often as it is needed."""
@@ -57,47 +67,73 @@ class Pretrained:
     def at(cls, name: str, checkpoint: Checkpoint) -> "Pretrained":
         return cls(name, checkpoint, find_lora(name, checkpoint))
 
-    def load(self, convert: bool = True, rows: Rows = ()) -> Any:
-        """In fp32 and with no weight processing, which would change what zero ablation means.
+    def load(
+        self,
+        convert: bool | None = None,
+        rows: Rows = (),
+        dtype: torch.dtype = torch.float32,
+        device: torch.device = _CPU,
+    ) -> Loaded:
+        """With no weight processing, which would change what zero ablation means.
 
-        Without `convert`, the model is always a `TransformerBridge`. It is held to Hugging Face's
-        on `rows`, or else on a short prompt.
+        `convert` says whether to try for a `HookedTransformer`; by default, only if the fast engine
+        needs one. The model is held to Hugging Face's on `rows`, or else on a short prompt.
         """
         with self._loading():
-            original, tokenizer = self._original(torch.float32), self._tokenizer()
-            if len(tokenizer) > original.get_input_embeddings().num_embeddings:
-                raise InputError(f"{self.name}'s tokenizer has more tokens than its model")
-            context = getattr(original.config, "max_position_embeddings", None)
-            rows = rows or [tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]]
-            expected = last_logits(original, rows)
-            require_finite(self.name, expected)
-
-            def differs(model: Any) -> str | None:
-                return disagreement(last_logits(model, rows), expected, torch.float32)
-
-            official, label = self._base.official_name, self.checkpoint.folder.name
-            if convert:
-                with suppress(Exception):  # a converter can fail in any way, and the bridge is next
-                    model = lens.converted(original, tokenizer, official, label)
-                    if not differs(model):
-                        return model
-                model, tokenizer = None, self._tokenizer()  # the attempt may have changed it
-            try:
-                model = lens.bridged(original, tokenizer, official or label)
-            except Exception as error:
-                reason = first_line(error, 140)
-                raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
-            if differs(model):
-                lens.use_original_layers(model)
-                if how := differs(model):
-                    raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
-            Adapter(model)  # refuses a bridge whose heads or MLPs cannot be hooked
-            return model
+            config = read_config(self._base_name, self._base.folder)
+            convert = not bridge_weights.covers(config) if convert is None else convert
+            if convert and (model := self._converted(config, rows)):
+                return Loaded(move(model, device, dtype))
+            return self._bridged(config, rows, dtype, device)
 
     def original_logits(self, rows: Rows, dtype: torch.dtype) -> Logits:
         """Hugging Face's logits at each row's last token. Its model is not kept."""
         with self._loading():
-            return last_logits(self._original(dtype), rows)
+            config = read_config(self._base_name, self._base.folder)
+            return last_logits(self._original(config, dtype, _CPU), rows)
+
+    def _converted(self, config: Any, rows: Rows) -> Any:
+        """None if TransformerLens's converter fails, or gives another function."""
+        original, tokenizer = self._original(config, torch.float32, _CPU), self._tokenizer()
+        differs = self._comparison(original, tokenizer, rows)
+        with suppress(Exception):  # a converter can fail in any way
+            label = self.checkpoint.folder.name
+            model = lens.converted(original, tokenizer, self._base.official_name, label)
+            return None if differs(model) else model
+        return None
+
+    def _bridged(self, config: Any, rows: Rows, dtype: torch.dtype, device: torch.device) -> Loaded:
+        original, tokenizer = self._original(config, dtype, device), self._tokenizer()
+        differs = self._comparison(original, tokenizer, rows)
+        untouched = deepcopy(original, {id(weight): weight for weight in original.parameters()})
+        label = self._base.official_name or self.checkpoint.folder.name
+        try:
+            model = lens.bridged(original, tokenizer, label)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            reason = first_line(error, 140)
+            raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
+        if differs(model):
+            lens.use_original_layers(model)
+            if how := differs(model):
+                raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
+        Adapter(model)  # refuses a bridge whose heads or MLPs cannot be hooked
+        return Loaded(model, untouched)
+
+    def _comparison(self, original: Any, tokenizer: Any, rows: Rows) -> Callable[[Any], str | None]:
+        """A function that says how a model differs from what `original` computes now."""
+        if len(tokenizer) > original.get_input_embeddings().num_embeddings:
+            raise InputError(f"{self.name}'s tokenizer has more tokens than its model")
+        context = getattr(original.config, "max_position_embeddings", None)
+        rows = rows or [tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]]
+        expected, dtype = last_logits(original, rows), original.dtype
+        require_finite(self.name, expected)
+        return lambda model: disagreement(last_logits(model, rows), expected, dtype)
+
+    @property
+    def _base_name(self) -> str:
+        return self.lora.base_name if self.lora else self.name
 
     @property
     def _base(self) -> Checkpoint:
@@ -111,29 +147,18 @@ class Pretrained:
         except InputError:
             raise
         except Exception as error:  # a damaged or unsupported checkpoint can fail in any way
+            if is_out_of_memory(error):
+                raise
             raise InputError(f"could not load {self.name}: {first_line(error)}") from error
 
-    def _original(self, dtype: torch.dtype) -> Any:
-        name, folder = self.lora.base_name if self.lora else self.name, self._base.folder
-        config = read_config(name, folder)
-        if not any(folder.glob("*.safetensors")):
-            raise only_pickles(name)
-        with _without_adapter(folder) as base:
-            original, report = AutoModelForCausalLM.from_pretrained(
-                base,
-                config=config,
-                dtype=torch.float32 if self.lora else dtype,
-                attn_implementation="eager",
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise InputError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}")
-        original.config.architectures = [type(original).__name__]
-        if self.lora:
-            original = self.lora.merged_into(original).to(dtype)
-        return original.eval()
+    def _original(self, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+        name, folder = self._base_name, self._base.folder
+        if not self.lora:
+            return read_model(name, folder, config, dtype, device)
+        merged = self.lora.merged_into(read_model(name, folder, config, torch.float32, _CPU))
+        for weight in merged.parameters():  # `to` would round RoPE's frequencies too
+            weight.data = weight.data.to(device, dtype)
+        return merged.to(device).eval()
 
     def _tokenizer(self) -> Any:
         own = self.checkpoint.folder
@@ -142,19 +167,6 @@ class Pretrained:
         if not tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False):
             raise InputError(f"{self.name} has no tokenizer files")
         return tokenizer
-
-
-@contextmanager
-def _without_adapter(folder: Path) -> Iterator[Path]:
-    """A view of the folder in which `transformers` finds no adapter to load by itself."""
-    if not any(folder.glob("adapter_*")):
-        yield folder
-        return
-    with TemporaryDirectory() as view:
-        for file in folder.iterdir():
-            if not file.name.startswith("adapter_"):
-                (Path(view) / file.name).symlink_to(file.absolute())
-        yield Path(view)
 
 
 def load_tokenizer(name: str) -> Any:

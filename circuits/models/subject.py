@@ -1,6 +1,6 @@
 """A loaded model, with what is needed to pose it a task and to say what was measured."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from circuits.devices import move
 from circuits.errors import InputError
+from circuits.models import lens
 from circuits.models.agreement import Logits, disagreement, last_logits, require_finite
 from circuits.models.pretrained import Pretrained
 from circuits.tasks.base import Task
@@ -38,6 +38,10 @@ class Subject:
     """The Hugging Face checkpoint that it was loaded from."""
     symbols: Sequence[str] | None = None
     """The vocabulary of a run that was trained on a user's own task."""
+    original: nn.Module | None = None
+    """Hugging Face's model, if it shares this one's weights."""
+    uncovered: str | None = None
+    """Why only the model's own forward pass may be used, if the check on the prompts found so."""
 
     @property
     def pretrained(self) -> bool:
@@ -56,30 +60,39 @@ class Subject:
         `scored(subject, rows)` gives the engine's logits at the last token of each row. The
         original is Hugging Face's model for a checkpoint, and otherwise the model itself.
 
-        Returns the subject to go on with. That is this one, or the same checkpoint as a
-        `TransformerBridge` that agrees on these rows. Any other mismatch raises `InputError`.
+        Returns the subject to go on with: this one, or the first other form of it that agrees on
+        these rows. If there is none, it raises `InputError`.
         """
         weight = next(self.model.parameters())
         gpus = {each.device.index for each in self.model.parameters() if each.is_cuda}
         with torch.no_grad(), torch.random.fork_rng(devices=gpus):
             ours = scored(self, rows)
-            if self.source:
+            if self.source and self.original is None:
                 theirs = self.source.original_logits(rows, weight.dtype)
             else:
-                theirs = last_logits(self.model, rows)
+                theirs = last_logits(self.original or self.model, rows)
             require_finite(self.name, theirs)
-            subject, how = self, disagreement(ours, theirs, weight.dtype)
-            if how and self.source:
-                bridge = self.source.load(convert=False, rows=rows)
-                bridge.to(weight.dtype, print_details=False)
-                subject = replace(self, model=move(bridge, weight.device))
-                how = disagreement(scored(subject, rows), theirs, weight.dtype)
-        if how:
-            raise InputError(
-                f"the probes do not reproduce {self.name}'s own forward pass on these prompts, "
-                f"so nothing was measured: {how}"
-            )
-        return subject
+            if not (how := disagreement(ours, theirs, weight.dtype)):
+                return self
+            for other in self._other_forms(rows):
+                if not (how := disagreement(scored(other, rows), theirs, weight.dtype)):
+                    return other
+        raise InputError(
+            f"the probes do not reproduce {self.name}'s own forward pass on these prompts, "
+            f"so nothing was measured: {how}"
+        )
+
+    def _other_forms(self, rows: Sequence[tuple[int, ...]]) -> Iterator["Subject"]:
+        on_hooks = replace(self, uncovered="a behaviour on these prompts")
+        if self.source and self.original is None:  # the conversion may be at fault
+            weight = next(self.model.parameters())
+            bridge, original = self.source.load(False, rows, weight.dtype, weight.device)
+            yield replace(self, model=bridge, original=original)
+            on_hooks = replace(on_hooks, model=bridge, original=original)
+        yield on_hooks
+        if self.source:
+            lens.use_original_layers(on_hooks.model)
+            yield on_hooks
 
     def tokenized(self, bos: bool | None) -> Tokenized:
         if not self.pretrained:

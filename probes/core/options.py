@@ -35,7 +35,10 @@ class ModelOptions(Options):
     revision: str | None = None
     """A branch or commit on the Hub, such as Pythia's step1000."""
     device: str = "auto"
-    """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
+    """cpu, cuda, cuda:N or mps. auto takes a CUDA GPU if there is one."""
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    """The weights' precision. The last two halve the memory; effects that their rounding could
+    explain are then not named."""
     engine: Literal["fast", "plain"] = "fast"
     """plain runs the model's own whole forward pass every time: slow, and the reference."""
 

@@ -32,9 +32,12 @@ __all__ = [
 ]
 
 
-def make_engine(model: nn.Module, plain: bool = False) -> Engine:
-    """The fast engine where it covers the model, and the plain one otherwise or on request."""
+def make_engine(model: nn.Module, plain: bool = False, uncovered: str | None = None) -> Engine:
+    """The fast engine where it covers the model, and the plain one otherwise or on request.
+
+    `uncovered` is a feature that the fast engine was found not to reproduce.
+    """
     if not is_transformer(model):
         return OpaqueEngine(model)
-    adapter = Adapter(model)
+    adapter = Adapter(model, uncovered)
     return PlainEngine(adapter) if plain or adapter.uncovered_feature else FastEngine(adapter)

@@ -1,8 +1,9 @@
 """What every engine offers. A subclass supplies the forward passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,13 +11,15 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from circuits.errors import Unavailable
+from circuits.memory import is_out_of_memory
 from circuits.models.adapter import Adapter, Sizes
-from circuits.models.layers import Unembedding
+from circuits.models.maps import Unembedding, working_dtype
 from circuits.tasks.examples import Example, Target, shared_prefix
 from probes.core.graph import Component, Site, components_of
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.batches import Batch, plan_batches
 from probes.engine.branches import Branches
+from probes.engine.budget import Budget
 from probes.engine.interventions import (
     Activations,
     Intervention,
@@ -25,15 +28,21 @@ from probes.engine.interventions import (
     leave,
     sites_of,
 )
-from probes.engine.readout import Final, Readout, require_finite
+from probes.engine.readout import Final, FiniteChecks, Readout
 from probes.engine.replacements import Replacement
 from probes.engine.scores import Scores
 
-BATCH_FLOATS = 64_000_000
-"""Roughly how many activations one batch may hold, over all layers."""
 NOT_A_TRANSFORMER = "the model is not a transformer, so it has no attention heads or MLPs"
 _COPIES = 8
 """Roughly how many interventions run side by side."""
+
+Result = TypeVar("Result")
+Summary = Callable[[Batch, Tensor], Tensor]
+"""From a site's activations in a batch, as [batch, span, ...], to what is to be kept of them."""
+
+
+def _all_of_it(batch: Batch, values: Tensor) -> Tensor:
+    return values.contiguous()
 
 
 class Engine(ABC):
@@ -43,7 +52,10 @@ class Engine(ABC):
     def __init__(self, model: nn.Module, adapter: Adapter | None = None) -> None:
         self.model, self._adapter = model, adapter
         weight = next(model.parameters())
-        self.device, self.dtype = weight.device, weight.dtype
+        self.device, self.weights_dtype = weight.device, weight.dtype
+        self.dtype = working_dtype(weight.dtype)
+        """Of every activation that it takes or gives."""
+        self.budget = Budget.for_model(model)
         self.on_progress: Callable[[float], None] = lambda share: None
         """Told what share of the current call is done."""
 
@@ -77,13 +89,16 @@ class Engine(ABC):
         branches = Branches(examples, metric)
         rows = branches.rows
         scores, done = Scores.empty(rows), 0
-        for batch in self.batches(rows, [row.targets[0].query for row in rows]):
+
+        def read(batch: Batch) -> None:
             final = self.run(batch)
             readout = Readout(self.unembedding, batch, metric, final)
             scores.by_target[batch.slots] = to_numpy(readout.terms(final)[:, 0])
             predicted = readout.top1(final[:, 0])
             scores.predicted[batch.slots] = to_numpy(predicted)
             scores.hit[batch.slots] = to_numpy((predicted[..., None] == batch.answers).any(-1))
+
+        for batch, _ in self.in_batches(read, rows, [row.targets[0].query for row in rows]):
             done += len(batch.rows)
             self.on_progress(done / len(rows))
         return branches.combine(scores)
@@ -93,18 +108,25 @@ class Engine(ABC):
         """The logits after each prompt, by the same route as every score."""
         rows = [Example(tokens, (Target(len(tokens) - 1, 0, 0),)) for tokens in prompts]
         found: dict[int, Tensor] = {}
-        for batch in self.batches(rows, [row.targets[0].query for row in rows]):
-            found |= dict(zip(batch.rows, self.unembedding(self.run(batch)[:, 0, 0]), strict=True))
+        for batch, final in self.in_batches(self.run, rows, [len(row) - 1 for row in prompts]):
+            found |= dict(zip(batch.rows, self.unembedding(final[:, 0, 0]), strict=True))
         return torch.stack([found[row] for row in range(len(rows))])
 
     def observe(
-        self, examples: Sequence[Example], sites: Collection[Site], start: int | None = None
+        self,
+        examples: Sequence[Example],
+        sites: Collection[Site],
+        start: int | None = None,
+        summary: Summary = _all_of_it,
     ) -> Iterator[tuple[Batch, Activations]]:
-        """Activations from `start` to the end or, by default, over the scored positions."""
+        """Activations from `start` to the end or, by default, over the scored positions.
+
+        A `summary` is taken as each site is reached, so that only one is ever held whole.
+        """
         starts = [e.targets[0].query if start is None else start for e in examples]
-        done = 0
-        for batch in self.batches(examples, starts, whole=start is not None):
-            yield batch, self.activations(batch, sites)
+        read, done = partial(self.activations, sites=sites, summary=summary), 0
+        for batch, found in self.in_batches(read, examples, starts, whole=start is not None):
+            yield batch, found
             done += len(batch.rows)
             self.on_progress(done / len(examples))
 
@@ -121,10 +143,17 @@ class Engine(ABC):
         return kept
 
     @torch.no_grad()
-    def activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
-        found = self._activations(batch, sites)
-        for site, values in found.items():
-            require_finite(values, f"layer {site.layer}")
+    def activations(
+        self, batch: Batch, sites: Collection[Site], summary: Summary = _all_of_it
+    ) -> Activations:
+        found, checks = dict[Site, Tensor](), FiniteChecks()
+
+        def keep(site: Site, values: Tensor) -> None:
+            found[site] = summary(batch, values.to(self.dtype))
+            checks.add(found[site], f"layer {site.layer}")
+
+        self._show(batch, sites, keep)
+        checks.require()
         return found
 
     @torch.no_grad()
@@ -155,18 +184,56 @@ class Engine(ABC):
         alike = replacement.same_for_every_row and simple
         shared = self._shared(rows) if alike else min(self._shared(rows), *changes)
         copies = min(len(interventions), _COPIES)
-        for batch in self.batches(rows, starts, shared=shared, copies=copies):
+
+        def measure(batch: Batch) -> list[tuple[list[int], Tensor, Tensor | None]]:
+            """Nothing in the loop waits for a GPU."""
             values = replacement.values(self, batch, sites)
             intact = self.run(batch) if metric.needs_intact else None
-            readout = Readout(self.unembedding, batch, metric, intact)
+            readout = Readout(self.unembedding, batch, metric, intact, check_later=True)
+            found, so_far = [], done
             for chosen, final in self._intervene(batch, interventions, values):
+                found.append((chosen, readout.terms(final), readout.hit(final) if top1 else None))
+                so_far += depth[chosen].sum() * spans[batch.rows].sum()
+                self.on_progress(so_far / total)
+            readout.checks.require()
+            return found
+
+        for batch, stacks in self.in_batches(measure, rows, starts, shared=shared, copies=copies):
+            for chosen, terms, hits in stacks:
                 index = np.array(chosen)[None, :, None], batch.slots[:, None]
-                scores.by_target[index] = to_numpy(readout.terms(final))
-                if top1:
-                    scores.hit[index] = to_numpy(readout.hit(final))
-                done += depth[chosen].sum() * spans[batch.rows].sum()
-                self.on_progress(done / total)
+                scores.by_target[index] = to_numpy(terms)
+                scores.hit[index] = False if hits is None else to_numpy(hits)
+            done += depth.sum() * spans[batch.rows].sum()
         return branches.combine(scores)
+
+    def in_batches(
+        self,
+        work: Callable[[Batch], Result],
+        examples: Sequence[Example],
+        starts: Sequence[int],
+        whole: bool = False,
+        shared: int | None = None,
+        copies: int = 1,
+    ) -> Iterator[tuple[Batch, Result]]:
+        """Each of `batches`, with what `work` gives for it.
+
+        If memory runs out, this and all later work goes on in batches of half the size.
+        """
+        done: set[int] = set()
+        while len(done) < len(examples):
+            for batch in self.batches(examples, starts, whole, shared, copies, done):
+                try:
+                    result = work(batch)
+                except (RuntimeError, MemoryError) as error:
+                    rows, length = batch.tokens.shape
+                    per_token = self._floats_per_token(length)
+                    if not is_out_of_memory(error) or self.budget.floats < per_token:
+                        raise
+                    self.budget.halve(rows * (length - batch.shared) * per_token)
+                    break
+                done.update(batch.rows)
+                yield batch, result
+                del result  # it would otherwise be held beside the next one
 
     def batches(
         self,
@@ -175,6 +242,7 @@ class Engine(ABC):
         whole: bool = False,
         shared: int | None = None,
         copies: int = 1,
+        done: Container[int] = (),
     ) -> Iterator[Batch]:
         """Batches in which nothing is read or edited before each example's start.
 
@@ -185,9 +253,9 @@ class Engine(ABC):
             return iter(())
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
         shared = min(self._shared(examples), *starts) if shared is None else shared
-        budget = BATCH_FLOATS // self._floats_per_token(max(ends))
+        budget = self.budget.floats // self._floats_per_token(max(ends))
         copies = copies if self._pads else 2 * budget + 1
-        return plan_batches(examples, starts, ends, shared, budget, self.device, copies)
+        return plan_batches(examples, starts, ends, shared, budget, self.device, copies, done)
 
     @abstractmethod
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
@@ -198,7 +266,10 @@ class Engine(ABC):
         """
 
     @abstractmethod
-    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations: ...
+    def _show(
+        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+    ) -> None:
+        """Hand `keep` each site's activations from `batch.start` on, as [batch, span, ...]."""
 
     @abstractmethod
     def _intervene(

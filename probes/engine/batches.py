@@ -1,6 +1,6 @@
 """Examples as padded tensors, grouped so that little is spent on padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,13 +67,16 @@ def plan_batches(
     budget: int,
     device: torch.device,
     copies: int = 1,
+    done: Container[int] = (),
 ) -> Iterator[Batch]:
     """Batches of at most `budget` tokens past the shared prefix, or of a single row.
 
     `copies` is how many times over a batch will be run at once, which makes its padding dearer.
+    The rows in `done` are left out.
     """
     offsets = target_offsets(examples)
-    for rows in _groups([max(start, shared) for start in starts], ends, shared, budget, copies):
+    firsts = {row: max(start, shared) for row, start in enumerate(starts) if row not in done}
+    for rows in _groups(firsts, ends, shared, budget, copies):
         chosen = [examples[row] for row in rows]
         width = max(len(example.targets) for example in chosen)
         targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in chosen]
@@ -102,11 +105,11 @@ def _sets(
 
 
 def _groups(
-    starts: Sequence[int], ends: Sequence[int], shared: int, budget: int, copies: int
+    starts: Mapping[int, int], ends: Sequence[int], shared: int, budget: int, copies: int
 ) -> Iterator[list[int]]:
     group: list[int] = []
     end = needed = 0
-    for row in sorted(range(len(starts)), key=lambda row: (starts[row], ends[row])):
+    for row in sorted(starts, key=lambda row: (starts[row], ends[row])):
         span = ends[row] - starts[row]
         if group:
             size, longest = len(group) + 1, max(end, ends[row])

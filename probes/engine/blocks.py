@@ -13,7 +13,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.models.layers import Layer
-from circuits.models.matmul import affine
 from probes.core.graph import Site
 from probes.engine.interventions import Visitor
 
@@ -27,8 +26,8 @@ _LONG_SPAN = 24
 class Memory(NamedTuple):
     """One layer's rotated keys and its values, for consecutive positions."""
 
-    keys: Float[Tensor, "#batch #variant head span d_head"]
-    values: Float[Tensor, "#batch #variant head span d_head"]
+    keys: Float[Tensor, "#batch #variant group span d_head"]
+    values: Float[Tensor, "#batch #variant group span d_head"]
 
     def first(self, count: int) -> "Memory":
         return Memory(self.keys[..., :count, :], self.values[..., :count, :])
@@ -68,18 +67,20 @@ class Block:
 
         resid = seen("resid", resid)
         normed = attention.norm(resid)
-        queries, keys, values = (seen(part, attention.project(part, normed)) for part in "QKV")
-        queries, keys = (attention.rotate(x, positions, end) for x in (queries, keys))
-        memory = Memory(self._for_each_head(keys), self._for_each_head(values))
+        keys, values = (seen(part, attention.project(part, normed)) for part in "KV")
+        keys = attention.rotate(keys, positions, end)
+        memory = Memory(keys.transpose(2, 3).contiguous(), values.transpose(2, 3).contiguous())
         if only is not None:
-            resid, queries = (select(x, only - start) for x in (resid, queries))
+            resid, normed = (select(x, only - start) for x in (resid, normed))
             positions = only
+        queries = seen("Q", attention.project("Q", normed))
+        queries = attention.rotate(queries, positions[:, None], end)
 
         if pattern or queries.shape[2] < _LONG_SPAN:
             mixed = seen("head", self._attend(queries, [*past, memory], positions, seen))
         else:
             mixed = seen("head", self._attend_fused(queries, [*past, memory], positions))
-        after = resid + attention.output(mixed.flatten(-2))
+        after = resid + attention.write(mixed)
         if self.layer.mlp is None:
             return after, memory, Inside(mixed, after, after)
         read = seen("mlp_in", resid if self.layer.parallel else after)
@@ -87,7 +88,10 @@ class Block:
         return after + written, memory, Inside(mixed, after, written)
 
     def resume(self, inside: Inside, start: int, heads: list[int], visit: Visitor) -> Stream:
-        """The output when `visit` changes just these heads or the MLP, from an earlier run's."""
+        """The output when `visit` changes just these heads or the MLP, from an earlier run's.
+
+        `heads` is in increasing order.
+        """
         positions = torch.arange(start, start + inside.after.shape[2], device=inside.after.device)
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
@@ -95,9 +99,8 @@ class Block:
 
         after, written = inside.after, inside.mlp
         if heads:
-            change = seen("head", inside.heads)[..., heads, :] - inside.heads[..., heads, :]
-            weights = self.attention.output_by_head[heads].flatten(0, 1)
-            after = after + affine(change.flatten(-2), weights, None)
+            among, changed = slice(heads[0], heads[-1] + 1), seen("head", inside.heads)
+            after = after + self.attention.write_change(inside.heads, changed, among)
         if self.layer.mlp is None:
             return after
         if heads and not self.layer.parallel:
@@ -106,20 +109,13 @@ class Block:
 
     def reproject(self, projected: Heads, read: Stream, part: str, index: int) -> Heads:
         """With one head's queries, or one group's keys or values, computed from `read` instead."""
-        size = self.attention.d_head
-        own = self.attention.projection(part).outputs(slice(index * size, (index + 1) * size))
         edited = projected.expand(*read.shape[:2], *projected.shape[2:]).clone()
-        edited[..., index, :] = own(self.attention.norm(read))
+        edited[..., index, :] = self.attention.project_one(part, index, self.attention.norm(read))
         return edited
 
     def _mlp(self, read: Stream, seen: Callable[[str, Tensor], Tensor]) -> Stream:
         assert self.layer.mlp is not None
-        return self.layer.mlp.down(seen("neurons", self.layer.mlp.neurons(read)))
-
-    def _for_each_head(self, grouped: Heads) -> Float[Tensor, "#batch #variant head span d_head"]:
-        sharing = self.attention.heads // self.attention.groups
-        by_group = grouped.transpose(2, 3)
-        return by_group.repeat_interleave(sharing, 2) if sharing > 1 else by_group.contiguous()
+        return self.layer.mlp.write(seen("neurons", self.layer.mlp.neurons(read)))
 
     def _attend(
         self,
@@ -129,19 +125,23 @@ class Block:
         seen: Callable[[str, Tensor], Tensor],
     ) -> Heads:
         # einsum folds a broadcast axis into the matrix product rather than copying the memory.
-        scaled = queries * self.attention.scale
-        parts = [torch.einsum("bvqhd,bvhkd->bvhqk", scaled, memory.keys) for memory in memories]
+        attention = self.attention
+        scaled = (queries * attention.scale).unflatten(3, (attention.groups, -1))
+        parts = [torch.einsum("bvqghd,bvgkd->bvghqk", scaled, memory.keys) for memory in memories]
         sizes = [part.shape[-1] for part in parts]
         leading = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
-        scores = torch.cat([part.expand(*leading, -1) for part in parts], -1)
-        future = torch.arange(sum(sizes), device=scores.device) > positions[..., None]
-        pattern = scores.masked_fill_(future[:, None, None], -torch.inf).softmax(-1)
+        scores = torch.cat([part.expand(*leading, -1) for part in parts], -1).flatten(2, 3)
+        del parts  # on a long prompt, each of these copies is large
+        visible = attention.sees(positions, torch.arange(sum(sizes), device=scores.device))
+        pattern = attention.pattern(scores, visible[:, None, None])
+        del scores
         pattern = seen("pattern", pattern.transpose(2, 3)).transpose(2, 3)
+        by_group = pattern.unflatten(2, (attention.groups, -1)).split(sizes, -1)
         first, *others = (
-            torch.einsum("bvhqk,bvhkd->bvqhd", weights, memory.values)
-            for weights, memory in zip(pattern.split(sizes, -1), memories, strict=True)
+            torch.einsum("bvghqk,bvgkd->bvqghd", weights, memory.values)
+            for weights, memory in zip(by_group, memories, strict=True)
         )
-        return sum(others, first)
+        return sum(others, first).flatten(3, 4)
 
     def _attend_fused(
         self, queries: Heads, memories: Sequence[Memory], positions: Int[Tensor, "#batch span"]
@@ -154,7 +154,7 @@ class Block:
             return torch.cat([part.expand(*leading, -1, -1, -1) for part in parts], 3).flatten(0, 1)
 
         keys, values = map(joined, zip(*memories, strict=True))
-        visible = torch.arange(keys.shape[2], device=keys.device) <= positions[..., None]
+        visible = self.attention.sees(positions, torch.arange(keys.shape[2], device=keys.device))
         if len(visible) > 1:
             visible = visible.repeat_interleave(leading[1], 0)
         asking = joined([queries.transpose(2, 3)])

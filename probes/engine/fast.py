@@ -8,10 +8,11 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
@@ -34,9 +35,6 @@ from probes.engine.interventions import (
 from probes.engine.readout import Final
 from probes.engine.replacements import Replacement
 
-STACK_FLOATS = 6_000_000
-"""Roughly how large the widest activation of a stack of interventions may be."""
-
 
 @dataclass
 class _Pass:
@@ -57,9 +55,9 @@ class FastEngine(Engine):
     def __init__(self, adapter: Adapter) -> None:
         """Raises `Unavailable` for a model that the layer functions do not cover."""
         super().__init__(adapter.model, adapter)
-        self.transformer = adapter.transformer()
+        self.transformer = adapter.transformer(with_extras=True)
         self._blocks = [Block(layer, i) for i, layer in enumerate(self.transformer.layers)]
-        self._cached_prefix: tuple[list[int], _Pass] = [], _Pass()
+        self._cached_prefix: tuple[tuple[int, ...], _Pass] = (), _Pass()
 
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
         return replacement.first_change(row, example)
@@ -71,17 +69,16 @@ class FastEngine(Engine):
         stream = self._forward(batch, visit, only=batch.queries, wanted=sites)
         return self.transformer.final_norm(stream)
 
-    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
-        found = {}
-
-        def keep(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+    def _show(
+        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+    ) -> None:
+        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
             if site in sites:
-                found[site] = activation[:, 0, batch.start - batch.shared :].contiguous()
+                keep(site, activation[:, 0, batch.start - batch.shared :])
             return activation
 
         depth = 1 + max((site.layer for site in sites), default=-1)
-        self._forward(batch, keep, wanted=sites, depth=depth)
-        return found
+        self._forward(batch, visit, wanted=sites, depth=depth)
 
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
@@ -157,7 +154,8 @@ class FastEngine(Engine):
     ) -> Final:
         """The last stream under path patches that all have the same receiver."""
         edges = [each.edge for each in stack if each.edge]
-        moved = paths.changes(self.adapter, batch, edges, base.sent, values)
+        changes = (paths.change(self.transformer, e.sender, base.sent, values) for e in edges)
+        moved = torch.stack([paths.in_prompt(batch, change) for change in changes], 1)
         if edges[0].receiver is None:
             return base.output + select(moved, batch.queries - batch.start)
         resid, editor = base.inputs[layer], Editor(stack, values, batch)
@@ -199,7 +197,8 @@ class FastEngine(Engine):
             if not edge.port:
                 return activation + select(moved, positions - start)
             heads, block = reading_heads(edge, self.sizes), self._blocks[at.layer]
-            return block.reproject(activation, resid + moved, edge.port, heads.start // len(heads))
+            read = select(resid + moved, positions - start)
+            return block.reproject(activation, read, edge.port, heads.start // len(heads))
 
         return visit
 
@@ -213,21 +212,21 @@ class FastEngine(Engine):
         """Interventions that begin in one place, in even stacks that fit the budget."""
         sizes, (rows, length) = self.sizes, batch.tokens.shape
         width = max(3 * sizes.d_model, sizes.d_mlp, sizes.heads * length)
-        most = max(1, STACK_FLOATS // (rows * (length - start) * width))
+        most = max(1, self.budget.stack_floats // (rows * (length - start) * width))
         places: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for index, each in enumerate(interventions):
             reader = each.edge and (each.edge.receiver, each.edge.port)
             places[each.first_layer(sizes.layers, common), reader, id(each.edit)].append(index)
         for (layer, *_), indices in places.items():
-            for stack in torch.tensor(indices).tensor_split(-(-len(indices) // most)):
+            for stack in np.array_split(indices, -(-len(indices) // most)):
                 yield layer, stack.tolist()
 
     def _prefix(self, batch: Batch) -> _Pass:
-        tokens = batch.tokens[:1, : batch.shared]
-        if batch.shared and tokens[0].tolist() != self._cached_prefix[0]:
-            record = _Pass()
-            self._run(self._embed(tokens, 0), 0, 0, [], record=record)
-            self._cached_prefix = tokens[0].tolist(), record
+        prefix = batch.examples[0].tokens[: batch.shared]
+        if prefix and prefix != self._cached_prefix[0]:
+            self._cached_prefix, record = ((), _Pass()), _Pass()
+            self._run(self._embed(batch.tokens[:1, : batch.shared], 0), 0, 0, [], record=record)
+            self._cached_prefix = prefix, record
         return self._cached_prefix[1]
 
     def _forward(

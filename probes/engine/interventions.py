@@ -136,7 +136,9 @@ class Editor:
                     parts = values[site].shape[2:3] if component.index is not None else (1,)
                     masks[site] = torch.zeros(len(interventions), *parts, dtype=torch.bool)
                 masks[site][variant, component.index or 0] = True
-        self.masks = {site: mask.to(batch.tokens.device) for site, mask in masks.items()}
+        self.masks = {
+            site: mask.to(batch.tokens.device, non_blocking=True) for site, mask in masks.items()
+        }
         everywhere = all(each.positions is None for each in interventions)
         self._here = None if everywhere and not batch.continued else _places(interventions, batch)
 
@@ -171,4 +173,4 @@ def _places(
             by_rule[rule][row, [at for at in rule.of(example) if at < width]] = True
     here = torch.stack([by_rule[each.positions] for each in interventions], 1)
     in_prompt = torch.arange(width, device=batch.lengths.device) < batch.lengths[:, None]
-    return here.to(in_prompt.device) & in_prompt[:, None]
+    return here.to(in_prompt.device, non_blocking=True) & in_prompt[:, None]

@@ -1,12 +1,13 @@
 """An engine for models that have no heads or MLPs to look into: it can only score."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from circuits.errors import Unavailable
-from circuits.models.layers import Unembedding
+from circuits.models.maps import Unembedding, widened
 from circuits.tasks.examples import Example
 from probes.core.graph import Site
 from probes.engine.base import NOT_A_TRANSFORMER, Engine
@@ -27,12 +28,14 @@ class OpaqueEngine(Engine):
         return Unembedding(torch.diag(torch.ones_like(outputs)), torch.zeros_like(outputs))
 
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
-        return batch.at_queries(self.model(batch.tokens)[:, batch.start :])[:, None]
+        return widened(batch.at_queries(self.model(batch.tokens)[:, batch.start :])[:, None])
 
     def _floats_per_token(self, length: int) -> int:
         return _FLOATS_PER_TOKEN
 
-    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
+    def _show(
+        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+    ) -> None:
         raise Unavailable(NOT_A_TRANSFORMER)
 
     def _intervene(

@@ -1,13 +1,13 @@
 """Path patching: one component's output is replaced only where one other component reads it."""
 
-from collections.abc import Sequence
-
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from circuits.models.adapter import Adapter
-from probes.core.graph import Component, Edge
+from circuits.models.layers import Transformer
+from circuits.models.maps import Linear
+from probes.core.graph import Component
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations
 
@@ -19,15 +19,23 @@ def written(
     if sender.head is None:
         return activation
     by_head = adapter.attention_output(sender.layer).weight.unflatten(0, activation.shape[2:])
-    return activation[:, :, sender.head] @ by_head[sender.head]
+    return Linear(by_head[sender.head])(activation[:, :, sender.head])
 
 
-def changes(
-    adapter: Adapter, batch: Batch, edges: Sequence[Edge], own: Activations, values: Activations
-) -> Float[Tensor, "batch variant span d_model"]:
-    """What each edge's receiver reads on top of the residual stream, from `batch.start` on."""
+def change(
+    transformer: Transformer, sender: Component, own: Activations, values: Activations
+) -> Float[Tensor, "batch span d_model"]:
+    """What a receiver reads on top of the residual stream when this sender is replaced for it."""
+    mine, other = own[sender.site], values[sender.site]
+    if sender.head is None:
+        return other - mine
+    attention = transformer.layers[sender.layer].attention
+    return attention.write_change(mine, other, slice(sender.head, sender.head + 1))
+
+
+def in_prompt(
+    batch: Batch, moved: Float[Tensor, "#batch span d_model"]
+) -> Float[Tensor, "batch span d_model"]:
+    """For positions from `batch.start` on. No change touches an answer that is under test."""
     positions = torch.arange(batch.start, batch.tokens.shape[1], device=batch.tokens.device)
-    in_prompt = (positions < batch.lengths[:, None])[..., None]
-    senders = [edge.sender for edge in edges]
-    moves = [written(adapter, each, values[each.site] - own[each.site]) for each in senders]
-    return torch.stack([move * in_prompt for move in moves], 1)
+    return moved * (positions < batch.lengths[:, None])[..., None]

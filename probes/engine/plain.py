@@ -9,13 +9,14 @@ from torch import Tensor
 
 from circuits.errors import Unavailable
 from circuits.models.adapter import Adapter, Hook
+from circuits.models.maps import widened
 from circuits.tasks.examples import Example
 from probes.core.graph import Edge, Site, reading_heads
 from probes.engine import paths
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Editor, Intervention, Visitor, leave
-from probes.engine.readout import Final, require_finite
+from probes.engine.readout import Final, FiniteChecks
 
 
 class PlainEngine(Engine):
@@ -31,15 +32,14 @@ class PlainEngine(Engine):
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
         return self._run(batch, self._hooks(batch, visit, sites))
 
-    def _activations(self, batch: Batch, sites: Collection[Site]) -> Activations:
-        found = {}
-
-        def keep(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            found[site] = activation[:, 0, batch.start :]
+    def _show(
+        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+    ) -> None:
+        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+            keep(site, activation[:, 0, batch.start :])
             return activation
 
-        self.run(batch, keep, sites)
-        return found
+        self.run(batch, visit, sites)
 
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
@@ -58,8 +58,8 @@ class PlainEngine(Engine):
         def apply(site: Site, activation: Tensor, hook: Any) -> Tensor:
             # A hook has attention weights by head and then by query, and a site the other way.
             axis = 2 if site.kind == "pattern" else 1
-            by_position = activation.transpose(1, axis)[:, None]
-            return visit(site, by_position, positions)[:, 0].transpose(1, axis)
+            by_position = widened(activation).transpose(1, axis)[:, None]
+            return visit(site, by_position, positions)[:, 0].transpose(1, axis).to(activation.dtype)
 
         return [(self.adapter.hook_name(*site), partial(apply, site)) for site in sites]
 
@@ -70,7 +70,8 @@ class PlainEngine(Engine):
         moved: list[Tensor] = []
 
         def note(activation: Tensor, hook: Any) -> None:
-            moved.append(paths.changes(adapter, batch, [edge], {site: activation}, values)[:, 0])
+            change = paths.written(adapter, edge.sender, values[site] - activation)
+            moved.append(paths.in_prompt(batch, change).to(activation.dtype))
 
         def add(read: Tensor, hook: Any) -> Tensor:
             if not edge.port:
@@ -90,9 +91,9 @@ class PlainEngine(Engine):
     def _run(self, batch: Batch, hooks: Sequence[Hook]) -> Final:
         def check(layer: int, scores: Tensor, hook: Any) -> None:
             # TransformerLens turns a NaN pattern into zeros, which would pass for a score.
-            require_finite(scores.amax(-1), f"layer {layer}")
+            finite.add(scores.amax(-1), f"layer {layer}")
 
-        layers = range(self.sizes.layers)
+        layers, finite = range(self.sizes.layers), FiniteChecks()
         checks = [(self.adapter.hook_name("scores", i), partial(check, i)) for i in layers]
         waiting = {name for name, _ in hooks}
 
@@ -102,6 +103,7 @@ class PlainEngine(Engine):
 
         own = [(name, partial(noted, name, function)) for name, function in hooks]
         normed = self.adapter.run_with_hooks(batch.tokens, [*checks, *own])
+        finite.require()
         if waiting:  # an edit there would seem to have no effect
             raise Unavailable(f"the model never calls {min(waiting)}; was it replaced?")
-        return batch.at_queries(normed[:, batch.start :])[:, None]
+        return widened(batch.at_queries(normed[:, batch.start :])[:, None])

@@ -1,15 +1,17 @@
 """From the last norm's output to a metric's terms and the top-1 tokens."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.errors import InputError
-from circuits.models.layers import Unembedding
+from circuits.models.maps import Unembedding
 from probes.core.metrics import DistributionMetric, Metric
 from probes.engine.batches import Batch
+from probes.engine.budget import for_device
 
 Final = Float[Tensor, "batch variant target d_model"]
 """The end of the residual stream at each query."""
@@ -18,33 +20,63 @@ PerTarget = Float[Tensor, "batch variant target"]
 _UNEMBED_FLOATS = 16_000_000
 
 
+class FiniteChecks:
+    """Looks for NaN and infinity in many tensors, and waits for a GPU only once."""
+
+    def __init__(self) -> None:
+        self._places: list[str] = []
+        self._extremes: list[Tensor] = []
+
+    def add(self, values: Tensor, where: str) -> None:
+        if values.numel():
+            self._places.append(where)
+            self._extremes.append(torch.stack(torch.aminmax(values.detach())))
+
+    def require(self) -> None:
+        places, extremes, self._places, self._extremes = self._places, self._extremes, [], []
+        finite = torch.stack(extremes).isfinite().all(1).tolist() if places else []
+        for where in (place for place, fine in zip(places, finite, strict=True) if not fine):
+            raise InputError(f"the model gives non-finite activations (NaN or infinity) in {where}")
+
+
 def require_finite(values: Tensor, where: str) -> None:
-    if not values.isfinite().all():
-        raise InputError(f"the model gives non-finite activations (NaN or infinity) in {where}")
+    checks = FiniteChecks()
+    checks.add(values, where)
+    checks.require()
 
 
 class Readout:
     """Reads any number of variants of one batch, after the last norm."""
 
     def __init__(
-        self, unembedding: Unembedding, batch: Batch, metric: Metric, intact: Final | None = None
+        self,
+        unembedding: Unembedding,
+        batch: Batch,
+        metric: Metric,
+        intact: Final | None = None,
+        check_later: bool = False,
     ) -> None:
-        """`intact` is the model's own output, for a metric that compares with it."""
+        """`intact` is the model's own output, for a metric that compares with it.
+
+        With `check_later`, a non-finite value raises only once `checks.require` is called.
+        """
         self._unembedding, self._batch, self._metric = unembedding, batch, metric
         self._intact = intact if metric.needs_intact else None
+        self.checks = FiniteChecks()
+        self._check = self.checks.add if check_later else require_finite
         self._favourites: Int[Tensor, "batch target 1"] | None = None
 
     def terms(self, final: Final) -> PerTarget:
         """The number that `Branches` needs for each target. It has gradients."""
-        require_finite(final, "its last layer")
+        self._check(final, "its last layer")
         if isinstance(self._metric, DistributionMetric):
             return self._distribution_terms(final, self._metric)
         answers, rivals = self._batch.answers, self._batch.rivals
         right, wrong = (self._logits(final, tokens).logsumexp(-1) for tokens in (answers, rivals))
-        against_all = (rivals[:, None, :, 0] < 0).expand_as(wrong)
-        if against_all.any():
-            totals = self._reduce(final[against_all], torch.logsumexp)
-            wrong = wrong.masked_scatter(against_all, totals)
+        rows, targets = self._against_all
+        if len(rows):
+            wrong = wrong.clone()
+            wrong[rows, :, targets] = self._reduce(final[rows, :, targets], torch.logsumexp)
         return right - wrong
 
     def top1(self, final: Float[Tensor, "*rows d_model"]) -> Int[Tensor, "*rows"]:
@@ -54,9 +86,12 @@ class Readout:
         """Whether an answer is the top-1 token.
 
         One token that beats the answers settles it, and the first variant's favourite usually
-        does, so the whole vocabulary is unembedded only for the rest.
+        does, so a CPU unembeds the whole vocabulary only for the rest. A GPU would have to stop to
+        learn which those are.
         """
         answers = self._batch.answers
+        if final.device.type != "cpu":
+            return (self.top1(final)[..., None] == answers[:, None]).any(-1)
         if self._favourites is None:
             self._favourites = self.top1(final[:, 0])[..., None]
         logits = self._logits(final, torch.cat([answers, self._favourites], -1))
@@ -65,6 +100,18 @@ class Readout:
         if possible.any():
             top[possible] = self.top1(final[possible])
         return possible & (top[..., None] == answers[:, None]).any(-1)
+
+    @cached_property
+    def _against_all(self) -> Int[Tensor, "2 target"]:
+        """The rows and targets whose rival is the whole vocabulary."""
+        places = [
+            (row, slot)
+            for row, example in enumerate(self._batch.examples)
+            for slot in range(self._batch.queries.shape[1])
+            if example.targets[min(slot, len(example.targets) - 1)].rival < 0
+        ]
+        found = torch.tensor(places, dtype=torch.long).view(-1, 2).T
+        return found.to(self._batch.tokens.device, non_blocking=True)
 
     def _distribution_terms(self, final: Final, metric: DistributionMetric) -> PerTarget:
         rows, variants, targets, _ = final.shape
@@ -86,13 +133,16 @@ class Readout:
     ) -> Float[Tensor, "batch variant target token"]:
         """A negative token is padding, and gets minus infinity."""
         unembedding = self._unembedding
-        logits = torch.einsum("bvtd,dbtk->bvtk", final, unembedding.weight[:, tokens])
-        logits = unembedding.transformed(_finite(logits + unembedding.bias[tokens][:, None]))
+        logits = torch.einsum("bvtd,dbtk->bvtk", final, unembedding.directions(tokens))
+        logits = logits + unembedding.bias[tokens][:, None]
+        self._check(logits, "its logits")
+        logits = unembedding.transformed(logits)
         return logits.masked_fill(tokens[:, None] < 0, -torch.inf)
 
     @property
     def _rows_at_once(self) -> int:
-        return max(1, _UNEMBED_FLOATS // len(self._unembedding.bias))
+        bias = self._unembedding.bias
+        return max(1, for_device(_UNEMBED_FLOATS, bias.device) // len(bias))
 
     def _reduce(self, final: Float[Tensor, "*rows d_model"], over: Callable) -> Tensor:
         """`over(logits, -1)` on the whole vocabulary, a few rows at a time."""
@@ -100,9 +150,6 @@ class Readout:
         return torch.cat([over(self._unembed(part), -1) for part in parts]).view(final.shape[:-1])
 
     def _unembed(self, final: Float[Tensor, "row d_model"]) -> Float[Tensor, "row vocabulary"]:
-        return _finite(self._unembedding(final))
-
-
-def _finite(logits: Tensor) -> Tensor:
-    require_finite(torch.stack(torch.aminmax(logits.detach())), "its logits")
-    return logits
+        logits = self._unembedding(final)
+        self._check(logits, "its logits")
+        return logits

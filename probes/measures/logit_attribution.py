@@ -108,7 +108,7 @@ def _logit_terms(
 ) -> Float[Tensor, "term_and_spread batch target"]:
     sides = []
     for tokens in (batch.answers, batch.rivals):
-        logits = torch.einsum("nbtd,dbtk->nbtk", normed, unembedding.weight[:, tokens])
+        logits = torch.einsum("nbtd,dbtk->nbtk", normed, unembedding.directions(tokens))
         logits[-1] += unembedding.bias[tokens]
         logits = unembedding.transformed(logits)  # right for a scaling; `run` refuses a soft cap
         shares = logits.sum(0).masked_fill(tokens < 0, -torch.inf).softmax(-1)

@@ -69,7 +69,7 @@ class Prepared:
             model=subject.name,
             revision=subject.revision,
             loading=subject.record(),
-            dtype=str(study.engine.dtype).removeprefix("torch."),
+            dtype=str(study.engine.weights_dtype).removeprefix("torch."),
             bos=study.task.encoding.bos is not None,
             first_token=study.task.encoding.first_token,
             weight_processing=subject.weight_processing,
@@ -116,12 +116,13 @@ def checked_engine(
 
     They are compared on the first of the examples, the shortest and the two longest.
     """
-    engines = {id(subject.model): engine}
+    engines = {(id(subject.model), subject.uncovered): engine}
 
     def engine_of(each: Subject) -> Engine:
-        if id(each.model) not in engines:
-            engines[id(each.model)] = make_engine(each.model, engine.name == "plain")
-        return engines[id(each.model)]
+        form = id(each.model), each.uncovered
+        if form not in engines:
+            engines[form] = make_engine(each.model, engine.name == "plain", each.uncovered)
+        return engines[form]
 
     def scored(each: Subject, rows: Sequence[tuple[int, ...]]) -> Tensor:
         return engine_of(each).last_logits(rows)

@@ -43,7 +43,7 @@ def base(tmp_path_factory):
 def test_a_conversion_that_is_wrong_only_on_long_prompts_gives_way_to_the_bridge(tmp_path):
     rope = {"rope_type": "linear", "factor": 1.0002, "rope_theta": 1e4}
     folder = save_model(tmp_path, "llama", rope_parameters=rope)
-    subject = load_subject(str(folder))
+    subject = load_subject(str(folder), convert=True)
     assert subject.checked_on([SHORT], scored) is subject
     assert subject.record() == {"loaded_as": "HookedTransformer", "lora": None}
     checked = subject.checked_on([SHORT, LONG], scored)
@@ -59,10 +59,9 @@ def test_an_engine_that_scores_something_else_is_refused(base, name, factor):
         subject.checked_on([(1, 0, 1)], lambda *asked: factor * scored(*asked))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_allows_rounding_but_not_a_wrong_scale(base, dtype):
-    subject = load_subject(str(base))
-    subject.model.to(dtype, print_details=False)
+    subject = load_subject(str(base), dtype=dtype)
     assert subject.checked_on([SHORT, LONG[:80]], scored) is subject
     with pytest.raises(circuits.InputError, match="do not reproduce"):
         subject.checked_on([SHORT], lambda *asked: 2 * scored(*asked))
@@ -128,7 +127,7 @@ def test_a_lora_adapter_is_applied_and_recorded(base, tmp_path, place):
     subject = load_subject(str(folder)).checked_on([SHORT], scored)
     assert_computes(subject, merged)
     expected = {"adapter": str(folder), "base": str(named), "base_revision": None, "rank": 4}
-    assert subject.record() == {"loaded_as": "HookedTransformer", "lora": expected}
+    assert subject.record() == {"loaded_as": "TransformerBridge", "lora": expected}
 
 
 def rename_weights(folder):

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import pytest
 import torch
 
-import circuits
 from circuits.errors import Unavailable
 from circuits.models.adapter import Adapter
 from circuits.models.hub import Checkpoint
 from circuits.models.pretrained import Pretrained
+from circuits.tasks.examples import Example, Target
+from probes.core.graph import Component, Site
+from probes.engine import Donors, Intervention, blocks, make_engine
 from tests.tiny_models import GROUPED, hugging_face, save_model
 
 TOKENS = torch.randint(1, 290, (2, 11), generator=torch.Generator().manual_seed(0))
@@ -31,34 +33,52 @@ class Family(NamedTuple):
     """The module whose output, times `scale`, is added to the stream."""
     scale: float = 1.0
     additive: bool = True
+    fast: bool = True
 
 
 NORMS_AFTER = {"mlp": "post_feedforward_layernorm", "additive": False}
 GROUPS = {"num_key_value_heads": 2}
 WINDOW = GROUPED | {"sliding_window": 6}
+LLAMA_3 = {"rope_type": "llama3", "rope_theta": 50.0, "original_max_position_embeddings": 16} | {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+}
+LONG_ROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0], "long_factor": [9.0] * 3} | {
+    "partial_rotary_factor": 0.75
+}
+MIXED_LAYERS = {"layer_types": ["sliding_attention", "full_attention"]}
+CAPS = {"final_logit_softcapping": 3.0, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 5}
 GPT = ("transformer.h", "attn.c_proj", "mlp.c_proj")
 FAMILIES = {
     "gpt2": Family({}, *GPT),
-    "gpt_bigcode": Family({}, *GPT),
+    "gpt_bigcode": Family({}, *GPT, fast=False),
     "gpt_neox": Family({}, "gpt_neox.layers", "attention.dense", "mlp.dense_4h_to_h"),
     "gptj": Family({"rotary_dim": 4}, "transformer.h", "attn.out_proj", "mlp.fc_out"),
-    "falcon": Family({}, "transformer.h", "self_attention.dense", "mlp.dense_4h_to_h"),
+    "falcon": Family({}, "transformer.h", "self_attention.dense", "mlp.dense_4h_to_h", fast=False),
     "opt": Family(
         {"ffn_dim": 128, "word_embed_proj_dim": 32, "init_std": 0.2},
         *("model.decoder.layers", "self_attn.out_proj", "fc2", "fc2"),
     ),
-    "llama": Family(GROUPED),
+    "llama": Family(GROUPED | {"rope_parameters": LLAMA_3, "tie_word_embeddings": True}),
     "mistral": Family(WINDOW),
     "qwen2": Family(WINDOW | {"use_sliding_window": True, "max_window_layers": 1}),
     "qwen3": Family(GROUPED),
     "gemma": Family(GROUPED),
-    "gemma2": Family(WINDOW | {"final_logit_softcapping": 3.0}, **NORMS_AFTER),
-    "gemma3_text": Family(WINDOW, **NORMS_AFTER),
-    "olmo": Family(GROUPS | {"clip_qkv": 1.0}),
+    "gemma2": Family(WINDOW | CAPS, **NORMS_AFTER),
+    "gemma3_text": Family(WINDOW | MIXED_LAYERS, **NORMS_AFTER),
+    "olmo": Family(GROUPS | {"clip_qkv": 1.0}, fast=False),
     "olmo2": Family(GROUPS, **NORMS_AFTER),
-    "olmo3": Family(GROUPS, **NORMS_AFTER),
+    "olmo3": Family(GROUPS | MIXED_LAYERS | {"sliding_window": 6}, **NORMS_AFTER),
     "phi": Family({}, heads="self_attn.dense", neurons="mlp.fc2"),
-    "phi3": Family(GROUPS),
+    "phi3": Family(
+        GROUPS
+        | {
+            "rope_parameters": LONG_ROPE,
+            "original_max_position_embeddings": 64,
+            "sliding_window": 6,
+        }
+    ),
     "cohere": Family(GROUPS | {"logit_scale": 0.5}),
     "granite": Family(
         GROUPS | {"logits_scaling": 2.0, "residual_multiplier": 0.3, "embedding_multiplier": 3.0},
@@ -71,11 +91,14 @@ FAMILIES = {
         neurons="feed_forward.down_proj",
         mlp="feed_forward",
         additive=False,
+        fast=False,
     ),
-    "mixtral": Family(GROUPED | {"num_local_experts": 4}, neurons=None),
-    "qwen3_moe": Family(GROUPED | EXPERTS | {"num_experts": 4}, neurons=None),
+    "mixtral": Family(GROUPED | {"num_local_experts": 4}, neurons=None, fast=False),
+    "qwen3_moe": Family(GROUPED | EXPERTS | {"num_experts": 4}, neurons=None, fast=False),
 }
-ALSO_AS_BRIDGES = ("gpt_neox", "opt", "llama")
+OTHER_FORMS = {"opt as a bridge": False} | {
+    f"{name} converted": True for name in ("gpt_neox", "qwen2", "qwen3")
+}
 
 
 class Loaded(NamedTuple):
@@ -84,19 +107,16 @@ class Loaded(NamedTuple):
     theirs: torch.nn.Module
 
 
-@pytest.fixture(
-    scope="module", params=[*FAMILIES, *(f"{name} as a bridge" for name in ALSO_AS_BRIDGES)]
-)
+@pytest.fixture(scope="module", params=[*FAMILIES, *OTHER_FORMS])
 def loaded(request, tmp_path_factory):
-    name, *as_bridge = request.param.split(" ", 1)
+    name, convert = request.param.split()[0], OTHER_FORMS.get(request.param)
     family = FAMILIES[name]
     folder = save_model(
         tmp_path_factory.mktemp("family"), name, random_norms=True, **family.settings
     )
-    if as_bridge:
-        model = Pretrained(name, Checkpoint(folder)).load(convert=False)
-    else:
-        model = circuits.load_model(folder)
+    model = Pretrained(name, Checkpoint(folder)).load(convert).model
+    assert convert is None or (type(model).__name__ == "HookedTransformer") == convert
+    family = family._replace(fast=False) if convert is False else family
     return Loaded(family, Adapter(model), hugging_face(folder))
 
 
@@ -215,3 +235,35 @@ def test_a_head_reaches_later_layers_only_through_their_separate_inputs(loaded):
     with ours.separate_inputs():
         assert seen(loaded, "K_input", 1).shape[2] == ours.sizes.groups
         assert_close(our_logits(loaded, *edits), expected)
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@torch.no_grad()
+def test_the_fast_engine_patches_as_hugging_faces_hooks_do(loaded, fused, monkeypatch):
+    engine = make_engine(loaded.ours.model)
+    assert (engine.name == "fast") == loaded.family.fast
+    if not loaded.family.fast:
+        return
+    monkeypatch.setattr(blocks, "_LONG_SPAN", 1 if fused else 99)
+    # The prompts share three tokens, and are longer than every window.
+    tokens = torch.cat([TOKENS[:1, :3].expand(2, -1), TOKENS[:, 3:]], 1)
+    monkeypatch.setitem(globals(), "TOKENS", tokens)
+    examples = [Example(tuple(row), (Target(10, 5, 6),)) for row in tokens.tolist()]
+    parts = [Component(*part) for part in (("head", 0, 1), ("mlp", 0), ("neuron", 0, 7))]
+    parts += [Component("head", 1, 2), Component("resid", 1)]
+
+    def patched(part):
+        def patch(values):
+            chosen, edited = slice(None) if part.index is None else part.index, values.clone()
+            edited[:, :, chosen] = values.flip(0)[:, :, chosen]
+            return edited
+
+        logits = their_logits(loaded, (*part.site, patch))[:, -1]
+        return logits[:, 5] - logits[:, 6]
+
+    found = engine.sweep(examples, [Intervention((c,)) for c in parts], Donors(examples[::-1]))
+    assert_close(torch.tensor(found.metric).float(), torch.stack([patched(c) for c in parts]))
+    theirs = loaded.theirs(tokens, output_attentions=True)
+    assert_close(engine.last_logits([e.tokens for e in examples]), theirs.logits[:, -1])
+    ((_, patterns),) = engine.observe(examples, [Site("pattern", 0)], start=4)
+    assert_close(patterns[Site("pattern", 0)].transpose(1, 2), theirs.attentions[0][:, :, 4:])

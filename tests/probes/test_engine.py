@@ -21,9 +21,7 @@ from probes.engine import (
     Intervention,
     Mean,
     Zero,
-    base,
     blocks,
-    fast,
     make_engine,
 )
 from probes.engine.interventions import sites_of
@@ -36,6 +34,10 @@ ARCHITECTURES = [
     {"rotary_adjacent_pairs": True, "normalization_type": None, "act_fn": "relu", "n_layers": 1},
     {"n_key_value_heads": 2, "gated_mlp": True, "act_fn": "silu", "normalization_type": "RMS"},
     {"attn_only": True, "normalization_type": "LNPre", "output_logits_soft_cap": 2.0},
+]
+WITH_EXTRAS = [
+    {"use_qk_norm": True, "attn_scores_soft_cap": 1.5, "n_key_value_heads": 1, "n_layers": 2}
+    | {"use_local_attn": True, "window_size": 3, "attn_types": ["local", "global"]},
 ]
 DEVICES = [
     "cpu",
@@ -94,7 +96,7 @@ def cases(engine, examples, donors):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
+@pytest.mark.parametrize("architecture", ARCHITECTURES + WITH_EXTRAS, ids=lambda a: ",".join(a))
 @settings(max_examples=4)
 @given(st.integers(0, 999), st.integers(1, 6), st.integers(0, 5), st.booleans())
 def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
@@ -109,8 +111,7 @@ def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):
     ]
     with pytest.MonkeyPatch.context() as budgets:
         if tight:
-            budgets.setattr(base, "BATCH_FLOATS", 5000)
-            budgets.setattr(fast, "STACK_FLOATS", 1000)
+            quick.budget.floats = 5000
         if seed % 2:
             budgets.setattr(blocks, "_LONG_SPAN", 1)
         found = [
@@ -140,6 +141,24 @@ def test_observed_activations_are_the_hooks_own(plain, parallel):
                 torch.testing.assert_close(batch.at_queries(values)[i], expected)
                 seen += 1
     assert seen == 25
+
+
+@pytest.mark.parametrize(
+    "norms",
+    [
+        {"use_normalization_before_and_after": True},
+        {"original_architecture": "Olmo2ForCausalLM", "d_head": 4},
+    ],
+    ids=["before and after", "only after, and across heads"],
+)
+def test_fast_equals_plain_where_a_norm_follows_attention(norms):
+    model = random_transformer(dtype=torch.float64, normalization_type="RMS", **norms)
+    quick, plain = make_engine(model), make_engine(model, plain=True)
+    examples, donors = ragged_examples(rng(), 4, 2)
+    each = [Intervention((c,)) for c in quick.components]
+    found, expected = (e.sweep(examples, each, Donors(donors)).metric for e in (quick, plain))
+    assert quick.name == "fast"
+    np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
 def test_a_sweep_knows_when_the_answer_is_top1():
