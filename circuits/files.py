@@ -2,13 +2,16 @@
 
 import os
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from circuits.errors import InputError
+from circuits.text import printable
 
 
 def require_writable(folder: Path, names: Iterable[str]) -> None:
@@ -52,6 +55,14 @@ def write_files(
     finally:
         for path in partial.values():
             path.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> None:
+    """Rename someone else's file that stands where one of ours will go, and say so."""
+    if os.path.lexists(path):
+        names = (path.with_name("earlier-" * n + path.name) for n in count(1))
+        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
+        print(printable(f"moved {path} to {aside}, to make room"), file=sys.stderr)
 
 
 @contextmanager

@@ -5,12 +5,9 @@ far. It is the only thing a resumed run trusts. The folder's other files are rew
 """
 
 import json
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +17,8 @@ from torch.optim import Optimizer
 
 from circuits import runs
 from circuits.errors import InputError
-from circuits.files import write_files
+from circuits.files import set_aside, write_files
 from circuits.runs import CONFIG, METRICS, WEIGHTS, RunConfig
-from circuits.text import printable
 from trainers.settings import FILES
 
 Metrics = list[dict[str, Any]]
@@ -116,14 +112,6 @@ def open_run(path: Path, config: RunConfig) -> Iterator[RunFolder]:
             for left_by_a_kill in folder.glob(".*.partial"):
                 left_by_a_kill.unlink()
         yield RunFolder(path, config)
-
-
-def set_aside(path: Path) -> None:
-    """Rename someone else's file that stands where one of ours will go, and say so."""
-    if os.path.lexists(path):
-        names = (path.with_name("earlier-" * n + path.name) for n in count(1))
-        aside = path.rename(next(name for name in names if not os.path.lexists(name)))
-        print(printable(f"moved {path} to {aside}, to make room"), file=sys.stderr)
 
 
 def claim(path: Path, wanted: RunConfig) -> RunConfig:

@@ -126,7 +126,7 @@ def _current_files(
     wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
     config = next((name for name in _CONFIGS if name in wanted), None)
     if config is None:
-        raise InputError(f"{repository} has no config.json")
+        raise InputError(f"{repository} has no config.json at its top level")
     if cached and cached.name == listing.sha and all((cached / file).is_file() for file in wanted):
         return cached
 

@@ -1,5 +1,6 @@
 """Borrow a model that the user has already loaded."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,8 +9,9 @@ import torch
 from transformers import PreTrainedConfig
 
 from circuits.errors import InputError
+from circuits.models.agreement import disagreement, last_logits
 from circuits.models.families import cannot_probe, require_probeable
-from circuits.models.lens import HookedTransformer, TransformerBridge
+from circuits.models.lens import HookedTransformer, TransformerBridge, altered, original_layers
 from circuits.models.subject import Subject
 
 
@@ -18,7 +20,11 @@ def borrowed(model: Any, task: str | None) -> Iterator[Subject]:
     """In evaluation mode and without gradients; mode and random state are restored afterwards."""
     if not isinstance(model, HookedTransformer | TransformerBridge):
         kind = type(model).__name__
-        raise InputError(f"expected a HookedTransformer, a TransformerBridge or a name, not {kind}")
+        saveable = hasattr(model, "save_pretrained")  # Hugging Face's models, and peft's
+        remedy = "; call its save_pretrained, and give that folder" if saveable else ""
+        raise InputError(
+            f"expected a HookedTransformer, a TransformerBridge or a name, not {kind}{remedy}"
+        )
     if model.cfg.attention_dir != "causal":
         raise cannot_probe(model.cfg.model_name, "has bidirectional attention")
     config = getattr(getattr(model, "original_model", None), "config", None)
@@ -32,6 +38,8 @@ def borrowed(model: Any, task: str | None) -> Iterator[Subject]:
         for module in modes:
             module.training = False
         with torch.no_grad(), torch.random.fork_rng(devices=gpus):
+            if isinstance(config, PreTrainedConfig):
+                _warn_if_unlike_its_original(model)
             yield Subject(
                 cfg.model_name,
                 model,
@@ -44,3 +52,19 @@ def borrowed(model: Any, task: str | None) -> Iterator[Subject]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def _warn_if_unlike_its_original(bridge: TransformerBridge) -> None:
+    """A bridge runs attention and norms of its own, which are wrong for some families."""
+    if bridge.compatibility_mode or altered(bridge):  # its user has changed it on purpose
+        return
+    rows = [range(min(8, bridge.cfg.d_vocab, bridge.cfg.n_ctx))]
+    own = last_logits(bridge, rows)
+    with original_layers(bridge):
+        original = last_logits(bridge, rows)
+    if own.isfinite().all() and (how := disagreement(own, original, own.dtype)):
+        warnings.warn(
+            f"this TransformerBridge does not compute what the Hugging Face model in it does "
+            f"({how}). It is probed as it is; to study that model, give its name or folder.",
+            stacklevel=2,
+        )

@@ -5,7 +5,8 @@ reads and runs them through `adapter.Adapter`.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import MethodType
@@ -37,6 +38,7 @@ __all__ = [
     "logit_transform",
     "new_transformer",
     "official_names",
+    "original_layers",
     "use_original_layers",
 ]
 
@@ -121,6 +123,19 @@ def use_original_layers(bridge: TransformerBridge) -> None:
             object.__setattr__(module, "forward", MethodType(AttentionBridge.forward, module))
         elif isinstance(module, NormalizationBridge):
             module.use_native_layernorm_autograd = True
+
+
+@contextmanager
+def original_layers(bridge: TransformerBridge) -> Iterator[None]:
+    """`use_original_layers` for a while, on a bridge that must be left as it was."""
+    saved = {module: dict(vars(module)) for module in bridge.modules()}
+    try:
+        use_original_layers(bridge)
+        yield
+    finally:
+        for module, attributes in saved.items():
+            vars(module).clear()
+            vars(module).update(attributes)
 
 
 def logit_transform(model: Any) -> Callable[[Tensor], Tensor] | None:

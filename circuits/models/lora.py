@@ -1,6 +1,7 @@
 """Apply a LoRA adapter that was saved by `peft`, or refuse it. It is never ignored."""
 
 import json
+import sys
 import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ import torch
 from circuits.errors import InputError, first_line
 from circuits.models.agreement import disagreement, last_logits
 from circuits.models.hub import Checkpoint, locate, only_pickles
+from circuits.text import printable
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _REMEDY = "merge it with peft's merge_and_unload, save the result and give that folder"
@@ -72,6 +74,7 @@ def find_lora(name: str, checkpoint: Checkpoint) -> Lora | None:
     if not (folder / CONFIG).is_file():
         if any(folder.glob("adapter_model.*")):
             raise InputError(f"{name} has an adapter's weights without its {CONFIG}")
+        _mention_named_adapters(name, checkpoint)
         return None
     try:
         config = dict(json.loads((folder / CONFIG).read_bytes()))
@@ -104,3 +107,16 @@ def find_lora(name: str, checkpoint: Checkpoint) -> Lora | None:
     if (base.folder / CONFIG).is_file():
         raise InputError(f"{name} is an adapter for {base_name}, which has one too; {_REMEDY}")
     return Lora(name, folder, base_name, base, config.get("r"))
+
+
+def _mention_named_adapters(name: str, checkpoint: Checkpoint) -> None:
+    """peft saves an adapter that has a name in a subfolder, as a trainer does its checkpoints."""
+    found = sorted(path.parent.name for path in checkpoint.folder.glob(f"*/{CONFIG}"))
+    if not found:
+        return
+    remedy = "download it and give that folder" if checkpoint.revision else "give that folder"
+    where = f"an adapter in the subfolder {' and '.join(found[:3])}"
+    if not (checkpoint.folder / "config.json").is_file():
+        raise InputError(f"{name} has no model of its own, but {where}; {remedy}")
+    notice = f"{name} has {where}, which is not applied; to apply one, {remedy}"
+    print(printable(notice), file=sys.stderr)

@@ -1,12 +1,14 @@
 """The command's flags and its steps. This imports nothing heavy."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from circuits.commands import run_command
 from circuits.errors import InputError
-from circuits.files import require_writable, write_files
+from circuits.files import require_writable, set_aside, write_files
 from circuits.text import printable
 from probes.core.storage import to_json
 
@@ -56,9 +58,20 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     evidence = Evidence(runs, measured)
     claims, files = judge_all(evidence), draw_figures(evidence)
     files[PAGE] = render_claims(claims, len(runs), list(files)).encode()
+    for name in () if _holds_claims(settings.out) else [*files, CLAIMS]:
+        set_aside(settings.out / name)
     write_files(settings.out, files | {CLAIMS: f"{to_json(claims)}\n".encode()})
 
     for claim in claims:
         print(f"{claim['verdict']:<15} {claim['id']}")
     print("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
     print(printable(f"page: {settings.out / PAGE}"))
+
+
+def _holds_claims(folder: Path) -> bool:
+    """Whether this command wrote to the folder before, so that its files may be replaced."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        return {"format", "verdict", "paper_budget"} <= set(
+            json.loads((folder / CLAIMS).read_bytes())[0]
+        )
+    return False

@@ -50,7 +50,10 @@ def changed(evidence, task, kind, accuracy=None, dynamics=None, **training):
 
 
 def test_the_committed_page_is_what_the_committed_results_give(tmp_path):
+    (tmp_path / "claims.md").write_text("my notes")
     assert main(["--out", str(tmp_path)]) == 0
+    assert (tmp_path / "earlier-claims.md").read_text() == "my notes"
+    (tmp_path / "earlier-claims.md").unlink()
     committed = ROOT / "docs" / "replication"
     assert {path.name for path in tmp_path.iterdir()} == {path.name for path in committed.iterdir()}
     for name in ("claims.md", "claims.json"):

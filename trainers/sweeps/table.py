@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import InputError
-from circuits.files import write_files
+from circuits.files import set_aside, write_files
 from circuits.text import printable
-from trainers.folder import set_aside
 from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
 
