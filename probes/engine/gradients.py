@@ -1,6 +1,6 @@
 """Gradients of a metric with respect to activations. They may propose; effects are measured."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,7 +27,7 @@ class Gradients:
     owners: list[int]
     """The example that each row of the batch belongs to."""
     by_site: Activations
-    """The gradient of that example's metric, at every position of the prompt."""
+    """The gradient of that example's metric, at the positions from the batch's `start` on."""
 
 
 def gradients(
@@ -35,11 +35,19 @@ def gradients(
     examples: Sequence[Example],
     sites: Collection[Site],
     metric: Metric = LOGIT_DIFFERENCE,
+    first_position: Callable[[int, Example], int] = lambda owner, row: 0,
 ) -> Iterator[Gradients]:
-    """In the intact model, whose own parameters get no gradient."""
+    """In the intact model, whose own parameters get no gradient.
+
+    `first_position` says from where on a row's gradients are wanted, given its example's index.
+    """
     branches = Branches(examples, metric)
     weights = _term_weights(engine, examples, branches, metric)
-    for batch in engine.batches(branches.rows, [0] * len(branches.rows)):
+    starts = [
+        min(first_position(owner, row), row.targets[0].query)
+        for owner, row in zip(branches.owners, branches.rows, strict=True)
+    ]
+    for batch in engine.batches(branches.rows, starts):
         found = _backward(engine, batch, sites, metric, weights)
         yield Gradients(batch, [branches.owners[row] for row in batch.rows], found)
 
@@ -56,11 +64,11 @@ def estimated_effects(
     A divergence from the intact model has no slope there, so under `kl` every estimate is zero.
     """
     sites = {component.site for component in components}
-    replacement = replacement.for_rows(Branches(examples, metric).owners)
+    by_row = replacement.for_rows(Branches(examples, metric).owners)
     effects = np.zeros((len(examples), len(components)))
-    for found in gradients(engine, examples, sites, metric):
+    for found in gradients(engine, examples, sites, metric, replacement.first_change):
         own = engine.activations(found.batch, sites)
-        other = replacement.values(engine, found.batch, sites)
+        other = by_row.values(engine, found.batch, sites)
         products = {s: (found.by_site[s] * (own[s] - other[s])).sum(1) for s in sites}
         parts = [
             products[c.site][:, slice(None) if c.index is None else c.index] for c in components
@@ -100,9 +108,9 @@ def _backward(
     def nudge(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
         if site not in sites:
             return activation
-        shape = len(rows), width, *activation.shape[3:]
+        shape = len(rows), width - batch.shared, *activation.shape[3:]
         nudges[site] = activation.new_zeros(shape, requires_grad=True)
-        return activation + nudges[site][rows, positions][:, None]
+        return activation + nudges[site][rows, positions - batch.shared][:, None]
 
     # A row with fewer targets than the others repeats its last, which must count only once.
     repeated = np.diff(batch.slots, prepend=-1) == 0
@@ -111,8 +119,9 @@ def _backward(
         final = engine.run(batch, nudge, sites)
         terms = Readout(engine.unembedding, batch, metric, final.detach()).terms(final)
         found = torch.autograd.grad((terms[:, 0] * slopes).sum(), list(nudges.values()))
-    in_prompt = torch.arange(width, device=engine.device) < batch.lengths[:, None]
+    in_prompt = torch.arange(batch.start, width, device=engine.device) < batch.lengths[:, None]
     return {
-        site: slope * in_prompt.view(*in_prompt.shape, *[1] * (slope.ndim - 2))
+        site: slope[:, batch.start - batch.shared :]
+        * in_prompt.view(*in_prompt.shape, *[1] * (slope.ndim - 2))
         for site, slope in zip(nudges, found, strict=True)
     }

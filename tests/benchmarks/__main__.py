@@ -6,7 +6,7 @@ import torch
 import transformer_lens.patching
 
 from circuits.allocator import keep_freed_memory
-from tests.benchmarks import patching, scans, small_models
+from tests.benchmarks import patching, scans, screening, small_models
 from tests.benchmarks.measuring import matrix_product_rate, processor
 
 GROUPS = {
@@ -19,6 +19,8 @@ GROUPS = {
     "all-states": small_models.all_states,
     "mamba": small_models.mamba_step,
     "scan": scans.default,
+    "adder": scans.adder,
+    "screen": screening.top_ten,
     "scaling": scans.scaling,
     "large": scans.large,
 }

@@ -26,6 +26,11 @@ def default():
     yield f"pythia-160m {figures(scan('pythia-160m'))}"
 
 
+def adder():
+    flags = "--no-delimited --probes diagonal,patching --screen 40 --no-control"
+    yield f"SmolLM2-360M {figures(scan('HuggingFaceTB/SmolLM2-360M', *flags.split()))}"
+
+
 def scaling(model):
     few, many = scan(model), scan(model, "--examples", "320")
     yield f"{model} with 32 examples {figures(few)}; with 320 {figures(many)}"

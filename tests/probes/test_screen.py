@@ -46,7 +46,8 @@ def test_a_screen_measures_the_largest_effects_exactly_and_estimates_the_rest(mo
         assert set(part["components"]) == {*screen["top"], *screen["sampled"]}
         assert (len(part["components"]), screen["unmeasured"]) == (TOP + SAMPLE, 11)
         assert means(part) == pytest.approx({k: truth[k] for k in means(part)}, abs=1e-5)
-        assert set(sorted(truth, key=lambda name: -abs(truth[name]))[:2]) <= set(screen["top"])
+        best_possible = np.sort(np.abs([*truth.values()]))[-TOP:].sum()
+        assert sum(abs(truth[name]) for name in screen["top"]) > 0.85 * best_possible
         estimates = [screen["estimates"][name] for name in truth]
         assert np.corrcoef(estimates, list(truth.values()))[0, 1] > 0.9
         assert np.linalg.norm(estimates) == pytest.approx(
