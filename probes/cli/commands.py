@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from probes.steps import Given, circuit_study, scan_study, verification
 from probes.verification.options import VerifyOptions
 
 if TYPE_CHECKING:
+    from probes.core.journal import FolderJournal
     from probes.measures.preparation import Prepared
 
 _FILES = {
@@ -92,8 +94,10 @@ def _study(
     inputs: Sequence[Path | None],
 ) -> None:
     options: StudyOptions = flags.study
+    measured = _without_output(flags)
     model, pairs = options.model, options.pair_file.pairs
     task_names: list[str] = []
+    journals: list[FolderJournal] = []
     require_writable(flags.output.out or Path("scans"), _FILES[kind])
 
     def folder() -> OutputFolder:
@@ -103,17 +107,29 @@ def _study(
 
     def announce(prepared: Prepared) -> None:
         """Once the task is known, and before any long work."""
+        from probes.cli.resuming import open_journal, opening_note
         from probes.report.audit import audit_lines, audit_summary
 
         task_names.append(prepared.study.task.name)
-        folder()  # refuses one that cannot be written to
+        out = folder().path  # refuses one that cannot be written to
+        files = [path for path in (pairs, *inputs) if path is not None]
+        prepared.study.journal = journal = open_journal(out, kind, prepared, measured, files)
+        journals.append(journal)
+        if note := opening_note(journal):
+            print(note, file=sys.stderr, flush=True)
         if audit := prepared.audit:
             lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
             print(*map(printable, lines), sep="\n  ", end="\n\n", flush=True)
 
-    results = measure(_without_output(flags), command=command, progress=True, on_prepared=announce)
+    try:
+        results = measure(measured, command=command, progress=True, on_prepared=announce)
+    except KeyboardInterrupt:
+        if journals and journals[0].finished_steps:
+            print("the same command will resume from the last finished step", file=sys.stderr)
+        raise
     # Chosen again, since a command running beside this one may have taken the default name.
     _write_and_show(results, folder())
+    journals[0].clear()
 
 
 def _without_output(flags: Any) -> Any:

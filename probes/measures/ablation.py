@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from circuits.errors import InputError
 from probes.core import statistics
@@ -66,7 +67,10 @@ def run(
 ) -> AblationResult:
     sets, share = joint_sets(options, study.engine), 1 / len(options.ablation)
     methods = {
-        name: _ablate(study, name, sets, neurons, screen, share) for name in options.ablation
+        name: study.journal.step(
+            f"{name} ablation", partial(_ablate, study, name, sets, neurons, screen, share)
+        )
+        for name in options.ablation
     }
     circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
     if sets and "corrupt" not in methods:

@@ -65,6 +65,9 @@ def run(
     share = 1 / (steps * (1 + options.residual + options.by_position + bool(neurons)))
 
     def measure(label: str, direction: Direction) -> DirectionResult:
+        return study.journal.step(label, lambda: patch(label, direction))
+
+    def patch(label: str, direction: Direction) -> DirectionResult:
         def each_alone(components: Sequence[Component]) -> EffectTable:
             return direction.patch({c.name: Intervention((c,)) for c in components})
 

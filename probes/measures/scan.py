@@ -97,10 +97,12 @@ def run_scan(
         )
     if subject.pretrained and selection.control:
         steps["control"] = partial(control.run, study)
-    costs = {name: _cost(name, study, options) for name in steps}
+    journal = study.journal
+    costs = {name: 0 if journal.has(name) else _cost(name, study, options) for name in steps}
     for number, (name, measure) in enumerate(steps.items(), 1):
-        progress.step(f"[{number}/{len(steps)}] {name}", costs[name] / sum(costs.values()))
-        found[name] = or_skipped(measure)
+        label = f"[{number}/{len(steps)}] {name}" + " (finished earlier)" * journal.has(name)
+        progress.step(label, costs[name] / (sum(costs.values()) or 1))
+        found[name] = journal.step(name, partial(or_skipped, measure))
 
     progress.step("writing the report", 0)
     findings = Findings(**{name: found[name] for name in chosen})

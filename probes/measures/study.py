@@ -14,6 +14,7 @@ from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair
 from probes.core.effects import EffectTable, naming_threshold
 from probes.core.graph import EMBEDDING
+from probes.core.journal import Journal
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.core.samples import Sample, Units
 from probes.engine import Donors, Engine, Intervention, Scores
@@ -122,6 +123,8 @@ class Study:
         self.engine, self.task, self.seed, self.count = engine, task, seed, count
         self.announce: Callable[[str, float], None] = lambda part, share: None
         """Tells the user which part of a probe is starting, and about what share of it that is."""
+        self.journal = Journal()
+        """Keeps the long steps' results, if the command can be resumed."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
         self.units = Units(task.units(count))
         self._pairs = task.pairs(count, self.rng("pairs"))

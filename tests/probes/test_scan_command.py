@@ -19,7 +19,7 @@ QUICK = ["--model", "counter-built", "--bits", "8", "--examples", "16"]
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_a_scan_writes_the_contract(tmp_path, capsys):
@@ -133,7 +133,8 @@ def full_disk(descriptor):
 def test_a_failure_leaves_earlier_results_whole(failure, message, tmp_path, monkeypatch, capsys):
     for name in ("results.json", "report.html", "components.csv"):
         (tmp_path / name).write_text("earlier")
-    before, calls = contents(tmp_path), iter([os.fsync, os.fsync, failure])
+    # Two files are saved for each of the two steps; the failure comes at the third of the results.
+    before, calls = contents(tmp_path), iter([*[os.fsync] * 6, failure])
     monkeypatch.setattr(os, "fsync", lambda descriptor: next(calls)(descriptor))
     assert main([*QUICK, "--probes", "counterfactuals", "--out", str(tmp_path)]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]

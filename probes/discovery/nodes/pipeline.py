@@ -94,12 +94,14 @@ def find_node_circuit(
     search = Search(
         choosing, options.target, keep_accuracy and choosing.intact.right.mean > 0, kept
     )
-    ranking = search.run(lambda left: progress.detail(f"{left} left", left / (5 * total)))
+    ranking = search.run(
+        study.journal, lambda left: progress.detail(f"{left} left", left / (5 * total))
+    )
     circuit, rest = sorted(ranking.circuit), 0.88 - share
 
     def step(name: str, cost: float, measure: Callable[[], Result]) -> Result | Skipped:
         progress.step(name, cost)
-        return or_skipped(measure)
+        return study.journal.step(name, lambda: or_skipped(measure))
 
     def wiring() -> Wiring:
         if not with_edges:
@@ -112,7 +114,9 @@ def find_node_circuit(
         return interchange.run(study, circuit, twin)
 
     progress.step("testing it", 0.08)
-    evaluation = evaluate(testing, ranking, study.rng("random"))
+    evaluation = study.journal.step(
+        "testing it", lambda: evaluate(testing, ranking, study.rng("random"))
+    )
     by_ablation: dict[str, UnderAblation | Skipped] = {
         method: UnderAblation(len(testing.ablator.units), evaluation.alone, evaluation.removed)
     }

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from probes.core.graph import Component
+from probes.core.journal import Journal
 from probes.discovery.nodes.scoring import CircuitScorer, Members
 from probes.measures.ablator import Outcomes
 
@@ -45,23 +47,28 @@ class Search:
         self._scorer, self._target, self._keep_accuracy = scorer, target, keep_accuracy
         self._fixed = list(fixed)
 
-    def run(self, on_round: Callable[[int], None] = lambda left: None) -> Ranking:
+    def run(self, journal: Journal, on_round: Callable[[int], None] = lambda left: None) -> Ranking:
         """Each round ranks the candidates within the circuit so far, so that backups show."""
         candidates = list(self._scorer.outside(self._fixed))
         kept, removed = candidates, list[Component]()
         while len(kept) > (not self._fixed):  # a circuit is never empty
             on_round(len(kept))
-            passes, errors = self._test([[c for c in kept if c != out] for out in kept])
-            # Those that cannot go come first, and the one that is missed least comes last.
-            kept = [kept[i] for i in np.lexsort((-errors, passes))]
-            if not passes.any():
+            kept, size = journal.step(f"round with {len(kept)} left", partial(self._round, kept))
+            if size == len(kept):
                 break
-            size = len(kept) - self._most_removable(kept, int(passes.sum()))
             kept, removed = kept[:size], kept[size:] + removed
         order, exhaustive = kept + removed, len(candidates) <= EXHAUSTIVE
         if exhaustive and (smaller := self._smaller(order, len(kept))):
             kept, order = smaller, smaller + [c for c in order if c not in smaller]
         return Ranking(self._fixed + order, len(self._fixed) + len(kept), self._fixed, exhaustive)
+
+    def _round(self, kept: list[Component]) -> tuple[list[Component], int]:
+        """The candidates in a new order, and how many of the first ones stay."""
+        passes, errors = self._test([[c for c in kept if c != out] for out in kept])
+        # Those that cannot go come first, and the one that is missed least comes last.
+        ranked = [kept[i] for i in np.lexsort((-errors, passes))]
+        going = self._most_removable(ranked, int(passes.sum())) if passes.any() else 0
+        return ranked, len(ranked) - going
 
     def _most_removable(self, ranked: list[Component], removable: int) -> int:
         """Several may go together if that uses at most half of what is left above the target."""

@@ -1,0 +1,58 @@
+"""When may a command go on from a stopped run? Only if all that decides its results is the same."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+
+import circuits
+import probes
+from circuits.models.subject import Subject
+from probes.core.journal import FolderJournal, digest
+from probes.core.keywords import Options
+from probes.measures.preparation import Prepared
+
+
+def open_journal(
+    out: Path, command: str, prepared: Prepared, options: Options, inputs: Sequence[Path]
+) -> FolderJournal:
+    """`inputs` are the files that the flags name."""
+    study, run = prepared.study, prepared.provenance(options, "")
+    pairs = [(family.clean, family.corrupt) for family in study.families.values()]
+    packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
+    key = {
+        "flags": digest(run.flags),
+        "input files": _files(inputs),
+        "prompts": digest((study.examples, pairs)),
+        "model": digest((_weights(prepared.subject), run.revision, run.loading, run.dtype)),
+        "device": digest((run.device, run.engine)),
+        "version": digest((run.versions, [_files(each.rglob("*.py")) for each in packages])),
+    }
+    return FolderJournal(out, command, key)
+
+
+def opening_note(journal: FolderJournal) -> str | None:
+    if steps := journal.finished_steps:
+        return f"resuming a stopped run, with {steps} of its steps finished"
+    if changes := journal.changes():
+        return f"starting afresh: a stopped run in this folder differs in its {', '.join(changes)}"
+    return None
+
+
+def _weights(subject: Subject) -> str:
+    source = subject.source
+    if source and source.checkpoint.revision and not source.lora:
+        return source.checkpoint.revision  # a commit on the Hub, which settles every file
+    found = hashlib.sha256()
+    for weight in subject.model.parameters():
+        found.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    folders = [subject.folder, source and source.checkpoint.folder]
+    folders += [source.lora.base.folder] if source and source.lora else []
+    configs = (file for folder in folders if folder for file in folder.rglob("*config.json"))
+    return found.hexdigest() + _files(configs)
+
+
+def _files(paths: Iterable[Path]) -> str:
+    contents = (path.read_bytes() for path in sorted(paths) if path.is_file())
+    return digest([hashlib.sha256(content).digest() for content in contents])
