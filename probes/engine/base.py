@@ -182,7 +182,7 @@ class Engine(ABC):
         simple = not common and all(e.overwrites_everywhere and not e.edge for e in interventions)
         # An edit that is the same in every row leaves their common prefix common.
         alike = replacement.same_for_every_row and simple
-        shared = self._shared(rows) if alike else min(self._shared(rows), *changes)
+        shared = self.shared_length(rows) if alike else min(self.shared_length(rows), *changes)
         copies = min(len(interventions), _COPIES)
 
         def measure(batch: Batch) -> list[tuple[list[int], Tensor, Tensor | None]]:
@@ -252,7 +252,7 @@ class Engine(ABC):
         if not examples:
             return iter(())
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
-        shared = min(self._shared(examples), *starts) if shared is None else shared
+        shared = min(self.shared_length(examples), *starts) if shared is None else shared
         budget = self.budget.floats // self._floats_per_token(max(ends))
         copies = copies if self._pads else 2 * budget + 1
         return plan_batches(examples, starts, ends, shared, budget, self.device, copies, done)
@@ -285,7 +285,8 @@ class Engine(ABC):
         """Before this position, no intervention acts."""
         return 0
 
-    def _shared(self, examples: Sequence[Example]) -> int:
+    def shared_length(self, examples: Sequence[Example]) -> int:
+        """How many leading tokens can run once for all these examples."""
         return min(
             shared_prefix(e.tokens for e in examples), *(e.targets[0].query for e in examples)
         )

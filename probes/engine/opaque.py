@@ -43,5 +43,5 @@ class OpaqueEngine(Engine):
     ) -> Iterator[tuple[list[int], Final]]:
         raise Unavailable(NOT_A_TRANSFORMER)
 
-    def _shared(self, examples: Sequence[Example]) -> int:
+    def shared_length(self, examples: Sequence[Example]) -> int:
         return 0

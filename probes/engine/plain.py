@@ -26,7 +26,7 @@ class PlainEngine(Engine):
         super().__init__(adapter.model, adapter)
         self._pads = adapter.may_be_padded
 
-    def _shared(self, examples: Sequence[Example]) -> int:
+    def shared_length(self, examples: Sequence[Example]) -> int:
         return 0
 
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:

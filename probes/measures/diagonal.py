@@ -1,7 +1,6 @@
 """The diagonal score: where does each head look when it predicts a scored token?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +9,12 @@ from jaxtyping import Float
 from circuits.tasks.examples import Example
 from probes.core import statistics
 from probes.core.effects import EffectTable
-from probes.core.graph import Site
 from probes.core.options import DiagonalOptions
 from probes.core.records import IfAny, Inline, Skipped
 from probes.core.samples import Sample
 from probes.core.statistics import Estimate
 from probes.engine import Engine
+from probes.measures.attention_maps import Pattern, each_pattern, summaries
 from probes.measures.study import Study
 
 EXCESS = 0.2
@@ -23,8 +22,7 @@ EXCESS = 0.2
 SINK = 0.5
 """The mass on the first token above which a head is a sink."""
 
-Pattern = Float[np.ndarray, "head query key"]
-"""One example's attention, with the heads of all layers along the first axis."""
+AtTargets = Float[np.ndarray, "head target key"]
 
 
 @dataclass(frozen=True)
@@ -117,19 +115,9 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
     )
 
 
-def patterns(engine: Engine, example: Example) -> Pattern:
-    """One example's attention in every head."""
-    return next(each_pattern(engine, [example]))[1]
-
-
-def each_pattern(engine: Engine, examples: list[Example]) -> Iterator[tuple[int, Pattern]]:
-    """Every example's attention, with its index, in no set order."""
-    sites = [Site("pattern", layer) for layer in range(engine.sizes.layers)]
-    for batch, activations in engine.observe(examples, sites, start=0):
-        for i, row in enumerate(batch.rows):
-            length = len(examples[row].tokens)
-            layers = [activations[site][i, :length, :, :length].transpose(0, 1) for site in sites]
-            yield row, np.concatenate([layer.float().cpu().numpy() for layer in layers])
+def patterns(engine: Engine, example: Example, last: int | None = None) -> Pattern:
+    """One example's attention in every head: from all its tokens, or from the `last` few."""
+    return next(each_pattern(engine, [example], last))[1]
 
 
 def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
@@ -141,14 +129,17 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
     longest = max(len(example.tokens) for example in examples)
     measures: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((heads, len(examples))))
     profiles = {kind: np.zeros((heads, longest)) for kind in ("all_queries", "scored_queries")}
-    for row, attention in each_pattern(study.engine, examples):
-        example, length = examples[row], attention.shape[-1]
-        uniform = np.tri(length, dtype=np.float32) / np.arange(1, length + 1, dtype="f")[:, None]
-        pattern = np.concatenate([attention, uniform[None]])
-        literal = np.stack([pattern.diagonal(-k, 1, 2).sum(1) for k in range(length)], 1) / length
+    for row, attention in summaries(study.engine, examples):
+        example, length = examples[row], attention.by_offset.shape[-1]
+        queries = np.array([target.query for target in example.targets])[:, None]
+        pattern = np.concatenate(
+            [attention.at_targets, [(np.arange(length) <= queries) / (queries + 1)]]
+        )
+        uniform = np.cumsum(1 / np.arange(length, 0, -1))[::-1]
+        literal = np.vstack([attention.by_offset, uniform]) / length
         profiles["all_queries"][:, :length] += literal / len(examples)
-        for target in example.targets:
-            looking_back = pattern[:, target.query, target.query :: -1]
+        for i, target in enumerate(example.targets):
+            looking_back = pattern[:, i, target.query :: -1]
             share = 1 / (len(examples) * len(example.targets))
             profiles["scored_queries"][:, : target.query + 1] += looking_back * share
         found = _source_measures(pattern, example) | _digit_measures(pattern, example)
@@ -158,10 +149,10 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
     return {name: study.units.pool(values) for name, values in measures.items()}, profiles
 
 
-def _source_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]:
+def _source_measures(pattern: AtTargets, example: Example) -> dict[str, np.ndarray]:
     targets = example.targets
-    sources = np.stack([pattern[:, t.query, list(t.sources)].sum(1) for t in targets], 1)
-    first = pattern[:, [t.query for t in targets], 0]
+    sources = np.stack([pattern[:, i, list(t.sources)].sum(1) for i, t in enumerate(targets)], 1)
+    first = pattern[..., 0]
     # Where the first token is itself a source, a sink and a lookup head look alike.
     apart = [0 not in target.sources for target in targets]
     apart = apart if any(apart) else [True] * len(targets)
@@ -173,11 +164,10 @@ def _source_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray
     }
 
 
-def _digit_measures(pattern: Pattern, example: Example) -> dict[str, np.ndarray]:
+def _digit_measures(rows: AtTargets, example: Example) -> dict[str, np.ndarray]:
     """The parity paper's measures."""
     if not example.digits:
         return {}
-    rows = pattern[:, [target.query for target in example.targets]].astype(float)
     digits = rows[..., sorted(set(example.digits))]
     last = rows[..., example.digits[-1]]
     three = rows[..., sorted(set(example.digits[-3:]))].sum(-1)
