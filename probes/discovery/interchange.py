@@ -1,17 +1,17 @@
 """Interchange interventions: does the model hold the program's variables, and act on them?
 
 A variable is swapped between two examples along one direction of one site, at the query. The model
-should then answer as the program does with that one variable changed.
+should then answer as the program does with that one variable changed. Where no direction does
+that, `subspaces` trains several, at several positions.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
-from numpy.random import Generator
 from torch import Tensor
 
 from circuits.errors import Unavailable
@@ -19,50 +19,33 @@ from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.core import statistics
 from probes.core.graph import Component, Site
-from probes.core.records import Inline, Unrecorded
+from probes.core.records import IfAny, Inline, Unrecorded
 from probes.core.statistics import Estimate
+from probes.discovery.subspaces import Candidate, Subspace, SubspaceSearch
+from probes.discovery.swaps import (
+    CHANCE,
+    Place,
+    SwapRates,
+    after_swap,
+    balanced_donors,
+    rates_by_cell,
+)
 from probes.engine import AT_QUERY, Engine, Given, Intervention
 from probes.measures.study import Study
 from probes.measures.truth_table.design import Design, balanced_design
-from probes.measures.truth_table.gates import cell_names
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
-HOLDS = 0.9
-"""A site holds a variable if this share of the swaps is right, among those that should change the
-answer and among those that should not."""
 _SHRINKAGE = 1e-3
 _RANDOM_DIRECTIONS = 5
+_STREAMS = 3
 _FEW_SWAPS = 8
 """With fewer of either kind, and an interval that includes chance, `holds` is None."""
-
-
-class Place(NamedTuple):
-    name: str
-    members: tuple[Component, ...]
-    """Of one kind and layer."""
-
-    @property
-    def site(self) -> Site:
-        return self.members[0].site
-
-    def view(self, activations: Tensor) -> Float[Tensor, "item width"]:
-        heads = [member.head for member in self.members]
-        return activations[:, heads].flatten(1) if self.site.kind == "head" else activations
 
 
 class Direction(NamedTuple):
     write: Float[Tensor, "width"]
     read: Float[Tensor, "width"]
     """Scaled so that its product with `write` is 1."""
-
-
-@dataclass(frozen=True)
-class SwapRates:
-    """How often the model answers as the program would."""
-
-    accuracy: Estimate
-    when_it_should_change: Estimate
-    when_it_should_stay: Estimate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +62,7 @@ class Located:
     controls: dict[str, SwapRates]
     sites_tried: dict[str, float]
     direction: dict[str, Tensor]
+    subspace: IfAny[Subspace] = None
 
 
 @dataclass(frozen=True)
@@ -104,65 +88,68 @@ class Swaps:
 
         With no `direction`, the whole site is swapped.
         """
-        posed, flips = [], []
-        for item, donor in zip(self.items, self.donors, strict=True):
-            (target,), given = item.targets, self.items[donor].targets[0].variables[variable]
-            swapped = task.program({**target.variables, variable: given})
-            flips.append(swapped != task.program(target.variables))
-            other = replace(target, answer=target.rival, rival=target.answer)
-            posed.append(replace(item, targets=(other,)) if flips[-1] else item)
-        values = self.activations[place.site].clone()
+        donors = [self.items[donor] for donor in self.donors]
+        posed, flips = after_swap(task, variable, self.items, donors)
+        values = self.activations[place.site]
         own = place.view(values)
         move = own[self.donors] - own
         if direction is not None:
             move = (move @ direction.read)[:, None] * direction.write
-        if place.site.kind == "head":
-            values[:, [c.head for c in place.members]] += move.unflatten(
-                1, (len(place.members), -1)
-            )
-        else:
-            values += move
-        swap = [Intervention(place.members, AT_QUERY)]
-        scores = self.engine.sweep(posed, swap, Given({place.site: values}), top1=True)
-        return scores.right[0], np.array(flips)
+        swap, given = Intervention(place.members, AT_QUERY), {place.site: place.moved(values, move)}
+        return self.engine.sweep(posed, [swap], Given(given), top1=True).right[0], flips
 
 
-def run(study: Study, circuit: Sequence[Component], untrained: Engine | None = None) -> Interchange:
+def run(
+    study: Study,
+    circuit: Sequence[Component],
+    untrained: Engine | None = None,
+    subspaces: bool = False,
+) -> Interchange:
+    """With `subspaces`, one is trained for each variable that no single direction holds.
+
+    That needs the `untrained` model, as its control.
+    """
     task, rng = study.task, study.rng("interchange")
     variables = deciding_variables(task)
     prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
     design = balanced_design(task.table_examples(prompts, rng), task.variables, rng)
-    donors, places = _donors(design, rng), _places(circuit)
+    donors, places = balanced_donors(design, rng), _places(circuit)
     if len(donors) < 4:
         raise Unavailable("there are too few distinct prompts to swap between")
     fit, held_out = _halves(study.engine, design, donors, places)
     control = untrained and _halves(untrained, design, donors, places)
     strata = np.array([item.stratum for item in design.held_out])
-    found, cells = {}, list(enumerate(cell_names(task.variables)))
+    found = {}
     for variable in variables:
         study.announce(variable, 1 / len(variables))
         place, direction, tried = _locate(task, variable, fit, places)
         right, flips = held_out.outcomes(task, variable, place, direction)
         drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, len(direction.write))))
         by_chance = [held_out.outcomes(task, variable, place, _along(x, x))[0] for x in drawn]
-        controls = {"random_direction": _rates(np.mean(by_chance, 0), flips)}
+        controls = {"random_direction": SwapRates.of(np.mean(by_chance, 0), flips)}
         if control:
             best = _locate(task, variable, control[0], places)[:2]
-            controls["untrained_model"] = _rates(*control[1].outcomes(task, variable, *best))
-        rates = _rates(right, flips)
-        enough = rates.accuracy.low > 0.5 or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
-        worst = min(rates.when_it_should_change.mean, rates.when_it_should_stay.mean)
+            controls["untrained_model"] = SwapRates.of(*control[1].outcomes(task, variable, *best))
+        rates = SwapRates.of(right, flips)
+        enough = rates.accuracy.low > CHANCE or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
+        trained = None
+        if subspaces and untrained and enough and not rates.hold:
+            search = SubspaceSearch(
+                task, variable, design, donors, study.rng(f"subspace/{variable}")
+            )
+            trained = search.run(study.engine, untrained, _candidates(place, places))
         found[variable] = Located(
             site=place.name,
             members=place.members,
-            holds=worst >= HOLDS if enough else None,
+            holds=rates.hold if enough else None,
             rates=rates,
             by_stratum={k: statistics.proportion(right[strata == k]) for k in np.unique(strata)},
-            by_cell={name: statistics.proportion(right[design.cells == c]) for c, name in cells},
-            whole_site=_rates(*held_out.outcomes(task, variable, place, None)),
+            by_cell=rates_by_cell(task, design, right),
+            whole_site=SwapRates.of(*held_out.outcomes(task, variable, place, None)),
             controls=controls,
             sites_tried=tried,
             direction=direction._asdict(),
+            subspace=trained,
         )
     return Interchange(len(design.held_out), task.stratum_meaning, found)
 
@@ -182,22 +169,14 @@ def _places(circuit: Sequence[Component]) -> list[Place]:
         heads = tuple(c for c in ordered if c.layer == layer and c.kind == "head")
         places += [Place("+".join(c.name for c in heads), heads)] if len(heads) > 1 else []
     later = sorted({c.layer for c in circuit} - {0})
-    return places + [Place(f"the stream into L{i}", (Component("resid", i),)) for i in later]
+    return places + [Place.stream_into(layer) for layer in later]
 
 
-def _donors(design: Design, rng: Generator) -> Int[np.ndarray, "item"]:
-    """Within a position, each cell meets every cell equally often, as far as the counts allow.
-
-    The donors thus also differ in the other variables, which a site that holds the output fails.
-    """
-    cells, donors = design.cells.max() + 1, np.zeros(len(design.cells), int)
-    for turn, row in enumerate(rng.permutation(len(donors))):
-        wanted = (design.cells[row] + turn) % cells
-        pool = np.flatnonzero(
-            (design.positions == design.positions[row]) & (design.cells == wanted)
-        )
-        donors[row] = rng.choice(pool[pool != row] if len(pool) > 1 else pool)
-    return donors
+def _candidates(best: Place, places: Sequence[Place]) -> list[Candidate]:
+    """The best direction's site at the query, and then the nearest streams at every position."""
+    streams = [place for place in places if place.site.kind == "resid"]
+    streams.sort(key=lambda place: abs(place.site.layer - best.site.layer))
+    return [Candidate(best, "query"), *(Candidate(each, "all") for each in streams[:_STREAMS])]
 
 
 def _halves(
@@ -240,7 +219,3 @@ def _directions(
 
 def _along(write: Tensor, read: Tensor) -> Direction:
     return Direction(write, read / (read @ write).clamp_min(1e-30))
-
-
-def _rates(right: np.ndarray, flips: Bool[np.ndarray, "item"]) -> SwapRates:
-    return SwapRates(*map(statistics.proportion, (right, right[flips], right[~flips])))

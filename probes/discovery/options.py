@@ -28,6 +28,9 @@ class SearchOptions(Options):
     edges: bool | None = None
     """Run path patching on a circuit of nodes. Unset: yes for a small model, and no for a
     pretrained one."""
+    subspaces: bool | None = None
+    """For a circuit of nodes, train a subspace for each of the task's variables that no single
+    direction holds. Unset: yes for a small model, and no for a pretrained one."""
     level: Literal["nodes", "edges"] | None = None
     """Whether the circuit is a set of heads and MLPs, or of the edges between them. Unset: nodes,
     but edges with --evaluate or --exact."""
@@ -50,6 +53,8 @@ class SearchOptions(Options):
             raise InputError(f"--size must be at least 1, not {self.size}")
         if self.on_edges and self.keep_mlps:
             raise InputError("--keep-mlps applies only to --level nodes")
+        if self.on_edges and self.subspaces:
+            raise InputError("--subspaces applies only to --level nodes")
         for name in () if self.on_edges else ("size", "method", "evaluate"):
             if getattr(self, name) is not None:
                 raise InputError(f"--{name} needs --level edges")

@@ -12,12 +12,11 @@ import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
 from circuits.models.forward import evaluate
-from circuits.models.loading import built_subject, load_subject
+from circuits.models.loading import built_subject
 from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.rows import counter_rows
 from probes import circuit, verify
-from probes.core.circuit_file import read_circuit
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Edge
 from probes.discovery import exact
@@ -27,7 +26,7 @@ from probes.engine import make_engine
 from probes.measures.preparation import Prepared
 from probes.measures.study import Study
 from probes.verification import circuit_model, text_task
-from probes.verification.circuit_model import circuit_as_model, edge_replacement
+from probes.verification.circuit_model import edge_replacement
 from probes.verification.edge_model import EdgeModel
 from probes.verification.states import every_state
 from tests.probes.test_engine import ARCHITECTURES
