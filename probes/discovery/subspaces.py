@@ -1,9 +1,8 @@
 """Interchange interventions in trained subspaces: distributed alignment search.
 
-The method is that of Geiger et al., "Finding Alignments Between Interpretable Causal Variables and
-Distributed Neural Representations". Gradient descent turns an orthonormal basis until swapping the
-activations within it makes the frozen model answer as the program would. A basis may act at the
-query alone, or there may be one for each distance from the query.
+The method is that of Geiger et al. (arXiv 2303.02536). Gradient descent turns an orthonormal basis
+until swapping the activations within it makes the frozen model answer as the program would. A basis
+may act at the query alone, or there may be one for each distance from the query.
 """
 
 from collections.abc import Iterator, Sequence
@@ -101,7 +100,7 @@ class SubspaceSearch:
         right, _, flips = held_out.outcomes(self.donors, bases)
         drawn = _orthonormal(self._random(bases.shape).to(bases))
         by_chance = SwapRates.of(held_out.outcomes(self.donors, drawn).right, flips)
-        # An untrained model's top token may be neither answer, so it need only prefer the right one.
+        # An untrained model's top token may be neither answer. It need only prefer the right one.
         its_bases = self._fit(untrained, candidate, lenient=True)[0]
         control = self._swapper(untrained, candidate, self.design.held_out)
         by_untrained = SwapRates.of(control.outcomes(self.donors, its_bases).preferred, flips)

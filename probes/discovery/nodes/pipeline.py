@@ -111,7 +111,8 @@ def find_node_circuit(
     def swaps() -> interchange.Interchange:
         interchange.deciding_variables(study.task)  # before a second model is built
         twin = make_engine(untrained_twin(subject.model, study.seed), engine.name == "plain")
-        return interchange.run(study, circuit, twin)
+        trained = not subject.pretrained if options.subspaces is None else options.subspaces
+        return interchange.run(study, circuit, twin, trained)
 
     progress.step("testing it", 0.08)
     evaluation = study.journal.step(
