@@ -23,15 +23,31 @@ def _onednn_is_faster() -> bool:
 _ONEDNN = _onednn_is_faster()
 
 
+class _FrozenProduct(torch.autograd.Function):
+    """oneDNN's product has no gradient of its own. This gives it the one for its inputs."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        # On a slice of a larger matrix, oneDNN falls back to a loop that is 1,000 times slower.
+        dense = weight.T if weight.is_contiguous() else weight.T.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(inputs, dense, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return affine(gradient, ctx.weight.T, None), None, None
+
+
 def affine(
     inputs: Float[Tensor, "*rows inner"], weight: Float[Tensor, "inner out"], bias: Tensor | None
 ) -> Float[Tensor, "*rows out"]:
     """`inputs @ weight + bias` in full precision."""
     large = inputs.numel() * weight.shape[1] >= _WORTH_IT
     on_cpu = inputs.device.type == "cpu" and inputs.dtype == torch.float32
-    if _ONEDNN and large and on_cpu and not torch.is_grad_enabled():  # oneDNN's has no gradient
-        # On a slice of a larger matrix, oneDNN falls back to a loop that is 1,000 times slower.
-        dense = weight.T if weight.is_contiguous() else weight.T.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(inputs, dense, bias, "none", [], "")
+    learning = torch.is_grad_enabled() and any(
+        each is not None and each.requires_grad for each in (weight, bias)
+    )
+    if _ONEDNN and large and on_cpu and not learning:
+        return _FrozenProduct.apply(inputs, weight, bias)
     flat = torch.nn.functional.linear(inputs.reshape(-1, len(weight)), weight.T, bias)
     return flat.view(*inputs.shape[:-1], weight.shape[1])

@@ -47,11 +47,11 @@ class SavedCircuit(NamedTuple):
             raise InputError(f"{flag}: {error}") from None
 
     def edge_scores(self, graph: EdgeGraph) -> Float[np.ndarray, "edge"] | None:
-        """For every edge of the graph, if the file has any. A group's heads' scores add up."""
+        """For every edge of the graph, if the file has any. A group gets its heads' mean."""
         if self.mib is None or self.mib.scores is None:
             return None
         ids, scores = list(map(graph.id_of, self.mib.scores)), list(self.mib.scores.values())
-        return np.bincount(ids, scores, len(graph))
+        return np.bincount(ids, scores, len(graph)) / np.bincount(ids, None, len(graph)).clip(1)
 
 
 def circuit_record(results: Mapping[str, Any]) -> dict[str, Any]:

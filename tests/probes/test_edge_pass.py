@@ -9,14 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.errors import InputError
+from circuits.models import matmul
 from circuits.models.adapter import Adapter, Sizes
 from circuits.tasks.examples import Example, Target
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Circuit, Edge, components_of, edges_among
-from probes.discovery.edges.attribution import integrated_gradients
+from probes.discovery.edges.attribution import integrated_gradients, mean_gradients
 from probes.engine import Donors, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, divergence
 from probes.engine.edges import runner as runner_module
+from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
 from tests.probes.test_engine import ARCHITECTURES, ragged_examples
 from tests.support import random_transformer, rng
@@ -137,3 +139,36 @@ def test_integrated_gradients_match_the_twin_and_sum_to_the_divergence():
     assert at_stake > 1e-3
     assert integrated_gradients(runner, rng(), 40).sum() == pytest.approx(at_stake, rel=0.01)
     assert all(w.requires_grad and w.grad is None for w in runner.engine.model.parameters())
+
+
+def test_eap_is_the_gradient_of_the_logit_difference_in_the_twin():
+    runner, _ = make_runner(ARCHITECTURES[4], 3, "donors")
+    example = runner.examples[1]
+    scorer = EdgeScorer(runner.engine, [example], runner.replacement.for_rows([1]))
+    found = mean_gradients(scorer.runner, scorer.linearised_metric(), np.ones((1, 1)))[0]
+    strengths = torch.ones(len(runner.graph), dtype=torch.float64, requires_grad=True)
+    by_target = zip(twin_of(runner, 1).logits(strengths), example.targets, strict=True)
+    margin = torch.stack([logits[t.answer] - logits[t.rival] for logits, t in by_target]).mean()
+    np.testing.assert_allclose(found, torch.autograd.grad(margin, strengths)[0], atol=1e-6)
+
+
+def test_long_prompts_make_smaller_batches_even_if_little_of_them_differs():
+    runner, _ = make_runner(ARCHITECTURES[0], 0, "donors")
+    largest = []
+    for length in (4, 250):
+        target = (Target(length, 1, 2),)
+        examples, donors = ([Example((5,) * length + (last,), target)] * 4000 for last in (6, 7))
+        largest.append(max(map(len, runner.on(examples, Donors(donors)).batch_rows)))
+    assert largest[1] < largest[0] / 5
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_a_product_with_frozen_weights_has_the_usual_gradient(monkeypatch):
+    monkeypatch.setattr(matmul, "_ONEDNN", True)
+    monkeypatch.setattr(matmul, "_WORTH_IT", 0)
+    inputs, weight, bias = (
+        torch.tensor(rng().normal(size=s)).float() for s in ((2, 3, 4), (4, 5), 5)
+    )
+    inputs.requires_grad_()
+    outputs = matmul.affine(inputs, weight, bias), inputs @ weight + bias
+    torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), inputs) for x in outputs))

@@ -11,6 +11,8 @@ from probes.discovery.edges.search import Choice
 
 _RUNS, _LEAST_EXAMPLES = 10_000, 8
 """Every edge is removed on each of some examples, which are as many as these runs allow."""
+_MOST_MEASURED_WHOLE, _MEASURED_OF_MORE = 1000, 200
+"""In a circuit of more edges than the first, only as many of the best as the second are removed."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ class KeptEdges:
 def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
     assert choice.edges is not None
     graph, counts = judge.runner.graph, choice.chosen_again
-    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // len(choice.edges)))
-    whole, *without = judge.removals(choice.edges)
+    edges = choice.edges
+    measured = edges if len(edges) <= _MOST_MEASURED_WHOLE else edges[:_MEASURED_OF_MORE]
+    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // len(edges)))
+    whole, *without = judge.removals(edges, measured)
     effects = {
         edge.name: EdgeEffect(
             edge,
@@ -52,6 +56,7 @@ def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
             kl=statistics.mean_estimate(without[place].kl - whole.kl),
             chosen_again=None if counts is None else float(counts[place] / choice.resamples),
         )
-        for place, edge in enumerate(graph.edges(choice.edges))
+        for place, edge in enumerate(graph.edges(measured))
     }
-    return KeptEdges(list(effects), len(graph), len(judge.ablator.units), effects)
+    named = [edge.name for edge in graph.edges(edges)]
+    return KeptEdges(named, len(graph), len(judge.ablator.units), effects)

@@ -15,6 +15,8 @@ from probes.discovery.edges.ranking import Ranking
 from probes.discovery.edges.sizing import largest_size
 
 RANDOM_CIRCUITS, WORST_EXAMPLES = 19, 5
+_FEW_RANDOM_CIRCUITS = 3
+"""For a circuit so large that each costs as much as the whole model."""
 _CURVE_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 3 / 2, 2, 4, 8)
 _FUTILE_PATHS = 200
 
@@ -58,7 +60,8 @@ def evaluate(
     graph = judge.runner.graph
     sizes = {round(len(edges) * factor) for factor in _CURVE_FACTORS}
     others = _distinct_circuits(judge, ranking, sizes, unlike=len(edges))
-    draws = (random_circuit(graph, len(edges), rng) for _ in range(RANDOM_CIRCUITS))
+    count = RANDOM_CIRCUITS if len(edges) <= largest_size(len(graph)) else _FEW_RANDOM_CIRCUITS
+    draws = (random_circuit(graph, len(edges), rng) for _ in range(count))
     # In a small graph a draw may be the circuit itself, which is no control.
     drawn = [each for each in draws if set(each) != set(edges)]
     circuits = [edges, graph.every_edge, np.delete(graph.every_edge, edges), *others, *drawn]
@@ -109,8 +112,9 @@ def random_circuit(graph: EdgeGraph, size: int, rng: Generator) -> EdgeIds:
         path = [int(rng.choice(graph.edges_into(len(graph.ports) - 1)))]
         while sender := int(graph.sender_of[path[-1]]):
             path.append(int(rng.choice(graph.edges_into(rng.choice(ports_of[sender])))))
-        if len(chosen) < len(grown := chosen | set(path)) <= size:
-            chosen, futile = grown, 0
+        if 0 < len(new := set(path) - chosen) <= size - len(chosen):
+            chosen |= new
+            futile = 0
         else:
             futile += 1
     return np.array(sorted(chosen), dtype=int)

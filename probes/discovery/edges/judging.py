@@ -71,9 +71,9 @@ class Judge:
         self._empty, *found = self._split(self.scorer.score([NO_EDGES, *circuits]))
         return found
 
-    def removals(self, edges: EdgeIds) -> list[Outcome]:
-        """The whole circuit, and then the circuit without each of its edges in turn."""
-        return self._split(self.scorer.score_removals(edges))
+    def removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> list[Outcome]:
+        """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
+        return self._split(self.scorer.score_removals(edges, removed))
 
     @property
     def empty(self) -> Outcome:

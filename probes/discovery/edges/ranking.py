@@ -10,6 +10,8 @@ from jaxtyping import Float
 from probes.core.edge_graph import EdgeIds
 from probes.engine.edges import EdgeRunner
 
+_MOST_PASSED_OVER = 8
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -28,11 +30,17 @@ class Ranking:
     def circuit(self, runner: EdgeRunner, size: int) -> EdgeIds:
         """At most `size` edges, the best first.
 
-        An edge that leads nowhere is dropped, and its place goes to the next in line.
+        An edge that leads nowhere is dropped, and its place goes to the next in line. So does the
+        place of one that would join up more edges than there is room for.
         """
+        line = self.edges
 
-        def among_first(count: int) -> EdgeIds:
-            return runner.connected(self.edges[:count])
+        def joined(count: int) -> int:
+            return len(runner.connected(line[:count]))
 
-        counts = range(len(self.edges) + 1)
-        return among_first(bisect_right(counts, size, key=lambda n: len(among_first(n))) - 1)
+        for _ in range(_MOST_PASSED_OVER):
+            count = bisect_right(range(len(line) + 1), size, key=joined) - 1
+            if count == len(line) or joined(count) == size:
+                break
+            line = np.delete(line, count)
+        return runner.connected(line[:count])

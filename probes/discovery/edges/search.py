@@ -47,6 +47,8 @@ def search(
     progress.detail("attribution", 0.08 if method == "learned" else 0.8)
     attributions = _attribute(judge, method, np.vstack([np.ones_like(halves[0]), halves]), rng)
     scores, ranking = attributions[0], Ranking.by_magnitude(attributions[0])
+    if size is not None and size >= len(runner.graph):  # there is nothing to choose
+        return Choice(runner.connected(ranking.edges), ranking, scores)
     if method == "learned":
         ranking, edges = _learn(judge, ranking, size, bar, rng, progress)
         scores = 1 / (1 + np.argsort(ranking.edges))
@@ -58,7 +60,8 @@ def search(
     progress.detail("choosing again on resampled examples", 0.2)
     if method == "learned":
         shortlist = ranking.edges[: SHORTLIST * len(edges)]
-        again = relearned(runner, shortlist, attributions[1:], halves, len(edges), rng)
+        rows = halves[:, judge.scorer.owners]
+        again = relearned(runner, shortlist, attributions[1:], rows, len(edges), rng)
     else:
         again = [Ranking.by_magnitude(each) for each in attributions[1:]]
     counts = np.sum([np.isin(edges, each.circuit(runner, len(edges))) for each in again], 0)
@@ -68,7 +71,7 @@ def search(
 def cut(judge: Judge, ranking: Ranking, size: int | None, bar: Bar) -> EdgeIds | None:
     """The ranking's best edges: `size` of them at most, or else the fewest that meet the bar."""
     if size is None:
-        return smallest_prefix(judge, ranking, bar.is_surely_met)
+        return smallest_prefix(judge, ranking, bar.is_surely_met, bar.is_met)
     return ranking.circuit(judge.runner, size)
 
 
@@ -87,7 +90,6 @@ def _learn(
 ) -> tuple[Ranking, EdgeIds | None]:
     runner = judge.runner
     if size is not None:
-        size = min(size, len(runner.graph))
         progress.detail("training the mask", 0.42)
         mask = LearnedMask.broad(runner, proposed, (size / 2, size * 4), rng)
         progress.detail(f"training it for {size} edges", 0.3)
@@ -95,7 +97,9 @@ def _learn(
         edges = ranking.circuit(runner, size)
         return ranking.led_by(edges), edges
 
-    rough = smallest_prefix(judge, proposed, lambda x: x.kl_removed.mean >= bar.kl_removed, 1)
+    rough = smallest_prefix(
+        judge, proposed, lambda x: x.kl_removed.mean >= bar.kl_removed, precision=1
+    )
     most = largest_size(len(runner.graph)) if rough is None else len(rough)
     progress.detail("training the mask", 0.3)
     mask = LearnedMask.broad(runner, proposed, (most / 8, most), rng)
@@ -107,7 +111,8 @@ def _learn(
     if second is None or len(second) > len(first):
         ranking, second = mask.ranking, first
     progress.detail("dropping the edges that are not missed", 0.17)
-    edges = pruned(judge, second, bar.is_surely_met)
+    sure = bar.is_surely_met(judge.performances([second])[0])
+    edges = pruned(judge, second, bar.is_surely_met if sure else bar.is_met)
     return ranking.led_by(edges), edges
 
 

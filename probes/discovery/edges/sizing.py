@@ -3,12 +3,15 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from probes.core.edge_graph import EdgeIds
 from probes.discovery.edges.judging import Judge, Performance
 from probes.discovery.edges.ranking import Ranking
+
+Test = Callable[[Performance], bool]
 
 _GROWTH, _PRECISION = 1.5, 0.02
 """Sizes grow by this factor until one suffices, which is then narrowed to within this share."""
@@ -40,21 +43,29 @@ def largest_size(edges: int) -> int:
 
 
 def smallest_prefix(
-    judge: Judge,
-    ranking: Ranking,
-    suffices: Callable[[Performance], bool],
-    precision: float = _PRECISION,
+    judge: Judge, ranking: Ranking, *tests: Test, precision: float = _PRECISION
 ) -> EdgeIds | None:
-    """The fewest of the best edges that suffice, or None if none up to `largest_size` do."""
-    known: dict[bytes, bool] = {}
+    """The fewest of the best edges that pass the first test, or failing that the next.
 
-    def enough(size: int) -> bool:
+    It is None if no size up to `largest_size` passes any.
+    """
+    known: dict[bytes, Performance] = {}
+
+    def passes(test: Test, size: int) -> bool:
         edges = ranking.circuit(judge.runner, size)
         if edges.tobytes() not in known:
-            known[edges.tobytes()] = suffices(judge.performances([edges])[0])
-        return known[edges.tobytes()]
+            (known[edges.tobytes()],) = judge.performances([edges])
+        return test(known[edges.tobytes()])
 
-    most, low, high = largest_size(len(judge.runner.graph)), 0, 1
+    most = largest_size(len(judge.runner.graph))
+    for test in tests:
+        if size := _smallest_size(partial(passes, test), most, precision):
+            return ranking.circuit(judge.runner, size)
+    return None
+
+
+def _smallest_size(enough: Callable[[int], bool], most: int, precision: float) -> int | None:
+    low, high = 0, 1
     while not enough(high):
         if high == most:
             return None
@@ -62,10 +73,10 @@ def smallest_prefix(
     while high - low > max(1, precision * high):
         middle = (low + high) // 2
         low, high = (low, middle) if enough(middle) else (middle, high)
-    return ranking.circuit(judge.runner, high)
+    return high
 
 
-def pruned(judge: Judge, edges: EdgeIds, suffices: Callable[[Performance], bool]) -> EdgeIds:
+def pruned(judge: Judge, edges: EdgeIds, suffices: Test) -> EdgeIds:
     """Drop the edges that are least missed, for as long as the rest suffice.
 
     A few examples put the edges in order, and all of them decide how many can go.
@@ -77,9 +88,7 @@ def pruned(judge: Judge, edges: EdgeIds, suffices: Callable[[Performance], bool]
         edges = fewer
 
 
-def _without_least_missed(
-    judge: Judge, edges: EdgeIds, suffices: Callable[[Performance], bool]
-) -> EdgeIds:
+def _without_least_missed(judge: Judge, edges: EdgeIds, suffices: Test) -> EdgeIds:
     screening = judge.on_at_most(max(_LEAST_SCREENING_EXAMPLES, _SCREENING_RUNS // len(edges)))
     order = np.argsort([each.kl.mean for each in screening.removals(edges)[1:]], kind="stable")
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.models.layers import Attention, Transformer
-from circuits.tasks.examples import Example
+from circuits.tasks.examples import Example, shared_prefix
 from probes.core.graph import EMBEDDING, Site
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch, padded, plan_batches
@@ -102,6 +102,11 @@ class _Trace:
     mlp_inputs: list[Window] = field(default_factory=list)
 
 
+class _Prefix(NamedTuple):
+    keys: list[Cache]
+    values: list[Cache]
+
+
 @torch.no_grad()
 def make_baseline(
     engine: Engine,
@@ -121,7 +126,7 @@ def make_baseline(
     visible = torch.cat([sees_earlier, (steps <= steps[:, None]).expand(len(rows), -1, -1)], -1)
     visible, tokens = visible[:, None], padded([e.tokens for e in chosen], max(ends), device)
 
-    prefix = _run(transformer, tokens[:, :before], earlier) if before else None
+    prefix = _prefix(transformer, tokens[:, :before]) if before else None
     own = _run(transformer, tokens.gather(1, positions), positions, prefix, visible)
     require_finite(own.final, "its last layer")
     if isinstance(replacement, Donors):
@@ -153,11 +158,34 @@ def make_baseline(
     )
 
 
+def _prefix(transformer: Transformer, tokens: Int[Tensor, "row pos"]) -> _Prefix:
+    """What all the rows start with, such as worked examples, runs only once."""
+    positions = torch.arange(tokens.shape[1], device=tokens.device)
+    shared = shared_prefix(map(tuple, tokens.tolist()))
+    found = None
+    for rows, part in ((tokens[:1], positions[:shared]), (tokens, positions[shared:])):
+        if not len(part):
+            continue
+        visible = (positions[: int(part[-1]) + 1] <= part[:, None])[None, None]
+        trace = _run(transformer, rows[:, part], part, found, visible)
+        caches = [
+            [x.expand(len(tokens), -1, -1, -1) for x in c] for c in (trace.keys, trace.values)
+        ]
+        if found is not None:
+            caches = [
+                [torch.cat(pair, 2) for pair in zip(old, new, strict=True)]
+                for old, new in zip(found, caches, strict=True)
+            ]
+        found = _Prefix(*caches)
+    assert found is not None
+    return found
+
+
 def _run(
     transformer: Transformer,
     tokens: Int[Tensor, "row span"],
     positions: Int[Tensor, "*row span"],
-    prefix: _Trace | None = None,
+    prefix: _Prefix | None = None,
     visible: Bool[Tensor, "row 1 span key"] | None = None,
 ) -> _Trace:
     stream = transformer.embed(tokens, positions)

@@ -20,6 +20,8 @@ from probes.engine.edges.plan import Plan, make_plan
 
 _BATCH_FLOATS = 22_000_000
 """Roughly how many of the senders' outputs and of the logits one batch may hold."""
+_KEPT_PER_LAYER = 4
+"""About how many vectors a layer holds for each token before an example's window."""
 _LEAST_CACHE_BYTES = 200_000_000
 """Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more."""
 
@@ -108,12 +110,18 @@ class EdgeRunner:
             for row, example in enumerate(self.examples)
         ]
         per_token = len(self.graph.senders) * self.adapter.sizes.d_model
+        per_earlier_token = _KEPT_PER_LAYER * self.adapter.sizes.layers * self.adapter.sizes.d_model
         vocabulary = self.transformer.unembedding.weight.shape[1]
         groups: list[list[int]] = []
+        dearest = 0
         for row in np.argsort(spans, kind="stable").tolist():
-            floats = spans[row] * per_token + len(self.examples[row].targets) * vocabulary
-            if not groups or (len(groups[-1]) + 1) * floats > _BATCH_FLOATS:
+            targets = self.examples[row].targets
+            earlier = (targets[-1].query + 1 - spans[row]) * per_earlier_token
+            floats = max(spans[row] * per_token, earlier) + len(targets) * vocabulary
+            dearest = max(dearest, floats)
+            if not groups or (len(groups[-1]) + 1) * dearest > _BATCH_FLOATS:
                 groups.append([])
+                dearest = floats
             groups[-1].append(row)
         return groups
 

@@ -69,12 +69,12 @@ class EdgeScorer:
             len(plans), lambda baseline: (runner.run(baseline, plan).normed for plan in plans)
         )
 
-    def score_removals(self, edges: EdgeIds) -> EdgeScores:
-        """The whole circuit, and then the circuit without each of its edges in turn."""
-        runner = self.runner
+    def score_removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> EdgeScores:
+        """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
+        runner, removed = self.runner, edges if removed is None else removed
         if runner.engine.name == "plain":
-            return self.score([edges, *(edges[edges != edge] for edge in edges)])
-        plans = [runner.plan_without(edges, edge) for edge in edges]
+            return self.score([edges, *(edges[edges != edge] for edge in removed)])
+        plans = [runner.plan_without(edges, edge) for edge in removed]
 
         def outputs(baseline: Baseline) -> Iterable[Normed]:
             whole = runner.run(baseline, runner.plan(edges))
