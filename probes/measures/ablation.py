@@ -22,7 +22,7 @@ from probes.measures.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
 
-_FEW_INTERVENTIONS, _SOME_REPEATS = 32, 0.25
+_FEW_INTERVENTIONS, SOME_REPEATS = 32, 0.25
 """A longer sweep repeats only this share of its examples; see `Ablator.with_repeats`."""
 
 
@@ -151,7 +151,7 @@ def _tables(
 ) -> list[EffectTable]:
     """One sweep serves all the groups. False discoveries are controlled within each."""
     interventions = [each for group in groups for each in group.values()]
-    repeats = 1 if len(interventions) <= _FEW_INTERVENTIONS else _SOME_REPEATS
+    repeats = 1 if len(interventions) <= _FEW_INTERVENTIONS else SOME_REPEATS
     ablated, intact = ablator.sweep(interventions, repeats=repeats), ablator.intact
     tables, first = [], 0
     for group in groups:

@@ -19,7 +19,7 @@ from probes.core.samples import Sample
 from probes.discovery.nodes.scoring import CircuitScorer
 from probes.engine import Intervention, make_engine
 from probes.measures import diagonal
-from probes.measures.ablation import _SOME_REPEATS as SOME_REPEATS
+from probes.measures.ablation import SOME_REPEATS
 from probes.measures.ablator import Ablator
 from probes.measures.conditions import Conditions
 from probes.measures.study import Study
