@@ -28,7 +28,7 @@ def peak_bytes(plan: Plan) -> int:
 
 def require_room(plan: Plan, device: torch.device) -> None:
     what = f"training {plan.parameters:,} parameters"
-    if device.type == "cpu":
+    if device.type != "cuda":  # an Apple GPU shares the machine's memory
         require_memory(peak_bytes(plan), what, _ADVICE)
         return
     gpu_memory = torch.cuda.get_device_properties(device).total_memory

@@ -37,11 +37,11 @@ _COPIES = 8
 """Roughly how many interventions run side by side."""
 
 Result = TypeVar("Result")
-Summary = Callable[[Batch, Tensor], Tensor]
+Summary = Callable[[Batch, Site, Tensor], Tensor]
 """From a site's activations in a batch, as [batch, span, ...], to what is to be kept of them."""
 
 
-def _all_of_it(batch: Batch, values: Tensor) -> Tensor:
+def _all_of_it(batch: Batch, site: Site, values: Tensor) -> Tensor:
     return values.contiguous()
 
 
@@ -149,7 +149,7 @@ class Engine(ABC):
         found, checks = dict[Site, Tensor](), FiniteChecks()
 
         def keep(site: Site, values: Tensor) -> None:
-            found[site] = summary(batch, values.to(self.dtype))
+            found[site] = summary(batch, site, values.to(self.dtype))
             checks.add(found[site], f"layer {site.layer}")
 
         self._show(batch, sites, keep)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -47,8 +48,8 @@ def gradients(
         min(first_position(owner, row), row.targets[0].query)
         for owner, row in zip(branches.owners, branches.rows, strict=True)
     ]
-    for batch in engine.batches(branches.rows, starts):
-        found = _backward(engine, batch, sites, metric, weights)
+    backward = partial(_backward, engine, sites=sites, metric=metric, weights=weights)
+    for batch, found in engine.in_batches(backward, branches.rows, starts):
         yield Gradients(batch, [branches.owners[row] for row in batch.rows], found)
 
 
@@ -84,8 +85,8 @@ def _term_weights(
     """The slope of each example's metric in each of its rows' terms."""
     terms = torch.zeros(target_offsets(branches.rows)[-1], dtype=torch.float64)
     with torch.no_grad():
-        for batch in engine.batches(branches.rows, [r.targets[0].query for r in branches.rows]):
-            final = engine.run(batch)
+        queries = [row.targets[0].query for row in branches.rows]
+        for batch, final in engine.in_batches(engine.run, branches.rows, queries):
             read = Readout(engine.unembedding, batch, metric, final).terms(final)
             terms[batch.slots] = read[:, 0].cpu().double()
     targets = torch.tensor([len(example.targets) for example in examples])
@@ -114,7 +115,8 @@ def _backward(
 
     # A row with fewer targets than the others repeats its last, which must count only once.
     repeated = np.diff(batch.slots, prepend=-1) == 0
-    slopes = (weights[batch.slots] * torch.from_numpy(~repeated)).to(engine.device, engine.dtype)
+    slopes = (weights[batch.slots] * torch.from_numpy(~repeated)).to(engine.dtype)
+    slopes = slopes.to(engine.device)  # only now, since an Apple GPU has no float64
     with torch.enable_grad(), engine.adapter.frozen():
         final = engine.run(batch, nudge, sites)
         terms = Readout(engine.unembedding, batch, metric, final.detach()).terms(final)

@@ -53,7 +53,6 @@ class Mean(Replacement):
         count = int(fold_of.max()) + 1
         counts = torch.zeros(count * size, device=engine.device)
         sums: dict[Site, Tensor] = {}
-        precise = torch.promote_types(engine.dtype, torch.float32)
         # The first pass covers the shared prefix, for which one reference stands for all.
         for first, last, start in ((0, 1, 0), (1, len(references), self._prefix)):
             for batch, activations in engine.observe(references[first:last], sites, start):
@@ -62,13 +61,11 @@ class Mean(Replacement):
                 counts += torch.bincount(cells, minlength=len(counts))
                 for site, values in activations.items():
                     if site not in sums:
-                        sums[site] = values.new_zeros(len(counts), *values.shape[2:], dtype=precise)
-                    sums[site].index_add_(0, cells, values[real].to(precise))
+                        sums[site] = values.new_zeros(len(counts), *values.shape[2:])
+                    sums[site].index_add_(0, cells, values[real])
         self.replicates = count if count > 1 else 0
         self._tables = {
-            site: _means(total.unflatten(0, (count, size)), counts.view(count, size)).to(
-                engine.dtype
-            )
+            site: _means(total.unflatten(0, (count, size)), counts.view(count, size))
             for site, total in sums.items()
         }
         self._chosen: Int[np.ndarray, "row"] | None = None

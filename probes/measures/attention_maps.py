@@ -3,7 +3,7 @@
 All the patterns of one long prompt can outweigh the model, so a summary is taken layer by layer.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,34 +13,43 @@ from torch import Tensor
 from torch.nn import functional
 
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Site
+from probes.core.graph import Component, Site
 from probes.engine import Engine
 from probes.engine.batches import Batch
 
-Pattern = Float[np.ndarray, "head query key"]
-"""One example's attention, with the heads of all layers along the first axis."""
+Pattern = Float[np.ndarray, "query key"]
 
 
 class AttentionSummary(NamedTuple):
+    """Of one example, with the heads of all layers along the first axis."""
+
     at_targets: Float[np.ndarray, "head target key"]
     by_offset: Float[np.ndarray, "head offset"]
     """The attention at each distance back, summed over all the queries."""
 
 
 def each_pattern(
-    engine: Engine, examples: Sequence[Example], last: int | None = None
-) -> Iterator[tuple[int, Pattern]]:
-    """Every example's attention, with its index, in no set order.
+    engine: Engine, examples: Sequence[Example], heads: Collection[Component]
+) -> Iterator[tuple[int, dict[Component, Pattern]]]:
+    """These heads' attention on every example, with the example's index, in no set order."""
+    by_site: dict[Site, list[Component]] = {}
+    for head in heads:
+        by_site.setdefault(Site("pattern", head.layer), []).append(head)
 
-    With `last`, only that many queries are kept, from the end of the example.
-    """
-    start = max(0, min(len(example.tokens) for example in examples) - last) if last else 0
-    sites = _sites(engine)
-    for batch, found in engine.observe(examples, sites, start):
+    def chosen(batch: Batch, site: Site, pattern: Tensor) -> Float[Tensor, "batch head query key"]:
+        return torch.stack([pattern[:, :, head.head] for head in by_site[site]], 1)
+
+    for batch, found in engine.observe(examples, by_site, 0, chosen):
         for i, row in enumerate(batch.rows):
             length = len(examples[row].tokens)
-            layers = [found[site][i, : length - start, :, :length] for site in sites]
-            yield row, torch.cat(layers, 1)[-(last or length) :].transpose(0, 1).cpu().numpy()
+            own = {site: x[i, :, :length, :length].cpu().numpy() for site, x in found.items()}
+            yield row, {h: own[s][n] for s in by_site for n, h in enumerate(by_site[s])}
+
+
+def patterns(
+    engine: Engine, example: Example, heads: Collection[Component]
+) -> dict[Component, Pattern]:
+    return next(each_pattern(engine, [example], heads))[1]
 
 
 def summaries(
@@ -60,7 +69,7 @@ def _from(
     engine: Engine, examples: Sequence[Example], start: int
 ) -> Iterator[tuple[int, AttentionSummary]]:
     """Counting only the queries from `start` on."""
-    sites = _sites(engine)
+    sites = [Site("pattern", layer) for layer in range(engine.sizes.layers)]
     for batch, found in engine.observe(examples, sites, start, _summarised):
         heads = torch.cat([found[site] for site in sites], 1).cpu().double().numpy()
         for row, example, own in zip(batch.rows, batch.examples, heads, strict=True):
@@ -69,7 +78,7 @@ def _from(
 
 
 def _summarised(
-    batch: Batch, pattern: Float[Tensor, "batch query head key"]
+    batch: Batch, site: Site, pattern: Float[Tensor, "batch query head key"]
 ) -> Float[Tensor, "batch head offsets_then_targets key"]:
     _, queries, _, keys = pattern.shape
     positions = torch.arange(batch.start, keys, device=pattern.device)
@@ -78,7 +87,3 @@ def _summarised(
     flat = functional.pad(pattern.transpose(1, 2).flatten(2), (queries, 0))
     by_offset = (real[:, None, None] @ flat.unflatten(2, (queries, keys + 1)))[..., 1:].flip(-1)
     return torch.cat([by_offset, batch.at_queries(pattern).transpose(1, 2)], 2)
-
-
-def _sites(engine: Engine) -> list[Site]:
-    return [Site("pattern", layer) for layer in range(engine.sizes.layers)]

@@ -16,8 +16,9 @@ from circuits.tasks.examples import Example, Target
 from probes.core.graph import Component
 from probes.core.keywords import split_names
 from probes.engine import make_engine
-from probes.measures import diagonal, roles
+from probes.measures import roles
 from probes.measures.ablation import require_present
+from probes.measures.attention_maps import patterns
 from probes.measures.findings import Findings, ran
 from probes.measures.preparation import checked_engine, pose_text_task
 from probes.measures.shown_examples import shown_example
@@ -45,11 +46,12 @@ def run(study: Study, findings: Findings) -> AttentionViews:
     if not reasons:
         raise Unavailable("no probe that scores heads was run")
     example = study.examples[shown_example(study.examples)]
-    pattern = diagonal.patterns(study.engine, example)[:, -TOKENS:, -TOKENS:].astype(float).round(3)
+    found = patterns(study.engine, example, [*map(Component.parse, reasons)][:HEADS])
+    shown = {head.name: x[-TOKENS:, -TOKENS:].astype(float).round(3) for head, x in found.items()}
     return AttentionViews(
         study.task.encoding.decode(example.tokens[-TOKENS:]),
         max(0, len(example.tokens) - TOKENS),
-        {name: HeadView(reasons[name], pattern[names.index(name)]) for name in [*reasons][:HEADS]},
+        {name: HeadView(reasons[name], shown[name]) for name in [*reasons][:HEADS]},
     )
 
 
@@ -96,8 +98,8 @@ def attention_on_prompt(
     require_present(heads, engine, "heads")
     example = Example(tokens, (Target(len(tokens) - 1, 0, 0),))
     _, engine = checked_engine(subject, engine, [[example]])
-    pattern = diagonal.patterns(engine, example)
-    return encoding.decode(tokens), {c.name: pattern[engine.heads.index(c)] for c in heads}
+    found = patterns(engine, example, heads)
+    return encoding.decode(tokens), {head.name: found[head] for head in heads}
 
 
 def _heads_to_show(heads: list[str], findings: Findings) -> dict[str, list[str]]:

@@ -13,8 +13,7 @@ from probes.core.options import DiagonalOptions
 from probes.core.records import IfAny, Inline, Skipped
 from probes.core.samples import Sample
 from probes.core.statistics import Estimate
-from probes.engine import Engine
-from probes.measures.attention_maps import Pattern, each_pattern, summaries
+from probes.measures.attention_maps import summaries
 from probes.measures.study import Study
 
 EXCESS = 0.2
@@ -113,11 +112,6 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
         named=sorted(named_heads, key=lambda name: -masses[name].mean),
         uniform=statistics.mean_estimate(measures["sources"][-1], unit=True),
     )
-
-
-def patterns(engine: Engine, example: Example, last: int | None = None) -> Pattern:
-    """One example's attention in every head: from all its tokens, or from the `last` few."""
-    return next(each_pattern(engine, [example], last))[1]
 
 
 def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

@@ -20,10 +20,11 @@ from circuits.tasks.flags import task_options
 from probes.core.keywords import Options, to_keywords
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric, as_metric
 from probes.core.options import StudyOptions
-from probes.core.records import Inline
+from probes.core.records import IfAny, Inline
 from probes.core.storage import versions
 from probes.engine import Engine, make_engine
 from probes.engine.branches import Branches
+from probes.engine.rounding import rounding_noise
 from probes.measures.study import Study
 
 PRETRAINED_EXAMPLES, SMALL_EXAMPLES, GIVEN_PAIRS = 32, 256, 256
@@ -37,6 +38,8 @@ class Provenance:
     revision: str | None
     loading: Inline[dict[str, Any]]
     dtype: str
+    rounding_noise: IfAny[float] = None
+    """In half precision: how far rounding moves the metric on the first family of pairs."""
     bos: bool
     first_token: str | None
     """`BOS`, or `EOS` where that stands in for it, if the prompts start with either."""
@@ -70,6 +73,7 @@ class Prepared:
             revision=subject.revision,
             loading=subject.record(),
             dtype=str(study.engine.weights_dtype).removeprefix("torch."),
+            rounding_noise=rounding_noise(study.engine, study.first_family.clean, study.metric),
             bos=study.task.encoding.bos is not None,
             first_token=study.task.encoding.first_token,
             weight_processing=subject.weight_processing,

@@ -7,8 +7,9 @@ from circuits.tasks.examples import Example
 from probes.core.graph import Component
 from probes.core.records import IfAny, Inline
 from probes.core.statistics import Estimate
-from probes.measures import acting_places, diagonal, head_reading
+from probes.measures import acting_places, head_reading
 from probes.measures.acting_places import LAST, PAIRS, Placed, Token, sampled_pairs
+from probes.measures.attention_maps import each_pattern
 from probes.measures.head_reading import WINDOW, Look, Reading
 from probes.measures.positions import Place, place_of
 from probes.measures.study import Study
@@ -64,12 +65,11 @@ def _readings(
     study: Study, family: str, tokens: dict[Component, Token]
 ) -> dict[Component, Reading]:
     examples = _prompts(study, family)
-    numbers = {head: number for number, head in enumerate(study.engine.heads)}
     looks: dict[Component, dict[int, Look]] = {head: {} for head in tokens}
-    for row, pattern in diagonal.each_pattern(study.engine, examples):
+    for row, patterns in each_pattern(study.engine, examples, tokens):
         for head, token in tokens.items():
             for at in token.of(examples[row]):
-                looks[head][row] = Look.cut_from(pattern[numbers[head]], examples[row], at)
+                looks[head][row] = Look.cut_from(patterns[head], examples[row], at)
     return {
         head: head_reading.run([found[row] for row in sorted(found)], study.task.encoding)
         for head, found in looks.items()

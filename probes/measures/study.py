@@ -18,6 +18,7 @@ from probes.core.journal import Journal
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.core.samples import Sample, Units
 from probes.engine import Donors, Engine, Intervention, Scores
+from probes.engine.rounding import naming_floor
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Direction:
 
     @property
     def threshold(self) -> float:
-        return naming_threshold(self.gap, self.metric.floor)
+        return naming_threshold(self.gap, naming_floor(self.engine, self.examples, self.metric))
 
     def effects(self, interventions: Sequence[Intervention]) -> Sample:
         """Positive where a patch moves the output towards that of the run it came from."""

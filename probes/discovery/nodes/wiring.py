@@ -9,6 +9,7 @@ from probes.core.graph import Component, Edge, edges_among
 from probes.core.records import to_record
 from probes.discovery.nodes.scoring import CircuitScorer
 from probes.engine import Intervention
+from probes.engine.rounding import naming_floor
 
 
 @dataclass(frozen=True)
@@ -34,5 +35,6 @@ def path_patching(scorer: CircuitScorer, circuit: Sequence[Component]) -> Wiring
     edges, outside = edges_among(circuit, scorer.engine.sizes), scorer.outside(circuit)
     interventions = [Intervention(outside), *(Intervention(outside, edge=e) for e in edges)]
     metric = scorer.ablator.sweep(interventions, top1=False).metric
-    threshold = naming_threshold(scorer.cost_of_everything, scorer.ablator.metric.floor)
+    floor = naming_floor(scorer.engine, scorer.ablator.examples, scorer.ablator.metric)
+    threshold = naming_threshold(scorer.cost_of_everything, floor)
     return Wiring(edges, EffectTable([e.name for e in edges], metric[0] - metric[1:], threshold))
