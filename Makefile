@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: scan test lint install example shipped-counter shipped-parity baselines benchmarks coverage replication
+.PHONY: edge-circuits scan test lint install example shipped-counter shipped-parity baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -47,6 +47,10 @@ benchmarks: install
 # How often each kind of interval holds the truth: the table in docs/statistics.md.
 coverage: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.coverage $(ARGS)
+
+# The published edge circuits, in artifacts/edge-circuits. ARGS may name some, such as ioi-64.
+edge-circuits: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.edge_circuits $(ARGS)
 
 # The cpu preset, its compact results and the claims page. It takes hours, and resumes.
 replication: install

@@ -21,10 +21,10 @@ _ENDINGS, _VERBS = ("", "s"), (" is", " are")
 _ROWS = 256
 
 
-def write_examples(file: TextIO) -> None:
+def write_examples(file: TextIO, rows: int = _ROWS) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow([*ROLES, "number", "condition"])
-    drawn = random.Random(0).sample(list(product(permutations(_NOUNS, 2), _PREPOSITIONS)), _ROWS)
+    drawn = random.Random(0).sample(list(product(permutations(_NOUNS, 2), _PREPOSITIONS)), rows)
     for row, ((subject, other), preposition) in enumerate(drawn):
         plural, other_plural = row % 2, row // 2 % 2
         rest = f"{preposition} the {other}{_ENDINGS[other_plural]}"

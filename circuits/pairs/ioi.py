@@ -6,6 +6,7 @@ corrupt prompt repeats the other name, so the right answer becomes the wrong one
     example   artifacts/ioi.csv
     tuning    the same templates with other pairs of names, on which the edge search was tuned
     unseen    artifacts/ioi-unseen.csv, which shares no template and no name with those two
+    large     ten times as many rows as the example, for measuring memory
 """
 
 import csv
@@ -72,6 +73,7 @@ def write_examples(file: TextIO, part: str = "example") -> None:
     parts = {
         "example": mixed(first + others),
         "tuning": mixed(others[-_ROWS:]),
+        "large": _rows(((first + others) * 5)[: 10 * _ROWS], _FIRST_TEMPLATES + _TEMPLATES[:3]),
         "unseen": _rows(unseen, _UNSEEN_TEMPLATES),
     }
     csv.writer(file, lineterminator="\n").writerows([ROLES, *parts[part]])

@@ -6,7 +6,7 @@ import torch
 import transformer_lens.patching
 
 from circuits.allocator import keep_freed_memory
-from tests.benchmarks import patching, scans, screening, small_models
+from tests.benchmarks import edges, patching, scans, screening, small_models
 from tests.benchmarks.measuring import matrix_product_rate, processor
 
 GROUPS = {
@@ -21,6 +21,9 @@ GROUPS = {
     "scan": scans.default,
     "adder": scans.adder,
     "screen": screening.top_ten,
+    "edges": edges.beside_the_twin,
+    "edge-scaling": edges.scaling_on_pythia,
+    "edge-scaling-gpt2": edges.scaling_on_gpt2,
     "scaling": scans.scaling,
     "large": scans.large,
 }

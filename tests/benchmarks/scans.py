@@ -11,14 +11,18 @@ from tests.benchmarks.measuring import Timed, figures
 
 
 def scan(model, *flags):
+    return command("scan", model, *flags)
+
+
+def command(name, model, *flags):
     locate(model)
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "probes.scan", "--model", model, *flags, "--out", out]
+        words = [sys.executable, "-m", f"probes.{name}", "--model", model, *flags, "--out", out]
         started = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        raise SystemExit(f"failed: {' '.join(command)}")
+        raise SystemExit(f"failed: {' '.join(words)}")
     return Timed(None, time.perf_counter() - started, 1024 * usage.ru_maxrss)
 
 

@@ -1,0 +1,103 @@
+"""The edge pass beside its plain twin, and the edge search at ten times the pairs."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from circuits.models.loading import ARTIFACTS, load_model, load_subject
+from circuits.pairs import agreement, ioi
+from probes.core.circuit_file import read_circuit
+from probes.core.options import ModelOptions, PairOptions, StudyOptions
+from probes.discovery.edges.attribution import IG_STEPS, integrated_gradients
+from probes.engine import Donors, make_engine
+from probes.engine.edges import EdgeRunner, divergence
+from probes.engine.edges.twin import PlainTwin
+from probes.measures.preparation import prepare
+from tests.benchmarks.measuring import figures, one_thread, profile
+from tests.benchmarks.scans import command
+
+PAIRS, TWIN_PAIRS = 32, 2
+
+
+def cpu_seconds(work):
+    with one_thread():
+        started = time.process_time()
+        return work(), time.process_time() - started
+
+
+def beside_the_twin():
+    """Each side's time includes its own passes on the clean and corrupt prompts."""
+    file = PairOptions(ARTIFACTS / "ioi.csv").open()
+    options = StudyOptions(ModelOptions("gpt2"))
+    study = prepare(load_subject("gpt2"), options, file, default_examples=PAIRS).study
+    clean, corrupt = study.first_family.clean, study.first_family.corrupt
+    runner, hooked = EdgeRunner(study.engine, [], Donors([])), make_engine(load_model("gpt2"))
+    saved = read_circuit(ARTIFACTS / "edge-circuits" / "ioi-162.json")
+    edges, total = saved.edge_ids(runner.graph, "the shipped circuit"), len(runner.graph)
+
+    def scores(rows):
+        return integrated_gradients(runner.on(clean[rows], Donors(corrupt[rows])), rng)[0]
+
+    def twin_scores(twin):
+        with torch.no_grad():
+            own = twin.logits(torch.ones(total)).log_softmax(-1)
+        found = 0
+        with torch.enable_grad():
+            for level in (np.arange(IG_STEPS) + 0.5) / IG_STEPS:
+                strengths = torch.full((total,), level, requires_grad=True)
+                closeness = (own.exp() * twin.logits(strengths).log_softmax(-1)).sum()
+                found += torch.autograd.grad(closeness, strengths)[0].numpy() / IG_STEPS
+        return found
+
+    def kl(rows):
+        part = runner.on(clean[rows], Donors(corrupt[rows]))
+        plan, batches = part.plan(edges), part.baselines()
+        return torch.cat([divergence(b, part.log_probs(part.run(b, plan))) for b in batches])
+
+    @torch.no_grad()
+    def twin_kl(twin):
+        kept = torch.zeros(total).index_fill(0, torch.from_numpy(edges), 1)
+        own, found = (twin.logits(each).log_softmax(-1) for each in (torch.ones(total), kept))
+        return (own.exp() * (own - found)).sum()
+
+    rng = np.random.default_rng(0)
+    hooked.model.requires_grad_(False)
+    for name, ours, theirs in (("eap-ig", scores, twin_scores), ("162 edges", kl, twin_kl)):
+        gap = plain = 0
+        for row in range(TWIN_PAIRS):
+            expected, seconds = cpu_seconds(
+                lambda work=theirs, row=row: work(
+                    PlainTwin(hooked, clean[row], Donors([corrupt[row]]))
+                )
+            )
+            plain += seconds / TWIN_PAIRS
+            gap = max(gap, float(abs(ours(slice(row, row + 1)) - expected).max()))
+        if not gap < 1e-3:
+            raise SystemExit(f"{name}: the twin differs from us by {gap:.2g}")
+        quick = cpu_seconds(lambda work=ours: work(slice(None)))[1] / PAIRS
+        yield (
+            f"{name}: {quick:.3g} CPU-seconds a pair, and the twin {plain:.3g}; we are "
+            f"{plain / quick:.0f}x as fast, and agree to {gap:.0e}"
+        )
+    yield f"eap-ig's time goes to {profile(lambda: scores(slice(16)))}"
+
+
+def scaling(model, write, pairs):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "pairs.csv"
+        with path.open("w") as file:
+            write(file)
+        flags = "--pairs", str(path), "--level", "edges", "--size", "64", "--examples"
+        few, many = (command("circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
+    yield f"{model} with {pairs} pairs {figures(few)}; with {10 * pairs} {figures(many)}"
+
+
+def scaling_on_pythia():
+    return scaling("pythia-70m", lambda file: agreement.write_examples(file, 1200), 120)
+
+
+def scaling_on_gpt2():
+    return scaling("gpt2", lambda file: ioi.write_examples(file, "large"), 256)
