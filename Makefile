@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: edge-circuits scan test lint install example shipped-counter shipped-parity baselines benchmarks coverage replication
+.PHONY: edge-circuits scan test lint install example shipped-counter shipped-parity counter-circuit baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -32,6 +32,11 @@ shipped-counter shipped-parity: shipped-%: install
 	cd runs/$* && cp config.json model.safetensors metrics.jsonl summary.json curves.png ../../artifacts/$*
 	$(BIN)/python -m probes.verify --model $*
 	cp scans/$*-verify/results.json artifacts/$*/verification.json
+
+# The shipped counter's exact circuit. Rebuild it whenever that model is retrained.
+counter-circuit: install
+	$(BIN)/python -m probes.circuit --model counter --exact --out scans/counter-exact
+	cp scans/counter-exact/circuit.json artifacts/counter/circuit.json
 
 # Every architecture on one small counter, checked on all its states.
 baselines: install

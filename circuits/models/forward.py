@@ -28,6 +28,9 @@ _SCALE = 3
 class WithOwnPass(nn.Module, ABC):
     """A model that brings a fast pass of its own. Its `forward` is the plain twin of that."""
 
+    group_scale = 1
+    """How many times as many rows as usual that pass should get at once."""
+
     @abstractmethod
     def fast_logits(
         self, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
@@ -97,7 +100,8 @@ def logit_groups(
 
 def evaluate(model: nn.Module, rows: Rows, plain: bool = False) -> Logits:
     """Without gradients, which leaves room for larger groups. The result is on the CPU."""
-    groups, threads = list(_groups(model, rows, plain, _SCALE)), torch.get_num_threads()
+    scale = _SCALE * (model.group_scale if isinstance(model, WithOwnPass) else 1)
+    groups, threads = list(_groups(model, rows, plain, scale)), torch.get_num_threads()
     with torch.no_grad():
         fused = None if plain else fused_pass(model)
     run = fused or partial(_own_logits, model)

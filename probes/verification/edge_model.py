@@ -46,6 +46,8 @@ class _Circuit:
 class EdgeModel(WithOwnPass):
     """For prompts of `length` tokens, which may be cut short after their last query."""
 
+    group_scale = 3  # it runs head by head, in many small operations
+
     @torch.no_grad()
     def __init__(
         self, engine: Engine, edges: EdgeIds, replacement: Mean | Zero, length: int

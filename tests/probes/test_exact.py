@@ -167,3 +167,24 @@ def test_a_list_that_lacks_a_prompt_is_no_proof():
 def test_edges_that_cannot_be_verified(saved, message):
     with pytest.raises(InputError, match=message):
         probes.verify_model(built_subject(4), circuit=saved)
+
+
+def test_the_shipped_circuit_by_the_plain_twin():
+    """Right on its witnesses and on rare and random states, and wrong without any one edge."""
+    subject, saved = load_subject("counter"), read_circuit(SHIPPED)
+    proof, task = json.loads(SHIPPED.read_text())["exact"], subject.pose()
+    assert (proof["states"], proof["wrong"]) == (2**20, 0)
+    assert set(proof["witnesses"]) == {edge.name for edge in saved.edges}
+    engine = make_engine(subject.model)
+    graph, means = EdgeGraph(engine.sizes), edge_replacement(engine, task, saved.ablation)
+
+    def right(edges, states, plain=True):
+        rows = counter_rows(task, np.array(states, np.uint64))
+        logits = evaluate(EdgeModel(engine, graph.ids(edges), means, 41), rows, plain)
+        return (logits.argmax(-1).numpy() == rows.answers).all()
+
+    witnesses = {Edge.parse(name): each["state"] for name, each in proof["witnesses"].items()}
+    assert right(saved.edges, [*set(witnesses.values()), *rng().integers(2**20, size=30)])
+    assert right(saved.edges, [n for n in range(2**20) if not 3 < n.bit_count() < 17], plain=False)
+    for edge, state in witnesses.items():
+        assert not right(set(saved.edges) - {edge}, [state]), edge
