@@ -18,7 +18,7 @@ class Recipe:
     width: int = 64
     layers: int = 2
     heads: int | None = 4
-    positions: Literal["rope", "learned"] | None = "rope"
+    positions: Literal["rope", "learned", "alibi", "none"] | None = "rope"
     sampling: str | None = None
     train_share: float | None = 0.3
     train_size: int | None = None

@@ -35,8 +35,8 @@ class _RunFlags:
     """How many layers."""
     heads: int | None = None
     """transformer: heads in a layer."""
-    positions: Literal["rope", "learned"] | None = None
-    """transformer: how positions are encoded."""
+    positions: Literal["rope", "learned", "alibi", "none"] | None = None
+    """transformer: how positions are encoded. With none, only the causal mask tells of order."""
 
     curriculum: int | None = None
     """counter: the steps over which the longest carry in a batch grows from 0 to all the bits."""

@@ -22,7 +22,13 @@ from circuits.models.recurrent import Recurrent
 Kind = Literal["transformer", "lstm", "gru", "mamba", "mamba2"]
 
 _INIT_STD = 0.02
-_POSITIONS = {"rotary": "rope", "standard": "learned"}
+_POSITIONS: dict[str, dict[str, Any]] = {
+    # TransformerLens has no setting for this. RoPE that turns no dimension amounts to it.
+    "none": {"positional_embedding_type": "rotary", "rotary_dim": 0},
+    "rope": {"positional_embedding_type": "rotary"},
+    "learned": {"positional_embedding_type": "standard"},
+    "alibi": {"positional_embedding_type": "alibi"},
+}
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Architecture:
     classes: int | None = None
     """A classifier has this many outputs and no output bias. Otherwise it predicts tokens."""
     heads: int | None = None
-    positions: Literal["rope", "learned"] | None = None
+    positions: Literal["rope", "learned", "alibi", "none"] | None = None
     lens_settings: dict[str, Any] | None = None
     """For a transformer that the user built: the rest of its TransformerLens config."""
 
@@ -57,7 +63,8 @@ class Architecture:
     @classmethod
     def of(cls, model: HookedTransformer) -> Self:
         config = model.cfg
-        positions: Any = _POSITIONS.get(config.positional_embedding_type)
+        fitting = (name for name, own in _POSITIONS.items() if own.items() <= vars(config).items())
+        positions: Any = next(fitting, None)
         return cls(
             "transformer",
             config.d_model,
@@ -99,8 +106,8 @@ class Architecture:
             "d_head": self.width // (self.heads or 1),
             "d_mlp": 4 * self.width,
             "act_fn": "gelu",
-            "positional_embedding_type": "rotary" if self.positions == "rope" else "standard",
             "default_prepend_bos": False,
+            **_POSITIONS[self.positions or "learned"],
         }
         config = HookedTransformerConfig(
             n_layers=self.layers,
@@ -115,6 +122,8 @@ class Architecture:
         )
         model = new_transformer(config)
         model.unembed.b_U.requires_grad_(bias)
+        if self.positions == "alibi":  # TransformerLens makes this table, and never reads it
+            model.pos_embed.W_pos.requires_grad_(False).zero_()
         return model
 
 
@@ -136,7 +145,7 @@ def untrained_twin(model: Any, seed: int) -> Any:
 
 def _initialised(model: nn.Module) -> nn.Module:
     for name, weight in model.named_parameters():
-        if ".W_" in name or "._W_" in name:
+        if (".W_" in name or "._W_" in name) and weight.requires_grad:
             drawn = torch.empty(weight.shape)
             nn.init.trunc_normal_(drawn, std=_INIT_STD, a=-2 * _INIT_STD, b=2 * _INIT_STD)
             weight.detach().copy_(drawn)

@@ -116,6 +116,8 @@ def worth_a_table(model: Transformer, nodes: Nodes) -> bool:
     symbols = len(model.token_embedding)
     if model.position_embedding is not None or symbols > _FEW_SYMBOLS or model.extra:
         return False
+    if model.layers[0].attention.slopes is not None:
+        return False
     return nodes.length * symbols <= min(len(nodes.positions), _LONGEST_TABLE)
 
 

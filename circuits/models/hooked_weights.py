@@ -30,8 +30,8 @@ def uncovered_feature(model: Any) -> str | None:
     cfg = model.cfg
     positions = cfg.positional_embedding_type
     features = {
-        f"{positions} positions": positions not in ("standard", "rotary"),
-        "RoPE on heads of odd width": positions == "rotary" and cfg.d_head % 2,
+        f"{positions} positions": positions not in ("standard", "rotary", "alibi"),
+        "RoPE on heads of odd width": _rotates(cfg) and cfg.d_head % 2,
         "bidirectional attention": cfg.attention_dir != "causal",
         "weights on several devices": cfg.n_devices != 1,
         "a norm inside its MLPs": cfg.is_layer_norm_activation(),
@@ -58,9 +58,13 @@ def read_norm(module: Any) -> Norm:
     return Norm(kind, getattr(module, "w", None), getattr(module, "b", None), module.eps)
 
 
+def _rotates(cfg: Any) -> bool:
+    return cfg.positional_embedding_type == "rotary" and cfg.rotary_dim > 0
+
+
 def _attention(block: Any) -> Attention:
     attn, cfg = block.attn, block.attn.cfg
-    rotary = cfg.positional_embedding_type == "rotary"
+    rotary, alibi = _rotates(cfg), cfg.positional_embedding_type == "alibi"
     order = torch.arange(cfg.d_head, device=attn.W_Q.device)
     if rotary and not cfg.rotary_adjacent_pairs:  # side by side, a plane turns in one step
         order[: cfg.rotary_dim] = torch.arange(cfg.rotary_dim).view(2, -1).T.flatten()
@@ -98,6 +102,7 @@ def _attention(block: Any) -> Attention:
         d_head=cfg.d_head,
         scale=1 / float(attn.attn_scale),
         rotary=Rotary.tabled(turns_up_to) if rotary else None,
+        slopes=attn.create_alibi_multipliers(cfg.n_heads, order.device) if alibi else None,
         query_norm=projection_norm(attn.q_norm),
         key_norm=projection_norm(attn.k_norm),
         window=cfg.window_size if attn.attn_type == "local" else None,

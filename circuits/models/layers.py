@@ -9,7 +9,7 @@ residual stream, the norms, attention and the logits stay in fp32.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -46,6 +46,8 @@ class Attention:
     """Scores are squashed to below this by a tanh."""
     output_norm: Norm | None = None
     """Acts on the sum of the heads' outputs, before that joins the stream."""
+    slopes: Float[Tensor, "head"] | None = None
+    """ALiBi: what each head takes off a score for each token between the key and the query."""
 
     @property
     def heads(self) -> int:
@@ -96,11 +98,17 @@ class Attention:
         distance = queries[..., None] - keys[..., None, :]
         return (distance >= 0) & (distance < self.window) if self.window else distance >= 0
 
-    def pattern(self, scores: Tensor, visible: Bool[Tensor, "... query key"]) -> Tensor:
+    def pattern(self, scores: Tensor, visible: Bool[Tensor, "... 1 query key"]) -> Tensor:
         """From scaled scores, which may be overwritten, to attention weights."""
         if self.score_cap:
             scores = self.score_cap * torch.tanh(scores / self.score_cap)
+        if self.slopes is not None:
+            scores = scores + _alibi(self.slopes, visible).to(scores.dtype)
         return scores.masked_fill_(~visible, -torch.inf).softmax(-1)
+
+    def of_heads(self, heads: list[int]) -> "Attention":
+        """What to `attend` with when the queries are those of just these heads."""
+        return self if self.slopes is None else replace(self, slopes=self.slopes[heads])
 
     def attend(
         self,
@@ -113,13 +121,16 @@ class Attention:
         if (sharing := queries.shape[1] // keys.shape[1]) > 1:
             # CUDA's memory-saving kernel, the one that takes a mask, does not take groups.
             keys, values = (each.repeat_interleave(sharing, 1) for each in (keys, values))
-        if visible is None and (self.window or self.score_cap):
+        if visible is None and (self.window or self.score_cap or self.slopes is not None):
             positions = torch.arange(keys.shape[2], device=keys.device)
-            visible = self.sees(positions, positions)
+            visible = self.sees(positions, positions)[None, None]
         if self.score_cap and visible is not None:
             return self.pattern(queries * self.scale @ keys.mT, visible) @ values
+        mask = visible
+        if self.slopes is not None and visible is not None:
+            mask = _alibi(self.slopes, visible).to(queries.dtype).masked_fill_(~visible, -torch.inf)
         return functional.scaled_dot_product_attention(
-            queries, keys, values, visible, is_causal=visible is None, scale=self.scale
+            queries, keys, values, mask, is_causal=mask is None, scale=self.scale
         )
 
     def write(self, heads: Heads) -> Stream:
@@ -135,6 +146,14 @@ class Attention:
             return moved
         summed = self.output(heads.flatten(-2))
         return self.output_norm(summed + moved) - self.output_norm(summed)
+
+
+def _alibi(
+    slopes: Float[Tensor, "head"], visible: Bool[Tensor, "... 1 query key"]
+) -> Float[Tensor, "... head query key"]:
+    """A query sees consecutive positions up to its own, so counting them gives each distance."""
+    distance = visible.sum(-1, keepdim=True) - visible.cumsum(-1)
+    return -slopes[:, None, None] * distance
 
 
 @dataclass(frozen=True)

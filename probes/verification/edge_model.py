@@ -176,7 +176,8 @@ class _Pass:
             rows = at if points is self._at_nodes else self._cells[at]
             inputs.append(projected.index_select(0, rows.flatten()).unflatten(0, at.shape)[:, None])
         attention = self._circuit.transformer.layers[head.layer].attention
-        mixed = attention.attend(inputs[0], inputs[1], inputs[2], visible)[:, 0]
+        own = attention.of_heads([head.index or 0])
+        mixed = own.attend(inputs[0], inputs[1], inputs[2], visible)[:, 0]
         return nodes.pack(mixed) if queries is None else mixed.flatten(0, 1)
 
     def _by_table(self, head: Component) -> Head | None:

@@ -50,6 +50,8 @@ def own_logits(model, rows):
     [
         {},
         {"positional_embedding_type": "standard"},
+        {"positional_embedding_type": "alibi", "n_layers": 2},
+        {"rotary_dim": 0, "n_layers": 2},
         {"rotary_dim": 4, "n_layers": 1},
         {"parallel_attn_mlp": True, "rotary_adjacent_pairs": True},
         {"attn_only": True, "normalization_type": None, "output_logits_soft_cap": 2.0},
@@ -74,7 +76,6 @@ def test_the_quick_forward_matches_logits_and_gradients(config, symbols, seed):
 @pytest.mark.parametrize(
     "config",
     [
-        {"positional_embedding_type": "alibi"},
         {"positional_embedding_type": "shortformer"},
         {"use_local_attn": True, "window_size": 3, "attn_types": ["local"] * 3},
         {"post_embedding_ln": True, "positional_embedding_type": "standard"},

@@ -34,6 +34,8 @@ ARCHITECTURES = [
     {"rotary_adjacent_pairs": True, "normalization_type": None, "act_fn": "relu", "n_layers": 1},
     {"n_key_value_heads": 2, "gated_mlp": True, "act_fn": "silu", "normalization_type": "RMS"},
     {"attn_only": True, "normalization_type": "LNPre", "output_logits_soft_cap": 2.0},
+    {"positional_embedding_type": "alibi", "n_key_value_heads": 2, "n_layers": 2},
+    {"rotary_dim": 0, "n_layers": 2},
 ]
 WITH_EXTRAS = [
     {"use_qk_norm": True, "attn_scores_soft_cap": 1.5, "n_key_value_heads": 1, "n_layers": 2}
@@ -201,7 +203,7 @@ def test_the_mean_lines_up_the_prefix_from_the_start_and_the_rest_from_the_end()
 
 
 def test_models_that_the_fast_engine_does_not_cover_run_on_hooks():
-    assert make_engine(random_transformer(positional_embedding_type="alibi")).name == "plain"
+    assert make_engine(random_transformer(positional_embedding_type="shortformer")).name == "plain"
     hooked = random_transformer()
     hooked.add_hook("blocks.0.hook_mlp_out", lambda value, hook: 0 * value)
     engine = make_engine(hooked)

@@ -19,7 +19,7 @@ class SweepSettings:
     out: Path
     """The folder for runs.csv and a run folder for each cell."""
     preset: str | None = None
-    """quick, cpu or paper."""
+    """quick, cpu, paper or positions."""
     grid: Path | None = None
     """Your own grid, as a TOML file, in place of a preset."""
     only: tuple[str, ...] = ()

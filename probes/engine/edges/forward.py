@@ -89,7 +89,9 @@ def _head_changes(
     if len(groups) < len(heads):
         used = [groups.index(head * attention.groups // attention.heads) for head in heads]
         keys, values = keys[:, used], values[:, used]
-    mixed = attention.attend(queries.transpose(1, 2), keys, values, baseline.visible)
+    mixed = attention.of_heads(heads).attend(
+        queries.transpose(1, 2), keys, values, baseline.visible
+    )
     change = mixed.transpose(0, 1) - _pick(baseline.heads[step.layer], heads, 2).permute(2, 0, 1, 3)
     written = change.flatten(1, 2) @ _pick(attention.output_by_head, heads)
     return written.unflatten(1, baseline.positions.shape)
