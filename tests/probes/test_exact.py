@@ -12,11 +12,12 @@ import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
 from circuits.models.forward import evaluate
-from circuits.models.loading import built_subject
+from circuits.models.loading import built_subject, load_subject
 from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.rows import counter_rows
 from probes import circuit, verify
+from probes.core.circuit_file import read_circuit
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Edge
 from probes.discovery import exact
