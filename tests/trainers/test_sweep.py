@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from multiprocessing import forkserver
+from unittest.mock import Mock
 
 import dask
 import psutil
@@ -23,6 +24,7 @@ from tests.trainers.forked import started
 from trainers import sweep
 from trainers.plan import make_plan
 from trainers.settings import TrainSettings
+from trainers.sweeps import jobs
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.jobs import first_free
 from trainers.sweeps.local import process_context
@@ -209,6 +211,15 @@ def test_a_strangers_table_is_moved_aside(local, tmp_path):
     assert run(tmp_path, "--only", "good*") == run(tmp_path, "--only", "good*") == 0
     (moved,) = (tmp_path / "out").glob("earlier-*")
     assert moved.read_text() == "run,minutes\n"
+
+
+def test_a_worker_sets_the_allocator_itself(tmp_path, monkeypatch):
+    """On a cluster, no command of ours has run in its process."""
+    monkeypatch.setattr(jobs, "keep_freed_memory", allocator := Mock())
+    monkeypatch.setattr("torch.set_num_threads", Mock())
+    (tmp_path / "grid.toml").write_text(GRID.replace("steps = 160", "steps = 1"))
+    assert jobs.train_cell(read_grid(tmp_path / "grid.toml", tmp_path)[1], "cpu") is None
+    allocator.assert_called_once()
 
 
 def test_runs_take_one_gpu_each(tmp_path, monkeypatch):
