@@ -41,7 +41,7 @@ def train_model(
     if not isinstance(task, str | TextTask):
         raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
     own_task = task if isinstance(task, TextTask) else None
-    named = {"task": task.name if isinstance(task, TextTask) else task, "out": out}
+    named: dict[str, Any] = {"task": task.name if isinstance(task, TextTask) else task, "out": out}
     settings = TrainSettings(**named | options)
     return train_with(settings, own_task=own_task, model=model, progress=progress)
 
