@@ -19,10 +19,11 @@ from probes.core.journal import FolderJournal
 from tests.support import rng, save_tiny_checkpoint
 from trainers.sweeps.local import process_context
 
-SMALL = "--model counter-built --bits 4 --examples 16"
+SMALL = "--model counter-built --bits 4 --examples 32"
 COMMANDS = {
     "scan": ("probes.scan", f"{SMALL} --ablation mean,zero --by-position --compare-metrics", 6),
     "nodes": ("probes.circuit", SMALL, 2),
+    "edges": ("probes.circuit", f"{SMALL} --level edges --size 6", 2),
 }
 """Each with the number of steps after which it is killed."""
 

@@ -1,6 +1,7 @@
 """Find a circuit of edges, or take one from a file, and test it on held-out examples."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,8 @@ def find_edge_circuit(
     choice, when_chosen = _choose(study, ablator.of_rows(choosing), options, saved, progress)
     proof = None
     if states is not None:
-        choice, proof = exact_circuit(states, choice, study.rng("exact"), progress)
+        make_exact = partial(exact_circuit, states, choice, study.rng("exact"), progress)
+        choice, proof = study.journal.step("making it exact", make_exact)
         when_chosen = None  # every state had a say
 
     progress.step("testing it", 0.12 if saved is None else 0.3)
@@ -116,13 +118,15 @@ def find_edge_circuit(
     if not len(choice.edges):
         raise Unavailable(f"the best edges form no path within --size {options.size}")
     encoding, graph = study.task.encoding, judge.runner.graph
-    evaluation = evaluate(judge, choice.edges, choice.ranking, encoding, study.rng("random"))
+    test = partial(evaluate, judge, choice.edges, choice.ranking, encoding, study.rng("random"))
+    evaluation = study.journal.step("testing it", test)
     areas = None
     if saved is not None:
         progress.step("MIB's areas", 0.3)
-        areas = mib_areas(judge, choice)
+        areas = study.journal.step("areas", lambda: mib_areas(judge, choice))
     progress.step("each edge's effect", 0.2 if saved is None else 0.34)
-    kept, expected = edge_effects(judge, choice), prepared.subject.expected
+    kept = study.journal.step("edge effects", lambda: edge_effects(judge, choice))
+    expected = prepared.subject.expected
     named = {f"edges/{ablator.method}": kept.named}
     scores = None if choice.scores is None else [float(f"{x:.6g}") for x in choice.scores]
     return EdgeCircuit(
@@ -163,9 +167,8 @@ def _choose(
     if saved is None:
         judge.performance(judge.empty)  # stops here if there is nothing to explain
         progress.step("searching", 0.05 if options.exact else 0.62)
-        choice = search(
-            judge, options.method or "learned", options.size, bar, study.rng("edges"), progress
-        )
+        method, rng = options.method or "learned", study.rng("edges")
+        choice = search(judge, method, options.size, bar, rng, progress, study.journal)
     else:
         graph = judge.runner.graph
         edges, scores = saved.edge_ids(graph, "--evaluate"), saved.edge_scores(graph)

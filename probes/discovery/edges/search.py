@@ -1,6 +1,7 @@
 """From the examples that choose a circuit to that circuit, by any of the methods."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -8,8 +9,9 @@ from numpy.random import Generator
 
 from circuits.progress import Progress
 from probes.core.edge_graph import EdgeIds
+from probes.core.journal import Journal
 from probes.discovery.edges.attribution import IG_STEPS, integrated_gradients, mean_gradients
-from probes.discovery.edges.judging import Judge
+from probes.discovery.edges.judging import Judge, Performance
 from probes.discovery.edges.learning import SHORTLIST, LearnedMask, relearned
 from probes.discovery.edges.mask import Scores, Subsets
 from probes.discovery.edges.ranking import Ranking
@@ -39,21 +41,23 @@ def search(
     size: int | None,
     bar: Bar,
     rng: Generator,
-    progress: Progress | None = None,
+    progress: Progress,
+    journal: Journal,
 ) -> Choice:
     """A circuit of at most `size` edges or, without a size, the smallest found to meet the bar."""
-    runner, progress = judge.runner, progress or Progress()
+    runner, stage = judge.runner, partial(journal.step, rng=rng)
     halves = _random_halves(judge, RESAMPLES[method], rng)
     progress.detail("attribution", 0.08 if method == "learned" else 0.8)
-    attributions = _attribute(judge, method, np.vstack([np.ones_like(halves[0]), halves]), rng)
+    subsets = np.vstack([np.ones_like(halves[0]), halves])
+    attributions = stage("attribution", lambda: _attribute(judge, method, subsets, rng))
     scores, ranking = attributions[0], Ranking.by_magnitude(attributions[0])
     if size is not None and size >= len(runner.graph):  # there is nothing to choose
         return Choice(runner.connected(ranking.edges), ranking, scores)
     if method == "learned":
-        ranking, edges = _learn(judge, ranking, size, bar, rng, progress)
+        ranking, edges = _learn(judge, ranking, size, bar, rng, progress, journal)
         scores = 1 / (1 + np.argsort(ranking.edges))
     else:
-        edges = cut(judge, ranking, size, bar)
+        edges = stage("cut", lambda: cut(judge, ranking, size, bar))
     if edges is None or not len(edges):
         return Choice(edges, ranking, scores)
 
@@ -61,7 +65,8 @@ def search(
     if method == "learned":
         shortlist = ranking.edges[: SHORTLIST * len(edges)]
         rows = halves[:, judge.scorer.owners]
-        again = relearned(runner, shortlist, attributions[1:], rows, len(edges), rng)
+        relearn = partial(relearned, runner, shortlist, attributions[1:], rows, len(edges), rng)
+        again = stage("resampled masks", relearn)
     else:
         again = [Ranking.by_magnitude(each) for each in attributions[1:]]
     counts = np.sum([np.isin(edges, each.circuit(runner, len(edges))) for each in again], 0)
@@ -86,33 +91,49 @@ def _attribute(judge: Judge, method: Method, subsets: Subsets, rng: Generator) -
 
 
 def _learn(
-    judge: Judge, proposed: Ranking, size: int | None, bar: Bar, rng: Generator, progress: Progress
+    judge: Judge,
+    proposed: Ranking,
+    size: int | None,
+    bar: Bar,
+    rng: Generator,
+    progress: Progress,
+    journal: Journal,
 ) -> tuple[Ranking, EdgeIds | None]:
-    runner = judge.runner
+    runner, stage = judge.runner, partial(journal.step, rng=rng)
+
+    def broad(sizes: tuple[float, float]) -> LearnedMask:
+        return stage("broad mask", lambda: LearnedMask.broad(runner, proposed, sizes, rng))
+
+    def focused(mask: LearnedMask, size: int) -> Ranking:
+        return stage("focused mask", lambda: mask.focused(runner, size, rng).ranking)
+
     if size is not None:
         progress.detail("training the mask", 0.42)
-        mask = LearnedMask.broad(runner, proposed, (size / 2, size * 4), rng)
+        mask = broad((size / 2, size * 4))
         progress.detail(f"training it for {size} edges", 0.3)
-        ranking = mask.focused(runner, size, rng).ranking
+        ranking = focused(mask, size)
         edges = ranking.circuit(runner, size)
         return ranking.led_by(edges), edges
 
-    rough = smallest_prefix(
-        judge, proposed, lambda x: x.kl_removed.mean >= bar.kl_removed, precision=1
-    )
+    def nearly(found: Performance) -> bool:
+        return found.kl_removed.mean >= bar.kl_removed
+
+    rough = stage("rough cut", lambda: smallest_prefix(judge, proposed, nearly, precision=1))
     most = largest_size(len(runner.graph)) if rough is None else len(rough)
     progress.detail("training the mask", 0.3)
-    mask = LearnedMask.broad(runner, proposed, (most / 8, most), rng)
-    if (first := cut(judge, mask.ranking, None, bar)) is None:
+    mask = broad((most / 8, most))
+    if (first := stage("first cut", lambda: cut(judge, mask.ranking, None, bar))) is None:
         return mask.ranking, None
     progress.detail(f"training it for about {len(first)} edges", 0.25)
-    ranking = mask.focused(runner, len(first), rng).ranking
-    second = cut(judge, ranking, None, bar)
+    ranking = focused(mask, len(first))
+    second = stage("second cut", lambda: cut(judge, ranking, None, bar))
     if second is None or len(second) > len(first):
         ranking, second = mask.ranking, first
     progress.detail("dropping the edges that are not missed", 0.17)
     sure = bar.is_surely_met(judge.performances([second])[0])
-    edges = pruned(judge, second, bar.is_surely_met if sure else bar.is_met)
+    edges = stage(
+        "pruning", partial(pruned, judge, second, bar.is_surely_met if sure else bar.is_met)
+    )
     return ranking.led_by(edges), edges
 
 
