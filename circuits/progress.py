@@ -52,6 +52,23 @@ class Progress:
         pass
 
 
+class PartOf(Progress):
+    """A job that is `share` of a larger one, on whose display its steps appear after `prefix`."""
+
+    def __init__(self, whole: Progress, prefix: str, share: float) -> None:
+        super().__init__()
+        self._whole, self._prefix, self._share = whole, prefix, share
+
+    def step(self, name: str, share: float = 1) -> None:
+        self._whole.step(self._prefix + name, share * self._share)
+
+    def detail(self, name: str, share: float) -> None:
+        self._whole.detail(name, share)
+
+    def update(self, share: float, note: str = "") -> None:
+        self._whole.update(share, note)
+
+
 class _Bar(Progress):
     def __init__(self, bar: bars.Progress) -> None:
         super().__init__()

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
+    from circuits.models.subject import Subject
     from probes.report.attention import AttentionViewer
 
-    Model: TypeAlias = nn.Module | str | os.PathLike[str]
+    Model: TypeAlias = nn.Module | Subject | str | os.PathLike[str]
     Pairs: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame
 
 

@@ -78,7 +78,7 @@ def scan_study(
     progress: bool = False,
     on_prepared: OnPrepared = lambda prepared: None,
 ) -> Results:
-    with _prepared(options.study, given, progress) as prepared:
+    with prepared_study(options.study, given, progress) as prepared:
         from probes.measures.scan import require_scannable, run_scan
 
         require_scannable(prepared.study, options)
@@ -94,7 +94,7 @@ def circuit_study(
     progress: bool = False,
     on_prepared: OnPrepared = lambda prepared: None,
 ) -> Results:
-    with _prepared(options.study, given, progress, options.default_examples) as prepared:
+    with prepared_study(options.study, given, progress, options.default_examples) as prepared:
         from probes.discovery.pipeline import require_searchable, run_circuit
 
         require_searchable(prepared, options)
@@ -171,10 +171,10 @@ def opened(
 
 
 @contextmanager
-def _prepared(
+def prepared_study(
     options: StudyOptions,
     given: Given,
-    progress: bool,
+    progress: bool = False,
     default_examples: Callable[[bool], int | None] = lambda pretrained: None,
 ) -> Iterator[Prepared]:
     pairs = options.pair_file.open(given.rows)  # a bad row is refused before a model is loaded

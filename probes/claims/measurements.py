@@ -2,8 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,7 @@ import torch
 from circuits.files import require_writable, write_files
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.loading import ARTIFACTS
+from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.runs import WEIGHTS, read_summary
 from probes.api import run, verify_model
@@ -20,9 +19,11 @@ from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
 from probes.claims.mechanism import TARGET_BITS
 from probes.claims.parity import SHIPPED, paper_runs
 from probes.core.storage import to_json, versions
+from probes.measures.series import Entry, measure_each, on_device
 from probes.results import Results
 
 FILE, FORMAT = "measurements.json", 1
+SIZES, PYTHIA = "sizes", "pythia"
 _FEW_WRONG = 20
 Measured = dict[str, Any]
 
@@ -37,10 +38,9 @@ def gather(
         else read_json(sweep / FILE, FORMAT, "measured")["measured"]
     )
     evidence = Evidence(runs)
-    wanted: dict[str, tuple[Path | None, Callable[[], Measured]]] = {
-        "sizes": (None, _sizes),
-        "pythia": (None, partial(_pythia, device)),
-        SHIPPED: (ARTIFACTS / "parity", partial(_parity, ARTIFACTS / "parity", device)),
+    wanted: dict[str, tuple[Path | None, Callable[[Subject], Measured]]] = {
+        PYTHIA: (None, _pythia),
+        SHIPPED: (ARTIFACTS / "parity", _parity),
     }
     for chosen, measure in (
         (evidence.select(TABLE_1), _counter),
@@ -48,17 +48,30 @@ def gather(
         (paper_runs(evidence), _parity),
     ):
         for each in (each for each in chosen if (each.folder / WEIGHTS).exists()):
-            wanted[each.name] = each.folder, partial(measure, each.folder, device)
+            wanted[each.name] = each.folder.absolute(), measure
     marks = {name: _fingerprint(folder) for name, (folder, _) in wanted.items()}
     found = {k: x for k, x in stored.items() if x.get("weights") == marks.get(k, x.get("weights"))}
-    missing = [name for name in wanted if name not in found]
-    if missing:
+    missing = [
+        Entry(name, str(folder or "pythia-160m"))
+        for name, (folder, _) in wanted.items()
+        if name not in found
+    ]
+    if missing or SIZES not in found:
         require_writable(keep_in, [FILE])
-    for name in missing:
-        progress.step(f"measuring {name}", 1 / len(missing))
-        found[name] = {"weights": marks[name], **wanted[name][1]()}
+
+    def keep(name: str, measured: Measured) -> None:
+        found[name] = {"weights": marks.get(name), **measured}
         contents = {"format": FORMAT, "versions": versions(), "measured": found}
         write_files(keep_in, {FILE: f"{to_json(contents)}\n".encode()})
+
+    def measure_one(entry: Entry, model: Subject) -> Measured:
+        progress.step(f"measuring {entry.label}", 1 / len(missing))
+        return wanted[entry.label][1](model)
+
+    if SIZES not in found:
+        keep(SIZES, _sizes())
+    for entry, measured in measure_each(missing, on_device(device), measure_one):
+        keep(entry.label, measured)
         progress.update(1)
     return found
 
@@ -82,28 +95,16 @@ def _sizes() -> Measured:
     return found | {"parity": parameter_count(parity.build())}
 
 
-@dataclass(frozen=True)
-class _Model:
-    """A model by its name or folder, with the device to measure it on."""
-
-    name: str | Path
-    device: str
-
-    def scan(self, probes: str, **flags: Any) -> Results:
-        return run(self.name, probes=probes, control=False, device=self.device, **flags)
-
-    def verify(self, **flags: Any) -> Results:
-        return verify_model(self.name, device=self.device, **flags)
+def _scan(model: Subject, probes: str, **flags: Any) -> Results:
+    return run(model, probes=probes, control=False, **flags)
 
 
-def _verified(model: _Model, folder: Path) -> Measured:
+def _verified(model: Subject) -> Measured:
     """A shipped model comes with its verification."""
-    stored = folder / "verification.json"
-    return (
-        dict(Results.load(stored))
-        if folder.is_relative_to(ARTIFACTS) and stored.exists()
-        else dict(model.verify())
-    )
+    folder = model.folder
+    if folder and folder.is_relative_to(ARTIFACTS) and (folder / "verification.json").exists():
+        return dict(Results.load(folder / "verification.json"))
+    return dict(verify_model(model))
 
 
 def _brief(table: Mapping[str, Any]) -> Measured:
@@ -111,32 +112,30 @@ def _brief(table: Mapping[str, Any]) -> Measured:
     return {name: {key: x[key] for key in keys if key in x} for name, x in table.items()}
 
 
-def _wrong_states(model: _Model) -> Measured:
-    checked = model.verify(max_states=1, samples=20_000)
+def _wrong_states(model: Subject) -> Measured:
+    checked = verify_model(model, max_states=1, samples=20_000)
     if checked["wrong"] < _FEW_WRONG:  # only then can a sample pass for perfection
-        checked = model.verify()
+        checked = verify_model(model)
     return {key: checked[key] for key in ("states", "wrong")}
 
 
-def _only_verified(folder: Path, device: str) -> Measured:
-    return {"verification": _wrong_states(_Model(folder.absolute(), device))}
+def _only_verified(model: Subject) -> Measured:
+    return {"verification": _wrong_states(model)}
 
 
-def _counter(folder: Path, device: str) -> Measured:
-    model = _Model(folder.absolute(), device)
-    wider = model.verify(bits=25, samples=20_000)["by_position"]
+def _counter(model: Subject) -> Measured:
+    wider = verify_model(model, bits=25, samples=20_000)["by_position"]
     return {
         "verification": _wrong_states(model),
         "wider": [position["accuracy"] for position in wider],
-        **probe_counter(folder, device),
+        **probe_counter(model),
     }
 
 
-def probe_counter(folder: Path, device: str) -> Measured:
+def probe_counter(model: Subject) -> Measured:
     """What the probes find inside a trained counter."""
-    model = _Model(folder.absolute(), device)
-    probes = model.scan("diagonal,truth_table")["probes"]
-    patched = {k: model.scan("patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS}
+    probes = _scan(model, "diagonal,truth_table")["probes"]
+    patched = {k: _scan(model, "patching", target_bit=k)["probes"]["patching"] for k in TARGET_BITS}
 
     def worst(views: Mapping[str, Any]) -> dict[str, float]:
         return {view: min(cell["mean"] for cell in views[view]) for view in ("before", "after")}
@@ -160,12 +159,11 @@ def probe_counter(folder: Path, device: str) -> Measured:
     }
 
 
-def _parity(folder: Path, device: str) -> Measured:
+def _parity(model: Subject) -> Measured:
     """At the paper's sizes, except that the edits and the sweep share 1,000 bases."""
-    model = _Model(folder.absolute(), device)
-    probes = model.scan("diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
+    probes = _scan(model, "diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
     checked, digits, edits = (
-        _verified(model, folder),
+        _verified(model),
         probes["diagonal"]["digits"],
         probes["counterfactuals"],
     )
@@ -187,14 +185,14 @@ def _parity(folder: Path, device: str) -> Measured:
             for key in ("last_over_digits", "last_three_over_digits")
         },
         "top1_rate": _brief(digits["top1_rate"]["heads"]),
-        "dynamics": read_summary(folder)["dynamics"]["class"],
+        "dynamics": read_summary(Path(model.name))["dynamics"]["class"],
     }
 
 
-def _pythia(device: str) -> Measured:
-    model, found = _Model("pythia-160m", device), {}
+def _pythia(model: Subject) -> Measured:
+    found = {}
     for form in ("delimited", "undelimited"):
-        results = model.scan("diagonal", delimited=form == "delimited", examples=96)
+        results = _scan(model, "diagonal", delimited=form == "delimited", examples=96)
         found[form] = {
             key: results["behaviour"][key] for key in ("accuracy", "digits_with_own_token")
         }

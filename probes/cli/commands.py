@@ -1,4 +1,4 @@
-"""The three commands: each adds an output folder and a screen to one of the Python functions."""
+"""Scan, circuit and verify: each adds an output folder and a screen to a Python function."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _FILES = {
     "scan": ("components.csv", "report.html", RESULTS),
     "circuit": ("circuit.json", "report.html", RESULTS),
     "verify": (RESULTS,),
+    "compare": ("report.html", RESULTS),
 }
 
 
@@ -82,8 +83,8 @@ def verify(flags: VerifyFlags, command: str) -> None:
     width = f"{flags.bits} bits" if flags.bits else None
     default = default_folder(flags.model, width, "circuit" if flags.circuit else None, "verify")
     folder = flags.output.folder("verify", default, [Path(flags.model), flags.circuit])
-    keywords = to_keywords(_without_output(flags))
-    _write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
+    keywords = to_keywords(without_output(flags))
+    write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
 
 
 def _study(
@@ -94,7 +95,7 @@ def _study(
     inputs: Sequence[Path | None],
 ) -> None:
     options: StudyOptions = flags.study
-    measured = _without_output(flags)
+    measured = without_output(flags)
     model, pairs = options.model, options.pair_file.pairs
     task_names: list[str] = []
     journals: list[FolderJournal] = []
@@ -128,17 +129,17 @@ def _study(
             print("the same command will resume from the last finished step", file=sys.stderr)
         raise
     # Chosen again, since a command running beside this one may have taken the default name.
-    _write_and_show(results, folder())
+    write_and_show(results, folder())
     journals[0].clear()
 
 
-def _without_output(flags: Any) -> Any:
+def without_output(flags: Any) -> Any:
     """The options that the flags extend. Where results go is no part of what was measured."""
     (options,) = type(flags).__bases__
     return options(**{name: value for name, value in vars(flags).items() if name != "output"})
 
 
-def _write_and_show(results: Results, folder: OutputFolder) -> None:
+def write_and_show(results: Results, folder: OutputFolder) -> None:
     from probes.report import output_files, print_results
 
     notes = folder.write(output_files(results))

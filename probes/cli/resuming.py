@@ -4,14 +4,13 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import torch
-
 import circuits
 import probes
 from circuits.models.subject import Subject
 from probes.core.journal import FolderJournal, digest
 from probes.core.keywords import Options
 from probes.measures.preparation import Prepared
+from probes.measures.series import weights_digest
 
 
 def open_journal(
@@ -44,13 +43,10 @@ def _weights(subject: Subject) -> str:
     source = subject.source
     if source and source.checkpoint.revision and not source.lora:
         return source.checkpoint.revision  # a commit on the Hub, which settles every file
-    found = hashlib.sha256()
-    for weight in subject.model.parameters():
-        found.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     folders = [subject.folder, source and source.checkpoint.folder]
     folders += [source.lora.base.folder] if source and source.lora else []
     configs = (file for folder in folders if folder for file in folder.rglob("*config.json"))
-    return found.hexdigest() + _files(configs)
+    return weights_digest(subject.model) + _files(configs)
 
 
 def _files(paths: Iterable[Path]) -> str:

@@ -11,10 +11,10 @@ from circuits.errors import InputError, first_line
 from probes.core.records import to_record
 
 RESULTS = "results.json"
-FORMATS = {"scan": 1, "circuit": 1, "verify": 1}
+FORMATS = {"scan": 1, "circuit": 1, "verify": 1, "compare": 1}
 """Each command's results have a schema of their own. Adding a key keeps the version."""
 
-_MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify"}
+_MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify", "models": "compare"}
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
 _MAX_DEPTH = 32
 

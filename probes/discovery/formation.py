@@ -6,20 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from circuits import runs
 from circuits.errors import Unavailable
-from circuits.models.loading import load_subject
+from circuits.models.subject import Subject
 from probes.core.graph import Component
 from probes.core.options import TruthTableOptions
 from probes.core.records import or_skipped
 from probes.engine import Intervention, make_engine
 from probes.engine.interventions import sites_of
-from probes.measures import diagonal, truth_table
+from probes.measures import diagonal, series, truth_table
 from probes.measures.ablator import Ablator
 from probes.measures.findings import ran
+from probes.measures.series import Entry
 from probes.measures.study import Study
 
-MOST_SNAPSHOTS, EXAMPLES, TABLE_PROMPTS = 24, 64, 512
+EXAMPLES, TABLE_PROMPTS = 64, 512
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,21 @@ class Formation:
     snapshots: list[Snapshot]
 
 
-def snapshots(folder: Path | None) -> dict[int, Path]:
-    """Evenly thinned, with the first and the last."""
-    found = runs.by_step(folder.glob("snapshots/step-*")) if folder else {}
-    steps = [step for step, path in found.items() if (path / runs.CONFIG).is_file()]
-    if len(steps) < 2:
-        raise Unavailable("it needs a run folder with snapshots (trainers.train --snapshot-every)")
-    picks = np.linspace(0, len(steps) - 1, min(len(steps), MOST_SNAPSHOTS)).round().astype(int)
-    return {steps[i]: found[steps[i]] for i in picks}
-
-
 def run(main: Study, circuit: Sequence[Component], method: str, folder: Path | None) -> Formation:
-    chosen, points = snapshots(folder), []
-    for step, path in chosen.items():
-        main.announce(f"step {step}", 1 / len(chosen))
-        model = load_subject(str(path.absolute()), device=str(main.engine.device)).model
-        engine = make_engine(model, main.engine.name == "plain")
+    chosen = series.snapshots(folder.absolute()) if folder else []
+    if len(chosen) < 2:
+        raise Unavailable("it needs a run folder with snapshots (trainers.train --snapshot-every)")
+
+    def at_snapshot(entry: Entry, subject: Subject) -> Snapshot:
+        main.announce(f"step {entry.step}", 1 / len(chosen))
+        engine = make_engine(subject.model, main.engine.name == "plain")
         study = Study(engine, main.task, main.seed, EXAMPLES, main.metric)
-        points.append(_measure(study, step, circuit, method))
+        point = _measure(study, entry.step or 0, circuit, method)
         main.engine.on_progress(1)
-    return Formation(EXAMPLES, points)
+        return point
+
+    measured = series.measure_each(chosen, series.on_device(str(main.engine.device)), at_snapshot)
+    return Formation(EXAMPLES, [point for _, point in measured])
 
 
 def _measure(study: Study, step: int, circuit: Sequence[Component], method: str) -> Snapshot:

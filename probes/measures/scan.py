@@ -79,6 +79,37 @@ def run_scan(
     prepared: Prepared, options: ScanOptions, command: str = "", progress: Progress | None = None
 ) -> ScanResult:
     subject, study, progress = prepared.subject, prepared.study, progress or Progress()
+    found, findings = run_probes(prepared, options, progress)
+    progress.step("writing the report", 0)
+    column = options.study.pair_file.group_by
+    return ScanResult(
+        run=prepared.provenance(options, command),
+        behaviour=found["behaviour"],
+        control=found.get("control"),
+        audit=prepared.audit,
+        calibration=calibration(findings.named(), subject.expected) if subject.expected else None,
+        named=findings.named(),
+        probes=findings,
+        other_metrics=found.get("other metrics"),
+        conditions=conditions.run(study, column, findings.effect_tables()) if column else None,
+        logit_lens=or_skipped(lambda: logit_lens.run(study)),
+        attribution=or_skipped(
+            lambda: logit_attribution.run(
+                study.engine, study.examples, study.units, scores=study.scores
+            )
+        ),
+        attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
+        attention_views=or_skipped(lambda: attention_views.run(study, findings)),
+        roles=or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
+        data=_data(study),
+    )
+
+
+def run_probes(
+    prepared: Prepared, options: ScanOptions, progress: Progress
+) -> tuple[dict[str, Any], Findings]:
+    """The result of each long step by its name, and those of the probes together."""
+    subject, study = prepared.subject, prepared.study
     study.announce, study.engine.on_progress = progress.detail, progress.update
     selection, neurons, found = options.selection, _neurons(study, options), dict[str, Any]()
     chosen = [name for name in PROBES if name in selection.probes]
@@ -103,31 +134,7 @@ def run_scan(
         label = f"[{number}/{len(steps)}] {name}" + " (finished earlier)" * journal.has(name)
         progress.step(label, costs[name] / (sum(costs.values()) or 1))
         found[name] = journal.step(name, partial(or_skipped, measure))
-
-    progress.step("writing the report", 0)
-    findings = Findings(**{name: found[name] for name in chosen})
-    column = options.study.pair_file.group_by
-    return ScanResult(
-        run=prepared.provenance(options, command),
-        behaviour=found["behaviour"],
-        control=found.get("control"),
-        audit=prepared.audit,
-        calibration=calibration(findings.named(), subject.expected) if subject.expected else None,
-        named=findings.named(),
-        probes=findings,
-        other_metrics=found.get("other metrics"),
-        conditions=conditions.run(study, column, findings.effect_tables()) if column else None,
-        logit_lens=or_skipped(lambda: logit_lens.run(study)),
-        attribution=or_skipped(
-            lambda: logit_attribution.run(
-                study.engine, study.examples, study.units, scores=study.scores
-            )
-        ),
-        attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
-        attention_views=or_skipped(lambda: attention_views.run(study, findings)),
-        roles=or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
-        data=_data(study),
-    )
+    return found, Findings(**{name: found[name] for name in chosen})
 
 
 def _neurons(study: Study, options: ScanOptions) -> list[Component]:

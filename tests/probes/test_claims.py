@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pandas import json_normalize
 
-from circuits.models.loading import ARTIFACTS
+from circuits.models.loading import ARTIFACTS, load_subject
 from probes.claims import architectures, main, measurements
 from probes.claims.evidence import Evidence, read_runs
 from probes.claims.figures import draw_figures
@@ -161,7 +161,7 @@ def test_changed_weights_are_measured_again(tmp_path, monkeypatch):
     shutil.copytree(RESULTS / "exact_seed=0", tmp_path / "exact_seed=0")
     shutil.copy(RESULTS / "measurements.json", tmp_path)
     shutil.copy(ARTIFACTS / "counter" / "model.safetensors", tmp_path / "exact_seed=0")
-    monkeypatch.setattr(measurements, "_counter", lambda folder, device: {"from": folder.name})
+    monkeypatch.setattr(measurements, "_counter", lambda model: {"from": model.folder.name})
     runs = read_runs(tmp_path)
     found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", measurements.Progress())
     assert found["exact_seed=0"]["from"] == "exact_seed=0"
@@ -172,7 +172,7 @@ def test_the_probes_still_measure_what_is_stored_for_one_run(evidence):
     def numbers(record):
         return json_normalize(record).iloc[0].to_dict()
 
-    found = numbers(measurements.probe_counter(RESULTS / "short_seed=0", "cpu"))
+    found = numbers(measurements.probe_counter(load_subject(str(RESULTS / "short_seed=0"))))
     stored = numbers(evidence.measured["short_seed=0"])
     assert len(found) > 100
     for key, value in found.items():
