@@ -85,8 +85,7 @@ _STREAM = (Component("resid", 1),)
 ROUTES = {
     "query": Intervention(_STREAM, AT_QUERY),
     **{span: Intervention(_STREAM, InSpan(span)) for span in ("source", "below", "rest")},
-    "L0MLP": _at_query("L0MLP"),
-    "L1H0": _at_query("L1H0"),
+    **{name: _at_query(name) for name in ("L0H0", "L0MLP", "L1H0")},
     "L1H1+L1H3": _at_query("L1H1", "L1H3"),
 }
 """The stream into layer 1 at some positions, and then some outputs at the query."""
@@ -97,6 +96,22 @@ def routes(engine: Engine, case: Case, donor: Case, count: int = PROMPTS) -> dic
     donors = Donors(prompts(donor, count))
     scores = engine.sweep(prompts(case, count), list(ROUTES.values()), donors, top1=True)
     return dict(zip(ROUTES, map(proportion, ~scores.right), strict=True))
+
+
+@torch.no_grad()
+def attention(engine: Engine, case: Case, count: int = PROMPTS) -> dict[str, list[float]]:
+    """For some kinds of token, the mean attention on them of each head of layer 1."""
+    examples, width = prompts(case, count), 2 * BITS
+    tokens = torch.tensor([[*each.tokens, *[0] * (width - len(each.tokens))] for each in examples])
+    queries = torch.tensor([each.targets[0].query for each in examples])
+    hook = "blocks.1.attn.hook_pattern"
+    patterns = engine.model.run_with_cache(tokens, names_filter=hook)[1][hook].cpu()
+    weights, at = patterns[torch.arange(count), :, queries], torch.arange(width)
+    source = queries[:, None] - BITS
+    below = (at > source) & (at < BITS)
+    kinds = {"source": at == source, "above": at == source - 1}
+    kinds |= {"0s below": below & (tokens == 0), "1s below": below & (tokens == 1)}
+    return {name: (weights * here[:, None]).sum(2).mean(0).tolist() for name, here in kinds.items()}
 
 
 def main() -> None:
@@ -120,6 +135,11 @@ def main() -> None:
     for case, donor in pairs:
         shares = (f"{share.mean:9.0%}" for share in routes(engine, case, donor).values())
         print(*case[:3], "", *(["prefix"] if donor.false_prefix else [*donor[:3], ""]), "", *shares)
+
+    print("\nThe attention of L1H0, L1H1, L1H2 and L1H3 on bits of N.")
+    for case in (Case(*values) for values in np.ndindex(2, 2, 2)):
+        masses = attention(engine, case).items()
+        print(*case[:3], *(f"  {kind}: " + " ".join(f"{x:.2f}" for x in by) for kind, by in masses))
 
 
 if __name__ == "__main__":
