@@ -15,6 +15,7 @@ from probes.core.storage import RESULTS, kind_of, read_results
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from pandas import DataFrame
 
 
@@ -77,6 +78,23 @@ class Results(Mapping[str, Any]):
             if table is not None and not TABLES[name].rows(self):
                 raise InputError(f"these results have no {name} table: {TABLES[name].needs}")
             return TABLES[name].frame(self)
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of the report's figures, which `save` writes to `figures/NAME.svg`."""
+        from probes.report.figures.catalogue import charts
+
+        with self._blaming_the_file():
+            return list(charts(self))
+
+    def figure(self, name: str) -> Figure:
+        """One of the `figures`, newly drawn, as a matplotlib figure to restyle and save."""
+        from probes.report.figures.catalogue import charts
+
+        if name not in self.figures:
+            raise unknown_name("figure", name, self.figures)
+        with self._blaming_the_file():
+            return charts(self)[name].draw().figure
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the files that the command writes.

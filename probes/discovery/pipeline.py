@@ -6,7 +6,7 @@ from typing import Any
 from circuits.errors import InputError, Unavailable
 from circuits.progress import Progress
 from probes.core.graph import Component, Edge
-from probes.core.records import IfAny, Inline, Skipped
+from probes.core.records import IfAny, Inline, Skipped, or_skipped
 from probes.discovery.edges.pipeline import (
     EdgeCircuit,
     NoEdgeCircuit,
@@ -43,7 +43,7 @@ class CircuitResult:
     audit: IfAny[dict[str, Any]] = None
     conditions: IfAny[ByCondition] = None
     outcome: Inline[Outcome]
-    roles: IfAny[dict[str, Role]] = None
+    roles: IfAny[dict[str, Role] | Skipped] = None
 
 
 def require_searchable(prepared: Prepared, options: CircuitOptions) -> None:
@@ -69,7 +69,7 @@ def run_circuit(
     search = options.search
     outcome: Outcome
     try:
-        if does.verdict == "fails":
+        if does.verdict == "fails" and not search.evaluate:
             raise Unavailable("the model does not do the task")
         if search.on_edges:
             outcome = find_edge_circuit(prepared, search, progress)
@@ -79,7 +79,7 @@ def run_circuit(
         outcome = NoEdgeCircuit(str(reason), []) if search.on_edges else NoCircuit(str(reason))
     members = _best_first(outcome)
     progress.step("describing it", 0)
-    described = roles.run(study, members) if members else None
+    described = or_skipped(lambda: roles.run(study, members)) if members else None
     progress.step("writing the report", 0)
     return CircuitResult(
         run=prepared.provenance(options, command),

@@ -38,7 +38,7 @@ def shown_pair(pairs: ScoredPairs, encoding: Encoding) -> ShownPair:
     clean, target = pairs.clean[row], pairs.clean[row].targets[0]
     sides = clean.choices[0] if clean.choices else ([(target.answer,)], [(target.rival,)])
     right, wrong = (encoding.text(side[0]) for side in sides)
-    first, second = (_pieces(each.tokens, encoding) for each in (clean, pairs.corrupt[row]))
+    first, second = (_prompt(each, encoding) for each in (clean, pairs.corrupt[row]))
     return ShownPair(first, second, right, wrong)
 
 
@@ -53,10 +53,16 @@ def mistakes(study: Study) -> list[Mistake]:
     for row in np.flatnonzero(np.logical_not(scores.right))[:MISTAKES]:
         example = study.examples[row]
         predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]].tolist()
-        prompt = example.tokens[: example.targets[0].query + 1]
-        parts = prompt, right_tokens(example), predicted
-        found.append(Mistake(*(_pieces(part, encoding) for part in parts)))
+        answers = (_pieces(each, encoding) for each in (right_tokens(example), predicted))
+        found.append(Mistake(_prompt(example, encoding), *answers))
     return found
+
+
+def _prompt(example: Example, encoding: Encoding) -> list[str]:
+    """Without the BOS token."""
+    return _pieces(
+        example.tokens[encoding.bos is not None : example.targets[0].query + 1], encoding
+    )
 
 
 def _pieces(tokens: Sequence[int], encoding: Encoding) -> list[str]:

@@ -1,6 +1,7 @@
 """Present any command's results. Everything here reads stored results, never a model."""
 
 import html
+from typing import TYPE_CHECKING
 
 from circuits.models.sizes import Sizes
 from probes.core import mib
@@ -9,40 +10,42 @@ from probes.core.graph import Edge
 from probes.core.storage import RESULTS, kind_of, to_json
 from probes.report import circuit, edge_circuit, findings, terminal
 from probes.report.csv_table import components_csv
-from probes.report.formats import Results
+from probes.report.formats import Results, on_edges
 from probes.report.terminal import Screen
 from probes.report.verification import verification_lines
 
+if TYPE_CHECKING:
+    from probes.report.page import Page
+
 
 def headline(results: Results) -> str:
-    kind = kind_of(results)
-    if kind == "verify":
+    if kind_of(results) == "verify":
         return verification_lines(results)[0]
-    if _on_edges(results):
-        return edge_circuit.headline(results)
-    return circuit.headline(results) if kind == "circuit" else findings.headline(results)
+    if kind_of(results) == "scan":
+        return findings.headline(results)
+    return (edge_circuit if on_edges(results) else circuit).headline(results)
 
 
 def render_page(results: Results) -> str:
     """`report.html`, for a scan or a circuit."""
-    from probes.report import page  # its figures take a second to import
-
-    if _on_edges(results):
-        return page.edge_circuit_page(results)
-    return page.circuit_page(results) if kind_of(results) == "circuit" else page.scan_page(results)
+    return _page(results).html
 
 
 def output_files(results: Results) -> dict[str, bytes]:
     """What a command writes, by file name. `results.json` comes last."""
     kind, texts = kind_of(results), {}
     if kind == "scan":
-        texts = {"components.csv": components_csv(results), "report.html": render_page(results)}
+        texts["components.csv"] = components_csv(results)
     elif kind == "circuit":
-        texts = {FILE: to_json(circuit_record(results)) + "\n", "report.html": render_page(results)}
+        texts[FILE] = to_json(circuit_record(results)) + "\n"
     if "graph" in results:
         sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
         kept = map(Edge.parse, results["edges"]["named"])
         texts[mib.FILE] = to_json(mib.mib_record(sizes, kept, scores)) + "\n"
+    if kind in ("scan", "circuit"):
+        page = _page(results)
+        texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}
+        texts["report.html"] = page.html
     texts[RESULTS] = to_json(dict(results)) + "\n"
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
@@ -70,15 +73,17 @@ def notebook_html(results: Results) -> str:
 
 def framed(page: str, height: int = 800) -> str:
     """A whole page inside a notebook's cell, where it can reach nothing around it."""
-    size = f'width="100%" height="{height}"'
-    return f'<iframe sandbox="allow-scripts" {size} srcdoc="{html.escape(page)}"></iframe>'
+    frame = f'sandbox="allow-scripts allow-downloads" width="100%" height="{height}"'
+    return f'<iframe {frame} srcdoc="{html.escape(page)}"></iframe>'
 
 
-def _on_edges(results: Results) -> bool:
-    return results.get("level") == "edges"
+def _page(results: Results) -> "Page":
+    from probes.report.page import report  # its figures take a second to import
+
+    return report(results)
 
 
 def _screen(results: Results) -> Screen:
-    if _on_edges(results):
-        return Screen(edge_circuit.headline(results), edge_circuit.screen_rows(results))
-    return circuit.screen(results) if kind_of(results) == "circuit" else terminal.screen(results)
+    rows = edge_circuit.rows if on_edges(results) else circuit.rows
+    rows = terminal.scan_rows if kind_of(results) == "scan" else rows
+    return terminal.screen(results, headline(results), rows(results))

@@ -1,22 +1,22 @@
-"""A circuit study in sentences and on one screen."""
+"""A circuit of heads and MLPs, in sentences and as rows for the terminal."""
 
+import re
 from statistics import mean
 
-from probes.report import details, findings
+from probes.report import cautions, details, findings, wiring
 from probes.report.formats import (
     Results,
-    gates_of,
     interval,
     listed,
     measured,
     number,
     percent,
+    plural,
     rate,
-    settings_line,
 )
-from probes.report.terminal import Screen
+from probes.report.terminal import Row, story_rows
 
-_SHOWN_EDGES, _SHARP = 8, 0.3
+_SHOWN_EDGES = 5
 
 
 def headline(results: Results) -> str:
@@ -24,11 +24,9 @@ def headline(results: Results) -> str:
     if "no_circuit" in results:
         return f"No circuit: {results['no_circuit']}. {behaviour}."
     found, kept = found_and_kept(results)
-    size = f"a circuit of {_count(found)}"
-    if kept:
-        size = f"the search found {_count(found)}; with {_count(kept)} kept by default, that"
-    faithful = interval(results["faithfulness"])
-    return f"{behaviour}; {size} has a faithfulness of {faithful} on held-out examples."
+    size = f"a circuit of {_count(found)}" + f", beside its {_count(kept)}," * bool(kept)
+    share = rate(results["faithfulness"])
+    return f"{behaviour}; {size} keeps {share} of its performance on held-out examples."
 
 
 def found_and_kept(results: Results) -> tuple[list[str], list[str]]:
@@ -53,27 +51,14 @@ def other_ablations(results: Results) -> list[str]:
     sentences = []
     for method, found in results.get("by_ablation", {}).items():
         if "skipped" in found:
-            sentences.append(f"under {method} ablation: not tested, as {found['skipped']}")
+            sentences.append(f"It was not tested under {method} ablation, as {found['skipped']}")
         elif method != results["run"]["flags"]["ablation"]:
-            alone, removed = (
-                interval(found[part]["faithfulness"]) for part in ("alone", "removed")
-            )
+            alone, removed = (interval(found[x]["faithfulness"]) for x in ("alone", "removed"))
             sentences.append(
-                f"under {method} ablation: faithfulness {alone} alone, {removed} removed"
+                f"Under {method} ablation instead, faithfulness is {alone} for the circuit alone, "
+                f"and {removed} without it"
             )
     return sentences
-
-
-def node_label(node: Results) -> list[str]:
-    lines = []
-    if node.get("sources", {}).get("named"):
-        lines.append(f"source {number(node['sources']['mean'])}")
-    if "offset" in node and node["offset"]["mass"] >= _SHARP and not node["sink"]:
-        lines.append(f"{node['offset']['tokens_back']} back {number(node['offset']['mass'])}")
-    computes, readable = gates_of(node)
-    lines += ["first token"] * node.get("sink", False)
-    lines += [*(f"computes {x}" for x in computes), *(f"can be read: {x}" for x in readable)][:2]
-    return lines + [f"holds {name}" for name in node["variables"]]
 
 
 def control_sentence(results: Results) -> str:
@@ -86,25 +71,49 @@ def control_sentence(results: Results) -> str:
     )
 
 
-def swap_sentence(name: str, found: Results) -> str:
-    controls = (
-        f"{label.replace('_', ' ')} {percent(control['accuracy']['mean'])}"
-        for label, control in found["controls"].items()
+def site_label(site: str) -> str:
+    return re.sub(r"the stream into L(\d+)", r"the residual stream entering layer \1", site)
+
+
+def swap_sentences(results: Results) -> list[str]:
+    """For each of the task's variables: where the model holds it, if anywhere."""
+    variables = results["interchange"].get("variables", {})
+    return [_swap_sentence(name, found) for name, found in variables.items()]
+
+
+def _swap_sentence(name: str, found: Results) -> str:
+    trained = found.get("subspace", {})
+    best, holds, where = found, found["holds"], f"one direction of {site_label(found['site'])}"
+    if trained.get("verdict") == "holds":
+        tokens = "every token" if trained["positions"] == "all" else "the scored token"
+        size = plural(trained["dimensions"], "trained direction")
+        best, holds, where = trained, True, f"{size} of {site_label(trained['site'])}, at {tokens}"
+    verdicts = {
+        True: f"The model holds the fact “{name}” in",
+        False: f"The fact “{name}” was not located. The best candidate is",
+        None: f"There are too few prompts to locate the fact “{name}”. The best candidate is",
+    }
+    untrained = percent(best["controls"]["untrained_model"]["accuracy"]["mean"])
+    sentence = (
+        f"{verdicts[holds]} {where}: swapping it between prompts gives the expected answer "
+        f"{rate(best['accuracy'])} of the time, against {untrained} in an untrained model"
     )
-    verdicts = {True: "is held by", False: "is not found; best", None: "has too few swaps; best"}
-    where = f"{verdicts[found['holds']]} {found['site']}"
-    return f"{name} {where}: {rate(found['accuracy'])} of swaps right ({', '.join(controls)})"
+    endings = {
+        "not found": f". Trained directions reach {trained and rate(trained['accuracy'])}",
+        "void": ". Trained directions show nothing, as they succeed in an untrained model too",
+    }
+    return sentence + endings.get(trained.get("verdict"), "")
 
 
 def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
     found, target = [], results["run"]["flags"]["target"]
-    if results["search"]["held_out_examples"] < findings.FEW_EXAMPLES:
+    if results["search"]["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and the edges may miss what matters.")
-    found += findings.coverage_warning(results["search"]["held_out_examples"])
+    found += cautions.coverage_warning(results["search"]["held_out_examples"])
     method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
-    found += findings.floor_warning(nothing, results["alone"]["accuracy"], method)
+    found += cautions.floor_warning(nothing, results["alone"]["accuracy"], method)
     if results["faithfulness"]["high"] < target:
         found.append(f"Held-out faithfulness is below the {target:g} it was chosen for.")
     if results["faithfulness"]["low"] > 2 - target:
@@ -122,40 +131,33 @@ def warnings(results: Results) -> list[str]:
     return found
 
 
-def screen(results: Results) -> Screen:
-    rows: list[tuple[str, str | None]] = [("settings", settings_line(results["run"]))]
+def rows(results: Results) -> list[Row]:
+    groups: list[Row] = [("groups", x) for x in details.condition_sentences(results)]
     if "no_circuit" in results:
-        rows.append(("accuracy", rate(results["behaviour"]["accuracy"])))
-    else:
-        rows += _rows(results) + [("warning", warning) for warning in warnings(results)]
-    rows += [("condition", sentence) for sentence in details.condition_sentences(results)]
-    return Screen(headline(results), rows)
-
-
-def _rows(results: Results) -> list[tuple[str, str | None]]:
+        return groups
     found, kept = found_and_kept(results)
-
-    def named(name: str) -> str:
-        label = node_label(results["nodes"][name]) if len(found) <= 12 else []
-        return f"{name} ({', '.join(label)})" if label else name
 
     def scored(part: Results) -> str:
         return f"faithfulness {interval(part['faithfulness'])}, accuracy {rate(part['accuracy'])}"
 
-    edges, swaps = results["edges"], results["interchange"]
-    wired = [f"{k} ({number(edges['effects'][k]['mean'], 1)})" for k in edges.get("named", [])]
-    by_condition = measured(results, "faithfulness_by_condition") or {}
+    wired = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
+    by_condition = (measured(results, "faithfulness_by_condition") or {}).get("values", {})
     method = f"{results['run']['flags']['ablation']} ablation of the rest"
     return [
-        ("found" if kept else "circuit", ", ".join(map(named, found)) or "no head is needed"),
-        ("kept", f"all {len(kept)} MLPs, which were not searched" if kept else None),
-        ("alone", f"{scored(results['alone'])} ({method})"),
-        ("removed", f"{scored(results['removed'])} (without {removed_label(results)})"),
+        ("circuit", ", ".join(found) or "no head is needed"),
+        ("", f"and all {len(kept)} MLPs, which were kept without being searched" if kept else None),
+        *story_rows(results),
+        ("edges", results["edges"].get("skipped") or listed(wired, _SHOWN_EDGES) or "none matters"),
+        ("alone", f"{scored(results['alone'])}, with {method}"),
+        (
+            "without",
+            f"{scored(results['removed'])}, for the model without {removed_label(results)}",
+        ),
         *(("also", sentence) for sentence in other_ablations(results)),
-        *(("faithful", f"{k!r}: {interval(x)}") for k, x in by_condition.get("values", {}).items()),
         ("control", control_sentence(results)),
-        ("edges", edges.get("skipped") or listed(wired, _SHOWN_EDGES) or "none passes the bar"),
-        ("variables", swaps.get("skipped")),
-        *(("variable", swap_sentence(*item)) for item in swaps.get("variables", {}).items()),
+        *(("groups", f"faithfulness for “{k}” is {interval(x)}") for k, x in by_condition.items()),
+        *groups,
+        *(("swaps", sentence) for sentence in swap_sentences(results)),
         ("known", findings.calibration_sentence(results)),
+        *(("warning", warning) for warning in warnings(results)),
     ]

@@ -26,6 +26,9 @@ def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:
     for label, table in _tables(results).items():
         for name, estimate in table.items():
             rows[name] |= estimate_columns(label, estimate)
+    for label, found in _sweeps(results).items():
+        for name, value in found.get("screen", {}).get("estimates", {}).items():
+            rows[name][f"{label}_estimate"] = value
     for name, head in results["attention_against_effect"].get("heads", {}).items():
         rows[name] |= {"sink": head["sink"], "disagreement": head["flag"]}
     for name, mlp in (ran(results, "truth_table") or {}).get("mlps", {}).items():
@@ -46,12 +49,16 @@ def _tables(results: Results) -> dict[str, Results]:
         tables["diagonal"] = diagonal.get("components", {})
         tables["s_diag"] = diagonal["s_diag"]["components"]
         tables["first_token"] = diagonal["first_token"]
+    return tables | {label: found["components"] for label, found in _sweeps(results).items()}
+
+
+def _sweeps(results: Results) -> dict[str, Results]:
+    sweeps = {}
     for family, found in (ran(results, "patching") or {}).get("families", {}).items():
-        tables[f"patching_{family}"] = found["noising"]["components"]
-        tables[f"denoising_{family}"] = found.get("denoising", {}).get("components", {})
-    for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
-        tables[f"ablation_{method}"] = found["components"]
-    return tables
+        sweeps[f"patching_{family}"] = found["noising"]
+        sweeps |= {f"denoising_{family}": found["denoising"]} if "denoising" in found else {}
+    methods = (ran(results, "ablation") or {}).get("methods", {})
+    return sweeps | {f"ablation_{method}": found for method, found in methods.items()}
 
 
 def estimate_columns(label: str, estimate: Results) -> dict[str, Any]:

@@ -1,32 +1,8 @@
-"""Sentences on where components act, on conditions, on other metrics and on the logit lens."""
+"""Sentences on conditions, on other metrics and on the logit lens."""
 
-from probes.report.formats import Results, interval, largest, listed, measured, ran
+from probes.report.formats import Results, interval, largest, listed, measured
 
-_COMPONENTS, _CONDITIONS = 3, 3
-
-
-def place_label(place: Results) -> str:
-    """The commonest words at a position or in a span, quoted so that their spaces show."""
-    more = ["..."] * (place["distinct"] > len(place["words"]))
-    return "/".join([*map(repr, place["words"]), *more])
-
-
-def position_sentences(results: Results) -> list[str]:
-    """For the components with the largest effects: the token at which each does the most."""
-    patching = ran(results, "patching") or {}
-    cells, sentences = patching.get("by_position", {}), []
-    placed = {cell.split("@")[0] for cell in cells}
-    whole = {
-        name: effect for name, effect in patching.get("components", {}).items() if name in placed
-    }
-    for name in largest(whole, _COMPONENTS):
-        (best,) = largest({d: cells[f"{name}@{d}"] for d in patching["positions"]}, 1)
-        where = "the last token" if best == "0" else f"{best} before the last token"
-        sentences.append(
-            f"{name} acts most at {where} ({place_label(patching['positions'][best])}): "
-            f"{interval(cells[f'{name}@{best}'])} of its {interval(whole[name])}"
-        )
-    return sentences
+_CONDITIONS = 3
 
 
 def condition_sentences(results: Results) -> list[str]:
@@ -37,17 +13,19 @@ def condition_sentences(results: Results) -> list[str]:
     preferred = found["behaviour"]["logit_difference"]
     for label in [each for each in gap["values"] if each != baseline][:_CONDITIONS]:
         if label not in gap["differences"]:
-            sentences.append(f"{label!r} against {baseline!r}: too few examples to compare")
+            sentences.append(f"There are too few examples to compare “{label}” with “{baseline}”")
             continue
         parts = [
-            f"logit difference {interval(preferred['differences'][label])}",
-            f"gap {interval(gap['differences'][label])}",
+            f"the logit difference by {interval(preferred['differences'][label])}",
+            f"the gap by {interval(gap['differences'][label])}",
         ]
         for table in list(found["effects"].values())[:1]:
             differences = {name: each["differences"][label] for name, each in table.items()}
-            parts += [f"{name} {interval(differences[name])}" for name in largest(differences, 2)]
-        sentences.append(f"{label!r} minus {baseline!r}: {', '.join(parts)}")
-    return sentences or [f"every row has the {found['column']} {baseline!r}"]
+            parts += [
+                f"the effect of {k} by {interval(differences[k])}" for k in largest(differences, 1)
+            ]
+        sentences.append(f"Going from “{baseline}” to “{label}” changes {listed(parts)}")
+    return sentences or [f"Every row has the {found['column']} “{baseline}”"]
 
 
 def metric_sentences(results: Results) -> list[str]:
@@ -56,11 +34,13 @@ def metric_sentences(results: Results) -> list[str]:
     sentences = []
     for probe, by_metric in results.get("other_metrics", {}).items():
         parts = [
-            f"under {metric}, {len(found['hold'])} of {len(found['components'])} hold"
+            f"{len(found['hold'])} under {metric}"
             + (f" (not {listed(found['fail'], 3)})" if found["fail"] else "")
             for metric, found in by_metric.items()
         ]
-        sentences.append(f"Of what {probe} names: {'; '.join(parts)}")
+        count = len(next(iter(by_metric.values()))["components"])
+        opening = f"Of the {count} parts that matter in {probe}, other metrics confirm"
+        sentences.append(f"{opening} {listed(parts)}")
     return sentences
 
 

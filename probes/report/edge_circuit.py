@@ -1,37 +1,42 @@
-"""An edge circuit in sentences and on one screen."""
+"""A circuit of edges, in sentences and as rows for the terminal."""
 
 from statistics import mean
 
-from probes.report import findings
-from probes.report.formats import Results, interval, listed, number, percent, rate, settings_line
+from probes.report import cautions, findings, wiring
+from probes.report.formats import Results, interval, listed, number, percent, plural, rate
+from probes.report.terminal import Row, story_rows
 
-_SHOWN_EDGES, _SHOWN_COMPONENTS = 6, 30
+_SHOWN_EDGES = 4
+_METHODS = {"learned": "training a mask", "eap-ig": "EAP-IG", "eap": "EAP"}
 
 
 def headline(results: Results) -> str:
-    behaviour = findings.behaviour_sentence(results)
+    behaviour, edges = findings.behaviour_sentence(results), results["edges"]
     if "no_circuit" in results:
         return f"No circuit: {results['no_circuit']}. {behaviour}."
-    edges = results["edges"]
+    size = f"{behaviour}; {len(edges['named']):,} of its {edges['total']:,} edges"
+    if exact := results.get("exact"):
+        return (
+            f"{size} are an exact circuit: alone they are wrong on {exact['wrong']:,} of all "
+            f"{exact['states']:,} inputs, and no single edge can go."
+        )
     return (
-        f"{behaviour}; {len(edges['named']):,} of its {edges['total']:,} edges remove "
-        f"{percent(results['kl_removed']['mean'])} of the KL divergence and give its top-1 token "
-        f"on {percent(results['agreement']['mean'])} of held-out examples."
+        f"{size} alone give its top-1 token on {percent(results['agreement']['mean'])} of held-out "
+        f"examples, with {percent(results['kl_removed']['mean'])} of the KL removed."
     )
 
 
 def origin(results: Results) -> str:
     search, flags = results["search"], results["run"]["flags"]
-    source = (
-        f"Read from {flags['evaluate']}"
-        if flags["evaluate"]
-        else f"Found by the {search['method']} method"
-    )
+    ablation = f"with {flags['ablation']} ablation of every other edge"
+    if "exact" in results:
+        return f"Searched for and checked on every possible input, so none is held out, {ablation}"
+    source = f"Read from {flags['evaluate']}"
+    if not flags["evaluate"]:
+        source = f"Found by {_METHODS.get(search['method'], search['method'])}"
     chosen = f", chosen on {search['examples']} examples" if search["examples"] else ""
-    return (
-        f"{source}{chosen} and tested on {search['held_out_examples']} held-out examples, with "
-        f"{flags['ablation']} ablation of every other edge"
-    )
+    tested = plural(search["held_out_examples"], "held-out example")
+    return f"{source}{chosen} and tested on {tested}, {ablation}"
 
 
 def control_sentence(results: Results) -> str:
@@ -39,17 +44,17 @@ def control_sentence(results: Results) -> str:
     if not scores:
         return "no other circuit of that size was drawn"
     return (
-        f"{len(scores)} random circuits of that size remove {number(mean(scores))} of the KL on "
-        f"average and {number(max(scores))} at best"
+        f"{len(scores)} random circuits of that size have a KL removed of "
+        f"{number(mean(scores))} on average and {number(max(scores))} at best"
     )
 
 
 def stability_sentence(results: Results) -> str | None:
-    if not (resamples := results["search"]["resamples"]):
+    if not (resamples := results["search"]["resamples"]) or "exact" in results:
         return None
     shares = [edge["chosen_again"] for edge in results["edges"]["effects"].values()]
     return (
-        f"of the {len(shares):,} edges, {shares.count(1):,} are chosen again on each of "
+        f"Of {len(shares):,} edges, {shares.count(1):,} are chosen again on each of "
         f"{resamples} random halves of the examples, and "
         f"{sum(share < 0.5 for share in shares):,} on fewer than half"
     )
@@ -60,19 +65,18 @@ def areas_sentence(results: Results) -> str | None:
         return None
     areas = results["areas"]
     unscored = "" if areas["scored"] else "; without scores, this circuit stands for every size"
-    return f"CPR {number(areas['cpr'], 3)}, CMD {number(areas['cmd'], 3)}{unscored}"
-
-
-def by_effect(results: Results) -> list[str]:
-    effects = results["edges"]["effects"]
-    return sorted(effects, key=lambda name: -effects[name]["kl"]["mean"])
+    return (
+        "On the MIB benchmark's two scores over all sizes, CPR (the area under faithfulness) is "
+        f"{number(areas['cpr'], 3)} and CMD (its distance from 1; lower is better) is "
+        f"{number(areas['cmd'], 3)}{unscored}"
+    )
 
 
 def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
     found, search = [], results["search"]
-    if search["held_out_examples"] < findings.FEW_EXAMPLES:
+    if search["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     if not search["meets_bar"]:
         removed, least = search["bar"]["kl_removed"], search["bar"]["faithfulness"]
@@ -85,27 +89,24 @@ def warnings(results: Results) -> list[str]:
     return found
 
 
-def screen_rows(results: Results) -> list[tuple[str, str | None]]:
-    rows: list[tuple[str, str | None]] = [("settings", settings_line(results["run"]))]
+def rows(results: Results) -> list[Row]:
     if "no_circuit" in results:
-        return [*rows, ("accuracy", rate(results["behaviour"]["accuracy"]))]
+        return []
 
     def scored(part: Results) -> str:
         return (
             f"KL removed {interval(part['kl_removed'])}, faithfulness "
-            f"{interval(part['faithfulness'])}, agreement {rate(part['agreement'])}"
+            f"{interval(part['faithfulness'])}, top-1 agreement {rate(part['agreement'])}"
         )
 
-    effects = results["edges"]["effects"]
-    edges = [f"{name} ({number(effects[name]['kl']['mean'])})" for name in by_effect(results)]
+    edges = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
     return [
-        *rows,
         ("origin", origin(results)),
-        ("joins", listed(results["circuit"], _SHOWN_COMPONENTS)),
+        *story_rows(results),
+        ("edges", f"the most needed first: {listed(edges, _SHOWN_EDGES)}"),
         ("alone", scored(results["alone"])),
-        ("removed", scored(results["removed"])),
+        ("without", scored(results["removed"])),
         ("control", control_sentence(results)),
-        ("edges", f"by the KL that losing one adds: {listed(edges, _SHOWN_EDGES)}"),
         ("stability", stability_sentence(results)),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results)),

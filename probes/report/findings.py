@@ -2,19 +2,19 @@
 
 from probes.report.formats import (
     Results,
+    by_effect,
     causal_tables,
     gates_of,
     interval,
     largest,
     listed,
+    number,
     percent,
+    plural,
     ran,
-    rate,
+    setting_label,
 )
-
-FEW_EXAMPLES = 12
-FULL_COVERAGE = 32
-"""Below this many examples, some intervals cover under 92%; see docs/statistics.md."""
+from probes.report.task_text import needed_tokens
 
 
 def behaviour_sentence(results: Results) -> str:
@@ -39,44 +39,45 @@ def behaviour_sentence(results: Results) -> str:
 
 def headline(results: Results) -> str:
     """The finding in one sentence."""
-    tables = causal_tables(results)
-    sizes: dict[str, float] = {}
-    for table in tables.values():
-        for name in table["named"]:
-            sizes[name] = max(sizes.get(name, 0), abs(table["components"][name]["mean"]))
-    names = listed(sorted(sizes, key=lambda name: -round(sizes[name], 2)))
-    if not tables:
+    names = listed(by_effect(results))
+    if not causal_tables(results):
         rest = "no causal probe was run"
-    elif not sizes:
-        rest = "no single head or MLP passes the bar for a causal effect on its answers"
+    elif not names:
+        rest = "no single head or MLP has a clear effect on its answers"
     elif results["behaviour"]["verdict"] == "fails":
-        rest = f"its logits depend on {names}, but that is no circuit for the task"
+        rest = f"its scores depend on {names}, but that is no circuit for the task"
     else:
         rest = f"its answers depend on {names}"
     return f"{behaviour_sentence(results)}; {rest}."
 
 
 def scope(results: Results) -> str:
-    families = results["behaviour"]["pairs"]
-    counts = [f"{found['pairs']} {name} pairs" for name, found in families.items()]
-    data = listed([f"{results['behaviour']['examples']} examples", *counts])
-    limit = " Components were tested one at a time, so any that back each other up are missed."
-    return f"Measured on {data} in one prompt format." + (limit if causal_tables(results) else "")
+    behaviour = results["behaviour"]
+    pairs = sum(found["pairs"] for found in behaviour["pairs"].values())
+    data = [plural(behaviour["examples"], "example")] * ("audit" not in results)
+    limit = " Parts were tested one at a time, so any that back each other up are missed."
+    return (
+        f"Measured on {listed([*data, plural(pairs, 'pair')])} in one prompt format."
+        + limit * bool(causal_tables(results))
+    )
 
 
 def attention_sentence(results: Results) -> str | None:
     diagonal = ran(results, "diagonal")
     if not diagonal or "named" not in diagonal:
         return None
-    if not diagonal["named"]:
+    needed, heads = needed_tokens(results), diagonal["named"]
+    if not heads:
         (best,) = largest(diagonal["components"], 1)
-        mass = interval(diagonal["components"][best])
-        return (
-            f"No head passes the bar for attention to the sources; the highest is {best}, {mass}."
-        )
-    heads = listed(diagonal["named"])
-    verb = "attends" if len(diagonal["named"]) == 1 else "attend"
-    return f"{heads} {verb} to the source tokens well above the uniform baseline."
+        most = percent(diagonal["components"][best]["mean"])
+        return f"No head clearly looks at {needed}; the most is {most}, from {best}."
+    sentence = f"{listed(heads)} look{'s' * (len(heads) == 1)} at {needed}"
+    compared = results["attention_against_effect"].get("heads", {})
+    idle = [name for name in heads if name in compared and not compared[name]["effect"]["named"]]
+    if idle:
+        who = listed(idle, 3) if idle != heads else "it" if len(heads) == 1 else "they"
+        sentence += f", but {who} {'has' if len(idle) == 1 else 'have'} no clear effect"
+    return f"{sentence}."
 
 
 def gate_sentence(results: Results) -> str | None:
@@ -89,28 +90,41 @@ def gate_sentence(results: Results) -> str | None:
     readable = [f"{listed(found)} can be read from {k}" for k, (_, found) in gates.items() if found]
     holding = [name for name, mlp in mlps.items() if mlp["gate"] and not any(gates[name])]
     if not (table["enough_prompts"] or computed or readable or holding or neurons["named"]):
-        return "Inconclusive: too few distinct prompts to tell a gate from chance."
-    parts = computed[:3] or ["No MLP is found to compute a gate"]
+        return "Inconclusive: too few distinct prompts to tell a logic function from chance."
+    parts = computed[:3] or ["No MLP is found to compute a logic function"]
     if len(computed) > 3:
-        parts.append(f"{len(computed) - 3} more MLPs compute gates")
+        parts.append(f"{len(computed) - 3} more MLPs compute logic functions")
     if readable:
-        parts.append(f"{listed(readable, 2)}, without causal support")
+        parts.append(f"{listed(readable, 2)}, but the answer is not shown to depend on that")
     if holding:
-        parts.append(f"a gate is readable from {listed(holding, 3)} without being new there")
+        parts.append(
+            f"a logic function can be read from {listed(holding, 3)}, but is not new there"
+        )
     matched = len(neurons["named"]) or "none"
-    return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons match one."
+    return f"{'; '.join(parts)}; {matched} of {neurons['count']:,} neurons follow a logic function."
 
 
 def stability_sentence(results: Results) -> str | None:
     found = (ran(results, "patching") or {}).get("stability", {})
-    if "top" not in found:
+    if "top" not in found or not results["behaviour"]["open_ended"]:
         return None
-    ranks = (
-        "" if found["spearman"] is None else f" (Spearman {found['spearman']:.2f} over all heads)"
-    )
     return (
-        f"Two halves of the pairs share {found['shared']} of their top {found['top']} heads{ranks}."
+        f"Two random halves of the pairs agree on {found['shared']} of their "
+        f"{found['top']} strongest heads."
     )
+
+
+def screen_sentence(results: Results) -> str | None:
+    """For `--screen`, of the first measurement that it applied to."""
+    for screen in (x["screen"] for x in causal_tables(results).values() if "screen" in x):
+        top, sampled, rest = len(screen["top"]), len(screen["sampled"]), screen["unmeasured"]
+        return (
+            f"Only {top + sampled} of {top + sampled + rest} parts were measured: the {top} that a "
+            f"gradient picked, and {sampled} at random, whose largest effect is "
+            f"{number(screen['largest_sampled'])}. With 95% confidence, at most "
+            f"{screen['missed_at_most']} of the others have an effect large enough to matter."
+        )
+    return None
 
 
 def control_sentence(results: Results) -> str | None:
@@ -121,10 +135,14 @@ def control_sentence(results: Results) -> str | None:
         return f"Positive control skipped: {control['skipped']}."
     best, mass = next(iter(control["heads"].items()))
     patched = control["patching"]["top_heads"]
+    opening = (
+        "passed: the probes do find" if control["passed"] else "FAILED: the probes do not find"
+    )
     return (
-        f"Positive control {'passed' if control['passed'] else 'FAILED'}: best induction head "
-        f"{best}, attention {mass['mean']:.2f}{'' if control['attends'] else ' (too little)'}; "
-        f"patching the top {len(patched['members'])} costs {interval(patched, 1)} logits"
+        f"Positive control {opening} this model's induction heads, which copy repeated text. The "
+        f"best, {best}, gives {percent(mass['mean'])} of its attention to the token to copy"
+        f"{'' if control['attends'] else ' (too little)'}, and patching the best "
+        f"{len(patched['members'])} costs {interval(patched, 1)} logits"
         f"{'' if control['causal'] else ' (too small or not significant)'}."
     )
 
@@ -133,81 +151,20 @@ def calibration_sentence(results: Results) -> str | None:
     settings = results.get("calibration", {}).get("settings")
     if not settings:
         return None
-    wrong = [name for name, setting in settings.items() if not setting["matches"]]
-    if wrong:
-        return f"Calibration: the named components differ from the built ones in {listed(wrong)}."
-    return f"Calibration: exactly what was built is named (settings checked: {len(settings)})."
+    known = "This model's circuit was built by hand"
+    if wrong := [setting_label(k) for k, setting in settings.items() if not setting["matches"]]:
+        return f"{known}, and what is found DIFFERS from it in: {'; '.join(wrong)}."
+    return f"{known}, and exactly that is found ({plural(len(settings), 'check')})."
 
 
-def other_model(model: str, circuit: Results | None) -> list[str]:
-    source = circuit and circuit["model"]
-    return (
-        [f"The circuit was found in {source}, not {model}."] if source not in (None, model) else []
-    )
-
-
-def coverage_warning(examples: int) -> list[str]:
-    if not 1 < examples < FULL_COVERAGE:
-        return []
-    return [
-        f"With {examples} examples, a 95% interval of a skewed effect holds the truth less often "
-        f"than that; use {FULL_COVERAGE} or more."
-    ]
-
-
-def floor_warning(nothing: Results | None, accuracy: Results, method: str) -> list[str]:
-    """An accuracy that survives ablating every head and MLP is no sign that any is needed."""
-    if not nothing or not nothing["mean"]:
-        return []
-    if not accuracy["mean"] or nothing["mean"] < 0.9 * accuracy["mean"]:
-        return []
-    return [
-        f"Accuracy is about as high with everything ablated ({percent(nothing['mean'])} under "
-        f"{method} ablation, against {percent(accuracy['mean'])}), so it says nothing about which "
-        "parts matter."
-    ]
-
-
-def warnings(results: Results) -> list[str]:
-    behaviour, found = results["behaviour"], []
-    if behaviour["verdict"] == "fails":
-        found.append(
-            f"Accuracy is {rate(behaviour['accuracy'])}, so nothing here explains the task."
+def next_steps(results: Results) -> list[str]:
+    """For a model that fails its task."""
+    behaviour = results["behaviour"]
+    steps = [behaviour.get("advice", "Try a larger model, or one that was trained on this task.")]
+    if "audit" in results:
+        steps.append(
+            "Check in the token audit that the answers are read as you meant, spaces included."
         )
-    for family, pairs in behaviour["pairs"].items():
-        if pairs["pairs"] == 1:
-            found.append(f"One {family} pair gives no interval: normalised effects are left out.")
-        elif not pairs["gap_excludes_zero"]:
-            found.append(f"The {family} gap may be zero, so normalised effects are left out.")
-        elif pairs["gap"]["mean"] < 0:
-            found.append(f"On the {family} pairs, the model moves towards the wrong answer.")
-    if behaviour["examples"] < FEW_EXAMPLES:
-        found.append("With so few examples, even a large effect may not be significant.")
-    found += coverage_warning(behaviour["examples"])
-    ablation = ran(results, "ablation")
-    for method, each in ablation["methods"].items() if ablation else ():
-        intact = behaviour["accuracy"]
-        if method == "corrupt":
-            intact = next(iter(behaviour["pairs"].values()))["top1_accuracy"]
-        found += floor_warning(each.get("accuracy_with_everything_ablated"), intact, method)
-    alone = behaviour["digits_with_own_token"]
-    if alone is not None and alone < 1:
-        found.append(
-            f"Tokenizer barrier: {percent(alone)} of the input digits have a token of their own, "
-            "so a token holds several columns, and any edit may change the scored one."
-        )
-    if (ran(results, "truth_table") or {}).get("enough_prompts") is False:
-        found.append("The truth tables rest on so few distinct prompts that they may miss a gate.")
-    if results["run"]["dtype"] not in ("float32", "float64"):
-        found.append(
-            f"The model ran in {results['run']['dtype']}, which rounds small effects away."
-        )
-    found += other_model(results["run"]["model"], (ran(results, "ablation") or {}).get("circuit"))
-    control = results.get("control", {})
-    if control.get("passed") is False:
-        found.append("The positive control failed, so an empty result here says little.")
-    skipped: dict[str, list[str]] = {}
-    for name, probe in results["probes"].items():
-        if "skipped" in probe:
-            skipped.setdefault(probe["skipped"], []).append(name)
-    return found + [f"Skipped {listed(names)}: {reason}." for reason, names in skipped.items()]
+    else:
+        steps.append("Or keep this model, and give it prompts that it can do, with --pairs FILE.")
+    return steps

@@ -6,6 +6,13 @@ from typing import Any
 
 Results = Mapping[str, Any]
 
+_SETTINGS = {
+    "diagonal/sources": "attention on the needed tokens",
+    "diagonal/sinks": "attention on the first token",
+    "truth_table/computes": "logic functions of MLPs",
+    "truth_table/neurons": "logic functions of neurons",
+}
+
 
 def number(value: float, digits: int = 2) -> str:
     return f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
@@ -32,6 +39,10 @@ def rate(estimate: Results) -> str:
 def listed(names: Sequence[str], most: int = 5) -> str:
     shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most + 1 else list(names)
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def largest(table: Results, count: int) -> list[str]:
@@ -68,14 +79,44 @@ def gates_of(mlp: Results) -> tuple[list[str], list[str]]:
 
 def causal_tables(results: Results) -> dict[str, Results]:
     """Every table of effects on heads and MLPs, by a label that says how it was measured."""
-    tables = {}
-    for family, found in (ran(results, "patching") or {}).get("families", {}).items():
-        tables[f"patching, {family} pairs"] = found["noising"]
+    tables, families = {}, (ran(results, "patching") or {}).get("families", {})
+    for family, found in families.items():
+        which = f", {family.replace('_', ' ')} pairs" * (len(families) > 1)
+        tables[f"patching{which}"] = found["noising"]
         if "denoising" in found:
-            tables[f"denoising, {family} pairs"] = found["denoising"]
+            tables[f"denoising{which}"] = found["denoising"]
     for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
         tables[f"{method} ablation"] = found
     return tables
+
+
+def by_effect(results: Results) -> list[str]:
+    """The heads and MLPs that matter by any causal measure, the largest effect first."""
+    sizes: dict[str, float] = {}
+    for table in causal_tables(results).values():
+        for name in table["named"]:
+            sizes[name] = max(sizes.get(name, 0), abs(table["components"][name]["mean"]))
+    return sorted(sizes, key=lambda name: -round(sizes[name], 2))
+
+
+def setting_label(setting: str) -> str:
+    """A key of the results such as `patching/carry/noising`, in words."""
+    probe, *rest = setting.split("/")
+    if probe == "patching":
+        family = "" if rest[0] == "given" else f", {rest[0].replace('_', ' ')} pairs"
+        return ("denoising" if "denoising" in rest else "patching") + family
+    if probe in ("ablation", "circuit", "edges"):
+        return f"the {probe}, under " * (probe != "ablation") + f"{rest[0]} ablation"
+    return _SETTINGS.get(setting, setting)
+
+
+def threshold_of(results: Results) -> float:
+    """The smallest effect that can matter."""
+    return next(iter(results["behaviour"]["pairs"].values()))["threshold"]
+
+
+def on_edges(results: Results) -> bool:
+    return results.get("level") == "edges"
 
 
 def settings_line(run: Results) -> str:

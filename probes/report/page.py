@@ -3,60 +3,76 @@
 import re
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from circuits.text import printable
+from probes.core.storage import kind_of
 from probes.report import (
     audit,
+    cautions,
     circuit,
-    circuit_figures,
     details,
     edge_circuit,
-    edge_figures,
-    figures,
     findings,
     formats,
+    inspector,
+    story,
+    task_text,
+    wiring,
 )
+from probes.report.figures.catalogue import charts, slug
+from probes.report.figures.export import export
 from probes.report.formats import Results
+from probes.report.linking import Linker
+from probes.report.terms import terms_for
+
+_PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
+_MODULES = (audit, cautions, details, findings, formats, story, task_text, wiring)
+_FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed)
 
 
-def scan_page(results: Results) -> str:
-    sections = {name: formats.ran(results, name) for name in _SECTIONS}
-    return render("report.html", results, threshold=_threshold(results), **sections)
+class Page(NamedTuple):
+    html: str
+    figures: dict[str, str]
+    """Each as an SVG file, by name."""
 
 
-def circuit_page(results: Results) -> str:
-    return render("circuit.html", results, draw=circuit_figures, say=circuit)
-
-
-def edge_circuit_page(results: Results) -> str:
-    return render("edge_circuit.html", results, draw=edge_figures, say=edge_circuit)
+def report(results: Results) -> Page:
+    figures = {name: export(name, chart) for name, chart in charts(results).items()}
+    components, metric = inspector.components(results), formats.metric_of(results)
+    linker = Linker(terms_for(results), components)
+    context: dict[str, Any] = {name: formats.ran(results, name) for name in _PROBES}
+    if kind_of(results) == "scan":
+        template, context["say"] = "scan.html", findings
+    elif formats.on_edges(results):
+        template, context["say"] = "edge_circuit.html", edge_circuit
+    else:
+        template, context["say"] = "circuit.html", circuit
+    environment = _environment(
+        results=results,
+        run=results["run"],
+        behaviour=results["behaviour"],
+        metric=metric,
+        effect_label=f"Effect ({metric['unit']})",
+        figures=figures,
+        components=components,
+        linker=linker,
+        **context,
+    )
+    environment.filters |= {"explained": linker.explained, "parts": linker.parts, "slug": slug}
+    environment.globals["show"] = environment.get_template("macros.html").module
+    html = environment.get_template(template).render()
+    return Page(html, {name: figure.file for name, figure in figures.items()})
 
 
 def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:
-    return _environment().get_template("one_prompt.html").render(tokens=tokens, patterns=patterns)
+    return _environment(tokens=tokens, patterns=patterns).get_template("one_prompt.html").render()
 
 
-def render(template: str, results: Results, **context: Any) -> str:
-    metric = formats.metric_of(results)
-    return (
-        _environment()
-        .get_template(template)
-        .render(
-            results=results,
-            run=results["run"],
-            behaviour=results["behaviour"],
-            metric=metric,
-            effect_label=f"effect ({metric['unit']})",
-            **context,
-        )
-    )
-
-
-def _environment() -> Environment:
+def _environment(**names: Any) -> Environment:
     environment = Environment(
         loader=PackageLoader("probes.report"),
         autoescape=True,
@@ -64,35 +80,14 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shown = (
-        formats.interval,
-        formats.rate,
-        formats.percent,
-        formats.number,
-        formats.listed,
-        printable,
-    )
-    environment.filters |= {function.__name__: function for function in shown}
-    environment.globals |= {
-        "audit": audit,
-        "details": details,
-        "figures": figures,
-        "findings": findings,
-        "formats": formats,
-        "viewer_script": _viewer_script,
-    }
-    environment.globals["show"] = environment.get_template("macros.html").module
+    environment.filters |= {function.__name__: function for function in (*_FILTERS, printable)}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+    environment.globals |= names | {"circuitsvis": _circuitsvis}
     return environment
 
 
-_SECTIONS = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
-
-
-def _threshold(results: Results) -> float:
-    return next(iter(results["behaviour"]["pairs"].values()))["threshold"]
-
-
-def _viewer_script() -> Markup:
+def _circuitsvis() -> Markup:
     """circuitsvis's offline bundle, once, made safe to stand inside a script element.
 
     Its own renderers load from a CDN, or repeat the bundle for each view and escape no token.

@@ -1,6 +1,8 @@
-"""The scan on one screen."""
+"""Any results on one screen, and a scan's rows there."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from statistics import mean
 from typing import NamedTuple
 
 from rich.console import Console
@@ -8,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from circuits.text import printable
-from probes.report import details, findings
+from probes.report import cautions, details, findings, story, task_text
 from probes.report.audit import audit_summary
 from probes.report.formats import (
     Results,
@@ -22,42 +24,66 @@ from probes.report.formats import (
     rate,
     settings_line,
 )
+from probes.report.terms import terms_for
 
-_TOP, _SHOWN_TOKENS, _SHOWN_CHARACTERS = 4, 48, 160
+_TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 4
+Row = tuple[str, str | None]
 
 
 class Screen(NamedTuple):
     headline: str
-    rows: Sequence[tuple[str, str | None]]
+    rows: Sequence[Row]
     """Each a label and its text. A row without text is left out."""
 
 
-def screen(results: Results) -> Screen:
-    behaviour = results["behaviour"]
-    gaps = [f"{name} {interval(pairs['gap'])}" for name, pairs in behaviour["pairs"].items()]
-    open_ended = behaviour["open_ended"]
-    second, key = (
-        ("pairwise", "pairwise_accuracy") if open_ended else ("per token", "token_accuracy")
-    )
-    rows = [
-        ("settings", settings_line(results["run"])),
-        ("pairs", audit_summary(results["audit"]) if "audit" in results else None),
-        ("example", _example(behaviour["example"])),
-        ("accuracy", f"{rate(behaviour['accuracy'])}; {second} {rate(behaviour[key])}"),
-        ("pair gap", f"{'; '.join(gaps)} {metric_of(results)['unit']}"),
-        *_components(results),
-        *(("where", sentence) for sentence in details.position_sentences(results)),
-        *(("condition", sentence) for sentence in details.condition_sentences(results)),
-        *(("metrics", sentence) for sentence in details.metric_sentences(results)),
-        ("lens", details.lens_sentence(results)),
-        ("stability", findings.stability_sentence(results) if open_ended else None),
-        ("disagree", _disagreements(results)),
-        ("gates", findings.gate_sentence(results)),
-        ("edits", _edits(results)),
-        ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
-        *(("warning", warning) for warning in findings.warnings(results)),
+def screen(results: Results, headline: str, rows: Iterable[Row]) -> Screen:
+    """These rows after the task and its example, and before the terms that they use."""
+    shown = [*_opening(results), *rows, ("settings", settings_line(results["run"]))]
+    text = " ".join([headline, *(f"{label} {text}" for label, text in shown if text)])
+    terms = [
+        f"{name}: {term.meaning}"
+        for name, term in terms_for(results).items()
+        if term.in_terminal and re.search(rf"\b({term.pattern or name})\b", text)
     ]
-    return Screen(findings.headline(results), rows)
+    return Screen(headline, [*shown, *_labelled("terms", terms)])
+
+
+def scan_rows(results: Results) -> list[Row]:
+    behaviour, unit = results["behaviour"], metric_of(results)["unit"]
+    several = len(behaviour["pairs"]) > 1
+    gaps = [
+        f"{interval(pairs['gap'])} {unit}" + f" on the {name.replace('_', ' ')} pairs" * several
+        for name, pairs in behaviour["pairs"].items()
+    ]
+    rows: list[Row] = [("pairs", audit_summary(results["audit"]) if "audit" in results else None)]
+    if behaviour["verdict"] != "fails":
+        rows += [
+            ("gap", "; ".join(gaps)),
+            *story_rows(results),
+            *_effects(results),
+            ("attention", findings.attention_sentence(results)),
+            *_labelled("groups", details.condition_sentences(results)),
+            *_labelled("metrics", details.metric_sentences(results)),
+            ("logic", findings.gate_sentence(results)),
+            ("edits", _edits(results)),
+        ]
+    else:
+        rows += [row for row in _effects(results) if "no part matters" not in (row[1] or "")]
+    return [
+        *rows,
+        ("screen", findings.screen_sentence(results)),
+        ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
+        *(("warning", warning) for warning in cautions.scan_warnings(results)),
+        ("note", " ".join(cautions.skipped_probes(results))),
+    ]
+
+
+def story_rows(results: Results) -> list[Row]:
+    steps = (
+        f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
+        for place, sentences in story.steps(results)
+    )
+    return _labelled("how", steps)
 
 
 def print_screen(screen: Screen) -> None:
@@ -69,40 +95,50 @@ def print_screen(screen: Screen) -> None:
     grid.add_column(overflow="fold")
     for label, text in screen.rows:
         if text:
-            grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(printable(text)))
+            grid.add_row(
+                Text(label, "yellow" if label == "warning" else "dim"), Text(printable(text))
+            )
     console.print(printable(screen.headline), style="bold")
     console.print(grid)
 
 
-def _example(example: Results) -> str:
-    """The prompt's last line, then the right answer and the model's."""
-    if not example["spaced"] and "text" in example:
-        whole, said = example["text"]["prompt"], "".join(example["predicted"][:_SHOWN_TOKENS])
-        prompt, right = whole[-_SHOWN_CHARACTERS:].rsplit("\n", 1)[-1], example["text"]["answer"]
-        cut = "... " if prompt != whole else ""
-        return f"{cut}{prompt} -> {right[:_SHOWN_CHARACTERS]!r} (model: {said!r})"
-    gap = " " if example["spaced"] and max(map(len, example["tokens"])) > 1 else ""
-    tokens = example["tokens"][: example["queries"][0] + 1]
-    prompt = gap.join(tokens[-_SHOWN_TOKENS:]).rsplit("\n", 1)[-1]
-    cut = "... " if prompt != gap.join(tokens) else ""
-    right, said = (gap.join(example[key][:_SHOWN_TOKENS]) for key in ("answers", "predicted"))
-    return f"{cut}{prompt} -> {right.strip(' ')} (model: {said.strip(' ') or repr(said)})"
+def _labelled(label: str, texts: Iterable[str]) -> list[Row]:
+    return [("" if i else label, text) for i, text in enumerate(texts)]
 
 
-def _components(results: Results) -> list[tuple[str, str]]:
-    rows = []
-    diagonal = ran(results, "diagonal")
-    if diagonal and "components" in diagonal:
-        rows.append(("attention", _top(diagonal["components"])))
-    elif diagonal:
-        profiles = diagonal["offset_profile"]["scored_queries"]["components"]
-        head = max(profiles, key=lambda name: max(profiles[name]))
-        peak = max(profiles[head])
-        sharpest = f"{head}, {peak:.2f} at {profiles[head].index(peak)} back"
-        rows.append(("attention", f"no sources to score; sharpest offset: {sharpest}"))
+def _opening(results: Results) -> list[Row]:
+    behaviour, pair = results["behaviour"], task_text.example_pairs(results)[0]
+    clean, corrupt = ("".join(piece.text for piece in side) for side in (pair.clean, pair.corrupt))
+    wrong = f", not {pair.wrong_answer!r}" * (pair.wrong_answer is not None)
+    second, key = "of answer tokens", "token_accuracy"
+    if behaviour["open_ended"]:
+        second, key = "prefer the right answer to the wrong one", "pairwise_accuracy"
+    rows: list[Row] = [
+        ("task", task_text.task_sentence(results)),
+        ("clean", f"{_end_of(clean)} -> {pair.answer[:_SHOWN_CHARACTERS]!r}{wrong}"),
+        ("corrupt", _end_of(corrupt)),
+        ("right", f"{rate(behaviour['accuracy'])} of examples; {rate(behaviour[key])} {second}"),
+    ]
+    if behaviour["verdict"] != "fails":
+        return [*rows, ("try", behaviour.get("advice"))]
+    wrongs = (
+        f"{_end_of(prompt)} -> {said[:_SHOWN_CHARACTERS]!r}, not {right[:_SHOWN_CHARACTERS]!r}"
+        for prompt, right, said in task_text.mistakes(results)[:_MISTAKES]
+    )
+    return [*rows, *_labelled("it says", wrongs), *_labelled("try", findings.next_steps(results))]
+
+
+def _end_of(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"… {text[-_SHOWN_CHARACTERS:]}"
+
+
+def _effects(results: Results) -> list[Row]:
+    rows: list[Row] = []
     for label, found in causal_tables(results).items():
-        probe, setting = label.split(", ") if ", " in label else reversed(label.split())
-        rows.append((probe, f"{setting}: {_top(found['components'])}"))
+        probe, _, setting = label.partition(", ")
+        if " " in probe:
+            setting, probe = probe.split()
+        rows.append((probe, f"{setting}: " * bool(setting) + _top(found["components"])))
         rows += [("", f"neurons: {_top(found['neurons'])}")] if "neurons" in found else []
         rows += [("", text) for text in _sets(found.get("sets", {}))]
     under_corrupt = (ran(results, "ablation") or {}).get("sets_under_corrupt", {})
@@ -114,27 +150,21 @@ def _sets(sets: Results) -> list[str]:
 
 
 def _top(components: Results) -> str:
-    named = sum(estimate["named"] for estimate in components.values())
-    shown = [f"{k} {interval(components[k])}" for k in largest(components, min(named, _TOP) or 1)]
-    if not named:
-        return f"none named; largest {shown[0]}"
-    return ", ".join(shown) + (f" and {named - _TOP} more" if named > _TOP else "")
+    count = sum(estimate["named"] for estimate in components.values())
+    shown = [f"{k} {interval(components[k])}" for k in largest(components, min(count, _TOP) or 1)]
+    if not count:
+        return f"no part matters; the largest effect is {shown[0]}"
+    return ", ".join(shown) + (f" and {count - _TOP} more that matter" if count > _TOP else "")
 
 
-def _disagreements(results: Results) -> str:
-    flags: dict[str, list[str]] = {}
-    for name, head in results["attention_against_effect"].get("heads", {}).items():
-        if head["flag"]:
-            flags.setdefault(head["flag"], []).append(name)
-    return "; ".join(f"{listed(names, 3)}: {flag}" for flag, names in flags.items())
-
-
-def _edits(results: Results) -> str:
-    families = (ran(results, "counterfactuals") or {}).get("families", {})
-    rates = [
-        f"{name.replace('_', ' ')} {percent(family['change_rate']['mean'])}"
-        + (f" (due: {percent(due)})" if (due := family["expected_change_rate"]) else "")
-        for name, family in families.items()
-        if "skipped" not in family
+def _edits(results: Results) -> str | None:
+    families = (ran(results, "counterfactuals") or {}).get("families", {}).values()
+    rates: dict[bool, list[float]] = {True: [], False: []}
+    for family in (each for each in families if "skipped" not in each):
+        rates[family["expected_change_rate"] > 0.5].append(family["change_rate"]["mean"])
+    parts = [
+        f"{percent(mean(found))} of the edits that should{' change it' if due else ' not'}"
+        for due, found in rates.items()
+        if found
     ]
-    return f"change rates: {', '.join(rates)}" if rates else ""
+    return f"the answer changes on {listed(parts)}" if parts else None

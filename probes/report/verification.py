@@ -3,8 +3,8 @@
 from textwrap import fill
 
 from circuits.text import printable
-from probes.report.findings import other_model
-from probes.report.formats import Results, percent
+from probes.report.cautions import other_model
+from probes.report.formats import Results, percent, plural
 
 _EXAMPLES = 5
 
@@ -22,6 +22,8 @@ def verification_lines(results: Results) -> list[str]:
         lines[-1] += f"; the model was trained at {run['trained_at']['bits']} bits"
     if circuit := run.get("circuit"):
         names = ", ".join(circuit["components"])
+        if edges := circuit.get("edges"):
+            names = f"{plural(len(edges), 'edge')} among {names}"
         lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
         lines += map(printable, other_model(run["model"], circuit))
     if not results["exhaustive"]:

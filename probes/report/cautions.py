@@ -1,0 +1,96 @@
+"""Warnings: what a reader should know before trusting the results."""
+
+from probes.report.formats import Results, causal_tables, listed, percent, ran, rate
+
+FEW_EXAMPLES = 12
+FULL_COVERAGE = 32
+"""Below this many examples, some intervals cover under 92%; see docs/statistics.md."""
+
+_PROBES = {"diagonal": "attention", "truth_table": "logic functions", "counterfactuals": "edits"}
+
+
+def other_model(model: str, circuit: Results | None) -> list[str]:
+    source = circuit and circuit["model"]
+    return (
+        [f"The circuit was found in {source}, not {model}."] if source not in (None, model) else []
+    )
+
+
+def coverage_warning(examples: int) -> list[str]:
+    if not 1 < examples < FULL_COVERAGE:
+        return []
+    return [
+        f"With only {examples} examples, some intervals are a little too narrow; "
+        f"{FULL_COVERAGE} or more are safer."
+    ]
+
+
+def floor_warning(nothing: Results | None, accuracy: Results, method: str) -> list[str]:
+    """An accuracy that survives ablating every head and MLP is no sign that any is needed."""
+    if not nothing or not nothing["mean"]:
+        return []
+    if not accuracy["mean"] or nothing["mean"] < 0.9 * accuracy["mean"]:
+        return []
+    return [
+        f"Accuracy is about as high with everything ablated ({percent(nothing['mean'])} under "
+        f"{method} ablation, against {percent(accuracy['mean'])}), so it says nothing about which "
+        "parts matter."
+    ]
+
+
+def scan_warnings(results: Results) -> list[str]:
+    behaviour, found = results["behaviour"], []
+    if behaviour["verdict"] == "fails":
+        found.append(
+            f"Accuracy is {rate(behaviour['accuracy'])}, so nothing here explains the task."
+        )
+    for family, pairs in behaviour["pairs"].items():
+        which = "pairs" if len(behaviour["pairs"]) == 1 else f"{family.replace('_', ' ')} pairs"
+        if pairs["pairs"] == 1:
+            found.append("One pair gives no interval, so no effect is given as a share of the gap.")
+        elif not pairs["gap_excludes_zero"]:
+            found.append(
+                f"On the {which}, the gap may be zero, so no effect is given as a share of it."
+            )
+        elif pairs["gap"]["mean"] < 0:
+            found.append(f"On the {which}, the model moves towards the wrong answer.")
+    if behaviour["examples"] < FEW_EXAMPLES:
+        found.append("With so few examples, even a large effect may not be significant.")
+    found += coverage_warning(behaviour["examples"])
+    ablation = ran(results, "ablation")
+    for method, each in ablation["methods"].items() if ablation else ():
+        intact = behaviour["accuracy"]
+        if method == "corrupt":
+            intact = next(iter(behaviour["pairs"].values()))["top1_accuracy"]
+        found += floor_warning(each.get("accuracy_with_everything_ablated"), intact, method)
+    alone = behaviour["digits_with_own_token"]
+    if alone is not None and alone < 1:
+        found.append(
+            f"Only {percent(alone)} of the input digits have a token of their own, "
+            "so a token holds several columns, and any edit may change the scored one."
+        )
+    if (ran(results, "truth_table") or {}).get("enough_prompts") is False:
+        found.append("With so few distinct prompts, a logic function may be missed.")
+    if results["run"]["dtype"] not in ("float32", "float64"):
+        found.append(
+            f"The model ran in {results['run']['dtype']}, which rounds small effects away."
+        )
+    found += other_model(results["run"]["model"], (ran(results, "ablation") or {}).get("circuit"))
+    for label, table in causal_tables(results).items():
+        if large := table.get("screen", {}).get("large_in_sample"):
+            found.append(
+                f"Under {label}, the gradient missed {listed(large)}, so it may have missed "
+                "others: raise --screen."
+            )
+    control = results.get("control", {})
+    if control.get("passed") is False:
+        found.append("The positive control failed, so an empty result here says little.")
+    return list(dict.fromkeys(found))
+
+
+def skipped_probes(results: Results) -> list[str]:
+    skipped: dict[str, list[str]] = {}
+    for name, probe in results["probes"].items():
+        if "skipped" in probe:
+            skipped.setdefault(probe["skipped"], []).append(_PROBES.get(name, name))
+    return [f"Skipped {listed(names)}: {reason}." for reason, names in skipped.items()]

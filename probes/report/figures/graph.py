@@ -1,0 +1,163 @@
+"""The circuit as a graph. A node's colour says at which token it acts."""
+
+from collections import Counter
+from graphlib import TopologicalSorter
+from itertools import groupby, pairwise, product
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection, PathCollection, PolyCollection
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyBboxPatch, Patch
+from matplotlib.path import Path
+
+from circuits.text import printable
+from probes.core.graph import Component
+from probes.report import story
+from probes.report.figures.drawing import BLUE, GREY, INK, ORANGE, Drawing, Mark, ReportFigure
+from probes.report.figures.layout import Layout, Link, Route, layered
+from probes.report.formats import Results, measured
+from probes.report.wiring import INPUTS, ShownEdge, Subcircuit
+
+PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, None: GREY}
+PLACE_COLOURS = ("#b5e0fa", "#fbd978", "#d6a0b0", "#6fb07f")
+_ENDS = {"embed": "input", "logits": "output"}
+_DESCRIBED_NODES, _SIDEWAYS_RANKS = 14, 6
+_MARGIN, _LEGEND_ROW, _LEGEND_COLUMN = 8, 16, 215
+
+
+def draw(results: Results, circuit: Subcircuit) -> Drawing:
+    described = len(circuit.nodes) <= _DESCRIBED_NODES
+    labels = {k: story.node_label(results, k) if described else [] for k in circuit.nodes}
+    labels = {"embed": [], **labels, "logits": []}
+    boxes = {
+        name: (
+            max([12 + 6.2 * len(name), *(12 + 4.6 * len(x) for x in lines)]),
+            19 + 10 * len(lines),
+        )
+        for name, lines in labels.items()
+    }
+    strongest = max((edge.strength for edge in circuit.edges), default=0) or 1
+    shares = [(edge.strength / strongest) ** 0.35 for edge in circuit.edges]
+    links = [
+        Link(edge.sender, edge.receiver, 1 + round(12 * share**2))
+        for edge, share in zip(circuit.edges, shares, strict=True)
+    ]
+    links += _anchors(circuit)
+    layout = layered(boxes, links, _ranks(links) <= _SIDEWAYS_RANKS and described, not described)
+
+    roles = measured(results, "roles") or {}
+    places = {k: story.short_place(roles[k]["acts"]) for k in labels if "acts" in roles.get(k, ())}
+    commonest = (place for place, _ in Counter(places.values()).most_common())
+    fills = dict(zip(commonest, PLACE_COLOURS, strict=False))
+    keys: list = [Patch(fc=x, ec=GREY, label=f"acts at {printable(k)}") for k, x in fills.items()]
+    if fills and any(places.get(name) not in fills for name in circuit.nodes):
+        keys.append(Patch(fc="white", ec=GREY, label="acts elsewhere, or at no one token"))
+    keys += [
+        Line2D([], [], color=colour, linewidth=2, label=f"into {INPUTS[port]}")
+        for port, colour in PORT_COLOURS.items()
+        if any(edge.port == port for edge in circuit.edges)
+    ]
+    if any(edge.opposes for edge in circuit.edges):
+        keys.append(Line2D([], [], color=INK, linestyle="--", label="works against the answer"))
+    drawing, axes = _canvas(layout, keys)
+    _edges(drawing, axes, circuit.edges, layout.routes, shares)
+    shapes = [_box(name, layout, boxes[name]) for name in labels]
+    colours = [INK if k in _ENDS else fills.get(places.get(k, ""), "white") for k in labels]
+    nodes = PatchCollection(shapes, facecolors=colours, edgecolors="#5b6675", linewidths=0.7)
+    drawing.mark(axes.add_collection(nodes), (_node_mark(results, name) for name in labels))
+    for name, lines in labels.items():
+        _write(axes, name, lines, layout)
+    drawing.rows += [edge.row for edge in circuit.edges] or [
+        {"component": k} for k in circuit.nodes
+    ]
+    return drawing
+
+
+def _anchors(circuit: Subcircuit) -> list[Link]:
+    """Links that are not drawn, and hold each node between the input and the output."""
+    if not circuit.edges:
+        ordered = sorted(map(Component.parse, circuit.nodes))
+        stages = [[c.name for c in each] for _, each in groupby(ordered, lambda c: c.site)]
+        steps = pairwise([["embed"], *stages, ["logits"]])
+        return [Link(*ends) for step in steps for ends in product(*step)]
+    fed, heard = {e.receiver for e in circuit.edges}, {e.sender for e in circuit.edges}
+    return [Link("embed", name, 0) for name in circuit.nodes if name not in fed] + [
+        Link(name, "logits", 0) for name in circuit.nodes if name not in heard
+    ]
+
+
+def _ranks(links: list[Link]) -> int:
+    senders: dict[str, list[str]] = {}
+    for link in links:
+        senders.setdefault(link.receiver, []).append(link.sender)
+    depth: dict[str, int] = {}
+    for name in TopologicalSorter(senders).static_order():
+        depth[name] = 1 + max((depth[each] for each in senders.get(name, ())), default=0)
+    return max(depth.values())
+
+
+def _canvas(layout: Layout, keys: list) -> tuple[Drawing, Axes]:
+    """One unit is one point, so the text fits the boxes. The legend goes underneath."""
+    width = max(layout.size[0] + 2 * _MARGIN, 2 * _LEGEND_COLUMN)
+    columns = int(width // _LEGEND_COLUMN)
+    below = _MARGIN + _LEGEND_ROW * -(-len(keys) // columns) + 10 * bool(keys)
+    height, left = layout.size[1] + _MARGIN + below, (layout.size[0] - width) / 2
+    drawing = Drawing(ReportFigure(figsize=(width / 72, height / 72), layout="none"))
+    axes = drawing.figure.add_axes((0, 0, 1, 1))
+    axes.set(xlim=(left, left + width), ylim=(-below, height - below))
+    axes.axis("off")
+    if keys:
+        axes.legend(handles=keys, loc="lower center", ncols=columns, fontsize=9)
+    return drawing, axes
+
+
+def _edges(
+    drawing: Drawing, axes: Axes, edges: list[ShownEdge], routes: list[Route], shares: list[float]
+) -> None:
+    """The strongest are drawn last, and so on top."""
+    order = np.argsort(shares, kind="stable").tolist()
+    if not order:
+        return
+    widths = [0.25 + 3.2 * shares[i] for i in order]
+    colours = [PORT_COLOURS[edges[i].port] for i in order]
+    lines = PathCollection(
+        [
+            Path(routes[i].spline, [Path.MOVETO] + [Path.CURVE4] * (len(routes[i].spline) - 1))
+            for i in order
+        ],
+        facecolors="none",
+        edgecolors=colours,
+        linewidths=widths,
+        linestyles=["--" if edges[i].opposes else "-" for i in order],
+    )
+    heads = [_arrowhead(routes[i], width) for i, width in zip(order, widths, strict=True)]
+    marks = [Mark(edges[i].tip, ends=(edges[i].sender, edges[i].receiver)) for i in order]
+    for shapes in (lines, PolyCollection(heads, facecolors=colours, linewidths=0)):
+        drawing.mark(axes.add_collection(shapes), marks)
+
+
+def _arrowhead(route: Route, width: float) -> list[np.ndarray]:
+    base = route.spline[-1]
+    along = (route.tip - base) / max(float(np.hypot(*route.tip - base)), 1e-6)
+    across = np.array([-along[1], along[0]]) * (1.3 + 0.7 * width)
+    return [base + across, route.tip + along, base - across]
+
+
+def _box(name: str, layout: Layout, size: tuple[float, float]) -> FancyBboxPatch:
+    """Heads have round corners, and MLPs square ones."""
+    corner = layout.centres[name] - np.array(size) / 2
+    style = "square,pad=0" if name.endswith("MLP") else "round,pad=0,rounding_size=8"
+    return FancyBboxPatch((corner[0], corner[1]), *size, boxstyle=style)
+
+
+def _write(axes: Axes, name: str, lines: list[str], layout: Layout) -> None:
+    x, y = layout.centres[name]
+    top, colour = y + 5 * len(lines) - 3.3, "white" if name in _ENDS else INK
+    axes.text(x, top, _ENDS.get(name, name), ha="center", size=9, weight="bold", color=colour)
+    for row, line in enumerate(lines, 1):
+        axes.text(x, top - 10 * row, printable(line), ha="center", size=8, color=INK)
+
+
+def _node_mark(results: Results, name: str) -> Mark:
+    return Mark(story.role_sentence(results, name) or name, name)

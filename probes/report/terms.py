@@ -1,0 +1,130 @@
+"""The words that the report cannot do without, each with its meaning in one sentence."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from probes.report.formats import Results, metric_of, threshold_of
+from probes.report.task_text import needed_tokens, pair_meanings
+
+
+class Term(NamedTuple):
+    meaning: str
+    pattern: str = ""
+    """The ways in which it is written, as a regular expression. By default, its name alone."""
+    in_terminal: bool = False
+    """Whether the terminal, which has room for few, explains it too."""
+
+
+_TERMS = {
+    "ablation": Term(
+        "replacing a part's output by its mean, by zero, or by its output on another prompt",
+        r"ablat(?:ion|ed|ing)",
+        True,
+    ),
+    "adjusted p": Term(
+        "the p-value, corrected for how many parts were tested; a part needs 0.05 or less to matter"
+    ),
+    "changed token": Term("the token at which a clean prompt and its corrupt twin differ"),
+    "clean prompt": Term("a prompt of the task, as the model should answer it", "clean prompts?"),
+    "corrupt prompt": Term(
+        "a clean prompt with a small change, after which its answer is no longer the right one",
+        "corrupt prompts?",
+    ),
+    "denoising": Term(
+        "what is regained on the corrupt prompt when one part gets its clean output",
+        in_terminal=True,
+    ),
+    "direct logit attribution": Term(
+        "what each part adds to the logit difference by itself, without going through later parts"
+    ),
+    "edge": Term(
+        "one connection: what one part writes, as one later part or the output reads it", "edges?"
+    ),
+    "faithfulness": Term(
+        "performance, on a scale from 0 with every part ablated to 1 for the model",
+        in_terminal=True,
+    ),
+    "gap": Term(
+        "how much better the right answer does on the clean prompt than on the corrupt one",
+        in_terminal=True,
+    ),
+    "held-out": Term("of examples that had no say in what is being tested"),
+    "induction head": Term(
+        "a head that continues a repeated sequence by copying what came next the first time; "
+        "nearly every language model has some",
+        "induction heads?",
+    ),
+    "KL divergence": Term(
+        "how far one set of next-token probabilities is from another, in nats; 0 if they are equal"
+    ),
+    "KL removed": Term(
+        "likeness to the model's next-token probabilities: 0 with no edge, 1 if equal",
+        in_terminal=True,
+    ),
+    "logic function": Term(
+        "a rule on the task's yes-or-no facts, such as AND or XOR, which logicians call a gate",
+        "logic functions?",
+    ),
+    "logit difference": Term(
+        "the model's score (logit) for the right answer, less its score for the wrong one"
+    ),
+    "logit lens": Term("reading the answer off an early layer, as if that layer were the last"),
+    "MLP": Term(
+        "the part of each layer that works on one token at a time; L3MLP is that of layer 3, and "
+        "L3H5 is attention head 5 of layer 3, counting from 0",
+        "MLPs?",
+    ),
+    "patching": Term(
+        "what is lost when one part's output is taken from the corrupt prompt",
+        r"patch(?:ing|ed)",
+        True,
+    ),
+    "positive control": Term(
+        "the same probes on a task whose heads are known to exist, to show that they can find some"
+    ),
+    "queries, keys and values": Term(
+        "a head's three inputs: queries and keys decide where it looks, and values what it copies",
+        "queries|keys|values",
+    ),
+    "residual stream": Term("the running sum, at each token, that all parts read and add to"),
+    "sink": Term(
+        "a head that puts most of its attention on the first token, and so idles", "sinks?"
+    ),
+    "span": Term("a part of the prompt with a name, such as the changed tokens or the last one"),
+    "swap": Term(
+        "copying what stands for one fact from one prompt into another; it is right if the model "
+        "then answers as if that fact had changed",
+        "swap(?:s|ped)?",
+    ),
+    "top-1": Term("the model's most likely next token", r"top-1(?! agreement)"),
+    "top-1 agreement": Term(
+        "how often the circuit's most likely token is the whole model's", in_terminal=True
+    ),
+}
+
+
+def terms_for(results: Results) -> dict[str, Term]:
+    """Those above, and the ones whose meaning depends on the task."""
+    least = f"{threshold_of(results):.2g} {metric_of(results)['unit']}"
+    needed = needed_tokens(results)
+    own = {
+        "matters": Term(
+            f"has an effect that is statistically significant, and at least {least}",
+            "matters?",
+            True,
+        ),
+        "needed tokens": Term(
+            "those that any correct method must read" + f": {needed}" * ("needed" not in needed),
+            in_terminal=True,
+        ),
+    }
+    for name, meaning in pair_meanings(results).items():
+        own[name] = Term(f"prompts that {meaning}", in_terminal=True)
+    return dict(sorted((_TERMS | own).items(), key=lambda item: item[0].lower()))
+
+
+def finder(terms: Mapping[str, Term]) -> re.Pattern[str]:
+    """Its groups are the terms, in their order."""
+    groups = (f"({term.pattern or re.escape(name)})" for name, term in terms.items())
+    return re.compile(rf"\b(?:{'|'.join(groups)})\b", re.IGNORECASE)
