@@ -114,7 +114,10 @@ class Pretrained:
                 raise
             reason = first_line(error, 140)
             raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
-        if differs(model):
+        agrees = False
+        with suppress(RuntimeError):  # its own attention for OLMo 2 fails in half precision
+            agrees = not differs(model)
+        if not agrees:
             lens.use_original_layers(model)
             if how := differs(model):
                 raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")

@@ -37,6 +37,11 @@ class Budget:
         """Roughly how large the widest activation of interventions side by side may be."""
         return int(_STACK_SHARE * self.floats)
 
+    @property
+    def scale(self) -> float:
+        """How many times as large a batch may be as that of a small model on a CPU."""
+        return self.floats / _CPU_FLOATS
+
     def halve(self, used: int) -> None:
         """After a batch of `used` floats ran out of memory."""
         self.floats = min(self.floats, used) // 2

@@ -36,8 +36,6 @@ ARCHITECTURES = [
     {"attn_only": True, "normalization_type": "LNPre", "output_logits_soft_cap": 2.0},
     {"positional_embedding_type": "alibi", "n_key_value_heads": 2, "n_layers": 2},
     {"rotary_dim": 0, "n_layers": 2},
-]
-WITH_EXTRAS = [
     {"use_qk_norm": True, "attn_scores_soft_cap": 1.5, "n_key_value_heads": 1, "n_layers": 2}
     | {"use_local_attn": True, "window_size": 3, "attn_types": ["local", "global"]},
 ]
@@ -98,7 +96,7 @@ def cases(engine, examples, donors):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("architecture", ARCHITECTURES + WITH_EXTRAS, ids=lambda a: ",".join(a))
+@pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
 @settings(max_examples=4)
 @given(st.integers(0, 999), st.integers(1, 6), st.integers(0, 5), st.booleans())
 def test_fast_equals_plain(architecture, device, seed, count, prefix, tight):

@@ -13,7 +13,7 @@ from circuits.models.adapter import Adapter
 from circuits.models.loading import load_subject
 from circuits.tasks.examples import VOCABULARY, Example, Target
 from probes import scan
-from probes.core.graph import Component, Edge, Site
+from probes.core.graph import EMBEDDING, Component, Edge, Site
 from probes.core.metrics import KL, LOGIT_DIFFERENCE
 from probes.engine import BeforeQuery, Donors, FastEngine, Intervention, Zero, budget, make_engine
 from probes.engine.blocks import Block
@@ -22,7 +22,7 @@ from probes.engine.readout import Readout
 from probes.engine.rounding import rounding_noise
 from probes.measures import attention_maps
 from tests.circuits.test_families import FAMILIES
-from tests.probes.test_engine import WITH_EXTRAS, ragged_examples
+from tests.probes.test_engine import ARCHITECTURES, ragged_examples
 from tests.support import random_transformer, rng
 from tests.tiny_models import GROUPED, hugging_face, save_model
 
@@ -63,6 +63,19 @@ def test_the_engine_the_bridge_and_the_reference_share_their_weights(llama):
     for model in (subject.model, subject.original):
         assert {x.data_ptr() for x in model.parameters() if x.ndim == 2} == ours
         assert {x.dtype for x in model.parameters()} == {torch.bfloat16}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@torch.no_grad()
+def test_every_family_is_patched_in_bfloat16(name, tmp_path):
+    folder = save_model(tmp_path, name, **FAMILIES[name].settings | {"initializer_range": 0.1})
+    engine = make_engine(load_subject(str(folder), dtype="bfloat16").model)
+    assert (engine.name == "fast") == FAMILIES[name].fast
+    clean, corrupt = (Example((1, 2, x, 4), (Target(3, 5, 6),)) for x in (3, 7))
+    everything = [Intervention((EMBEDDING,)), Intervention((EMBEDDING, *engine.components))]
+    found = engine.sweep([clean], everything, Donors([corrupt])).metric
+    logits = hugging_face(folder)(torch.tensor([corrupt.tokens])).logits[0, -1]
+    np.testing.assert_allclose(found, float(logits[5] - logits[6]), atol=0.05)
 
 
 def test_a_checkpoint_in_shards_loads_whole(llama, tmp_path):
@@ -220,7 +233,7 @@ def test_mps_is_accepted_where_there_is_one(monkeypatch):
 @torch.no_grad()
 def test_a_sweeps_loop_never_waits_for_the_device_and_puts_no_float64_on_it(dtype, metric):
     """A tensor on the meta device has no values, so reading one back raises."""
-    model = random_transformer(**WITH_EXTRAS[0]).to(dtype, print_details=False)
+    model = random_transformer(**ARCHITECTURES[-1]).to(dtype, print_details=False)
     engine = FastEngine(Adapter(model.to("meta", print_details=False)))
     examples, _ = ragged_examples(rng(), 4, 3)
     examples[0] = Example(examples[0].tokens, (Target(3, 1, VOCABULARY),))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from probes.discovery.edges.mask import Scores, Subsets
-from probes.engine.edges import Baseline, EdgeRunner, Run, divergence
+from probes.engine.edges import Baseline, EdgeRunner, Run, divergence, halving_batches
 
 IG_STEPS = 5
 _PASSES_PER_BATCH = 2
@@ -35,6 +35,7 @@ def integrated_gradients(
     return mean_gradients(runner, closeness, (np.arange(steps)[:, None] + offsets) / steps, subsets)
 
 
+@halving_batches
 def mean_gradients(
     runner: EdgeRunner,
     objective: Objective,

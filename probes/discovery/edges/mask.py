@@ -17,7 +17,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from probes.core.edge_graph import EdgeIds
-from probes.engine.edges import Baseline, EdgeRunner, divergence
+from probes.engine.edges import Baseline, EdgeRunner, divergence, halving_batches
 
 Scores = Float[np.ndarray, "mask edge"]
 Subsets = Bool[np.ndarray, "mask example"]
@@ -47,6 +47,7 @@ def starting_scores(places: Int[np.ndarray, "*mask edge"]) -> Float[np.ndarray, 
     return -1.5 * np.log(places + 20)
 
 
+@halving_batches
 def train_masks(
     runner: EdgeRunner,
     candidates: EdgeIds,
@@ -59,8 +60,8 @@ def train_masks(
 
     Every edge outside `candidates` stays replaced, so fewer candidates make a cheaper step.
     """
-    weights = runner.transformer.token_embedding
-    trained = torch.tensor(scores, dtype=weights.dtype, device=weights.device, requires_grad=True)
+    engine = runner.engine
+    trained = torch.tensor(scores, dtype=engine.dtype, device=engine.device, requires_grad=True)
     plan, optimiser = runner.plan(candidates), torch.optim.Adam([trained], schedule.rate)
     if not plan.logits.senders:
         return scores

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.models.layers import Attention, Transformer
@@ -30,8 +30,12 @@ class Baseline:
 
     examples: Int[Tensor, "row"]
     """Where each row is in the list of examples."""
+    first_queries: Int[Tensor, "row"]
+    ends: Int[Tensor, "row"]
+    """Of the windows. These three stay on the CPU, so that reading them never waits for a GPU."""
     positions: Int[Tensor, "row span"]
-    visible: Bool[Tensor, "row 1 span key"]
+    key_positions: Int[Tensor, "row key"]
+    """Of the earlier keys and then the window's. A key that is padding lies in the future."""
     queries: Int[Tensor, "row target"]
     """Counted from the window's start. A row with fewer targets than others repeats its last."""
     target_shares: Float[Tensor, "row target"]
@@ -40,6 +44,8 @@ class Baseline:
     attention_inputs: list[Window]
     mlp_inputs: list[Window]
     heads: list[Heads]
+    head_sums: list[Window]
+    """What a norm after attention reads. Without such norms, the list is empty."""
     mlps: list[Window]
     earlier_keys: list[Cache]
     earlier_values: list[Cache]
@@ -95,6 +101,7 @@ class _Trace:
     embedding: Window
     final: Window
     heads: list[Heads] = field(default_factory=list)
+    head_sums: list[Window] = field(default_factory=list)
     mlps: list[Window] = field(default_factory=list)
     keys: list[Cache] = field(default_factory=list)
     values: list[Cache] = field(default_factory=list)
@@ -119,19 +126,23 @@ def make_baseline(
     device = transformer.token_embedding.device
     ends = [example.targets[-1].query + 1 for example in chosen]
     span = max(ends[row] - window_start(replacement, row, e) for row, e in enumerate(chosen))
-    starts = (torch.tensor(ends, device=device) - span).clamp(0)[:, None]
-    steps, before = torch.arange(span, device=device), int(starts.max())
-    positions, earlier = starts + steps, torch.arange(before, device=device)
-    sees_earlier = (earlier < starts)[:, None].expand(-1, span, -1)
-    visible = torch.cat([sees_earlier, (steps <= steps[:, None]).expand(len(rows), -1, -1)], -1)
-    visible, tokens = visible[:, None], padded([e.tokens for e in chosen], max(ends), device)
+    firsts = (torch.tensor(ends) - span).clamp(0)
+    starts, before, end = firsts.to(device)[:, None], int(firsts.max()), max(ends)
+    positions, earlier = (
+        starts + torch.arange(span, device=device),
+        torch.arange(before, device=device),
+    )
+    key_positions = torch.cat([earlier.where(earlier < starts, end), positions], 1)
+    prefix = _prefix(transformer, [e.tokens for e in chosen], before) if before else None
 
-    prefix = _prefix(transformer, tokens[:, :before]) if before else None
-    own = _run(transformer, tokens.gather(1, positions), positions, prefix, visible)
+    def run(tokens: Sequence[tuple[int, ...]]) -> _Trace:
+        window = padded(tokens, end, device).gather(1, positions)
+        return _run(transformer, window, positions, key_positions, end, prefix)
+
+    own = run([example.tokens for example in chosen])
     require_finite(own.final, "its last layer")
     if isinstance(replacement, Donors):
-        donors = padded(list(map(donor_tokens, chosen, replacement.donors)), max(ends), device)
-        empty = _run(transformer, donors.gather(1, positions), positions, prefix, visible)
+        empty = run(list(map(donor_tokens, chosen, replacement.donors)))
     else:
         empty = _replaced(engine, transformer, chosen, replacement, positions, own)
 
@@ -141,14 +152,17 @@ def make_baseline(
     normed = transformer.final_norm(at_positions(own.final, queries - starts))
     return Baseline(
         examples=torch.tensor(rows),
+        first_queries=torch.tensor([example.targets[0].query for example in chosen]) - firsts,
+        ends=firsts + span,
         positions=positions,
-        visible=visible,
+        key_positions=key_positions,
         queries=queries - starts,
         target_shares=(torch.arange(width, device=device) < counts).to(normed.dtype) / counts,
         embedding_change=own.embedding - empty.embedding,
         attention_inputs=empty.attention_inputs,
         mlp_inputs=empty.mlp_inputs,
         heads=empty.heads,
+        head_sums=empty.head_sums,
         mlps=empty.mlps,
         earlier_keys=prefix.keys if prefix else [keys[:, :, :0] for keys in own.keys],
         earlier_values=prefix.values if prefix else [values[:, :, :0] for values in own.values],
@@ -158,16 +172,16 @@ def make_baseline(
     )
 
 
-def _prefix(transformer: Transformer, tokens: Int[Tensor, "row pos"]) -> _Prefix:
+def _prefix(transformer: Transformer, prompts: Sequence[tuple[int, ...]], end: int) -> _Prefix:
     """What all the rows start with, such as worked examples, runs only once."""
-    positions = torch.arange(tokens.shape[1], device=tokens.device)
-    shared = shared_prefix(map(tuple, tokens.tolist()))
+    tokens = padded(prompts, end, transformer.token_embedding.device)
+    positions, shared = torch.arange(end, device=tokens.device), min(shared_prefix(prompts), end)
     found = None
-    for rows, part in ((tokens[:1], positions[:shared]), (tokens, positions[shared:])):
-        if not len(part):
+    for rows, first, last in ((tokens[:1], 0, shared), (tokens, shared, end)):
+        if first == last:
             continue
-        visible = (positions[: int(part[-1]) + 1] <= part[:, None])[None, None]
-        trace = _run(transformer, rows[:, part], part, found, visible)
+        part, keys = positions[None, first:last], positions[None, :last]
+        trace = _run(transformer, rows[:, first:last], part, keys, last, found)
         caches = [
             [x.expand(len(tokens), -1, -1, -1) for x in c] for c in (trace.keys, trace.values)
         ]
@@ -184,26 +198,28 @@ def _prefix(transformer: Transformer, tokens: Int[Tensor, "row pos"]) -> _Prefix
 def _run(
     transformer: Transformer,
     tokens: Int[Tensor, "row span"],
-    positions: Int[Tensor, "*row span"],
-    prefix: _Prefix | None = None,
-    visible: Bool[Tensor, "row 1 span key"] | None = None,
+    positions: Int[Tensor, "#row span"],
+    key_positions: Int[Tensor, "#row key"],
+    end: int,
+    prefix: _Prefix | None,
 ) -> _Trace:
     stream = transformer.embed(tokens, positions)
     trace = _Trace(stream, stream)
     for depth, layer in enumerate(transformer.layers):
-        queries, keys, values = _project(layer.attention, stream, positions)
+        queries, keys, values = _project(layer.attention, stream, positions, end)
         trace.keys.append(keys)
         trace.values.append(values)
         if prefix is not None:
             keys = torch.cat([prefix.keys[depth], keys], 2)
             values = torch.cat([prefix.values[depth], values], 2)
+        visible = layer.attention.sees(positions, key_positions)[:, None]
         heads = layer.attention.attend(queries, keys, values, visible).transpose(1, 2)
         stream = _add_layer(trace, transformer, heads)
     return trace
 
 
-def _project(attention: Attention, stream: Window, positions: Tensor) -> list[Cache]:
-    normed, end = attention.norm(stream), int(positions.max()) + 1
+def _project(attention: Attention, stream: Window, positions: Tensor, end: int) -> list[Cache]:
+    normed = attention.norm(stream)
     queries, keys, values = (attention.project(part, normed) for part in "QKV")
     turned = (attention.rotate(each, positions, end) for each in (queries, keys))
     return [each.transpose(1, 2) for each in (*turned, values)]
@@ -216,7 +232,11 @@ def _add_layer(
     layer, entering = transformer.layers[len(trace.heads)], trace.final
     trace.attention_inputs.append(entering)
     trace.heads.append(heads)
-    trace.final = entering + layer.attention.output(heads.flatten(-2))
+    written = layer.attention.output(heads.flatten(-2))
+    if layer.attention.output_norm is not None:
+        trace.head_sums.append(written)
+        written = layer.attention.output_norm(written)
+    trace.final = entering + written
     if layer.mlp is not None:
         trace.mlp_inputs.append(entering if layer.parallel else trace.final)
         trace.mlps.append(layer.mlp(trace.mlp_inputs[-1]) if mlp is None else mlp)

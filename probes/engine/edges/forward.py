@@ -3,21 +3,27 @@
 A port reads the empty circuit's residual stream, plus the change in each sender that has an edge
 to it. A change is the sender's output less its replacement. So all the ports of a layer are one
 matrix product, and a sender that equals its replacement costs nothing.
+
+Where a norm follows attention, as in Gemma 2, each port applies it to a sum of its own: of the
+layer's heads that it has an edge from, and the replacements of the others.
 """
 
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers import Attention, Linear, Transformer
+from circuits.models.layers import Attention, Transformer
+from circuits.models.maps import Norm, widened
 from probes.engine.edges.baseline import Baseline, Window, at_positions
 from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading
 
 Strengths = Float[Tensor, "#row edge"]
 """For each edge of a plan, from 0 where it is replaced to 1 where it is kept."""
+Ports = Float[Tensor, "row port span d_model"]
 
 
 class Run(NamedTuple):
@@ -35,11 +41,11 @@ def run_plan(
 ) -> Run:
     """`earlier` supplies the senders that the plan reads and does not compute."""
     changes = dict(earlier.changes) if earlier else {0: baseline.embedding_change}
-    first_query = int(baseline.queries.min())
+    first_query = int(baseline.first_queries.min())
     if strengths is None:
         strengths = baseline.final.new_ones(1, len(plan.edges))
 
-    def read(reading: Reading, stream: Window, start: int = 0) -> Float[Tensor, "row port span d"]:
+    def read(reading: Reading, stream: Window, start: int = 0) -> Ports:
         stream = stream[:, None, start:]
         if not reading.senders:
             return stream.expand(-1, reading.ports, -1, -1)
@@ -49,9 +55,9 @@ def run_plan(
         matrix = strengths.new_zeros(len(strengths), reading.ports * len(reading.senders))
         matrix[:, reading.cells] = strengths[:, reading.edges]
         matrix = matrix.unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
-        return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(
-            2, sent.shape[2:]
-        )
+        if baseline.head_sums:
+            return stream + _through_norms(transformer, baseline, reading, matrix, sent, start)
+        return _mixed(stream, matrix, sent)
 
     for step in plan.steps:
         layer = transformer.layers[step.layer]
@@ -69,16 +75,47 @@ def run_plan(
     return Run(transformer.final_norm(at_positions(final, baseline.queries - first_query)), changes)
 
 
+def _mixed(
+    stream: Float[Tensor, "row 1 span d_model"],
+    matrix: Float[Tensor, "row port sender"],
+    sent: Float[Tensor, "row sender span d_model"],
+) -> Ports:
+    return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(2, sent.shape[2:])
+
+
+def _through_norms(
+    transformer: Transformer,
+    baseline: Baseline,
+    reading: Reading,
+    matrix: Float[Tensor, "row port sender"],
+    sent: Float[Tensor, "row sender span d_model"],
+    start: int,
+) -> Ports:
+    """What the senders' changes add to each port, with each layer's heads put through its norm."""
+    total, first = sent.new_zeros(1, 1, 1, 1), 0
+    for layer, members in groupby(reading.head_layers):
+        among = slice(first, first := first + len(list(members)))
+        if layer is None:
+            total = total + torch.einsum("rps,rstd->rptd", matrix[..., among], sent[:, among])
+        else:
+            norm = transformer.layers[layer].attention.output_norm or Norm()
+            summed = baseline.head_sums[layer][:, None, start:]
+            total = total + (
+                norm(_mixed(summed, matrix[..., among], sent[:, among])) - norm(summed)
+            )
+    return total
+
+
 def _head_changes(
     attention: Attention,
     baseline: Baseline,
     step: HeadStep,
-    inputs: Float[Tensor, "row port span d_model"],
+    inputs: Ports,
 ) -> Float[Tensor, "head row span d_model"]:
-    heads, groups, end = step.heads, step.groups, int(baseline.positions.max()) + 1
+    heads, groups, end = step.heads, step.groups, int(baseline.ends.max())
     normed = attention.norm(inputs.transpose(0, 1)).split([len(heads), len(groups), len(groups)])
     queries, keys, values = (
-        _project_each(attention.projection(part), attention.d_head, chosen, stream)
+        _project_each(attention, part, chosen, stream)
         for part, chosen, stream in zip("QKV", (heads, groups, groups), normed, strict=True)
     )
     queries, keys = (attention.rotate(x, baseline.positions, end) for x in (queries, keys))
@@ -88,28 +125,39 @@ def _head_changes(
     )
     if len(groups) < len(heads):
         used = [groups.index(head * attention.groups // attention.heads) for head in heads]
-        keys, values = keys[:, used], values[:, used]
-    mixed = attention.of_heads(heads).attend(
-        queries.transpose(1, 2), keys, values, baseline.visible
-    )
+        keys, values = (x.index_select(1, _on_device(used, x)) for x in (keys, values))
+    visible = attention.sees(baseline.positions, baseline.key_positions)[:, None]
+    mixed = attention.of_heads(heads).attend(queries.transpose(1, 2), keys, values, visible)
     change = mixed.transpose(0, 1) - _pick(baseline.heads[step.layer], heads, 2).permute(2, 0, 1, 3)
-    written = change.flatten(1, 2) @ _pick(attention.output_by_head, heads)
+    written = _product(change.flatten(1, 2), _pick(attention.output_by_head, heads))
     return written.unflatten(1, baseline.positions.shape)
 
 
 def _project_each(
-    projection: Linear, d_head: int, heads: list[int], normed: Float[Tensor, "head row span d"]
+    attention: Attention, part: str, heads: list[int], normed: Float[Tensor, "head row span d"]
 ) -> Float[Tensor, "row span head d_head"]:
     """Each head projects an input of its own."""
-    weights = _pick(projection.weight.T.unflatten(0, (-1, d_head)), heads)
-    projected = normed.flatten(1, 2) @ weights.mT
+    if attention.norm_spans_heads(part):
+        own = zip(heads, normed, strict=True)
+        return torch.stack([attention.project_one(part, head, x) for head, x in own], 2)
+    projection, norm = attention.projection(part), attention.projection_norm(part) or Norm()
+    weights = _pick(projection.weight.T.unflatten(0, (-1, attention.d_head)), heads)
+    projected = _product(normed.flatten(1, 2), weights.mT)
     if projection.bias is not None:
-        projected = projected + _pick(projection.bias.view(-1, 1, d_head), heads)
-    return projected.unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
+        projected = projected + _pick(projection.bias.view(-1, 1, attention.d_head), heads)
+    return norm(projected).unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
+
+
+def _product(values: Tensor, weights: Tensor) -> Tensor:
+    return widened(values.to(weights.dtype) @ weights)
+
+
+def _on_device(indices: list[int], beside: Tensor) -> Int[Tensor, "index"]:
+    return torch.tensor(indices).to(beside.device, non_blocking=True)
 
 
 def _pick(values: Tensor, chosen: list[int], axis: int = 0) -> Tensor:
     """Index by an ascending list, without a copy where it has no gaps."""
     if chosen[-1] - chosen[0] + 1 == len(chosen):
         return values.narrow(axis, chosen[0], len(chosen))
-    return values.index_select(axis, torch.tensor(chosen, device=values.device))
+    return values.index_select(axis, _on_device(chosen, values))

@@ -17,6 +17,8 @@ class Reading(NamedTuple):
 
     ports: int
     senders: list[int]
+    head_layers: list[int | None]
+    """For each sender that is a head, its layer."""
     cells: Int[Tensor, "edge"]
     """Where each edge is in the flattened matrix."""
     edges: Int[Tensor, "edge"]
@@ -52,6 +54,7 @@ def make_plan(
     graph: EdgeGraph,
     edges: EdgeIds,
     unfed_are_silent: bool,
+    device: torch.device,
     stale: Bool[np.ndarray, "sender"] | None = None,
 ) -> Plan:
     """`unfed_are_silent`: a sender that the embedding does not reach equals its replacement.
@@ -72,7 +75,11 @@ def make_plan(
         into = np.flatnonzero(row_of[ports] >= 0)
         heard, columns = np.unique(senders[into], return_inverse=True)
         cells = row_of[ports[into]] * len(heard) + columns
-        return Reading(len(wanted), heard.tolist(), torch.tensor(cells), torch.tensor(live[into]))
+        places = (torch.as_tensor(x).to(device, non_blocking=True) for x in (cells, live[into]))
+        layers = [
+            graph.senders[i].layer if graph.senders[i].kind == "head" else None for i in heard
+        ]
+        return Reading(len(wanted), heard.tolist(), layers, *places)
 
     sizes, steps = graph.sizes, list[HeadStep | MlpStep]()
     per_group = sizes.heads // sizes.groups

@@ -1,29 +1,37 @@
 """A model and some examples, on which any set of edges can be run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Self
+from functools import wraps
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.models.adapter import Adapter
+from circuits.devices import free_memory_on
+from circuits.memory import is_out_of_memory
 from circuits.tasks.examples import Example
 from probes.core.edge_graph import EdgeGraph, EdgeIds
 from probes.engine import Donors, Engine, Replacement
+from probes.engine.budget import for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
 
 _BATCH_FLOATS = 22_000_000
-"""Roughly how many of the senders' outputs and of the logits one batch may hold."""
+"""Roughly how many of the senders' outputs and of the logits one batch may hold, where
+the engine's budget is that of a small model on a CPU."""
 _KEPT_PER_LAYER = 4
 """About how many vectors a layer holds for each token before an example's window."""
 _LEAST_CACHE_BYTES = 200_000_000
-"""Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more."""
+"""Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more.
+They never take more than a third of the free memory."""
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class EdgeRunner:
@@ -35,9 +43,9 @@ class EdgeRunner:
     def __init__(
         self, engine: Engine, examples: Sequence[Example], replacement: Replacement
     ) -> None:
-        self.engine, self.adapter = engine, Adapter(engine.model)
+        self.engine, self.adapter = engine, engine.adapter
         with torch.no_grad():
-            self.transformer = self.adapter.transformer()
+            self.transformer = self.adapter.transformer(with_extras=True)
         self.graph = EdgeGraph(self.adapter.sizes)
         self._load(examples, replacement)
 
@@ -53,7 +61,14 @@ class EdgeRunner:
         """The examples of each batch."""
         self._cache: dict[int, Baseline] = {}
         weights = sum(weight.nbytes for weight in self.engine.model.parameters())
-        self._room = max(_LEAST_CACHE_BYTES, weights * 3 // 4)
+        wanted = max(for_device(_LEAST_CACHE_BYTES, self.engine.device), weights * 3 // 4)
+        self._room = min(wanted, free_memory_on(self.engine.device) // 3)
+
+    def halve_batches(self) -> None:
+        largest = max(map(len, self.batch_rows))
+        while max(map(len, self.batch_rows)) > (largest + 1) // 2:
+            self.engine.budget.halve(self.engine.budget.floats)
+            self._load(self.examples, self.replacement)
 
     def baseline(self, batch: int, keep: bool = True) -> Baseline:
         """Memory does not grow with the examples: what does not fit is computed each time."""
@@ -74,13 +89,17 @@ class EdgeRunner:
         return edges[self.graph.connected(edges, isinstance(self.replacement, Donors))]
 
     def plan(self, edges: EdgeIds) -> Plan:
-        return make_plan(self.graph, edges, isinstance(self.replacement, Donors))
+        return make_plan(
+            self.graph, edges, isinstance(self.replacement, Donors), self.engine.device
+        )
 
     def plan_without(self, edges: EdgeIds, removed: int) -> Plan:
         """For `edges` less one of them, given an `earlier` run of them all."""
         stale = self.graph.downstream(edges, self.graph.readers[self.graph.port_of[removed]])
         rest = edges[edges != removed]
-        return make_plan(self.graph, rest, isinstance(self.replacement, Donors), stale)
+        return make_plan(
+            self.graph, rest, isinstance(self.replacement, Donors), self.engine.device, stale
+        )
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
@@ -113,17 +132,35 @@ class EdgeRunner:
         per_earlier_token = _KEPT_PER_LAYER * self.adapter.sizes.layers * self.adapter.sizes.d_model
         vocabulary = self.transformer.unembedding.weight.shape[1]
         groups: list[list[int]] = []
-        dearest = 0
+        dearest, limit = 0, _BATCH_FLOATS * self.engine.budget.scale
         for row in np.argsort(spans, kind="stable").tolist():
             targets = self.examples[row].targets
             earlier = (targets[-1].query + 1 - spans[row]) * per_earlier_token
             floats = max(spans[row] * per_token, earlier) + len(targets) * vocabulary
             dearest = max(dearest, floats)
-            if not groups or (len(groups[-1]) + 1) * dearest > _BATCH_FLOATS:
+            if not groups or (len(groups[-1]) + 1) * dearest > limit:
                 groups.append([])
                 dearest = floats
             groups[-1].append(row)
         return groups
+
+
+def halving_batches(
+    work: Callable[Concatenate[EdgeRunner, Arguments], Result],
+) -> Callable[Concatenate[EdgeRunner, Arguments], Result]:
+    """Make a function of a runner start again, with batches half as large, if memory runs out."""
+
+    @wraps(work)
+    def retried(runner: EdgeRunner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        while True:
+            try:
+                return work(runner, *args, **kwargs)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or max(map(len, runner.batch_rows)) == 1:
+                    raise
+            runner.halve_batches()  # only now, since the error holds on to the failed tensors
+
+    return retried
 
 
 def divergence(

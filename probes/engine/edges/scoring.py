@@ -17,7 +17,7 @@ from probes.engine.batches import target_offsets
 from probes.engine.branches import Branches
 from probes.engine.edges.baseline import Baseline, as_batch
 from probes.engine.edges.forward import Run
-from probes.engine.edges.runner import EdgeRunner, divergence
+from probes.engine.edges.runner import EdgeRunner, divergence, halving_batches
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.readout import Readout
 
@@ -101,7 +101,9 @@ class EdgeScorer:
         def objective(baseline: Baseline, run: Run) -> Float[Tensor, "row"]:
             readout, slots = self._readout(baseline)
             found = readout.terms(run.normed[:, None])[:, 0]
-            return baseline.mean_over_targets(found * slopes[slots].to(found))
+            return baseline.mean_over_targets(
+                found * slopes[slots].to(found.dtype).to(found.device)
+            )
 
         return objective
 
@@ -113,9 +115,14 @@ class EdgeScorer:
         intact = baseline.model_normed[:, None]
         return Readout(runner.transformer.unembedding, batch, self._metric, intact), slots
 
-    @torch.no_grad()
     def _read(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> EdgeScores:
-        runner, rows = self.runner, self.runner.examples
+        return halving_batches(self._read_on)(self.runner, count, outputs)
+
+    @torch.no_grad()
+    def _read_on(
+        self, runner: EdgeRunner, count: int, outputs: Callable[[Baseline], Iterable[Normed]]
+    ) -> EdgeScores:
+        rows = runner.examples
         scores, done = Scores.empty(rows, count), 0
         kl, favourites = np.zeros_like(scores.by_target), np.zeros(scores.offsets[-1], int)
         for baseline in runner.baselines():

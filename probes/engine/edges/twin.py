@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.models.adapter import Adapter
+from circuits.models.maps import widened
 from circuits.tasks.examples import Example
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Component, Site
@@ -24,7 +24,7 @@ class PlainTwin:
     """`replacement` has one row, for `example`."""
 
     def __init__(self, engine: Engine, example: Example, replacement: Replacement) -> None:
-        self._adapter = Adapter(engine.model)
+        self._adapter = engine.adapter
         self._graph = EdgeGraph(self._adapter.sizes)
         self._tokens = torch.tensor([example.tokens], device=self._adapter.device)
         self._queries = [target.query for target in example.targets]
@@ -44,16 +44,16 @@ class PlainTwin:
         changes: list[Tensor] = []
 
         def record(site: Site, values: Tensor, hook: Any) -> None:
-            change = values[0] - self._replacements[site]
+            change = widened(values[0]) - self._replacements[site]
             if site.kind == "head":
                 weights = adapter.attention_output(site.layer).weight.unflatten(0, change.shape[1:])
-                changes.extend(torch.einsum("phe,hed->hpd", change, weights))
+                changes.extend(torch.einsum("phe,hed->hpd", change, widened(weights)))
             else:
                 changes.append(change)
 
         def subtract(ports: list[int], stream: Tensor, hook: Any) -> Tensor:
             lost = torch.einsum("rs,spd->prd", missing[ports, : len(changes)], torch.stack(changes))
-            return stream - (lost if stream.ndim == 4 else lost[:, 0])
+            return (stream - (lost if stream.ndim == 4 else lost[:, 0])).to(stream.dtype)
 
         ports_at: dict[str, list[int]] = {}
         for port, (receiver, part) in enumerate(graph.ports):
@@ -61,7 +61,7 @@ class PlainTwin:
         hooks = self._at_senders(record)
         hooks += [(name, partial(subtract, ports)) for name, ports in ports_at.items()]
         with adapter.separate_inputs():
-            return adapter.run_with_hooks(self._tokens, hooks)[0]
+            return widened(adapter.run_with_hooks(self._tokens, hooks)[0])
 
     def _port_hook(self, receiver: Component | None, part: str) -> str:
         if receiver is None:
