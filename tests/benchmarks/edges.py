@@ -1,13 +1,12 @@
 """The edge pass beside its plain twin, and the edge search at ten times the pairs."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from circuits.models.loading import ARTIFACTS, load_model, load_subject
+from circuits.models.loading import ARTIFACTS
 from circuits.pairs import agreement, ioi
 from probes.core.circuit_file import read_circuit
 from probes.core.options import ModelOptions, PairOptions, StudyOptions
@@ -16,25 +15,27 @@ from probes.engine import Donors, make_engine
 from probes.engine.edges import EdgeRunner, divergence
 from probes.engine.edges.twin import PlainTwin
 from probes.measures.preparation import prepare
-from tests.benchmarks.measuring import figures, one_thread, profile
+from tests.benchmarks.measuring import figures, one_thread, profile, steadiest, timed
 from tests.benchmarks.scans import command
 
 PAIRS, TWIN_PAIRS = 32, 2
 
 
 def cpu_seconds(work):
+    """On a GPU, they are seconds on the clock."""
     with one_thread():
-        started = time.process_time()
-        return work(), time.process_time() - started
+        found = timed(work)
+        return found.result, steadiest(found)
 
 
-def beside_the_twin():
+def beside_the_twin(bench):
     """Each side's time includes its own passes on the clean and corrupt prompts."""
     file = PairOptions(ARTIFACTS / "ioi.csv").open()
     options = StudyOptions(ModelOptions("gpt2"))
-    study = prepare(load_subject("gpt2"), options, file, default_examples=PAIRS).study
+    study = prepare(bench.load("gpt2"), options, file, default_examples=PAIRS).study
     clean, corrupt = study.first_family.clean, study.first_family.corrupt
-    runner, hooked = EdgeRunner(study.engine, [], Donors([])), make_engine(load_model("gpt2"))
+    runner = EdgeRunner(study.engine, [], Donors([]))
+    hooked, device = make_engine(bench.load("gpt2", convert=True).model), bench.device
     saved = read_circuit(ARTIFACTS / "edge-circuits" / "ioi-162.json")
     edges, total = saved.edge_ids(runner.graph, "the shipped circuit"), len(runner.graph)
 
@@ -43,13 +44,13 @@ def beside_the_twin():
 
     def twin_scores(twin):
         with torch.no_grad():
-            own = twin.logits(torch.ones(total)).log_softmax(-1)
+            own = twin.logits(torch.ones(total, device=device)).log_softmax(-1)
         found = 0
         with torch.enable_grad():
             for level in (np.arange(IG_STEPS) + 0.5) / IG_STEPS:
-                strengths = torch.full((total,), level, requires_grad=True)
+                strengths = torch.full((total,), level, device=device, requires_grad=True)
                 closeness = (own.exp() * twin.logits(strengths).log_softmax(-1)).sum()
-                found += torch.autograd.grad(closeness, strengths)[0].numpy() / IG_STEPS
+                found += torch.autograd.grad(closeness, strengths)[0].cpu().numpy() / IG_STEPS
         return found
 
     def kl(rows):
@@ -59,8 +60,8 @@ def beside_the_twin():
 
     @torch.no_grad()
     def twin_kl(twin):
-        kept = torch.zeros(total).index_fill(0, torch.from_numpy(edges), 1)
-        own, found = (twin.logits(each).log_softmax(-1) for each in (torch.ones(total), kept))
+        kept = torch.zeros(total).index_fill(0, torch.from_numpy(edges), 1).to(device)
+        own, found = (twin.logits(each).log_softmax(-1) for each in (torch.ones_like(kept), kept))
         return (own.exp() * (own - found)).sum()
 
     rng = np.random.default_rng(0)
@@ -85,19 +86,19 @@ def beside_the_twin():
     yield f"eap-ig's time goes to {profile(lambda: scores(slice(16)))}"
 
 
-def scaling(model, write, pairs):
+def scaling(bench, model, write, pairs):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pairs.csv"
         with path.open("w") as file:
             write(file)
         flags = "--pairs", str(path), "--level", "edges", "--size", "64", "--examples"
-        few, many = (command("circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
+        few, many = (command(bench, "circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
     yield f"{model} with {pairs} pairs {figures(few)}; with {10 * pairs} {figures(many)}"
 
 
-def scaling_on_pythia():
-    return scaling("pythia-70m", lambda file: agreement.write_examples(file, 1200), 120)
+def scaling_on_pythia(bench):
+    return scaling(bench, "pythia-70m", lambda file: agreement.write_examples(file, 1200), 120)
 
 
-def scaling_on_gpt2():
-    return scaling("gpt2", lambda file: ioi.write_examples(file, "large"), 256)
+def scaling_on_gpt2(bench):
+    return scaling(bench, "gpt2", lambda file: ioi.write_examples(file, "large"), 256)

@@ -5,13 +5,13 @@ import gc
 import math
 import platform
 import re
-import statistics
 import time
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -22,35 +22,57 @@ from circuits.models.matmul import affine
 class Timed:
     result: object
     seconds: float
+    cpu_seconds: float
     peak_bytes: int
 
 
-def processor():
-    return (
-        re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1]
-        or platform.machine()
-    )
+def processor(device):
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1]
+    return f"{name or platform.machine()}, {torch.get_num_threads()} threads"
+
+
+def peak_bytes():
+    """On the GPU if one is in use, and otherwise the process's resident memory. Linux only."""
+    if torch.cuda.is_initialized():
+        return max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def timed(work, repeats=1):
-    """The median time, and the process's peak resident memory meanwhile. Linux only."""
+    """The median times, and the peak memory meanwhile."""
+
+    def clocks():
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return np.array([time.perf_counter(), time.process_time()])
+
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    if torch.cuda.is_initialized():
+        torch.cuda.reset_peak_memory_stats()
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clocks()
         result = work()
-        times.append(time.perf_counter() - started)
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    return Timed(result, statistics.median(times), 1024 * peak)
+        times.append(clocks() - started)
+    return Timed(result, *np.median(times, 0).tolist(), peak_bytes())
 
 
-def matrix_product_rate():
-    """FLOP/s of a large fp32 product, by the better of PyTorch's two CPU libraries."""
-    a, b = torch.randn(2, 2048, 2048)
+def matrix_product_rate(device, dtype=torch.float32):
+    """FLOP/s of a large product, on a CPU by the better of PyTorch's two libraries."""
+    size = 2048 if device.type == "cpu" else 8192
+    a, b = torch.randn(2, size, size, device=device).to(dtype)
     products = (lambda: a @ b, lambda: affine(a, b, None))
-    return 2 * 2048**3 / min(timed(product, 5).seconds for product in products)
+    return 2 * size**3 / min(steadiest(timed(product, 3)) for product in products)
+
+
+def steadiest(found):
+    """Seconds. For one thread they are its CPU time, which other work hardly moves."""
+    alone = torch.get_num_threads() == 1 and not torch.cuda.is_initialized()
+    return found.cpu_seconds if alone else found.seconds
 
 
 def flops(work):
@@ -91,20 +113,31 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-def compare(ours, peers, tolerance, repeats=1, our_repeats=3):
-    """Yields a line for us, and one for each peer once its numbers have been checked."""
+def compare(device, ours, peers, tolerance, repeats=1, part=None, dtype=torch.float32):
+    """Yields a line for us, and one for each peer once its numbers have been checked.
+
+    With `part`, the peers give only these of our results, and their time is scaled up to all.
+    """
     done = flops(ours)  # which also warms up
-    mine = timed(ours, max(repeats, our_repeats))
-    share = done / mine.seconds / matrix_product_rate()
+    mine = timed(ours, max(repeats, 3))
+    share = done / steadiest(mine) / matrix_product_rate(device, dtype)
     yield f"ours {figures(mine)}, {share:.0%} of the matrix-product rate"
+    expected = torch.as_tensor(mine.result).cpu()
+    # A peer makes one pass for each result, and one on the corrupt prompts.
+    scale = 1 if part is None else (len(expected) + 1) / (len(part) + 1)
+    expected = expected if part is None else expected[part]
     for name, work in peers.items():
         theirs = timed(work, repeats)
-        gap = float((torch.as_tensor(mine.result) - torch.as_tensor(theirs.result)).abs().max())
+        gap = float((expected - torch.as_tensor(theirs.result).cpu()).abs().max())
         if not gap <= tolerance:
             raise SystemExit(f"{name} differs from us by {gap:.2g}")
-        ratio = theirs.seconds / mine.seconds
-        yield f"{name} {figures(theirs)}; we are {ratio:.1f}x as fast, and agree to {gap:.0e}"
+        theirs.seconds, theirs.cpu_seconds = scale * theirs.seconds, scale * theirs.cpu_seconds
+        ratio = steadiest(theirs) / steadiest(mine)
+        scaled = f" (scaled from {len(expected)} heads)" if scale != 1 else ""
+        verdict = f"we are {ratio:.1f}x as fast, and agree to {gap:.0e}"
+        yield f"{name} {figures(theirs)}{scaled}; {verdict}"
 
 
 def figures(found):
-    return f"{found.seconds:.3g} s, {found.peak_bytes / 1e9:.2f} GB"
+    times = f"{found.seconds:.3g} s, {found.cpu_seconds:.3g} CPU-s"
+    return f"{times}, {found.peak_bytes / 1e9:.2f} GB"

@@ -5,15 +5,15 @@ import time
 import numpy as np
 
 import probes
-from circuits.models.loading import ARTIFACTS, load_subject
+from circuits.models.loading import ARTIFACTS
 
 SCREEN, BEST, EXAMPLES = 40, 10, 32
 STUDIES = {"gpt2": {"pairs": ARTIFACTS / "ioi.csv"}, "pythia-160m": {"task": "addition"}}
 
 
-def top_ten():
+def top_ten(bench):
     for model, prompts in STUDIES.items():
-        subject = load_subject(model, device="cpu")
+        subject = bench.load(model)
         for probe in ("patching", "ablation"):
             exact, all_seconds = _measured(subject, probe, None, prompts)
             screened, seconds = _measured(subject, probe, SCREEN, prompts)
