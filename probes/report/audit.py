@@ -1,6 +1,6 @@
 """The token audit of a pair file, in words."""
 
-from probes.report.formats import Results, listed
+from probes.report.formats import Results, listed, plural
 
 
 def audit_summary(audit: Results) -> str:
@@ -10,8 +10,8 @@ def audit_summary(audit: Results) -> str:
     which = (
         "all scanned" if scanned == distinct else f"a sample of {scanned:,} scanned (--examples)"
     )
-    counts = f"{audit['rows']:,} rows, {dropped:,} dropped, {adjusted:,} adjusted"
-    return f"{counts}; {distinct:,} distinct pairs, {which}"
+    counts = f"{plural(audit['rows'], 'row')}, {dropped:,} dropped, {adjusted:,} adjusted"
+    return f"{counts}; {plural(distinct, 'distinct pair')}, {which}"
 
 
 def audit_lines(audit: Results) -> list[str]:
@@ -35,7 +35,7 @@ def audit_lines(audit: Results) -> list[str]:
 
 def _answer(tokens: list[str], text: str) -> str:
     """An answer's tokens, after the whole of it where they hold only parts of its characters."""
-    pieces = "+".join(map(repr, tokens[:8]))
+    pieces = "+".join([*map(repr, tokens[:8]), *"…" * (len(tokens) > 8)])
     if "".join(tokens) == text:
         return pieces
     return f"{text!r} ({pieces})".replace(r"\\x", r"\x")  # `repr` doubles a byte's backslash

@@ -16,6 +16,18 @@ def other_model(model: str, circuit: Results | None) -> list[str]:
     )
 
 
+def run_warnings(run: Results) -> list[str]:
+    found = []
+    if run["dtype"] not in ("float32", "float64"):
+        size = ""
+        if "rounding_noise" in run:
+            size = f" of about {run['rounding_noise']:.2g}; no smaller effect is said to matter"
+        found.append(f"The model ran in {run['dtype']}, which adds rounding errors{size}.")
+    if run.get("task_source", {}).get("changed"):
+        found.append("The task's source code has changed since the model was trained.")
+    return found
+
+
 def coverage_warning(examples: int) -> list[str]:
     if not 1 < examples < FULL_COVERAGE:
         return []
@@ -71,10 +83,7 @@ def scan_warnings(results: Results) -> list[str]:
         )
     if (ran(results, "truth_table") or {}).get("enough_prompts") is False:
         found.append("With so few distinct prompts, a logic function may be missed.")
-    if results["run"]["dtype"] not in ("float32", "float64"):
-        found.append(
-            f"The model ran in {results['run']['dtype']}, which rounds small effects away."
-        )
+    found += run_warnings(results["run"])
     found += other_model(results["run"]["model"], (ran(results, "ablation") or {}).get("circuit"))
     for label, table in causal_tables(results).items():
         if large := table.get("screen", {}).get("large_in_sample"):

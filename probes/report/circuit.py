@@ -108,7 +108,7 @@ def _swap_sentence(name: str, found: Results) -> str:
 def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
-    found, target = [], results["run"]["flags"]["target"]
+    found, target = cautions.run_warnings(results["run"]), results["run"]["flags"]["target"]
     if results["search"]["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and the edges may miss what matters.")
     found += cautions.coverage_warning(results["search"]["held_out_examples"])

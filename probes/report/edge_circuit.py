@@ -75,7 +75,7 @@ def areas_sentence(results: Results) -> str | None:
 def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
-    found, search = [], results["search"]
+    found, search = cautions.run_warnings(results["run"]), results["search"]
     if search["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     if not search["meets_bar"]:

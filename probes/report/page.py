@@ -51,7 +51,7 @@ def report(results: Results) -> Page:
         template, context["say"] = "edge_circuit.html", edge_circuit
     else:
         template, context["say"] = "circuit.html", circuit
-    environment = _environment(
+    templates = environment(
         results=results,
         run=results["run"],
         behaviour=results["behaviour"],
@@ -62,29 +62,30 @@ def report(results: Results) -> Page:
         linker=linker,
         **context,
     )
-    environment.filters |= {"explained": linker.explained, "parts": linker.parts, "slug": slug}
-    environment.globals["show"] = environment.get_template("macros.html").module
-    html = environment.get_template(template).render()
+    templates.filters |= {"explained": linker.explained, "parts": linker.parts, "slug": slug}
+    templates.globals["show"] = templates.get_template("macros.html").module
+    html = templates.get_template(template).render()
     return Page(html, {name: figure.file for name, figure in figures.items()})
 
 
 def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:
-    return _environment(tokens=tokens, patterns=patterns).get_template("one_prompt.html").render()
+    return environment(tokens=tokens, patterns=patterns).get_template("one_prompt.html").render()
 
 
-def _environment(**names: Any) -> Environment:
-    environment = Environment(
+def environment(**names: Any) -> Environment:
+    """The templates, with these names and the modules that word the results in their scope."""
+    templates = Environment(
         loader=PackageLoader("probes.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {function.__name__: function for function in (*_FILTERS, printable)}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
-    environment.globals |= names | {"circuitsvis": _circuitsvis}
-    return environment
+    templates.filters |= {function.__name__: function for function in (*_FILTERS, printable)}
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    templates.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
+    templates.globals |= names | {"circuitsvis": _circuitsvis}
+    return templates
 
 
 def _circuitsvis() -> Markup:

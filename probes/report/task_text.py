@@ -46,6 +46,11 @@ _BUILT_IN = {
         "the two numbers",
         {"operand": "differ in the second number"},
     ),
+    "dyck": _Wording(
+        "Close the innermost bracket that is still open.",
+        "the matching opening bracket",
+        {"given": "differ in the kind of that bracket"},
+    ),
     "induction": _Wording(
         "Continue a run of random tokens that has been seen once before.",
         "the token to copy",
@@ -73,21 +78,25 @@ def task_sentence(results: Results) -> str:
     if "audit" in results:
         source = run["task_settings"].get("source", "the pairs")
         return f"Continue each prompt of {source} with its right answer, not its wrong one."
-    if known := _BUILT_IN.get(run["task"]):
+    if known := _wording(results):
         return known.task
     return f"Continue each prompt of the {run['task']} task with its right answer."
 
 
 def needed_tokens(results: Results) -> str:
-    known = _BUILT_IN.get(results["run"]["task"])
+    known = _wording(results)
     return known.needed if known else "the needed tokens"
+
+
+def pairs_name(family: str) -> str:
+    return "pairs" if family == "given" else f"{family.replace('_', ' ')} pairs"
 
 
 def pair_meanings(results: Results) -> dict[str, str]:
     """For each family of a built-in task, by a name such as `carry pairs`."""
-    known, families = _BUILT_IN.get(results["run"]["task"]), results["behaviour"]["pairs"]
+    known, families = _wording(results), results["behaviour"]["pairs"]
     meanings = known.pairs if known else {}
-    return {f"{k.replace('_', ' ')} pairs": meanings[k] for k in families if k in meanings}
+    return {pairs_name(k): meanings[k] for k in families if k in meanings}
 
 
 def example_pairs(results: Results) -> list[PairText]:
@@ -95,7 +104,7 @@ def example_pairs(results: Results) -> list[PairText]:
     behaviour, meanings, found = results["behaviour"], pair_meanings(results), []
     for family, pairs in behaviour["pairs"].items():
         if shown := pairs.get("example"):
-            name = f"{family.replace('_', ' ')} pairs"
+            name = pairs_name(family)
             caption = f"The {name} {meanings[name]}." if name in meanings else ""
             sides = _marked(*(spaced(results, shown[side]) for side in ("clean", "corrupt")))
             found.append(PairText(caption, *sides, shown["answer"], shown["wrong_answer"]))
@@ -119,6 +128,12 @@ def mistakes(results: Results) -> list[tuple[str, str, str]]:
         )
         for x in wrong
     ]
+
+
+def _wording(results: Results) -> _Wording | None:
+    """A user's own task may have a built-in one's name."""
+    run = results["run"]
+    return None if "task_source" in run else _BUILT_IN.get(run["task"])
 
 
 def _first_prompt(results: Results) -> list[str]:

@@ -109,23 +109,27 @@ def _labelled(label: str, texts: Iterable[str]) -> list[Row]:
 def _opening(results: Results) -> list[Row]:
     behaviour, pair = results["behaviour"], task_text.example_pairs(results)[0]
     clean, corrupt = ("".join(piece.text for piece in side) for side in (pair.clean, pair.corrupt))
-    wrong = f", not {pair.wrong_answer!r}" * (pair.wrong_answer is not None)
+    wrong = "" if pair.wrong_answer is None else f", not {_quoted(pair.wrong_answer)}"
     second, key = "of answer tokens", "token_accuracy"
     if behaviour["open_ended"]:
         second, key = "prefer the right answer to the wrong one", "pairwise_accuracy"
     rows: list[Row] = [
         ("task", task_text.task_sentence(results)),
-        ("clean", f"{_end_of(clean)} -> {pair.answer[:_SHOWN_CHARACTERS]!r}{wrong}"),
+        ("clean", f"{_end_of(clean)} -> {_quoted(pair.answer)}{wrong}"),
         ("corrupt", _end_of(corrupt)),
         ("right", f"{rate(behaviour['accuracy'])} of examples; {rate(behaviour[key])} {second}"),
     ]
     if behaviour["verdict"] != "fails":
         return [*rows, ("try", behaviour.get("advice"))]
     wrongs = (
-        f"{_end_of(prompt)} -> {said[:_SHOWN_CHARACTERS]!r}, not {right[:_SHOWN_CHARACTERS]!r}"
+        f"{_end_of(prompt)} -> {_quoted(said)}, not {_quoted(right)}"
         for prompt, right, said in task_text.mistakes(results)[:_MISTAKES]
     )
     return [*rows, *_labelled("it says", wrongs), *_labelled("try", findings.next_steps(results))]
+
+
+def _quoted(answer: str) -> str:
+    return f"'{answer[:_SHOWN_CHARACTERS]}{'…' * (len(answer) > _SHOWN_CHARACTERS)}'"
 
 
 def _end_of(text: str) -> str:

@@ -120,7 +120,7 @@ def terms_for(results: Results) -> dict[str, Term]:
         ),
     }
     for name, meaning in pair_meanings(results).items():
-        own[name] = Term(f"prompts that {meaning}", in_terminal=True)
+        own |= {name: Term(f"prompts that {meaning}", in_terminal=True)} if " " in name else {}
     return dict(sorted((_TERMS | own).items(), key=lambda item: item[0].lower()))
 
 

@@ -40,7 +40,7 @@ def verification_lines(results: Results) -> list[str]:
             lines.append(_tally("last digit", results["by_last_digit"]))
             lines.append(_tally("length", results["by_length"]))
     elif results["wrong"] and "by_stratum" in results:
-        lines.append(_tally("carry length", results["by_stratum"]))
+        lines.append(_tally(results.get("stratum", "carry length"), results["by_stratum"]))
     if "by_position" in results and (results["wrong"] or other_width):
         shares = [f"{at['bit']}:{percent(at['accuracy'])}" for at in results["by_position"]]
         lines.append(_wrapped("accuracy over all states, by bit", shares))

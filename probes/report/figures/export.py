@@ -28,7 +28,7 @@ def export(name: str, chart: Chart) -> Exported:
     drawing = chart.draw()
     svg, width = to_svg(drawing.figure, name), 72 * drawing.figure.get_figwidth()
     inline = _inline(svg, drawing.marks, chart.title)
-    return Exported(name, chart.title, chart.note, svg, inline, width, _csv(drawing.rows))
+    return Exported(name, chart.title, chart.note, svg, inline, width, csv_text(drawing.rows))
 
 
 def _inline(svg: str, marks: dict[str, list[Mark]], title: str) -> Markup:
@@ -64,7 +64,7 @@ def _attributes(mark: Mark) -> dict[str, str]:
     return found
 
 
-def _csv(rows: list[Row]) -> str:
+def csv_text(rows: list[Row]) -> str:
     def cell(value: Any) -> Any:
         """A spreadsheet must not take a user's text for a formula."""
         if not isinstance(value, str):
