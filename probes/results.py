@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from probes.report.tables import Table
+
 
 class Results(Mapping[str, Any]):
-    """The results of a scan, a circuit search or a verification.
+    """The results of a scan, a circuit search, a verification or a comparison.
 
     Index it like `results.json`. A notebook displays it as the report.
     """
@@ -40,7 +42,7 @@ class Results(Mapping[str, Any]):
 
     @property
     def kind(self) -> str:
-        """`scan`, `circuit` or `verify`."""
+        """`scan`, `circuit`, `verify` or `compare`."""
         return kind_of(self) or "scan"
 
     def __repr__(self) -> str:
@@ -58,26 +60,24 @@ class Results(Mapping[str, Any]):
     @property
     def tables(self) -> list[str]:
         """The names of the tables that `to_dataframe` can give for these results."""
-        from probes.report.tables import TABLES
-
         with self._blaming_the_file():
-            return [name for name, table in TABLES.items() if table.rows(self)]
+            return [name for name, table in self._tables().items() if table.rows(self)]
 
     def to_dataframe(self, table: str | None = None) -> DataFrame:
         """One of the `tables`, with a row for each observation and a column for each variable.
 
         By default it is `components`: a row for each head and MLP, indexed by name, which for a
-        scan has the columns of `components.csv`. For a verification the default is `strata`.
+        scan has the columns of `components.csv`. For a verification the default is `strata`, and
+        for a comparison it is the table of `comparison.csv`.
         """
-        from probes.report.tables import TABLES
-
-        name = table or ("strata" if self.kind == "verify" else "components")
-        if name not in TABLES:
-            raise unknown_name("table", name, TABLES)
+        tables = self._tables()
+        name = table or {"verify": "strata", "compare": "comparison"}.get(self.kind, "components")
+        if name not in tables:
+            raise unknown_name("table", name, tables)
         with self._blaming_the_file():
-            if table is not None and not TABLES[name].rows(self):
-                raise InputError(f"these results have no {name} table: {TABLES[name].needs}")
-            return TABLES[name].frame(self)
+            if table is not None and not tables[name].rows(self):
+                raise InputError(f"these results have no {name} table: {tables[name].needs}")
+            return tables[name].frame(self)
 
     @property
     def figures(self) -> list[str]:
@@ -122,6 +122,13 @@ class Results(Mapping[str, Any]):
         with results._blaming_the_file():
             screen_text(results)  # reads the main fields, so that most damage shows at once
         return results
+
+    def _tables(self) -> Mapping[str, Table]:
+        if self.kind == "compare":
+            from probes.report.comparison.tables import TABLES
+        else:
+            from probes.report.tables import TABLES
+        return TABLES
 
     @contextmanager
     def _blaming_the_file(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from probes.core.circuit_file import FILE, circuit_record
 from probes.core.graph import Edge
 from probes.core.storage import RESULTS, kind_of, to_json
 from probes.report import circuit, edge_circuit, findings, terminal
+from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
 from probes.report.formats import Results, on_edges
 from probes.report.terminal import Screen
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
 def headline(results: Results) -> str:
     if kind_of(results) == "verify":
         return verification_lines(results)[0]
+    if kind_of(results) == "compare":
+        return comparison.headline(results)
     if kind_of(results) == "scan":
         return findings.headline(results)
     return (edge_circuit if on_edges(results) else circuit).headline(results)
 
 
 def render_page(results: Results) -> str:
-    """`report.html`, for a scan or a circuit."""
+    """`report.html`, for a scan, a circuit or a comparison."""
     return _page(results).html
 
 
@@ -38,11 +41,15 @@ def output_files(results: Results) -> dict[str, bytes]:
         texts["components.csv"] = components_csv(results)
     elif kind == "circuit":
         texts[FILE] = to_json(circuit_record(results)) + "\n"
+    elif kind == "compare":
+        from probes.report.comparison import tables  # with it comes matplotlib
+
+        texts[tables.FILE] = tables.comparison_csv(results)
     if "graph" in results:
         sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
         kept = map(Edge.parse, results["edges"]["named"])
         texts[mib.FILE] = to_json(mib.mib_record(sizes, kept, scores)) + "\n"
-    if kind in ("scan", "circuit"):
+    if kind != "verify":
         page = _page(results)
         texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}
         texts["report.html"] = page.html
@@ -78,12 +85,15 @@ def framed(page: str, height: int = 800) -> str:
 
 
 def _page(results: Results) -> "Page":
-    from probes.report.page import report  # its figures take a second to import
+    from probes.report import page  # its figures take a second to import
+    from probes.report.comparison.page import comparison_report
 
-    return report(results)
+    return (comparison_report if kind_of(results) == "compare" else page.report)(results)
 
 
 def _screen(results: Results) -> Screen:
+    if kind_of(results) == "compare":
+        return comparison.screen(results)
     rows = edge_circuit.rows if on_edges(results) else circuit.rows
     rows = terminal.scan_rows if kind_of(results) == "scan" else rows
     return terminal.screen(results, headline(results), rows(results))

@@ -41,8 +41,7 @@ class Page(NamedTuple):
 
 
 def report(results: Results) -> Page:
-    figures = {name: export(name, chart) for name, chart in charts(results).items()}
-    components, metric = inspector.components(results), formats.metric_of(results)
+    components = inspector.components(results)
     linker = Linker(terms_for(results), components)
     context: dict[str, Any] = {name: formats.ran(results, name) for name in _PROBES}
     if kind_of(results) == "scan":
@@ -51,14 +50,20 @@ def report(results: Results) -> Page:
         template, context["say"] = "edge_circuit.html", edge_circuit
     else:
         template, context["say"] = "circuit.html", circuit
+    behaviour = results["behaviour"]
+    return render(template, results, linker, behaviour=behaviour, components=components, **context)
+
+
+def render(template: str, results: Results, linker: Linker, **context: Any) -> Page:
+    """Fill a template, which also gets the results' figures and the macros as `show`."""
+    figures = {name: export(name, chart) for name, chart in charts(results).items()}
+    metric = formats.metric_of(results)
     templates = environment(
         results=results,
         run=results["run"],
-        behaviour=results["behaviour"],
         metric=metric,
         effect_label=f"Effect ({metric['unit']})",
         figures=figures,
-        components=components,
         linker=linker,
         **context,
     )

@@ -45,7 +45,7 @@ def screen(results: Results, headline: str, rows: Iterable[Row]) -> Screen:
         for name, term in terms_for(results).items()
         if term.in_terminal and re.search(rf"\b({term.pattern or name})\b", text)
     ]
-    return Screen(headline, [*shown, *_labelled("terms", terms)])
+    return Screen(headline, [*shown, *labelled("terms", terms)])
 
 
 def scan_rows(results: Results) -> list[Row]:
@@ -62,8 +62,8 @@ def scan_rows(results: Results) -> list[Row]:
             *story_rows(results),
             *_effects(results),
             ("attention", findings.attention_sentence(results)),
-            *_labelled("groups", details.condition_sentences(results)),
-            *_labelled("metrics", details.metric_sentences(results)),
+            *labelled("groups", details.condition_sentences(results)),
+            *labelled("metrics", details.metric_sentences(results)),
             ("logic", findings.gate_sentence(results)),
             ("edits", _edits(results)),
         ]
@@ -83,7 +83,7 @@ def story_rows(results: Results) -> list[Row]:
         f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
         for place, sentences in story.steps(results)
     )
-    return _labelled("how", steps)
+    return labelled("how", steps)
 
 
 def print_screen(screen: Screen) -> None:
@@ -102,7 +102,7 @@ def print_screen(screen: Screen) -> None:
     console.print(grid)
 
 
-def _labelled(label: str, texts: Iterable[str]) -> list[Row]:
+def labelled(label: str, texts: Iterable[str]) -> list[Row]:
     return [("" if i else label, text) for i, text in enumerate(texts)]
 
 
@@ -125,7 +125,7 @@ def _opening(results: Results) -> list[Row]:
         f"{_end_of(prompt)} -> {_quoted(said)}, not {_quoted(right)}"
         for prompt, right, said in task_text.mistakes(results)[:_MISTAKES]
     )
-    return [*rows, *_labelled("it says", wrongs), *_labelled("try", findings.next_steps(results))]
+    return [*rows, *labelled("it says", wrongs), *labelled("try", findings.next_steps(results))]
 
 
 def _quoted(answer: str) -> str:

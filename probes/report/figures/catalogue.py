@@ -6,6 +6,7 @@ from functools import partial
 
 from probes.core.storage import kind_of
 from probes.report import wiring
+from probes.report.comparison.figures import comparison_charts
 from probes.report.figures import curves, graph, heatmaps, plots
 from probes.report.figures.drawing import Chart
 from probes.report.figures.heatmaps import Scale
@@ -24,7 +25,11 @@ Charts = Iterator[tuple[str, Chart]]
 
 
 def charts(results: Results) -> dict[str, Chart]:
-    parts = {"scan": (_effects, _attention, _others), "circuit": (_circuit,)}
+    parts = {
+        "scan": (_effects, _attention, _others),
+        "circuit": (_circuit,),
+        "compare": (comparison_charts,),
+    }
     chosen = parts.get(kind_of(results) or "", ())
     return {slug(name): chart for part in chosen for name, chart in part(results)}
 

@@ -1,0 +1,70 @@
+"""The compare command: `compare_models` with an output folder, a screen and a way to resume."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import tyro
+
+from circuits.errors import Failure
+from circuits.outputs import default_folder
+from circuits.text import printable
+from probes.cli.commands import OutputFlags, without_output, write_and_show
+from probes.comparison.api import Watcher, comparison_study
+from probes.comparison.options import CompareOptions, OneModel
+
+if TYPE_CHECKING:
+    from probes.core.journal import FolderJournal
+    from probes.measures.preparation import Prepared
+
+
+@tyro.conf.configure(tyro.conf.OmitArgPrefixes)
+@dataclass(frozen=True)
+class CompareFlags(CompareOptions):
+    """Run one study on several models, seeds or snapshots, and say which findings hold in all."""
+
+    output: OutputFlags = field(default_factory=OutputFlags)
+
+
+def compare(flags: CompareFlags, command: str) -> None:
+    (first, *others), pairs = flags.listed.models or ("",), flags.pair_file.pairs
+    about = [
+        f"and {len(others)} more" if others else None,
+        pairs and pairs.stem,
+        flags.prompts.task,
+    ]
+    inputs = [*map(Path, flags.listed.models), pairs]
+    folder = flags.output.folder("compare", default_folder(first, *about, "compare"), inputs)
+    journals: list[FolderJournal] = []
+
+    def resume(label: str, prepared: Prepared, options: OneModel) -> None:
+        """Each model has a journal of its own, which serves whatever the other models are."""
+        from probes.cli.resuming import open_journal
+
+        journal = open_journal(folder.path, "compare", prepared, options, [pairs] if pairs else [])
+        prepared.study.journal = journal
+        journals.append(journal)
+        if steps := journal.finished_steps:
+            _note(f"{label}: resuming, with {steps} of its steps finished")
+
+    watcher = Watcher(resume, lambda label, reason: _note(f"{label} is left out: {reason}"))
+    try:
+        results = comparison_study(without_output(flags), None, command, True, watcher)
+    except KeyboardInterrupt:
+        if any(journal.finished_steps for journal in journals):
+            _note("the same command will resume from the last finished step")
+        raise
+    write_and_show(results, folder)
+    if failed := [label for label, model in results["models"].items() if "failed" in model]:
+        raise Failure(
+            f"could not measure {', '.join(failed)}; "
+            "a rerun with the same --out will not measure the others again"
+        )
+    journals[0].clear()
+
+
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""One study over several models: seeds, sizes, a run's snapshots or revisions on the Hub."""

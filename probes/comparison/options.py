@@ -1,0 +1,102 @@
+"""What a comparison is given. This imports nothing heavy."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from circuits.errors import InputError
+from circuits.tasks.flags import TaskFlags
+from probes.core.keywords import Names, Options, from_keywords, to_keywords
+from probes.core.options import PROBES, PairOptions, PromptOptions, ScanOptions
+from probes.discovery.options import LEAST_EXAMPLES, SearchOptions
+
+
+@dataclass(frozen=True)
+class ModelList(Options):
+    """Which models, and where they run."""
+
+    models: tuple[str, ...]
+    """Each as for --model of probes.scan. NAME@REVISION is a branch or commit on the Hub."""
+    revisions: tuple[str, ...] = ()
+    """Compare these revisions of each model on the Hub, such as step1000 step8000."""
+    snapshots: bool = False
+    """Compare each run folder's snapshots: at most 24, evenly spaced."""
+    match: Literal["role", "number"] | None = None
+    """How heads are matched. number suits a model and its fine-tune. Unset: by number among the
+    training steps of one run, and otherwise by role."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N or mps. auto takes a CUDA GPU if there is one."""
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32"
+    """The weights' precision."""
+    engine: Literal["fast", "plain"] = "fast"
+    """plain runs each model's own whole forward pass every time: slow, and the reference."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.revisions and self.snapshots:
+            raise InputError("give --revisions or --snapshots, not both")
+
+
+@dataclass(frozen=True)
+class Probing(Options):
+    """What is measured in each model, as by probes.scan."""
+
+    probes: Names = PROBES
+    """Which probes to run."""
+    ablation: Names = ("mean",)
+    """What takes an ablated part's place: any of mean, resample, zero and corrupt."""
+    denoise: bool = False
+    """Also patch clean activations into the corrupt run."""
+    screen: int | None = None
+    """For large models: patch and ablate only this many heads and MLPs, ranked by gradients."""
+    table_prompts: int | None = None
+    """Prompts for the truth tables. Unset: 12 times --examples, from 256 to what memory allows."""
+    control: bool = True
+    """On a pretrained model, check that the probes find its induction heads."""
+
+
+@dataclass(frozen=True)
+class Searching(Options):
+    """Each model's circuit of heads and MLPs, as by probes.circuit with the first --ablation."""
+
+    find_circuit: bool | None = None
+    """Unset: yes for a small model if patching or ablation is run, and no for a pretrained one."""
+    target: float = SearchOptions.target
+    """The faithfulness that a circuit must keep, on the half of the examples that chooses it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        SearchOptions(target=self.target)
+
+
+@dataclass(frozen=True)
+class OneModel(Options):
+    """All that decides one model's results, whichever others it is compared with."""
+
+    scan: ScanOptions
+    search: Searching
+
+
+@dataclass(frozen=True)
+class CompareOptions(Options):
+    """Run one study on several models, and say which findings hold in all of them."""
+
+    listed: ModelList
+    prompts: PromptOptions = field(default_factory=PromptOptions)
+    pair_file: PairOptions = field(default_factory=PairOptions)
+    task_settings: TaskFlags = field(default_factory=TaskFlags)
+    probing: Probing = field(default_factory=Probing)
+    search: Searching = field(default_factory=Searching)
+
+    def __post_init__(self) -> None:
+        study = self.for_model("any").scan.study  # refuses what a scan would
+        study.require_valid(LEAST_EXAMPLES if self.search.find_circuit else 1)
+
+    def for_model(
+        self, name: str, revision: str | None = None, task: str | None = None
+    ) -> OneModel:
+        """`task` applies if none was asked for."""
+        groups = (self.prompts, self.pair_file, self.task_settings, self.probing, self.search)
+        flags = {key: value for group in groups for key, value in to_keywords(group).items()}
+        flags |= {key: getattr(self.listed, key) for key in ("device", "dtype", "engine")}
+        flags |= {"model": name, "revision": revision, "task": self.prompts.task or task}
+        return from_keywords(OneModel, flags)

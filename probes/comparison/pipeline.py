@@ -1,0 +1,193 @@
+"""A whole comparison: from the list of models to its typed results."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from circuits import InputError, TextTask
+from circuits.models.subject import Subject
+from circuits.progress import PartOf, Progress
+from circuits.tasks.flags import task_options
+from circuits.tasks.registry import TASKS
+from probes.comparison import profile
+from probes.comparison.agreement import Finding, findings
+from probes.comparison.api import Watcher
+from probes.comparison.entries import name_of, one_training_run
+from probes.comparison.options import CompareOptions, OneModel
+from probes.comparison.profile import Profile
+from probes.comparison.side_by_side import Circuits, Match, Part, SideBySide
+from probes.core.journal import digest
+from probes.core.keywords import to_keywords
+from probes.core.metrics import Metric
+from probes.core.records import IfAny, Inline
+from probes.measures import series
+from probes.measures.preparation import Provenance
+from probes.measures.scan import require_scannable
+from probes.measures.series import Entry
+from probes.measures.study import Study
+from probes.steps import Given, opened, prepared_study
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    name: str
+    step: IfAny[int]
+    weights: str
+    """Their SHA-256."""
+    same_weights_as: IfAny[str]
+    """The first model that has them."""
+    copy_of: IfAny[str]
+    """An earlier model with the same weights, prompts and outputs. A copy counts in no finding."""
+    prompts: str
+    """A digest of the text of its examples and pairs."""
+    run: Provenance
+    profile: Inline[Profile]
+
+
+@dataclass(frozen=True)
+class Failed:
+    name: str
+    failed: str
+    """Why the model could not be loaded or measured."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedRun:
+    model: str
+    """The names of all the models."""
+    task: str
+    metric: Metric
+    seed: int
+    versions: dict[str, str | None]
+    command: str
+    flags: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareResult:
+    run: SharedRun
+    matched_by: Match
+    one_training_run: bool
+    findings: list[Finding]
+    circuits: IfAny[Circuits]
+    parts: dict[str, Part]
+    models: dict[str, Measured | Failed]
+
+
+def run_comparison(
+    entries: Sequence[Entry],
+    options: CompareOptions,
+    given: Given,
+    command: str,
+    progress: Progress,
+    watcher: Watcher,
+) -> CompareResult:
+    """Raises `InputError` if no model could be measured."""
+    models = _Measuring(entries, options, given, progress, watcher).run()
+    measured = {label: each for label, each in models.items() if isinstance(each, Measured)}
+    if not measured:
+        reasons = dict.fromkeys(x.failed for x in models.values() if isinstance(x, Failed))
+        raise InputError("no model could be measured: " + "; ".join(reasons))
+
+    lineage = one_training_run(entries)
+    match: Match = options.listed.match or ("number" if lineage else "role")
+    shapes = {(each.profile.layers, each.profile.heads) for each in measured.values()}
+    match = match if len(shapes - {(None, None)}) == 1 else "role"  # else a number means nothing
+    distinct = {label: each.profile for label, each in measured.items() if not each.copy_of}
+    compared, first = SideBySide(distinct, match), next(iter(measured.values())).run
+    return CompareResult(
+        run=SharedRun(
+            model=", ".join(map(name_of, entries)),
+            task=first.task,
+            metric=first.metric,
+            seed=first.seed,
+            versions=first.versions,
+            command=command,
+            flags=to_keywords(options) | {"metric": first.metric.name},
+        ),
+        matched_by=match,
+        one_training_run=lineage,
+        findings=findings(compared),
+        circuits=compared.circuits(),
+        parts=compared.parts,
+        models=models,
+    )
+
+
+class _Measuring:
+    """Goes through the models. Each is compared with the earlier ones, to notice a copy."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        options: CompareOptions,
+        given: Given,
+        progress: Progress,
+        watcher: Watcher,
+    ) -> None:
+        self._entries, self._options, self._given = entries, options, given
+        self._progress, self._watcher = progress, watcher
+        self._task: str | None = None
+        """Unless the user chose one, the first model's own task is posed to the others."""
+        self._by_weights: dict[str, str] = {}
+        self._by_outputs: dict[tuple[str, ...], tuple[str, Profile]] = {}
+
+    def run(self) -> dict[str, Measured | Failed]:
+        found = series.measure_each(self._entries, self._open, self._measure, self._failed)
+        return {entry.label: result for entry, result in found}
+
+    def _options_for(self, entry: Entry) -> OneModel:
+        name = entry.model if isinstance(entry.model, str) else "in memory"
+        return self._options.for_model(name, entry.revision, self._task)
+
+    def _progress_of(self, entry: Entry) -> Progress:
+        number, count = [e.label for e in self._entries].index(entry.label) + 1, len(self._entries)
+        return PartOf(self._progress, f"{entry.label} ({number} of {count}): ", 1 / count)
+
+    def _open(self, entry: Entry) -> AbstractContextManager[Subject]:
+        self._progress_of(entry).step("loading", 0)
+        study = self._options_for(entry).scan.study
+        bits = task_options(study.task_settings).get("bits")
+        return opened(study.model, Given(entry.model), bits, study.prompts.task)
+
+    def _failed(self, entry: Entry, reason: str) -> Measured | Failed:
+        self._watcher.on_failure(entry.label, reason)
+        return Failed(name_of(entry), reason)
+
+    def _measure(self, entry: Entry, subject: Subject) -> Measured | Failed:
+        options, progress = self._options_for(entry), self._progress_of(entry)
+        with prepared_study(options.scan.study, replace(self._given, model=subject)) as prepared:
+            study = prepared.study
+            require_scannable(study, options.scan)
+            weights, prompts = series.weights_digest(prepared.subject.model), _prompts(study)
+            # The same weights may compute something else under another config or tokenizer.
+            outputs = (weights, prompts, digest(study.scores.metric.tolist()))
+            original, found = self._by_outputs.get(outputs, (None, None))
+            if found is None:
+                self._watcher.on_prepared(entry.label, prepared, options)
+                found = profile.measure(prepared, options, progress)
+                self._by_outputs[outputs] = entry.label, found
+            else:
+                progress.step(f"the same model as {original}", 1)
+            own_task = prepared.audit is not None or isinstance(self._given.task, TextTask)
+            if not own_task and study.task.name in TASKS:
+                self._task = study.task.name
+            first = self._by_weights.setdefault(weights, entry.label)
+            return Measured(
+                name=name_of(entry),
+                step=entry.step,
+                weights=weights,
+                same_weights_as=None if first == entry.label else first,
+                copy_of=original,
+                prompts=prompts,
+                run=prepared.provenance(options, ""),
+                profile=found,
+            )
+
+
+def _prompts(study: Study) -> str:
+    encoding = study.task.encoding
+    sides = (side for pairs in study.families.values() for side in (pairs.clean, pairs.corrupt))
+    examples = (example for group in (study.examples, *sides) for example in group)
+    return digest([encoding.text(each.tokens[encoding.bos is not None :]) for each in examples])

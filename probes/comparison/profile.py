@@ -1,0 +1,169 @@
+"""Everything that a comparison measures in one model, while that model is in memory."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+from circuits.progress import PartOf, Progress
+from probes.comparison import search
+from probes.comparison.matching import Player, assign_roles
+from probes.comparison.options import OneModel
+from probes.comparison.search import FoundCircuit
+from probes.core.effects import Effect, EffectTable
+from probes.core.graph import Component
+from probes.core.records import IfAny, Inline, Skipped, or_skipped
+from probes.core.statistics import Estimate
+from probes.engine import Intervention
+from probes.measures import ablation, conditions
+from probes.measures.behaviour import Behaviour
+from probes.measures.conditions import ByCondition
+from probes.measures.control import ControlResult
+from probes.measures.counterfactuals import EditResult
+from probes.measures.findings import Findings, Judged, ran
+from probes.measures.preparation import Prepared
+from probes.measures.scan import run_probes
+from probes.measures.study import Study
+
+PROBES_SHARE = 0.6
+"""About how much of a model's time goes to the scan's probes."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """An effect, without its per-example values."""
+
+    estimate: Inline[Estimate]
+    q: float
+    named: bool
+    normalised: IfAny[Estimate] = None
+
+    @classmethod
+    def of(cls, effect: Effect) -> Self:
+        return cls(effect.estimate, effect.q, effect.named, effect.normalised)
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Under one probe and setting."""
+
+    threshold: float
+    components: dict[str, Figure]
+    roles: dict[str, Figure]
+    """Of all the heads or MLPs of a role at once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    parameters: int
+    layers: IfAny[int]
+    """None, like `heads`, for a model that is not a transformer."""
+    heads: IfAny[int]
+    behaviour: Behaviour
+    audit: IfAny[dict[str, Any]]
+    conditions: IfAny[ByCondition]
+    control: IfAny[ControlResult | Skipped]
+    skipped_probes: dict[str, str]
+    attention: IfAny[dict[str, Judged]]
+    """Each head's on the needed tokens."""
+    effects: dict[str, Effects]
+    gates: IfAny[dict[str, list[str]]]
+    """What each MLP computes."""
+    edits: IfAny[dict[str, Estimate]]
+    """How often each kind of counterfactual edit changes the answer."""
+    players: dict[str, Player]
+    circuit: IfAny[FoundCircuit | Skipped]
+
+
+def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profile:
+    study, scan = prepared.study, options.scan
+    found, findings = run_probes(prepared, scan, PartOf(progress, "", PROBES_SHARE))
+    does, tables = found["behaviour"], findings.effect_tables()
+
+    def step(name: str, work: Callable[[], Any]) -> Any:
+        progress.step(name, (1 - PROBES_SHARE) / 3)
+        return study.journal.step(name, work)
+
+    circuit, wanted = None, options.search.find_circuit
+    if wanted or (wanted is None and tables and not prepared.subject.pretrained):
+        how = (does.verdict, scan.ablation.ablation[0], options.search.target)
+        circuit = step("circuit", partial(or_skipped, partial(search.run, prepared, *how)))
+    players = step("roles", lambda: _players(study, findings, ran(circuit)))
+    effects = step("effects of roles", lambda: _effects(study, tables, players))
+
+    sizes = None if study.engine.name == "opaque" else study.engine.sizes
+    diagonal, truth, edits = (
+        ran(findings.diagonal),
+        ran(findings.truth_table),
+        ran(findings.counterfactuals),
+    )
+    attention, column = diagonal.components if diagonal else None, scan.study.pair_file.group_by
+    return Profile(
+        parameters=sum(weight.numel() for weight in prepared.subject.model.parameters()),
+        layers=sizes.layers if sizes else None,
+        heads=sizes.heads if sizes else None,
+        behaviour=does,
+        audit=prepared.audit,
+        conditions=conditions.run(study, column, tables) if column else None,
+        control=found.get("control"),
+        skipped_probes={k: x.skipped for k, x in vars(findings).items() if isinstance(x, Skipped)},
+        attention={k: Judged(x.mass, x.named) for k, x in attention.items()} if attention else None,
+        effects=effects,
+        gates={name: mlp.computes for name, mlp in truth.mlps.items()} if truth else None,
+        edits={k: x.change_rate for k, x in edits.families.items() if isinstance(x, EditResult)}
+        if edits
+        else None,
+        players=players,
+        circuit=circuit,
+    )
+
+
+def members_by_role(players: Mapping[str, Player]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for name, player in players.items():
+        found[player.role].append(name)
+    return dict(found)
+
+
+def _players(study: Study, findings: Findings, circuit: FoundCircuit | None) -> dict[str, Player]:
+    """Whatever any causal measure names, and the circuit's members."""
+    sizes = {c.name: 0.0 for c in (circuit.members + circuit.on_other_half if circuit else ())}
+    for table in findings.effect_tables().values():
+        for name in table.named:
+            sizes[name] = max(sizes.get(name, 0), abs(table[name].estimate.mean))
+    patching = ran(findings.patching)
+    families = {k: x.noising.components for k, x in patching.families.items()} if patching else {}
+    ranked = sorted(sizes, key=lambda name: -sizes[name])
+    return assign_roles(study, [Component.parse(name) for name in ranked], families)
+
+
+def _effects(
+    study: Study, tables: Mapping[str, EffectTable], players: Mapping[str, Player]
+) -> dict[str, Effects]:
+    """Effects do not add up, so a role with several members is intervened on as a whole."""
+    members, found = members_by_role(players), {}
+    for setting, table in tables.items():
+        joint = {role: x for role, x in members.items() if len(x) > 1 or x[0] not in table}
+        together = _together(study, setting, joint) if joint else {}
+        found[setting] = Effects(
+            table.threshold,
+            {name: Figure.of(effect) for name, effect in table.items()},
+            {
+                role: Figure.of(together[role] if role in joint else table[names[0]])
+                for role, names in members.items()
+            },
+        )
+    return found
+
+
+def _together(
+    study: Study, setting: str, groups: Mapping[str, Sequence[str]]
+) -> Mapping[str, Effect]:
+    joint = {k: Intervention(tuple(map(Component.parse, x))) for k, x in groups.items()}
+    probe, _, rest = setting.partition("/")
+    if probe == "ablation":
+        return ablation.ablate(study, rest, joint)
+    family, _, direction = rest.rpartition("/")
+    pairs = study.families[family]
+    return (pairs.noising if direction == "noising" else pairs.denoising).patch(joint)

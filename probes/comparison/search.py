@@ -1,0 +1,62 @@
+"""One model's circuit of heads and MLPs, with a control for how far the search repeats itself."""
+
+from dataclasses import dataclass
+
+from circuits.errors import InputError, Unavailable
+from probes.core.graph import EMBEDDING, Component, Edge
+from probes.core.journal import Journal
+from probes.core.records import IfAny, Inline
+from probes.discovery.halves import split_rows
+from probes.discovery.nodes.scoring import CircuitScorer, Performance
+from probes.discovery.nodes.search import Search
+from probes.discovery.nodes.wiring import path_patching
+from probes.measures.ablator import Ablator
+from probes.measures.preparation import Prepared
+from probes.measures.verdicts import Verdict
+
+
+@dataclass(frozen=True)
+class FoundCircuit:
+    members: list[Component]
+    """Without the MLPs that a pretrained model keeps unsearched."""
+    kept_mlps: bool
+    held_out_examples: int
+    alone: Inline[Performance]
+    on_other_half: list[Component]
+    """What the same search finds on the held-out examples. Differences between two models mean
+    little unless they are larger than that between this and `members`."""
+    edges: IfAny[list[Edge]] = None
+    """Those that path patching names, in a small model."""
+
+
+def run(prepared: Prepared, verdict: Verdict, method: str, target: float) -> FoundCircuit:
+    study, pretrained = prepared.study, prepared.subject.pretrained
+    if verdict == "fails":
+        raise Unavailable("the model does not do the task")
+    components = study.engine.components
+    ablator = Ablator.for_study(study, method, {c.site for c in (EMBEDDING, *components)})
+    try:
+        halves = [CircuitScorer(ablator.of_rows(x)) for x in split_rows(study, ablator.examples)]
+    except InputError as error:  # the rest of the comparison needs no halves
+        raise Unavailable(str(error)) from error
+    if not all(half.can_judge for half in halves):
+        raise Unavailable("ablating every head and MLP has no significant cost on these examples")
+
+    kept = [c for c in components if pretrained and c.kind == "mlp"]
+    first, second = (
+        Search(half, target, verdict == "solves" and half.intact.right.mean > 0, kept).run(journal)
+        for half, journal in zip(halves, (study.journal, Journal()), strict=True)
+    )
+    testing, circuit = halves[1], sorted(first.circuit)
+    sizes = study.engine.sizes
+    # A key that several heads share would belong to no one role.
+    wired = not pretrained and sizes.groups == sizes.heads
+    named = path_patching(testing, circuit).effects.named if wired else None
+    return FoundCircuit(
+        members=sorted(first.found),
+        kept_mlps=bool(kept),
+        held_out_examples=len(testing.ablator.units),
+        alone=testing.performances([circuit])[0],
+        on_other_half=sorted(second.found),
+        edges=None if named is None else [Edge.parse(name) for name in named],
+    )

@@ -1,0 +1,1 @@
+"""A comparison of several models: its words, tables, figures and page."""

@@ -1,0 +1,33 @@
+"""A comparison's `report.html`."""
+
+from probes.report.comparison import reading, words
+from probes.report.formats import Results
+from probes.report.linking import Linker
+from probes.report.page import Page, render
+from probes.report.terms import Term, terms_for
+
+_TERMS = {
+    "role": Term(
+        "the job of a head in its own model, told by which pairs its patching affects or what it "
+        "attends to, and by the token at which it acts",
+        "roles?",
+    ),
+    "early, middle and late": Term(
+        "in the first, second or last third of a model's layers", "early|middle|late"
+    ),
+    "supporting heads": Term(
+        "heads that ablation or the circuit needs, but that no patching shows"
+    ),
+    "matters": Term(
+        "has an effect that is statistically significant, and at least 5% of that model's gap",
+        "matters?",
+    ),
+}
+
+
+def comparison_report(results: Results) -> Page:
+    first = reading.first_model(results)
+    terms = dict(sorted((terms_for(first) | _TERMS).items(), key=lambda item: item[0].lower()))
+    return render(
+        "comparison.html", results, Linker(terms, ()), first=first, reading=reading, say=words
+    )

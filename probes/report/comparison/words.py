@@ -1,0 +1,218 @@
+"""A comparison in sentences, for the terminal and the page."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from probes.report import cautions, task_text
+from probes.report.comparison.reading import (
+    agreed,
+    disputed,
+    distinct_models,
+    first_model,
+    holds_from,
+    measured_models,
+)
+from probes.report.formats import Results, listed, plural, rate, setting_label
+from probes.report.terminal import Row, Screen, labelled
+
+_ON_SCREEN = 8
+_PORTS = {"Q": "queries", "K": "keys", "V": "values"}
+_ENDS = {"embed": "the embedding", "logits": "the output"}
+VERDICTS = {"solves": "solves it", "partial": "partly solves it", "fails": "fails"}
+
+
+def headline(results: Results) -> str:
+    models, findings = distinct_models(results), results["findings"]
+    if len(models) == 1:
+        if len(measured_models(results)) > 1:
+            return "These models are identical, so there is nothing to compare."
+        return f"Only {next(iter(models))} could be measured, so there is nothing to compare."
+    count, verdicts = len(models), [model["behaviour"]["verdict"] for model in models.values()]
+    solving, partly = verdicts.count("solves"), verdicts.count("partial")
+    noun = "training steps" if results["one_training_run"] else "models"
+    every = "both" if count == 2 else f"all {count}"
+    if solving == count:
+        does = f"{every.capitalize()} {noun} solve the task"
+    else:
+        does = f"{solving or 'None'} of {count} {noun} solve{'s' * (solving < 2)} the task"
+        does += f", and {partly} partly solve{'s' * (partly < 2)} it" * bool(partly)
+    if not findings:
+        return f"{does}. The probes find nothing in any of them."
+    if results["one_training_run"]:
+        last = sum(holds_from(results, finding) is not None for finding in findings)
+        return f"{does}. Of {plural(len(findings), 'finding')}, {last} hold at the last step."
+    holding = len(agreed(results))
+    share = f"{holding or 'None'} of {plural(len(findings), 'finding')} hold{'s' * (holding < 2)}"
+    return " ".join(filter(None, [f"{does}.", _circuit_verdict(results), f"{share} in {every}."]))
+
+
+def _circuit_verdict(results: Results) -> str | None:
+    circuits = results.get("circuits")
+    if not circuits or len(circuits["parts"]) < 2:
+        return None
+    found = len(circuits["parts"])
+    whose = "Their circuits" if found == len(distinct_models(results)) else f"The {found} circuits"
+    if len(circuits["alike"]) > 1:
+        shared = len(circuits["shared"])
+        return (
+            f"{whose} differ, but share {plural(shared, 'part')}." if shared else f"{whose} differ."
+        )
+    wiring = {True: " and wiring", False: ", wired differently", None: ""}
+    return f"{whose} have the same parts{wiring[circuits.get('same_wiring')]}."
+
+
+def circuit_sentences(results: Results) -> list[str]:
+    circuits = results.get("circuits")
+    if not circuits or len(circuits["parts"]) < 2:
+        return []
+    shared, found, repeated = circuits["shared"], len(circuits["parts"]), circuits["repeated"]
+    sentences = [
+        f"Every circuit has {'; '.join(shared)}" if shared else "No part is in every circuit"
+    ]
+    sentences += [
+        f"{listed(group)} have the same parts"
+        for group in circuits["alike"]
+        if 1 < len(group) < found
+    ]
+    unsteady = [label for label in circuits["parts"] if label not in repeated]
+    control = (
+        f"On the other half of the examples, the search finds the same parts in {len(repeated)} of "
+        f"{found} models"
+    )
+    doubt = f", so a difference in {listed(unsteady)} may be the search's and not the model's"
+    return [*sentences, control + doubt * bool(unsteady)]
+
+
+def matching_sentence(results: Results) -> str:
+    if results["matched_by"] == "number":
+        return "Heads are matched by their numbers, as states of one model."
+    return "Heads are matched by role, never by number; several may share a role."
+
+
+def statement(finding: Results) -> str:
+    kind, part, detail = finding["kind"], finding.get("part"), finding.get("detail")
+    several = bool(part) and " " in str(part)  # a role, rather than one head or MLP
+    s = "" if several else "s"
+    match kind:
+        case "behaviour":
+            return "the model solves the task"
+        case "control":
+            return "the positive control finds induction heads"
+        case "attention":
+            return f"{_subject(part or 'some head')} attend{s} to the needed tokens"
+        case "effect":
+            does = f"matter{s}" if finding["sign"] > 0 else f"work{s} against the answer"
+            return f"{_subject(part)} {does} under {setting_label(detail or '')}"
+        case "gate":
+            return f"{part or 'some MLP'} compute{s} {detail}"
+        case "node":
+            return f"the circuit has {part}"
+    port = f" ({_PORTS[finding['port']]})" if "port" in finding else ""
+    sender, receiver = (_ENDS.get(str(end), end) for end in (part, detail))
+    return f"the circuit has the edge {sender} → {receiver}{port}"
+
+
+def _subject(part: str | None) -> str:
+    return f"{part}," if "," in str(part) else str(part)
+
+
+def tally(results: Results, finding: Results) -> str:
+    if results["one_training_run"] and (step := holds_from(results, finding)) is not None:
+        return f"from step {step:,}"
+    return f"{finding['holds_in']} of {finding['measured_in']}"
+
+
+def warnings(results: Results) -> list[str]:
+    found, models = [], distinct_models(results)
+    for label, model in results["models"].items():
+        if "failed" in model:
+            found.append(f"{label} is left out: {model['failed']}")
+        elif "copy_of" in model:
+            found.append(
+                f"{label} has weights identical to {model['copy_of']}'s, so it counts once."
+            )
+        elif "same_weights_as" in model:
+            found.append(
+                f"{label} has weights identical to {model['same_weights_as']}'s, but other prompts "
+                "or outputs: its config or tokenizer differs."
+            )
+    failing = [label for label, x in models.items() if x["behaviour"]["verdict"] == "fails"]
+    if failing and not (results["one_training_run"] and len(failing) < len(models)):
+        found.append(
+            f"Nothing found in {listed(failing)} explains the task, which is failed there."
+        )
+    if len(groups := _grouped(models, lambda model: model["prompts"])) > 1:
+        sets = " | ".join(map(listed, groups.values()))
+        found.append(
+            f"The prompts are not the same for all ({sets}): the task's settings differ, or the "
+            "number of examples, or the rows that each tokenizer can take."
+        )
+    if len(groups := _grouped(models, lambda model: model["run"]["bos"])) > 1:
+        found.append(f"Only the prompts of {listed(groups[True])} start with BOS; see --bos.")
+    if results["run"]["flags"].get("match") == "number" != results["matched_by"]:
+        found.append("The models differ in layers or heads, so heads cannot be matched by number.")
+    by_warning = defaultdict(list)
+    for label, model in models.items():
+        for warning in _of_one_model(model):
+            by_warning[warning].append(label)
+    return found + [
+        text if len(labels) == len(models) else f"{listed(labels)}: {text[0].lower()}{text[1:]}"
+        for text, labels in by_warning.items()
+    ]
+
+
+def _grouped(models: Results, key: Callable[[Results], object]) -> dict[object, list[str]]:
+    groups = defaultdict(list)
+    for label, model in models.items():
+        groups[key(model)].append(label)
+    return groups
+
+
+def _of_one_model(model: Results) -> list[str]:
+    found = cautions.coverage_warning(model["behaviour"]["examples"])
+    if "layers" not in model:
+        found.append("It is not a transformer, so only its behaviour is compared.")
+    if model.get("control", {}).get("passed") is False:
+        found.append("The positive control failed, so an empty result says little.")
+    if model["run"].get("task_source", {}).get("changed"):
+        found.append("The task's source has changed since training.")
+    return found
+
+
+def screen(results: Results) -> Screen:
+    models = measured_models(results)
+    width = min(28, max(map(len, models)))
+    behaviour = [
+        f"{label:<{width}}  {rate(does['accuracy'])}, {VERDICTS[does['verdict']]}"
+        for label, does in ((label, model["behaviour"]) for label, model in models.items())
+    ]
+    rows: list[Row] = [
+        ("task", task_text.task_sentence(first_model(results))),
+        *labelled("right", behaviour),
+        ("matching", matching_sentence(results)),
+        *labelled("parts", _part_lines(results)),
+        *labelled("circuits", circuit_sentences(results)),
+    ]
+    if len(distinct_models(results)) > 1:
+        others = sorted(disputed(results), key=lambda finding: -finding["holds_in"])
+        rows += labelled("in all", _some([statement(each) for each in agreed(results)]))
+        rows += labelled("in some", _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
+    rows += [("warning", warning) for warning in warnings(results)]
+    return Screen(headline(results), rows)
+
+
+def _part_lines(results: Results) -> list[str]:
+    """Which heads play each role, model by model."""
+    return _some(
+        [
+            f"{part}: "
+            + " | ".join(",".join(x["members"].get(k, "-")) for k in distinct_models(results))
+            for part, x in results["parts"].items()
+            if " " in part
+        ]
+    )
+
+
+def _some(lines: list[str]) -> list[str]:
+    left = len(lines) - _ON_SCREEN
+    return lines if left <= 1 else [*lines[:_ON_SCREEN], f"and {left} more in the report"]
