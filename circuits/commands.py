@@ -3,15 +3,17 @@
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeVar
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn, TypeVar
 
 import tyro
 from tyro._errors import ParseErrorEvent, on_parse_error
 
 from circuits import flag_errors
 from circuits.allocator import keep_freed_memory
-from circuits.errors import Failure, InputError
+from circuits.errors import Failure, InputError, Notice
 from circuits.streams import forgiving_streams
 from circuits.text import printable
 
@@ -28,7 +30,7 @@ def run_command(
     # SIGTERM unwinds like Ctrl-C, so temporary files are removed either way.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with forgiving_streams():
+        with forgiving_streams(), _notices_as_notes():
             work(parse_flags(program, flags, arguments), f"{program} {shlex.join(arguments)}")
     except InputError as error:
         return _fail(f"error: {error}", 2)
@@ -39,6 +41,21 @@ def run_command(
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+@contextmanager
+def _notices_as_notes() -> Iterator[None]:
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is Notice:
+            print(printable(f"note: {message}"), file=sys.stderr, flush=True)
+        else:
+            usual(message, category, *place, **more)
+
+    with warnings.catch_warnings(action="default", category=Notice):
+        warnings.showwarning = show
+        yield
 
 
 def _fail(message: str, status: int) -> int:

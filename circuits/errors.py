@@ -20,6 +20,10 @@ class Unavailable(Exception):
     """A task or model cannot supply what a measurement needs. The message says why."""
 
 
+class Notice(UserWarning):
+    """The work goes on, but the user should know this. Commands print the message as a note."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:
     """The error for a name that is not in `known`, with the nearest one suggested."""
     choices = sorted(known)

@@ -24,6 +24,9 @@ def check_config(stored: dict[str, Any]) -> None:
     _require(stored, _CONFIG | {"command": str})
     _check_those_present(stored["architecture"], get_type_hints(Architecture), "architecture.")
     _check_those_present(stored["training"], _TRAINING, "training.")
+    if "task_source" in stored:
+        source = checked("task_source", stored["task_source"], dict)
+        _require(source, {"name": str, "sha256": str}, "task_source.")
     if (symbols := checked("symbols", stored.get("symbols"), list | None)) is None:
         task = task_class(stored["task"])
         _check_those_present(stored["task_settings"], get_type_hints(task), "task_settings.")

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from circuits.errors import InputError, first_line
 from circuits.models.architecture import Architecture
 from circuits.run_fields import check_config, check_metrics, check_summary
+from circuits.tasks.task_file import TaskSource
 from circuits.typed_values import checked
 
 FORMAT = 1
@@ -34,12 +35,17 @@ class RunConfig:
     command: str = ""
     symbols: list[str] | None = None
     """The vocabulary, if the task is a user's own. Its code is never stored."""
+    task_source: TaskSource | None = None
+    """Where that task was defined when the run began."""
 
     def to_bytes(self) -> bytes:
         stored = asdict(self)
-        for record, optional in ((stored, "symbols"), (stored["architecture"], "lens_settings")):
-            if record[optional] is None:
-                del record[optional]
+        if self.task_source:
+            del stored["task_source"]["changed"]
+        shape = stored["architecture"]
+        for record, key in ((stored, "symbols"), (stored, "task_source"), (shape, "lens_settings")):
+            if record[key] is None:
+                del record[key]
         return json_bytes({"kind": _MARK, "format": FORMAT, **stored})
 
     @classmethod
@@ -64,6 +70,7 @@ class RunConfig:
                 stored["training"],
                 stored["command"],
                 stored.get("symbols"),
+                TaskSource(**stored["task_source"]) if "task_source" in stored else None,
             )
 
 

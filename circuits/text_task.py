@@ -20,16 +20,20 @@ class Prompt:
     answer: str
     sources: Sequence[int] = ()
     """The indices of the pieces that a correct algorithm must read. Each means its last token."""
-    variables: Mapping[str, bool] = field(default_factory=dict)
-    """One or two Boolean facts about the prompt, for truth tables."""
+    variables: Mapping[str, bool | int | str] = field(default_factory=dict)
+    """Facts about the prompt that a model might hold, for truth tables and interchange tests."""
+    stratum: int = 0
+    """A whole number from 0, such as a difficulty. Accuracy is also given for each."""
 
 
 class TextTask(ABC):
-    """Subclass this, and pass an instance to `probes.run`."""
+    """Subclass this. Pass an instance from Python, or `--task FILE.py:Class` to a command."""
 
     name: str = "custom"
     symbols: Sequence[str] = ()
     """For a model with no tokenizer: its vocabulary, by id. Each piece is then one symbol."""
+    stratum_meaning: str = "stratum"
+    """What the prompts' `stratum` is called in reports, such as `depth`."""
 
     @abstractmethod
     def pair(self, rng: Generator) -> tuple[Prompt, Prompt]:
@@ -38,3 +42,10 @@ class TextTask(ABC):
     def every_prompt(self) -> Iterable[Prompt] | None:
         """Override this to list all the task's prompts, so that a model can be verified on them."""
         return None
+
+    def edits(self, rng: Generator) -> Mapping[str, tuple[Prompt, Prompt]]:
+        """Override this to give counterfactual edits: by name, a random prompt before and after.
+
+        An edit may change the answer or keep it. A call may leave out one that does not apply.
+        """
+        return {}

@@ -75,10 +75,11 @@ def verify_model(
 ) -> Results:
     """Count the prompts that a model gets wrong: among all there are, or a sample with a bound.
 
-    `task` is `counter`, `parity` or `modular`, or a `TextTask`, which is checked exhaustively if it
-    defines `every_prompt`. `options` are the flags of `python -m probes.verify`. For a model in
-    memory they may also be the settings that it was trained with, such as `endian="little"`.
-    `circuit` may be a file, or the results of `find_circuit`.
+    `task` is `counter`, `parity`, `modular` or `dyck`, or a `TextTask` as an instance or as
+    `"FILE.py:Class"`, which is checked exhaustively if it defines `every_prompt`. `options` are the
+    flags of `python -m probes.verify`. For a model in memory they may also be the settings that it
+    was trained with, such as `endian="little"`. `circuit` may be a file, or the results of
+    `find_circuit`.
     """
     return verification(Given(model, task), options, progress=progress)
 

@@ -15,6 +15,7 @@ from circuits import InputError, TextTask
 from circuits.memory import one_line_if_out_of_memory
 from circuits.progress import Progress, show_progress, waiting
 from circuits.tasks.flags import TaskFlags, task_options
+from circuits.tasks.task_file import own_task
 from probes.core.circuit_file import circuit_from_results, read_circuit
 from probes.core.keywords import from_keywords
 from probes.core.options import ModelOptions, ScanOptions, StudyOptions
@@ -113,7 +114,8 @@ def verification(
         {field.name for field in fields(TaskFlags)} - {"bits"} if given.model_in_memory else ()
     )
     trained_with = task_options(TaskFlags(**{k: own.pop(k) for k in of_task if k in own}))
-    options = Given(given.model).options(VerifyOptions, **own)
+    options = given.options(VerifyOptions, **own)
+    defined = own_task(options.task or given.task)
     circuit = read_circuit(options.circuit) if options.circuit else None
     if found is not None:
         circuit = circuit_from_results(found)
@@ -121,15 +123,14 @@ def verification(
     from circuits.models.loading import require_small
     from probes.verification.run import run_verification, task_to_verify
 
-    if not given.model_in_memory and not isinstance(given.task, TextTask):
+    if not given.model_in_memory and defined is None:
         require_small(options.model)
     model = ModelOptions(options.model, device=options.device, engine=options.engine)
-    name = given.task if isinstance(given.task, str) else None
-    with opened(model, given, options.bits, name, progress) as subject:
+    with opened(model, given, options.bits, options.task, progress) as subject:
         if given.model_in_memory and not subject.fixed_options:
             bits = {} if options.bits is None else {"bits": options.bits}
             subject = replace(subject, fixed_options=trained_with | bits)
-        task = task_to_verify(subject, given.task, options)
+        task = task_to_verify(subject, options.task if defined is None else defined, options)
         with _progress(progress) as shown:
             result = run_verification(subject, task, options, circuit, command, shown)
     return Results(stored_form("verify", result))
@@ -178,6 +179,7 @@ def prepared_study(
     default_examples: Callable[[bool], int | None] = lambda pretrained: None,
 ) -> Iterator[Prepared]:
     pairs = options.pair_file.open(given.rows)  # a bad row is refused before a model is loaded
+    defined = own_task(options.prompts.task or given.task)  # and so is a faulty task file
     bits = task_options(options.task_settings).get("bits")
     with opened(options.model, given, bits, options.prompts.task, progress) as subject:
         label = "drawing examples" if pairs is None else f"auditing {pairs.rows:,} rows"
@@ -185,7 +187,7 @@ def prepared_study(
             from probes.core.metrics import as_metric
             from probes.measures.preparation import prepare
 
-            source = given.task if isinstance(given.task, TextTask) else pairs
+            source = pairs if defined is None else defined
             metric = as_metric(given.metric) if callable(given.metric) else None
             count = default_examples(subject.pretrained)
             prepared = prepare(subject, options, source, metric, count)

@@ -27,10 +27,10 @@ def train_model(
 ) -> TrainedRun:
     """Train a small model into the run folder `out`, or resume the run that is there.
 
-    `task` is a built-in task's name, or a `circuits.TextTask` that has `symbols`. `options` are the
-    flags of `trainers.train`, such as `arch="lstm"` or `steps=500`. `model` is a
-    `HookedTransformer` with no tokenizer, to train in place instead of a new one. `progress` prints
-    what the command does.
+    `task` is a built-in task's name, or a `circuits.TextTask` that has `symbols`, as an instance or
+    as `"FILE.py:Class"`. `options` are the flags of `trainers.train`, such as `arch="lstm"` or
+    `steps=500`. `model` is a `HookedTransformer` with no tokenizer, to train in place instead of a
+    new one. `progress` prints what the command does.
 
     The result has the trained `model`, its `folder`, its `summary` and its `metrics`. Raises
     `circuits.InputError` for bad input, before anything is written.

@@ -19,6 +19,7 @@ from circuits import runs
 from circuits.errors import InputError
 from circuits.files import set_aside, write_files
 from circuits.runs import CONFIG, METRICS, WEIGHTS, RunConfig
+from circuits.tasks.task_file import compared
 from trainers.settings import FILES
 
 Metrics = list[dict[str, Any]]
@@ -122,6 +123,7 @@ def claim(path: Path, wanted: RunConfig) -> RunConfig:
         existing = RunConfig.parse(runs.read_tensors(saved[-1])[1].get("config", ""), saved[-1])
     if existing is not None:
         _require_same(path, existing, wanted)
+        compared(wanted.task_source, existing.task_source, str(path))
     elif any((path / name).exists() for name in (CONFIG, WEIGHTS, METRICS, "checkpoints")):
         raise InputError(f"{path} holds another model's files; choose another --out")
     return existing or wanted
@@ -139,6 +141,11 @@ def _require_same(path: Path, existing: RunConfig, wanted: RunConfig) -> None:
         for c in (existing, wanted)
     )
     changed = [key for key in new | old if old.get(key) != new.get(key)]
+    if changed == ["examples"]:
+        raise InputError(
+            f"{path} holds a different run (the {wanted.task} task now gives other examples); "
+            "choose another --out"
+        )
     if changed:
         shown = ", ".join(
             f"{key} {old.get(key)!s:.40}, not {new.get(key)!s:.40}" for key in changed[:2]

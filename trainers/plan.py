@@ -1,6 +1,5 @@
 """From flags to everything a run needs. All that can be refused is refused here."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -12,8 +11,9 @@ from circuits.tasks.custom import Custom
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.flags import task_options
 from circuits.tasks.registry import make_task, task_class
+from circuits.tasks.task_file import is_task_file, load_task, source_of, symbols_of
 from circuits.text_task import TextTask
-from circuits.typed_values import checked, flag_name
+from circuits.typed_values import flag_name
 from trainers.data import Data, Split, make_data
 from trainers.recipes import MAX_STEPS, Recipe, resolve
 from trainers.settings import TrainSettings
@@ -52,6 +52,8 @@ def make_plan(
     for flag in ("checkpoint_every", "snapshot_every", "eval_every"):
         if (every := getattr(settings, flag)) is not None:
             require_range(flag_name(flag), every, 1, MAX_STEPS)
+    if own_task is None and is_task_file(settings.task):
+        own_task = load_task(settings.task)
     options = task_options(settings)
     symbols = task_class(settings.task).vocabulary(options) if own_task is None else _own(own_task)
     recipe = resolve(settings, own_task is not None)
@@ -86,7 +88,7 @@ def make_plan(
     if own_task is not None:
         # Its code is not stored, so its examples are what tells it from another of the same name.
         training["examples"] = data.digest()
-        config = replace(config, symbols=list(symbols))
+        config = replace(config, symbols=list(symbols), task_source=source_of(own_task))
     return Plan(settings, recipe, config, task, data, steps, parameters_of(architecture))
 
 
@@ -99,12 +101,8 @@ def parameters_of(architecture: Architecture) -> int:
 
 def _own(task: TextTask) -> tuple[str, ...]:
     """The task's vocabulary."""
-    symbols = tuple(checked("each of the task's symbols", symbol, str) for symbol in task.symbols)
-    if not symbols:
+    if not (symbols := symbols_of(task)):
         raise InputError(f"to be trained on, the {task.name} task must list its `symbols`")
-    for symbol, count in Counter(symbols).most_common(1):
-        if count > 1:
-            raise InputError(f"the {task.name} task lists the symbol {symbol!r} twice")
     return symbols
 
 

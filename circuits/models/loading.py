@@ -71,6 +71,7 @@ def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject
         config.architecture.context,
         task=task,
         symbols=config.symbols,
+        task_source=config.task_source,
         fixed_options=trained,
         revision=f"step {notes['step']}" if "step" in notes else None,
         folder=folder,

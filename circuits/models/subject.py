@@ -13,8 +13,12 @@ from circuits.models import lens
 from circuits.models.agreement import Logits, disagreement, last_logits, require_finite
 from circuits.models.pretrained import Pretrained
 from circuits.tasks.base import Task
+from circuits.tasks.custom import Custom
 from circuits.tasks.encoding import Tokenized, Vocabulary
 from circuits.tasks.registry import make_task, task_class
+from circuits.tasks.task_file import TaskSource, compared, own_task, source_of, symbols_of
+from circuits.text_task import TextTask
+from circuits.typed_values import flag_name
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Subject:
     """The Hugging Face checkpoint that it was loaded from."""
     symbols: Sequence[str] | None = None
     """The vocabulary of a run that was trained on a user's own task."""
+    task_source: TaskSource | None = None
+    """Where that task was defined."""
     original: nn.Module | None = None
     """Hugging Face's model, if it shares this one's weights."""
     uncovered: str | None = None
@@ -114,18 +120,23 @@ class Subject:
 
     def pose(
         self,
-        task: str | None = None,
+        task: str | TextTask | None = None,
         options: Mapping[str, Any] | None = None,
         bos: bool | None = None,
     ) -> Task:
-        """The named task, or this model's own, in this model's tokens."""
-        task, options = task or self.task, options or {}
+        """The given task, or this model's own, in this model's tokens."""
+        task, options = self.task if task is None else task, options or {}
+        if (defined := own_task(task)) is not None:
+            for option in options:
+                raise InputError(f"{flag_name(option)} applies only to a built-in task")
+            return self._pose_own(defined, bos)
         if self.symbols is not None:
+            name = self.task_source.name if self.task_source else "FILE.py:Class"
             raise InputError(
                 f"{self.name} was trained on a task of your own, whose code a run folder does not "
-                "hold; pass that TextTask to the probes from Python"
+                f"hold; give it again with --task {name}, or as a TextTask from Python"
             )
-        if task is None:
+        if not isinstance(task, str):
             raise InputError("this model has no tokenizer, so name the task whose symbols it uses")
         kind = task_class(task)
         if self.pretrained:
@@ -143,3 +154,9 @@ class Subject:
                 raise InputError(f"{self.name} was made for {flag} {value}, not {options[option]}")
         options = {**self.fixed_options, **options}
         return make_task(task, self.vocabulary(kind.vocabulary(options)), options)
+
+    def _pose_own(self, task: TextTask, bos: bool | None) -> Custom:
+        symbols = () if self.pretrained else symbols_of(task)
+        encoding = self.vocabulary(symbols) if symbols else self.tokenized(bos)
+        source = compared(source_of(task), self.task_source, self.name)
+        return Custom(encoding, task, source=source)

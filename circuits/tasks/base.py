@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
 
 from numpy.random import Generator
@@ -12,6 +12,8 @@ from circuits.errors import InputError, Unavailable
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Counterfactuals, Example, Pair
 
+BOOLEAN = ("0", "1")
+"""The values of a variable that is true or false."""
 _PAIR_ATTEMPTS = 200
 _REFERENCE_ROUNDS = 50
 
@@ -59,6 +61,11 @@ class Task(ABC):
         """The offset at which to report S_diag, if the counting paper names one."""
         return None
 
+    @property
+    def variable_values(self) -> Mapping[str, Sequence[str]]:
+        """The names of each variable's values. A target holds a value as its index here."""
+        return dict.fromkeys(self.variables, BOOLEAN)
+
     def formats(self) -> Mapping[str, "Task"]:
         """This task in each prompt format that it has, its own first, by the flags that pose it."""
         return {}
@@ -82,12 +89,21 @@ class Task(ABC):
     def table_examples(self, count: int, rng: Generator) -> list[Example]:
         """Examples whose targets reach every combination of the variables."""
         if not self.variables:
-            raise Unavailable(f"the {self.name} task has no Boolean variables")
+            raise Unavailable(f"the {self.name} task has no variables")
         return self.sample_whole(count, rng)
 
-    def program(self, variables: Mapping[str, bool]) -> bool:
-        """The algorithm's last step. Where it changes, a target's rival becomes its answer."""
+    def program(self, variables: Mapping[str, Any]) -> int:
+        """The outcome of the algorithm's last step, which `with_outcome` turns into an answer."""
         raise Unavailable(f"the {self.name} task has no program over Boolean variables")
+
+    def with_outcome(self, example: Example, outcome: int) -> Example:
+        """How to score a one-target example if the program gives this: a change means the rival."""
+        (target,) = example.targets
+        if outcome == self.program(target.variables):
+            return example
+        return replace(
+            example, targets=(replace(target, answer=target.rival, rival=target.answer),)
+        )
 
     def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
         raise Unavailable(f"the {self.name} task has no last digit to edit")

@@ -1,57 +1,113 @@
-"""A user's `TextTask`, posed to a model."""
+"""A `TextTask`, posed to a model. Every call of the user's code goes through here."""
 
-from dataclasses import dataclass, replace
+import reprlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator, default_rng
 
-from circuits.errors import InputError
-from circuits.tasks.base import Task
-from circuits.tasks.examples import Choice, Example, Pair
+from circuits.errors import InputError, Unavailable, require_range
+from circuits.tasks.base import BOOLEAN, Task
+from circuits.tasks.examples import Choice, Counterfactuals, EditFamily, Example, Pair, Target
+from circuits.tasks.task_file import TaskSource, faults_at_their_line
 from circuits.text_task import Prompt, TextTask
+from circuits.typed_values import checked
 
 _ATTEMPTS = 200
+_SURVEYED = 500
+"""How many pairs are drawn to learn the variables' values, and the answer that each set gives."""
+_MAX_STRATUM = 10_000
+_Cell = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Custom(Task):
     defined: TextTask
+    source: TaskSource | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        # Built-in tasks fix these for their class; here they belong to the user's instance.
-        object.__setattr__(self, "name", self.defined.name)
-        object.__setattr__(self, "variables", tuple(self.defined.pair(default_rng(0))[0].variables))
+        with faults_at_their_line(type(self.defined)):
+            for name in ("name", "stratum_meaning"):
+                # Built-in tasks fix these for their class; here they belong to the instance.
+                value = checked(f"the task's {name}", getattr(self.defined, name), str)
+                object.__setattr__(self, name, value)
+        with faults_at_their_line(self.defined.pair):
+            first = self._prompts(default_rng(0))[0].variables
+            object.__setattr__(self, "variables", tuple(first))
+            object.__setattr__(self, "_values", self._many_values(first))
 
     @property
     def choices(self) -> int:
         return self.encoding.size
 
-    def sample(self, count: int, rng: Generator) -> list[Example]:
-        return [self._pair(rng).clean for _ in range(count)]
-
-    def sample_whole(self, count: int, rng: Generator) -> list[Example]:
-        pairs = (self._pair(rng) for _ in range(count))
-        return [pair.clean if rng.random() < 0.5 else pair.corrupt for pair in pairs]
-
-    def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
-        return {"given": [self._pair(rng) for _ in range(count)]}
+    @property
+    def variable_values(self) -> Mapping[str, Sequence[str]]:
+        many = vars(self)["_values"]
+        return {name: tuple(many.get(name, BOOLEAN)) for name in self.variables}
 
     def settings(self) -> dict[str, Any]:
-        return {}
+        return {k: x for k, x in super().settings().items() if k not in ("defined", "source")}
 
-    def _pair(self, rng: Generator) -> Pair:
-        """Draws again until the prompts have equally many tokens, and the answers differ."""
-        for _ in range(_ATTEMPTS):
-            clean, corrupt = self.defined.pair(rng)
-            pair = Pair(self.example(clean, corrupt.answer), self.example(corrupt, clean.answer))
-            if (
-                len(pair.clean.tokens) == len(pair.corrupt.tokens)
-                and clean.answer != corrupt.answer
-            ):
-                return pair
-        raise InputError(
-            f"the {self.name} task gives no pair with equally many tokens and different answers"
-        )
+    def sample(self, count: int, rng: Generator) -> list[Example]:
+        return [pair.clean for pair in self.pairs(count, rng)["given"]]
+
+    def sample_whole(self, count: int, rng: Generator) -> list[Example]:
+        def one() -> Example:
+            clean, corrupt = self._lined_up(rng)
+            own, other = (clean, corrupt) if rng.random() < 0.5 else (corrupt, clean)
+            return self.example(own, other.answer)
+
+        with faults_at_their_line(self.defined.pair):
+            return [one() for _ in range(count)]
+
+    def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
+        with faults_at_their_line(self.defined.pair):
+            drawn = (self._lined_up(rng) for _ in range(count))
+            return {"given": [Pair(*self._examples(*prompts)) for prompts in drawn]}
+
+    def listed(self) -> Iterator[Prompt] | None:
+        """`every_prompt()`, or None if the task does not list its prompts."""
+
+        def each(prompts: Iterable[Prompt]) -> Iterator[Prompt]:
+            with faults_at_their_line(self.defined.every_prompt):
+                yield from prompts
+
+        with faults_at_their_line(self.defined.every_prompt):
+            prompts = self.defined.every_prompt()
+        return None if prompts is None else each(prompts)
+
+    def listed_examples(self) -> Iterator[Example]:
+        for prompt in self.listed() or ():
+            with faults_at_their_line(self.defined.every_prompt):
+                example = self.example(_checked(prompt, "every_prompt()"), prompt.answer)
+            yield example
+
+    def counterfactuals(self, count: int, rng: Generator) -> Counterfactuals:
+        drawn: dict[str, list[tuple[Example, Example]]] = defaultdict(list)
+        with faults_at_their_line(self.defined.edits):
+            for _ in range(count):
+                if not isinstance(edits := self.defined.edits(rng), Mapping):
+                    raise InputError("edits() must give a dictionary from names to two Prompts")
+                for name, prompts in edits.items():
+                    drawn[str(name)].append(self._examples(*_two(prompts, "each of edits()")))
+        if not drawn:
+            raise Unavailable(f"the {self.name} task defines no edits()")
+        return Counterfactuals({name: _family(name, found) for name, found in drawn.items()})
+
+    def program(self, variables: Mapping[str, Any]) -> int:
+        """The answer's token. The program is read off the prompts, so the user need give none."""
+        return self._answers[tuple(int(variables[name]) for name in self.variables)]
+
+    def with_outcome(self, example: Example, outcome: int) -> Example:
+        (target,) = example.targets
+        if outcome != target.answer:
+            target = replace(target, answer=outcome, rival=target.answer)
+        return replace(example, targets=(target,), choices=())
 
     def example(self, prompt: Prompt, wrong: str) -> Example:
         if set(prompt.variables) != set(self.variables):
@@ -65,8 +121,96 @@ class Custom(Task):
                 f"the answer {prompt.answer!r} or {wrong!r} merges with the prompt's last token; "
                 "does it need a leading space?"
             )
-        example = Example.choosing(tokens, [Choice(*((row[len(tokens) :],) for row in joined))])
+        answer, rival = (row[len(tokens) :] for row in joined)
         sources = tuple(sorted({where[index] for index in prompt.sources}))
-        variables = {name: bool(value) for name, value in prompt.variables.items()}
-        target = replace(example.targets[0], sources=sources, variables=variables)
-        return replace(example, targets=(target,))
+        target = Target(len(tokens) - 1, answer[0], rival[0], sources, self._numbered(prompt))
+        choice = Choice((answer,), (rival,))
+        return Example(tokens, (target,), int(prompt.stratum), choices=(choice,))
+
+    def _prompts(self, rng: Generator) -> tuple[Prompt, Prompt]:
+        return _two(self.defined.pair(rng), "pair()")
+
+    def _examples(self, first: Prompt, second: Prompt) -> tuple[Example, Example]:
+        return self.example(first, second.answer), self.example(second, first.answer)
+
+    def _lined_up(self, rng: Generator) -> tuple[Prompt, Prompt]:
+        """Draws again until the prompts have equally many tokens, and the answers differ."""
+        for _ in range(_ATTEMPTS):
+            clean, corrupt = self._prompts(rng)
+            lengths = {len(self.encoding.encode(each.pieces).tokens) for each in (clean, corrupt)}
+            if len(lengths) == 1 and clean.answer != corrupt.answer:
+                return clean, corrupt
+        raise InputError(
+            f"the {self.name} task gives no pair with equally many tokens and different answers"
+        )
+
+    def _many_values(self, first: Mapping[str, Any]) -> dict[str, dict[str, int]]:
+        """The number of each value, for the variables that are not just true or false."""
+        names = [name for name, value in first.items() if not isinstance(value, bool | np.bool_)]
+        rng = default_rng(0)
+        prompts = [each for _ in range(_SURVEYED if names else 0) for each in self._prompts(rng)]
+        numbers = {}
+        for name in names:
+            values = {each.variables.get(name, first[name]) for each in prompts}
+            if not values <= {0, 1}:
+                numeric = all(isinstance(value, Integral) for value in values)
+                ordered = sorted(values, key=int if numeric else str)
+                numbers[name] = {str(value): number for number, value in enumerate(ordered)}
+        return numbers
+
+    def _numbered(self, prompt: Prompt) -> dict[str, int]:
+        """Empty if a value is too rare to have come up before, which keeps it out of the tables."""
+        many = vars(self)["_values"]
+        found = {
+            name: many[name].get(str(value)) if name in many else bool(value)
+            for name, value in prompt.variables.items()
+        }
+        return {} if None in found.values() else found  # type: ignore[return-value]
+
+    @cached_property
+    def _answers(self) -> Mapping[_Cell, int]:
+        if not self.variables:
+            raise Unavailable(f"the {self.name} task has no variables")
+        found: dict[_Cell, set[tuple[int, ...]]] = defaultdict(set)
+        for example in self.sample_whole(4 * _SURVEYED, default_rng(0)):
+            if values := example.targets[0].variables:
+                cell = tuple(int(values[name]) for name in self.variables)
+                found[cell].add(example.choices[0].answers[0])
+        if any(len(answers) > 1 for answers in found.values()):
+            raise Unavailable(f"the {self.name} task's variables do not settle its answer")
+        if len(found) < np.prod([len(each) for each in self.variable_values.values()], dtype=float):
+            raise Unavailable("some combination of the variables' values never occurs")
+        if any(len(answer) > 1 for (answer,) in found.values()):
+            raise Unavailable("swapping a variable needs answers of one token")
+        return {cell: answer[0] for cell, (answer,) in found.items()}
+
+
+def _family(name: str, edits: Sequence[tuple[Example, Example]]) -> EditFamily | str:
+    """An edit is judged by the model's next token."""
+    for before, after in edits:
+        (first,), (second,) = before.choices[0].answers, after.choices[0].answers
+        if first != second and first[0] == second[0]:
+            return "two of its answers start with the same token"
+    bases, edited = ([replace(x, choices=()) for x in side] for side in zip(*edits, strict=True))
+    return EditFamily(name, bases, edited)
+
+
+def _two(given: Any, method: str) -> tuple[Prompt, Prompt]:
+    prompts = tuple(given) if isinstance(given, Iterable) else ()
+    if len(prompts) != 2:
+        raise InputError(f"{method} must give two Prompts, not {reprlib.repr(given)}")
+    return _checked(prompts[0], method), _checked(prompts[1], method)
+
+
+def _checked(prompt: Any, method: str) -> Prompt:
+    if not isinstance(prompt, Prompt):
+        raise InputError(f"{method} must give Prompts, not {reprlib.repr(prompt)}")
+    for text in (*prompt.pieces, prompt.answer):
+        if not isinstance(text, str):
+            raise InputError(f"a Prompt's pieces and answer must be text, not {reprlib.repr(text)}")
+    if not len(prompt.pieces):
+        raise InputError("a Prompt needs one piece or more")
+    if not isinstance(prompt.stratum, int | Integral):
+        raise InputError(f"a Prompt's stratum must be a whole number, not {prompt.stratum!r:.40}")
+    require_range("a Prompt's stratum", int(prompt.stratum), 0, _MAX_STRATUM)
+    return prompt

@@ -18,7 +18,7 @@ class Target:
     rival: int
     sources: tuple[int, ...] = ()
     """The positions that a correct algorithm must read."""
-    variables: Mapping[str, bool] = field(default_factory=dict)
+    variables: Mapping[str, int] = field(default_factory=dict)
     also_right: tuple[int, ...] = ()
     also_wrong: tuple[int, ...] = ()
     """A side with several tokens has the log-sum-exp of their logits."""
@@ -90,8 +90,8 @@ class EditFamily:
 class Counterfactuals:
     families: Mapping[str, EditFamily | str]
     """A string in place of a family says why these settings have none."""
-    sweep: Sequence[Sequence[Example]]
-    """`sweep[prefix][digit]`: one fixed prefix with each possible last digit."""
+    sweep: Sequence[Sequence[Example]] = ()
+    """`sweep[prefix][digit]`: one fixed prefix with each possible last digit, if it has one."""
 
 
 def shared_prefix(sequences: Iterable[tuple[int, ...]]) -> int:

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 import tyro
 
 from circuits.tasks.base import Task
-from circuits.tasks.registry import TASKS
+from circuits.tasks.registry import TASKS, option_names
 from circuits.typed_values import alternatives, check_fields
 
-TASK_NAMES = ", ".join(TASKS)
+TASK_NAMES = ", ".join(TASKS) + ", or your own as FILE.py:Class"
 """For the help of `--task`."""
 
 
@@ -31,7 +31,9 @@ def flags_of(tasks: Iterable[type[Task]], training: bool = False) -> type:
     for task in tasks:
         annotations = get_type_hints(task)
         for setting in fields(task):
-            if setting.name == "encoding" or (training and setting.metadata.get("probes_only")):
+            if setting.name not in option_names(task):
+                continue
+            if training and setting.metadata.get("probes_only"):
                 continue
             (kind,) = set(alternatives(annotations[setting.name])) - {NoneType}
             if kinds.setdefault(setting.name, kind) != kind:

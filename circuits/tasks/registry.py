@@ -12,6 +12,7 @@ from circuits.tasks.encoding import Encoding
 from circuits.tasks.induction import Induction
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
+from circuits.tasks.task_file import file_and_class, is_task_file
 from circuits.typed_values import checked, flag_name
 
 TASKS: dict[str, type[Task]] = {
@@ -21,12 +22,18 @@ TASKS: dict[str, type[Task]] = {
 
 def task_class(name: str) -> type[Task]:
     if name not in TASKS:
-        raise unknown_name("task", name, TASKS)
+        hint = f"Choose from {', '.join(TASKS)}, or give your own as FILE.py:Class."
+        raise unknown_name("task", name, TASKS, hint)
     return TASKS[name]
 
 
+def require_task(name: str) -> None:
+    """Refuse a value of `--task` that is neither built in nor in a file. This runs no file."""
+    (file_and_class if is_task_file(name) else task_class)(name)
+
+
 def option_names(task: type[Task]) -> set[str]:
-    return {field.name for field in fields(task)} - {"encoding"}
+    return {field.name for field in fields(task) if field.init} - {"encoding"}
 
 
 def make_task(name: str, encoding: Encoding, options: Mapping[str, Any]) -> Task:

@@ -66,7 +66,7 @@ class CircuitFlags(CircuitOptions):
 @tyro.conf.configure(tyro.conf.OmitArgPrefixes)
 @dataclass(frozen=True)
 class VerifyFlags(VerifyOptions):
-    """Count the states on which a counter, parity or modular model is wrong."""
+    """Count the states on which a model is wrong: all of them, or a sample with a bound."""
 
     output: OutputFlags = field(default_factory=OutputFlags)
 
@@ -81,7 +81,8 @@ def circuit(flags: CircuitFlags, command: str) -> None:
 
 def verify(flags: VerifyFlags, command: str) -> None:
     width = f"{flags.bits} bits" if flags.bits else None
-    default = default_folder(flags.model, width, "circuit" if flags.circuit else None, "verify")
+    task, alone = (flags.task or "").partition(".py:")[2], "circuit" if flags.circuit else None
+    default = default_folder(flags.model, task, width, alone, "verify")
     folder = flags.output.folder("verify", default, [Path(flags.model), flags.circuit])
     keywords = to_keywords(without_output(flags))
     write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)

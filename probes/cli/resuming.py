@@ -23,7 +23,7 @@ def open_journal(
     key = {
         "flags": digest(run.flags),
         "input files": _files(inputs),
-        "prompts": digest((study.examples, pairs)),
+        "prompts": digest((study.examples, pairs, run.task_source)),
         "model": digest((_weights(prepared.subject), run.revision, run.loading, run.dtype)),
         "device": digest((run.device, run.engine)),
         "version": digest((run.versions, [_files(each.rglob("*.py")) for each in packages])),

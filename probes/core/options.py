@@ -15,7 +15,7 @@ from circuits.errors import InputError, require_range, unknown_name
 from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
 from circuits.tasks.flags import TASK_NAMES, TaskFlags
-from circuits.tasks.registry import task_class
+from circuits.tasks.registry import require_task
 from probes.core.circuit_file import SavedCircuit, read_circuit
 from probes.core.graph import Component
 from probes.core.keywords import Names, Options, to_keywords
@@ -31,7 +31,7 @@ class ModelOptions(Options):
 
     model: str
     """A TransformerLens alias (pythia-160m), a Hub name, a Hugging Face or run folder, or a
-    shipped model: counter, parity or counter-built."""
+    shipped model: counter, parity, dyck or counter-built."""
     revision: str | None = None
     """A branch or commit on the Hub, such as Pythia's step1000."""
     device: str = "auto"
@@ -64,7 +64,7 @@ class PromptOptions(Options):
         super().__post_init__()
         require_range("--seed", self.seed, 0, MAX_SEED)
         if self.task is not None:
-            task_class(self.task)
+            require_task(self.task)
 
 
 @dataclass(frozen=True)

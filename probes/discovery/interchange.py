@@ -2,7 +2,8 @@
 
 A variable is swapped between two examples along one direction of one site, at the query. The model
 should then answer as the program does with that one variable changed. Where no direction does
-that, `subspaces` trains several, at several positions.
+that, `subspaces` trains several, at several positions. A variable with n values has n - 1
+directions in place of the one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ from probes.discovery.swaps import (
 from probes.engine import AT_QUERY, Engine, Given, Intervention
 from probes.measures.study import Study
 from probes.measures.truth_table.design import Design, balanced_design
+from probes.measures.truth_table.gates import cells_of, deciding
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
 _SHRINKAGE = 1e-3
@@ -43,9 +45,11 @@ _FEW_SWAPS = 8
 
 
 class Direction(NamedTuple):
-    write: Float[Tensor, "width"]
-    read: Float[Tensor, "width"]
-    """Scaled so that its product with `write` is 1."""
+    """A row for each of the variable's values but the first."""
+
+    write: Float[Tensor, "row width"]
+    read: Float[Tensor, "row width"]
+    """Each row's product is 1 with its own row of `write`, and 0 with the others."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +98,7 @@ class Swaps:
         own = place.view(values)
         move = own[self.donors] - own
         if direction is not None:
-            move = (move @ direction.read)[:, None] * direction.write
+            move = move @ direction.read.T @ direction.write
         swap, given = Intervention(place.members, AT_QUERY), {place.site: place.moved(values, move)}
         return self.engine.sweep(posed, [swap], Given(given), top1=True).right[0], flips
 
@@ -112,7 +116,7 @@ def run(
     task, rng = study.task, study.rng("interchange")
     variables = deciding_variables(task)
     prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
-    design = balanced_design(task.table_examples(prompts, rng), task.variables, rng)
+    design = balanced_design(task.table_examples(prompts, rng), task.variable_values, rng)
     donors, places = balanced_donors(design, rng), _places(circuit)
     if len(donors) < 4:
         raise Unavailable("there are too few distinct prompts to swap between")
@@ -124,7 +128,7 @@ def run(
         study.announce(variable, 1 / len(variables))
         place, direction, tried = _locate(task, variable, fit, places)
         right, flips = held_out.outcomes(task, variable, place, direction)
-        drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, len(direction.write))))
+        drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, *direction.write.shape)))
         by_chance = [held_out.outcomes(task, variable, place, _along(x, x))[0] for x in drawn]
         controls = {"random_direction": SwapRates.of(np.mean(by_chance, 0), flips)}
         if control:
@@ -148,7 +152,7 @@ def run(
             whole_site=SwapRates.of(*held_out.outcomes(task, variable, place, None)),
             controls=controls,
             sites_tried=tried,
-            direction=direction._asdict(),
+            direction={name: rows.squeeze(0) for name, rows in direction._asdict().items()},
             subspace=trained,
         )
     return Interchange(len(design.held_out), task.stratum_meaning, found)
@@ -156,9 +160,9 @@ def run(
 
 def deciding_variables(task: Task) -> list[str]:
     """Raises `Unavailable` for a task without a program."""
-    off = dict.fromkeys(task.variables, False)
-    unchanged = task.program(off)
-    return [name for name in task.variables if task.program(off | {name: True}) != unchanged]
+    variables = task.variable_values
+    task.program(dict.fromkeys(variables, 0))  # before the cells are listed, as they may be many
+    return deciding([task.program(cell) for cell in cells_of(variables)], variables)
 
 
 def _places(circuit: Sequence[Component]) -> list[Place]:
@@ -193,7 +197,7 @@ def _locate(
     task: Task, variable: str, fit: Swaps, places: Sequence[Place]
 ) -> tuple[Place, Direction, dict[str, float]]:
     """The place and direction with the most right swaps; of equals, the first."""
-    labels = torch.tensor([item.targets[0].variables[variable] for item in fit.items])
+    labels = torch.tensor([int(item.targets[0].variables[variable]) for item in fit.items])
     options = [
         (float(fit.outcomes(task, variable, place, direction)[0].mean()), place, direction)
         for place in places
@@ -204,18 +208,18 @@ def _locate(
 
 
 def _directions(
-    values: Float[Tensor, "item width"], on: Bool[Tensor, "item"]
+    values: Float[Tensor, "item width"], labels: Int[Tensor, "item"]
 ) -> Iterator[Direction]:
-    """The difference of the two means, read along itself and by Fisher's discriminant."""
-    difference = values[on].mean(0) - values[~on].mean(0)
-    yield _along(difference, difference)
-    within = torch.cat([values[side] - values[side].mean(0) for side in (on, ~on)])
+    """The differences of the values' means, read along themselves and by Fisher's discriminant."""
+    groups = [values[labels == label] for label in labels.unique()]
+    differences = torch.stack([group.mean(0) for group in groups[1:]]) - groups[0].mean(0)
+    yield _along(differences, differences)
+    within = torch.cat([group - group.mean(0) for group in groups])
     spread = within.T @ within / len(within)
-    ridge = _SHRINKAGE * (spread.trace() + difference.square().sum()) / len(spread) + 1e-30
-    yield _along(
-        difference, torch.linalg.solve(spread + ridge * torch.eye(len(spread)), difference)
-    )
+    ridge = _SHRINKAGE * (spread.trace() + differences.square().sum()) / len(spread) + 1e-30
+    steadied = spread + ridge * torch.eye(len(spread))
+    yield _along(differences, torch.linalg.solve(steadied, differences.T).T)
 
 
 def _along(write: Tensor, read: Tensor) -> Direction:
-    return Direction(write, read / (read @ write).clamp_min(1e-30))
+    return Direction(write, torch.linalg.pinv(read @ write.T, atol=1e-30, rtol=1e-9) @ read)

@@ -1,7 +1,7 @@
 """What all interchange interventions share: where to swap, between which prompts, and the score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from probes.measures.truth_table.design import Design
 from probes.measures.truth_table.gates import cell_names
 
 CHANCE = 0.5
-"""The donors are balanced, so this share of the swaps should change the answer."""
+"""The donors are balanced, so ignoring them gets at most this share of the swaps right."""
 HOLDS = 0.9
 """A site holds a variable if this share of the swaps is right, among those that should change the
 answer and among those that should not."""
@@ -74,7 +74,7 @@ class SwapRates:
 
 def rates_by_cell(task: Task, design: Design, right: Flags) -> dict[str, Estimate]:
     """By the values that the variables have before the swap."""
-    names = enumerate(cell_names(task.variables))
+    names = enumerate(cell_names(task.variable_values))
     return {name: statistics.proportion(right[design.cells == cell]) for cell, name in names}
 
 
@@ -102,6 +102,5 @@ def after_swap(
         (target,), given = item.targets, donor.targets[0].variables[variable]
         swapped = task.program({**target.variables, variable: given})
         flips.append(swapped != task.program(target.variables))
-        other = replace(target, answer=target.rival, rival=target.answer)
-        posed.append(replace(item, targets=(other,)) if flips[-1] else item)
+        posed.append(task.with_outcome(item, swapped))
     return posed, np.array(flips)

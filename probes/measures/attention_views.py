@@ -20,7 +20,7 @@ from probes.measures import roles
 from probes.measures.ablation import require_present
 from probes.measures.attention_maps import patterns
 from probes.measures.findings import Findings, ran
-from probes.measures.preparation import checked_engine, pose_text_task
+from probes.measures.preparation import checked_engine
 from probes.measures.shown_examples import shown_example
 from probes.measures.study import Study
 
@@ -82,10 +82,7 @@ def attention_on_prompt(
     plain: bool,
 ) -> tuple[list[str], dict[str, Float[np.ndarray, "query key"]]]:
     """The prompt's tokens as text, and each of these heads' attention on them."""
-    if isinstance(task, TextTask):
-        encoding = pose_text_task(subject, task, bos).encoding
-    else:
-        encoding = subject.tokenized(bos) if subject.pretrained else subject.pose(task).encoding
+    encoding = subject.tokenized(bos) if subject.pretrained else subject.pose(task).encoding
     pieces = [prompt] if isinstance(prompt, str) else list(prompt)
     if isinstance(encoding, Vocabulary) and isinstance(prompt, str):
         longest_first = sorted(encoding.symbols, key=len, reverse=True)

@@ -1,13 +1,14 @@
-"""Counterfactual edits to the input: does the prediction follow the digits that matter?"""
+"""Counterfactual edits to the input: does the prediction follow the tokens that matter?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from circuits.errors import Unavailable
 from circuits.tasks.examples import EditFamily, Example
 from probes.core.options import CounterfactualOptions
-from probes.core.records import Skipped
+from probes.core.records import IfAny, Skipped
 from probes.core.statistics import Estimate, proportion
 from probes.measures.study import Study
 
@@ -34,13 +35,15 @@ class LastDigitSweep:
 class CounterfactualResult:
     bases: int
     families: dict[str, EditResult | Skipped]
-    sweep: LastDigitSweep
+    sweep: IfAny[LastDigitSweep] = None
 
 
 def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
     count = options.bases or 2 * study.count
     edits = study.task.counterfactuals(count, study.rng("counterfactuals"))
     families = [family for family in edits.families.values() if isinstance(family, EditFamily)]
+    if not families and not edits.sweep:
+        raise Unavailable("; ".join(f"{name}: {why}" for name, why in edits.families.items()))
     groups = [*(f.bases for f in families), *(f.edited for f in families), *edits.sweep]
     distinct = {example.tokens: example for group in groups for example in group}
     predicted = study.engine.score(list(distinct.values())).predicted
@@ -65,13 +68,14 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
             else Skipped("no base was answered correctly"),
         )
 
-    right = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
-    by_digit = {digit: proportion(column) for digit, column in enumerate(right.T)}
-    return CounterfactualResult(
-        count,
-        {
-            name: Skipped(family) if isinstance(family, str) else measure(family)
-            for name, family in edits.families.items()
-        },
-        LastDigitSweep(len(right), proportion(right.mean(1)), proportion(right.all(1)), by_digit),
-    )
+    def sweep() -> LastDigitSweep:
+        right = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
+        by_digit = {digit: proportion(column) for digit, column in enumerate(right.T)}
+        accuracy, all_right = proportion(right.mean(1)), proportion(right.all(1))
+        return LastDigitSweep(len(right), accuracy, all_right, by_digit)
+
+    measured = {
+        name: Skipped(family) if isinstance(family, str) else measure(family)
+        for name, family in edits.families.items()
+    }
+    return CounterfactualResult(count, measured, sweep() if edits.sweep else None)

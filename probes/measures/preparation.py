@@ -17,6 +17,7 @@ from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
 from circuits.tasks.flags import task_options
+from circuits.tasks.task_file import TaskSource
 from probes.core.keywords import Options, to_keywords
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric, as_metric
 from probes.core.options import StudyOptions
@@ -46,6 +47,7 @@ class Provenance:
     weight_processing: str
     task: str
     task_settings: dict[str, Any]
+    task_source: IfAny[TaskSource] = None
     metric: Metric
     seed: int
     device: str
@@ -79,6 +81,7 @@ class Prepared:
             weight_processing=subject.weight_processing,
             task=study.task.name,
             task_settings=study.task.settings(),
+            task_source=study.task.source if isinstance(study.task, Custom) else None,
             metric=study.metric,
             seed=study.seed,
             device=str(study.engine.device),
@@ -139,23 +142,16 @@ def checked_engine(
     return checked, engine_of(checked)
 
 
-def pose_text_task(subject: Subject, task: TextTask, bos: bool | None = None) -> Custom:
-    own_symbols = task.symbols and not subject.pretrained
-    return Custom(subject.vocabulary(task.symbols) if own_symbols else subject.tokenized(bos), task)
-
-
 def _pose(
     subject: Subject, options: StudyOptions, given: PairSource | TextTask | None, asked: int | None
 ) -> tuple[Task, int]:
     """The task, and how many examples of it to study."""
     settings, prompts = task_options(options.task_settings), options.prompts
     count = asked or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
-    if given is None:
-        return subject.pose(prompts.task, settings, prompts.bos), count
+    if not isinstance(given, PairSource):
+        return subject.pose(prompts.task if given is None else given, settings, prompts.bos), count
     for setting in settings:
         raise InputError(f"--{setting.replace('_', '-')} applies only to a built-in task")
-    if isinstance(given, TextTask):
-        return pose_text_task(subject, given, prompts.bos), count
     tokenized, file = subject.tokenized(prompts.bos), options.pair_file
     id_tokenizer = load_tokenizer(file.answer_tokenizer) if file.answer_tokenizer else None
     auditor = Auditor(tokenized, id_tokenizer, file.literal_answers)

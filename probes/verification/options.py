@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from circuits.errors import require_range
+from circuits.tasks.registry import require_task
 from probes.core.keywords import Options
 from probes.core.options import MAX_SEED
 
@@ -13,10 +14,12 @@ MAX_STATES = 2**22
 
 @dataclass(frozen=True)
 class VerifyOptions(Options):
-    """Count the states on which a counter, parity or modular model is wrong."""
+    """Count the states on which a model is wrong: all of them, or a sample with a bound."""
 
     model: str
-    """counter, parity, counter-built or a run folder."""
+    """counter, parity, dyck, counter-built or a run folder. For a task of your own, any model."""
+    task: str | None = None
+    """A task of your own, as FILE.py:Class. Unset: the built-in one that the model was made for."""
     bits: int | None = None
     """counter: the width to test at. Unset: the one it was trained at."""
     max_states: int = MAX_STATES
@@ -35,6 +38,8 @@ class VerifyOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.task is not None:
+            require_task(self.task)
         require_range("--max-states", self.max_states, 1, 2**36)
         require_range("--samples", self.samples, 100, 100_000_000)
         require_range("--seed", self.seed, 0, MAX_SEED)

@@ -11,10 +11,11 @@ from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
+from circuits.tasks.registry import TASKS
+from circuits.tasks.task_file import TaskSource
 from probes.core.circuit_file import SavedCircuit
-from probes.core.records import Inline
+from probes.core.records import IfAny, Inline
 from probes.core.storage import versions
-from probes.measures.preparation import pose_text_task
 from probes.verification import counter, modular, parity, text_task
 from probes.verification.circuit_model import circuit_as_model
 from probes.verification.options import VerifyOptions
@@ -33,6 +34,7 @@ class VerificationRun:
     revision: str | None
     task: str
     task_settings: dict[str, Any]
+    task_source: IfAny[TaskSource]
     trained_at: dict[str, Any]
     circuit: SavedCircuit | None
     seed: int
@@ -51,12 +53,14 @@ def task_to_verify(subject: Subject, given: str | TextTask | None, options: Veri
     if isinstance(given, TextTask):
         if options.bits is not None:
             raise InputError("--bits applies only to the counter task")
-        return pose_text_task(subject, given)
+        return subject.pose(given)
     if subject.task is None:
         subject.pose()  # says what is needed in its place
-    if subject.pretrained or subject.task not in _VERIFIERS:
+    listed = (name for name, task in TASKS.items() if issubclass(task, Custom))
+    known = [*_VERIFIERS, *listed]
+    if subject.pretrained or subject.task not in known:
         raise InputError(
-            f"verify checks models trained on {', '.join(_VERIFIERS)}; "
+            f"verify checks models trained on {', '.join(sorted(known))}, and tasks of your own; "
             f"use probes.scan for {subject.name}"
         )
     widened = {} if options.bits is None else {"bits": options.bits}
@@ -87,6 +91,7 @@ def run_verification(
         revision=subject.revision,
         task=task.name,
         task_settings=settings,
+        task_source=task.source if isinstance(task, Custom) else None,
         trained_at=settings | {k: x for k, x in subject.fixed_options.items() if k in settings},
         circuit=circuit,
         seed=options.seed,

@@ -29,7 +29,7 @@ from probes.verification.circuit_model import REFERENCES, edge_replacement
 from probes.verification.edge_model import EdgeModel
 from probes.verification.modular import every_sum
 from probes.verification.options import MAX_STATES
-from probes.verification.text_task import count_listed, listed_examples
+from probes.verification.text_task import count_listed
 
 StateIds = Int[np.ndarray, "state"]
 Margins = Float[np.ndarray, "state"]
@@ -62,7 +62,7 @@ def every_state(prepared: Prepared, method: str) -> States:
     if isinstance(task, Custom) and (count := count_listed(task, MAX_STATES + 1)):
         if count > MAX_STATES:
             raise too_many
-        listed = list(listed_examples(task))
+        listed = list(task.listed_examples())
         known = {example.tokens for example in listed}
         for missing in (each for each in prepared.study.examples if each.tokens not in known):
             prompt = task.encoding.text(missing.tokens)[-60:]

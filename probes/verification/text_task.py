@@ -1,6 +1,8 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -19,9 +21,15 @@ from probes.engine.interventions import sites_of
 from probes.measures.preparation import checked_engine
 from probes.verification.circuit_model import REFERENCES, edge_replacement, require_verifiable
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Verification, WrongShare
+from probes.verification.tally import Tally, Verification, WrongShare
 
 CHUNK, EXAMPLES = 4096, 10
+
+
+@dataclass(frozen=True)
+class Strata:
+    stratum: str
+    by_stratum: dict[int, Tally]
 
 
 def verify(
@@ -38,13 +46,14 @@ def verify(
 
     def examples() -> Iterator[Example]:
         if exhaustive:
-            yield from listed_examples(task)
+            yield from task.listed_examples()
             return
         rng = default_rng(options.seed)
         for done in range(0, total, CHUNK):
             yield from task.sample_whole(min(CHUNK, total - done), rng)
 
     stream, states, wrong, shown = examples(), 0, 0, list[str]()
+    checked, failed = Counter[int](), Counter[int]()
     judge: Callable[[Sequence[Example]], np.ndarray] | None = None
     while chunk := list(islice(stream, CHUNK)):
         if judge is None:
@@ -54,30 +63,35 @@ def verify(
         missed = np.flatnonzero(~judge(chunk))
         shown += [task.encoding.text(chunk[i].tokens) for i in missed[: EXAMPLES - len(shown)]]
         states, wrong = states + len(chunk), wrong + len(missed)
+        checked.update(example.stratum for example in chunk)
+        failed.update(chunk[i].stratum for i in missed)
         progress.update(states / total)
     if states != total:
         raise InputError(
             f"every_prompt() of the {task.name} task must give the same prompts each time"
         )
+    tallies = {k: Tally(checked[k], failed[k]) for k in sorted(checked)}
+    strata = Strata(task.stratum_meaning, tallies) if len(tallies) > 1 else None
     if exhaustive:
-        return Verification.of_all(states, wrong, shown)
+        return replace(Verification.of_all(states, wrong, shown), details=strata)
     share = WrongShare.of_sample(states, wrong)
     return Verification(
-        states=states, wrong=wrong, exhaustive=False, wrong_share=share, examples=shown
+        states=states,
+        wrong=wrong,
+        exhaustive=False,
+        wrong_share=share,
+        examples=shown,
+        details=strata,
     )
 
 
 def count_listed(task: Custom, most: int) -> int | None:
     """How many prompts the task lists, up to `most`, or None if it does not list them."""
-    if (listed := task.defined.every_prompt()) is None:
+    if (listed := task.listed()) is None:
         return None
     if not (count := sum(1 for _ in islice(listed, most))):
         raise InputError(f"every_prompt() of the {task.name} task gives no prompt")
     return count
-
-
-def listed_examples(task: Custom) -> Iterator[Example]:
-    return (task.example(prompt, prompt.answer) for prompt in task.defined.every_prompt() or ())
 
 
 def _judge(

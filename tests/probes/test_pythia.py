@@ -142,7 +142,9 @@ def test_mean_ablation(scanned, original):
 
 def test_neuron_tables(scanned, original):
     (study, results), random = scanned, scanned[0].rng("truth_table")
-    design = balanced_design(study.task.table_examples(32, random), study.task.variables, random)
+    design = balanced_design(
+        study.task.table_examples(32, random), study.task.variable_values, random
+    )
     seen, activation = [], original.gpt_neox.layers[5].mlp.dense_4h_to_h
     with activation.register_forward_pre_hook(lambda module, args: seen.append(args[0][:, -1])):
         original.gpt_neox(torch.tensor([example.tokens for example in design.fit]))

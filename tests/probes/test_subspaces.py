@@ -18,7 +18,7 @@ from tests.support import own_task, random_transformer, rng
 
 def search_for(variable, bits, count):
     task = own_task("counter", bits=bits)
-    design = balanced_design(task.table_examples(count, rng()), task.variables, rng())
+    design = balanced_design(task.table_examples(count, rng()), task.variable_values, rng())
     return SubspaceSearch(task, variable, design, balanced_donors(design, rng()), rng())
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from circuits.errors import Unavailable
+from circuits.tasks.base import BOOLEAN
 from probes.core.records import to_record
 from probes.measures.truth_table.design import balanced_design
 from probes.measures.truth_table.gates import gate_names
@@ -14,7 +15,7 @@ from probes.measures.truth_table.mlps import mlp_results
 from probes.measures.truth_table.neurons import neuron_results
 from tests.support import own_task, rng
 
-VARIABLES = ("bit", "carry")
+VARIABLES = dict.fromkeys(("bit", "carry"), BOOLEAN)
 
 
 def design_for(bits, count):
@@ -40,7 +41,7 @@ def groupings(design):
 
 def test_gate_names_say_what_the_gates_do():
     words = {"XNOR": "==", "XOR": "!=", "NOT": "not", "AND": "and", "OR": "or"}
-    gates = gate_names(["a", "b"])
+    gates = gate_names(dict.fromkeys("ab", BOOLEAN))
     assert len(gates) == 14
     for gate, name in gates.items():
         plain = {"a NAND b": "NOT a OR NOT b", "a NOR b": "NOT a AND NOT b"}.get(name, name)

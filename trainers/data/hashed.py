@@ -47,9 +47,9 @@ class HashedData(Data):
         found: list[Example] = []
         drawn = 0
         while len(found) < count and drawn < _PATIENCE + _DRAWS_FOR_ONE * len(found):
-            examples = self._task.sample_whole(count, rng)
+            examples = self._task.sample_whole(count - len(found), rng)
             found += [example for example in examples if self._in_training(example) == training]
-            drawn += count
+            drawn += len(examples)
         return found[:count]
 
     def _in_training(self, example: Example) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 from circuits.errors import InputError, first_line, unknown_name
 from circuits.pairs.decoding import decoding_of
+from circuits.tasks.task_file import file_and_class, is_task_file
 from circuits.typed_values import checked
 from trainers.settings import TrainSettings
 
@@ -35,7 +36,7 @@ class Cell:
 def read_grid(path: Path, out: Path) -> list[Cell]:
     document = _document(path)
     try:
-        cells = list(_cells(document, out.absolute()))
+        cells = list(_cells(document, out.absolute(), path.parent))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     seen: set[str] = set()
@@ -67,7 +68,7 @@ def _text_of(path: Path) -> str:
         raise InputError(f"cannot read {path} as text; save it as UTF-8") from None
 
 
-def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:
+def _cells(document: dict[str, Any], out: Path, beside: Path) -> Iterator[Cell]:
     for key in sorted(set(document) - {"format", "defaults", "grid"}):
         raise InputError(f"{key!r} is out of place; settings go under [defaults] or [[grid]]")
     if document.get("format", FORMAT) != FORMAT:
@@ -88,16 +89,30 @@ def _cells(document: dict[str, Any], out: Path) -> Iterator[Cell]:
         if "task" not in table:
             raise InputError(f"{name} has no task")
         axes = {key: _values(name, key, value) for key, value in table.items()}
+        axes["task"] = [_located(task, beside) for task in axes["task"]]
         if (total := total + math.prod(map(len, axes.values()))) > MAX_CELLS:
             raise InputError(f"it has more than {MAX_CELLS:,} runs")
         varied = [key for key in axes if isinstance(table[key], list) and key != "seed"]
         for values in product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
-            parts = [f"{key.replace('_', '-')}={_text(chosen[key])}" for key in varied]
+            named = chosen | {"task": chosen["task"].rpartition(":")[2]}
+            parts = [f"{key.replace('_', '-')}={_text(named[key])}" for key in varied]
             run = "_".join([name, *parts, f"seed={chosen.get('seed', 0)}"])
             flags = [x for k, v in chosen.items() for x in (f"--{k.replace('_', '-')}", _text(v))]
             command = shlex.join(["python", "-m", "trainers.train", *flags, "--out", run])
             yield Cell(run, name, TrainSettings(out=out / run, **chosen), command)
+
+
+def _located(task: str, beside: Path) -> str:
+    """A task's file is looked for beside the grid, and then in the working directory.
+
+    It gets its whole path, since a worker may run in another directory.
+    """
+    if not is_task_file(task):
+        return task
+    near = beside / task
+    path, name = file_and_class(str(near) if Path(str(near).rpartition(":")[0]).is_file() else task)
+    return f"{path.absolute()}:{name}"
 
 
 def _spelt(table: dict[str, Any]) -> dict[str, Any]:

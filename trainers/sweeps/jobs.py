@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,9 @@ def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> li
     chosen = pick_device(device) if here else None
     latest: dict[str, Data] = {}
 
-    def data_for(task: Task, split: Split) -> Data:
+    def data_for(named: str, task: Task, split: Split) -> Data:
         """Neighbours in a grid mostly have the same data, which takes longest to check."""
-        if (key := repr((task.name, task.settings(), split))) not in latest:
+        if (key := repr((named, task.settings(), split))) not in latest:
             latest.clear()
             latest[key] = make_data(task, split)
         return latest[key]
@@ -82,7 +83,9 @@ def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> li
     jobs = []
     for cell in cells:
         try:
-            plan = make_plan(cell.settings, cell.command, data_for=data_for)
+            plan = make_plan(
+                cell.settings, cell.command, data_for=partial(data_for, cell.settings.task)
+            )
             unfinished = not (cell.settings.out / SUMMARY).exists()
             if chosen and cell.name in here and unfinished:
                 require_room(plan, chosen)

@@ -23,7 +23,7 @@ from probes.engine import AT_QUERY, Given, Intervention
 from probes.measures.study import ScoredPairs, Study
 from probes.measures.truth_table.design import Design
 from probes.measures.truth_table.fitting import Grouping, Readout
-from probes.measures.truth_table.gates import Gate, cell_of, inputs_of, readout_gates
+from probes.measures.truth_table.gates import Gate, cell_of, deciding, readout_gates
 from probes.measures.truth_table.null import FIDELITY
 
 MIN_PAIRS = 8
@@ -69,11 +69,11 @@ def support(
     study: Study, mlp: Component, name: str, fit: Float[Tensor, "item d_model"], cells: Grouping
 ) -> Support:
     """Does the MLP's gate respond to each of its inputs, and does the answer depend on that?"""
-    variables = study.task.variables
+    variables = study.task.variable_values
     gate = next(gate for gate, each in readout_gates(variables).items() if each == name)
     inputs = {
         variable: _test_input(study, mlp, gate, _flipping(study, gate, variable), fit, cells)
-        for variable in inputs_of(gate, variables)
+        for variable in deciding(gate, variables)
     }
     for variable, test in inputs.items():
         if test is None:
@@ -88,9 +88,12 @@ def support(
 def _flipping(study: Study, gate: Gate, variable: str) -> list[Pair]:
     def flips(clean: Example, corrupt: Example) -> bool:
         first, second = (example.targets[0].variables for example in (clean, corrupt))
-        if not first or {name for name in first if first[name] != second[name]} != {variable}:
+        if not (first and second) or {v for v in first if first[v] != second[v]} != {variable}:
             return False
-        return len({gate[cell_of(values, study.task.variables)] for values in (first, second)}) == 2
+        return (
+            len({gate[cell_of(values, study.task.variable_values)] for values in (first, second)})
+            == 2
+        )
 
     return [
         Pair(*sides)
@@ -114,7 +117,7 @@ def _test_input(
     both = [*scored.clean, *scored.corrupt]
     outputs = study.engine.at_queries(both, [mlp.site])[mlp.site]
     read = Readout(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
-    truth = [gate[cell_of(each.targets[0].variables, study.task.variables)] for each in both]
+    truth = [gate[cell_of(each.targets[0].variables, study.task.variable_values)] for each in both]
     follows = statistics.proportion((read == truth).reshape(2, -1).all(0))
     effect = scored.noising.patch({mlp.name: Intervention((mlp,), AT_QUERY)})[mlp.name]
     passes = follows.mean >= FIDELITY and effect.named and effect.estimate.mean > 0

@@ -1,5 +1,6 @@
 """Choose which predictions a truth table is fitted and scored on."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from numpy.random import Generator
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import Example
-from probes.measures.truth_table.gates import cell_of
+from probes.measures.truth_table.gates import MAX_CELLS, Variables, cell_of
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,11 @@ class Design:
         return labels.argsort(1, kind="stable").reshape(shuffles + 1, self.cells.max() + 1, -1)
 
 
-def balanced_design(
-    examples: Sequence[Example], variables: Sequence[str], rng: Generator
-) -> Design:
+def balanced_design(examples: Sequence[Example], variables: Variables, rng: Generator) -> Design:
     distinct = list({example.tokens: example for example in examples}.values())
-    cells = range(2 ** len(variables))
+    cells = range(math.prod(map(len, variables.values())))
+    if not 1 < len(cells) <= MAX_CELLS:
+        raise Unavailable(f"a table needs 2 to {MAX_CELLS} combinations of the variables' values")
     offers: dict[int, list[list[tuple[int, int]]]] = defaultdict(lambda: [[] for _ in cells])
     for row in rng.permutation(len(distinct)).tolist():
         for index, target in enumerate(distinct[row].targets):

@@ -1,8 +1,12 @@
-"""Cells and gates. A cell is one assignment of the variables, the first being the highest bit."""
+"""Cells and gates. A cell is one assignment of the variables, and the last changes fastest."""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
 
+from circuits.tasks.base import BOOLEAN
+
+Variables = Mapping[str, Sequence[str]]
+"""The names of each variable's values, as `Task.variable_values` gives them."""
 Gate = tuple[bool, ...]
 """A Boolean function, as its value in each cell."""
 
@@ -23,33 +27,81 @@ _TWO_VARIABLES = {
     "1000": "{a} NOR {b}",
 }
 _ONE_VARIABLE = {"01": "{a}", "10": "NOT {a}"}
-MAX_VARIABLES = 2
+MAX_VARIABLES, MAX_CELLS = 2, 32
 
 
-def cell_names(variables: Sequence[str]) -> list[str]:
-    cells = product((0, 1), repeat=len(variables))
-    return [",".join(f"{v}={x}" for v, x in zip(variables, c, strict=True)) for c in cells]
+def cells_of(variables: Variables) -> list[dict[str, int]]:
+    """Each cell, in order, as the index of every variable's value."""
+    cells = product(*(range(len(values)) for values in variables.values()))
+    return [dict(zip(variables, cell, strict=True)) for cell in cells]
 
 
-def cell_of(values: Mapping[str, bool], variables: Sequence[str]) -> int:
-    return sum(values[name] << i for i, name in enumerate(reversed(variables)))
+def cell_names(variables: Variables) -> list[str]:
+    cells = cells_of(variables)
+    return [",".join(f"{v}={variables[v][x]}" for v, x in cell.items()) for cell in cells]
 
 
-def inputs_of(gate: Gate, variables: Sequence[str]) -> list[str]:
-    """The variables that can change the gate's value."""
-    bits = {name: 1 << i for i, name in enumerate(reversed(variables))}
-    return [v for v in variables if any(on != gate[cell ^ bits[v]] for cell, on in enumerate(gate))]
+def cell_of(values: Mapping[str, int], variables: Variables) -> int:
+    cell = 0
+    for name, possible in variables.items():
+        cell = cell * len(possible) + values[name]
+    return cell
 
 
-def gate_names(variables: Sequence[str]) -> dict[Gate, str]:
-    """Every function but the two constants."""
+def deciding(outcomes: Sequence[int], variables: Variables) -> list[str]:
+    """The variables that can change a function, such as a gate, from its outcome in each cell."""
+    cells = list(zip(cells_of(variables), outcomes, strict=True))
+    return [
+        name
+        for name in variables
+        if any(own != outcomes[cell_of(cell | {name: 0}, variables)] for cell, own in cells)
+    ]
+
+
+def gate_names(variables: Variables) -> dict[Gate, str]:
+    """Of Boolean variables, every function but the two constants. Of others, tests for a value."""
+    if not _all_boolean(variables):
+        tests = _value_tests(variables)
+        return {_negated(gate): f"NOT ({name})" for gate, name in tests.items()} | tests
+    order = list(variables)
     names = _ONE_VARIABLE if len(variables) == 1 else _TWO_VARIABLES
     return {
-        tuple(value == "1" for value in table): name.format(a=variables[0], b=variables[-1])
+        tuple(value == "1" for value in table): name.format(a=order[0], b=order[-1])
         for table, name in names.items()
     }
 
 
-def readout_gates(variables: Sequence[str]) -> dict[Gate, str]:
+def readout_gates(variables: Variables) -> dict[Gate, str]:
     """One of each gate and its negation, since a linear readout cannot tell them apart."""
-    return {gate: name for gate, name in gate_names(variables).items() if not gate[0]}
+    if _all_boolean(variables):
+        return {gate: name for gate, name in gate_names(variables).items() if not gate[0]}
+    kept: dict[Gate, str] = {}
+    for gate, name in _value_tests(variables).items():
+        if _negated(gate) not in kept:
+            kept[gate] = name
+    return kept
+
+
+def _all_boolean(variables: Variables) -> bool:
+    return all(values == BOOLEAN for values in variables.values())
+
+
+def _negated(gate: Gate) -> Gate:
+    return tuple(not on for on in gate)
+
+
+def _value_tests(variables: Variables) -> dict[Gate, str]:
+    """That one variable has one value, and that each variable has."""
+
+    def words(name: str, value: int) -> str:
+        if variables[name] == BOOLEAN:
+            return name if value else f"NOT {name}"
+        return f"{name} is {variables[name][value]}"
+
+    cells, tests = cells_of(variables), dict[Gate, str]()
+    singles = [{name: x} for name, values in variables.items() for x in range(len(values))]
+    for wanted in (*reversed(singles), *cells):
+        gate = tuple(wanted.items() <= cell.items() for cell in cells)
+        if not all(gate):
+            tests.setdefault(gate, " AND ".join(words(*each) for each in wanted.items()))
+    return tests

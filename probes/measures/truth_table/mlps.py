@@ -15,7 +15,7 @@ from probes.core.records import IfAny
 from probes.core.statistics import Estimate
 from probes.measures.truth_table.causal import Support, TableTest
 from probes.measures.truth_table.fitting import Readout
-from probes.measures.truth_table.gates import readout_gates
+from probes.measures.truth_table.gates import Variables, readout_gates
 from probes.measures.truth_table.null import Null, NullSummary, accurate, fidelity
 
 Halves = Float[Tensor, "half item d_model"]
@@ -53,7 +53,7 @@ def mlp_results(
     inputs: Sequence[Halves],
     outputs: Sequence[Halves],
     groupings: Int[Tensor, "half labelling cell member"],
-    variables: Sequence[str],
+    variables: Variables,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[dict[str, MlpTable], NullSummary]:
     known = readout_gates(variables)

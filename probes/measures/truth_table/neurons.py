@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.core.statistics import Estimate
 from probes.measures.truth_table.fitting import fit_neurons
-from probes.measures.truth_table.gates import gate_names
+from probes.measures.truth_table.gates import Variables, gate_names
 from probes.measures.truth_table.null import Null, NullSummary, fidelity
 
 SHOWN = 12
@@ -49,7 +49,7 @@ class NeuronResults:
 def neuron_results(
     layers: Sequence[Float[Tensor, "half item neuron"]],
     groupings: Int[Tensor, "half labelling cell member"],
-    variables: Sequence[str],
+    variables: Variables,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> NeuronResults:
     labellings, members = groupings.shape[1], groupings.shape[3]

@@ -41,7 +41,7 @@ class TruthTableResult:
 
 
 def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableResult:
-    sizes, variables, rng = study.engine.sizes, study.task.variables, study.rng("truth_table")
+    sizes, variables, rng = study.engine.sizes, study.task.variable_values, study.rng("truth_table")
     if not sizes.d_mlp or sizes.experts:
         raise Unavailable("the model has no dense MLPs")
     if len(variables) > MAX_VARIABLES:
@@ -73,7 +73,7 @@ def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableRes
             causal=test,
         )
     return TruthTableResult(
-        variables=variables,
+        variables=tuple(variables),
         cells=cell_names(variables),
         prompts=prompts,
         items_per_cell=groupings.shape[-1],

@@ -1,0 +1,166 @@
+"""`--task FILE.py:Class`: running the user's file, and saying where in it something went wrong.
+
+Only a name that the user has just typed, or put in a grid, comes here. A stored one never does.
+"""
+
+import hashlib
+import inspect
+import linecache
+import sys
+import traceback
+import warnings
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from circuits.errors import InputError, Notice, first_line, unknown_name
+from circuits.text_task import TextTask
+from circuits.typed_values import checked
+
+_LOADED: set[str] = set()
+"""The files that were run. An error of theirs becomes one message, since no caller can catch it."""
+
+
+@dataclass(frozen=True)
+class TaskSource:
+    """What a run folder and a study's results record in place of the task's code."""
+
+    name: str
+    """Such as `brackets.py:Brackets`."""
+    sha256: str
+    """Of the file that defines the class, whatever its line endings."""
+    changed: bool = False
+    """Whether the model was trained on a source with another hash."""
+
+
+def is_task_file(name: str) -> bool:
+    """Whether this value of `--task` is meant as a file. No built-in task's name looks like one."""
+    return ":" in name or name.endswith(".py")
+
+
+def file_and_class(name: str) -> tuple[Path, str]:
+    """Checks the form, and that the file exists, without running it."""
+    file, _, wanted = name.rpartition(":")
+    if not file.endswith(".py") or not wanted.isidentifier():
+        raise InputError(f"give a task of your own as FILE.py:Class, not {name!r}")
+    if not (path := Path(file).expanduser()).is_file():
+        raise InputError(f"--task: {file} is not a file")
+    return path, wanted
+
+
+def load_task(name: str) -> TextTask:
+    """The name after the colon is that of a `TextTask` subclass, or of an instance of one."""
+    path, wanted = file_and_class(name)
+    with faults_at_their_line():
+        defined = vars(_run(path.resolve(), path.read_bytes()))
+    tasks = {key: value for key, value in defined.items() if _is_a_task(value)}
+    if wanted not in defined:
+        hint = f"It defines {', '.join(tasks) or 'no subclass of circuits.TextTask'}."
+        raise unknown_name(f"task in {path},", wanted, tasks, hint)
+    if wanted not in tasks:
+        raise InputError(f"{wanted} in {path} must be a subclass of circuits.TextTask")
+    if isinstance(task := tasks[wanted], TextTask):
+        return task
+    with faults_at_their_line(task):
+        return task()
+
+
+def own_task(given: str | TextTask | None) -> TextTask | None:
+    """The user's task, if that is what was given, as an object or as a file."""
+    if isinstance(given, str):
+        return load_task(given) if is_task_file(given) else None
+    return given
+
+
+def symbols_of(task: TextTask) -> tuple[str, ...]:
+    """The task's vocabulary, which may be empty."""
+    with faults_at_their_line(type(task)):
+        symbols = tuple(checked("each of the task's symbols", each, str) for each in task.symbols)
+        for symbol, count in Counter(symbols).most_common(1):
+            if count > 1:
+                raise InputError(f"the {task.name} task lists the symbol {symbol!r} twice")
+    return symbols
+
+
+def source_of(task: TextTask) -> TaskSource | None:
+    """None for a class that is in no file, as one typed into a notebook."""
+    file = getattr(sys.modules.get(type(task).__module__), "__file__", None)
+    if file is None or not (path := Path(file)).is_file():
+        return None
+    text = b"\n".join(path.read_bytes().removeprefix(BOM_UTF8).splitlines())
+    return TaskSource(f"{path.name}:{type(task).__name__}", hashlib.sha256(text).hexdigest())
+
+
+def compared(source: TaskSource | None, then: TaskSource | None, run: str) -> TaskSource | None:
+    """`source`, marked if it is not the one that the run began with. The user is then told."""
+    if source is None or then is None:
+        return source
+    if len({(each.sha256, each.name.rpartition(":")[2]) for each in (source, then)}) == 1:
+        return source  # even if the file has another name now
+    said = f"{source.name} has changed since {run} was trained"
+    if source.name != then.name:
+        said = f"{run} was trained on {then.name}, and {source.name} differs from that"
+    warnings.warn(said, Notice, stacklevel=1)
+    return replace(source, changed=True)
+
+
+@contextmanager
+def faults_at_their_line(code: Any = None) -> Iterator[None]:
+    """Turn an error from a loaded file into an `InputError` that shows the line.
+
+    `code` is the class or method to blame for one that is raised after it has returned. An error
+    from a task that the caller defined or imported is left alone, with its traceback.
+    """
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if (place := _place_of(error, code)) is None:
+            raise
+        file, line = place
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        said = error.msg if isinstance(error, SyntaxError) else first_line(error)
+        linecache.checkcache(file)
+        shown = linecache.getline(file, line).strip()[:120]
+        raise InputError(f"{file}, line {line}, `{shown}`: {kind}{said}") from error
+
+
+def _place_of(error: BaseException, code: Any) -> tuple[str, int] | None:
+    if isinstance(error, SyntaxError) and error.filename in _LOADED:
+        return error.filename, error.lineno or 1
+    frames = traceback.extract_tb(error.__traceback__)
+    if folders := {Path(frame.filename).parent for frame in frames if frame.filename in _LOADED}:
+        # The innermost line in the file, or in a module beside it.
+        last = [frame for frame in frames if Path(frame.filename).parent in folders][-1]
+        return last.filename, last.lineno or 1
+    if (file := getattr(inspect.getmodule(code), "__file__", None)) in _LOADED:
+        return file, inspect.getsourcelines(code)[1]
+    return None
+
+
+def _is_a_task(value: Any) -> bool:
+    kind = value if isinstance(value, type) else type(value)
+    return issubclass(kind, TextTask) and kind is not TextTask
+
+
+@cache
+def _run(path: Path, source: bytes) -> ModuleType:
+    """Not through `import`, whose cached bytecode misses an edit made within the same second."""
+    module = ModuleType(f"task_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # where dataclasses and `inspect` look for it
+    _LOADED.add(str(path))
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # so that it can import the modules beside it
+    try:
+        code = compile(source, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:  # a wrong encoding gives an error with no file
+        line, said = getattr(error, "lineno", None), getattr(error, "msg", str(error))
+        raise SyntaxError(said, (str(path), line, 1, "")) from error
+    exec(code, vars(module))
+    return module
