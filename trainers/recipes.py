@@ -93,6 +93,7 @@ _OWN_TASK = replace(_QUICK, train_share=0.8)
 _RECIPES: dict[str, dict[str, tuple[Recipe, dict[str, Any]]]] = {
     "quick": {
         "counter": (replace(_QUICK, sampling="mixed"), {"weight_decay": 0.0}),
+        "dyck": (replace(_OWN_TASK, width=32, heads=2, steps=2000), {}),
         "parity": (replace(_PARITY, positions="rope", epochs=4), {}),
         "modular": (Recipe(layers=1, steps=6000, learning_rate=3e-3), {}),
     },

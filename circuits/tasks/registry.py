@@ -8,6 +8,7 @@ from circuits.errors import InputError, unknown_name
 from circuits.tasks.addition import Addition
 from circuits.tasks.base import Task
 from circuits.tasks.counter import Counter
+from circuits.tasks.dyck import Dyck
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.induction import Induction
 from circuits.tasks.modular import Modular
@@ -16,7 +17,7 @@ from circuits.tasks.task_file import file_and_class, is_task_file
 from circuits.typed_values import checked, flag_name
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Addition, Counter, Induction, Modular, Parity)
+    task.name: task for task in (Addition, Counter, Dyck, Induction, Modular, Parity)
 }
 
 

@@ -16,7 +16,7 @@ from circuits.tasks.setting import setting
 
 def test_the_flags_are_the_released_ones():
     trained = {"bits", "endian", "numbers", "sampling", "digits", "modulus", "length"}
-    assert {field.name for field in fields(TrainingTaskFlags)} == trained
+    assert {field.name for field in fields(TrainingTaskFlags)} == trained | {"brackets", "depth"}
     assert {field.name for field in fields(TaskFlags)} >= trained | {"target_bit", "delimited"}
     flags = parse_flags("test", TaskFlags, ["--no-delimited", "--digits", "4", "--endian", "big"])
     assert task_options(pickle.loads(pickle.dumps(flags))) == {
