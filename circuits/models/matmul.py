@@ -8,6 +8,8 @@ from torch import Tensor
 
 _WORTH_IT = 2**24
 """Multiplications below which oneDNN's set-up costs more than it saves."""
+_LARGE_WEIGHT = 2**19
+"""From this size on, oneDNN is the faster for any number of rows."""
 
 
 def _onednn_is_faster() -> bool:
@@ -42,7 +44,7 @@ def affine(
     inputs: Float[Tensor, "*rows inner"], weight: Float[Tensor, "inner out"], bias: Tensor | None
 ) -> Float[Tensor, "*rows out"]:
     """`inputs @ weight + bias` in full precision."""
-    large = inputs.numel() * weight.shape[1] >= _WORTH_IT
+    large = inputs.numel() * weight.shape[1] >= _WORTH_IT or weight.numel() >= _LARGE_WEIGHT
     on_cpu = inputs.device.type == "cpu" and inputs.dtype == torch.float32
     learning = torch.is_grad_enabled() and any(
         each is not None and each.requires_grad for each in (weight, bias)
