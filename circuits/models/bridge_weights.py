@@ -4,7 +4,7 @@ A bridge gives the parts of most families the same names. What it does not say i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -151,14 +151,17 @@ class _Reader:
         return Norm("layer" if centres else "rms", weight, getattr(module, "bias", None), eps)
 
     def _read_rotary(self, kind: str) -> Rotary:
-        """Where frequencies change with a prompt's length, these are the ones for short prompts."""
         module = self._bridge.rotary_emb.original_component
         prefix = f"{kind}_" if hasattr(module, f"{kind}_inv_freq") else ""
-        return from_frequencies(
+        rotary = from_frequencies(
             getattr(module, f"{prefix}original_inv_freq"),
             self._family.adjacent_planes,
             getattr(module, f"{prefix}attention_scaling"),
         )
+        settings = self._config.rope_parameters
+        if settings.get("rope_type") == "longrope":
+            return replace(rotary, longest=settings["original_max_position_embeddings"])
+        return rotary
 
 
 def _linear(wrapper: Any) -> Linear:

@@ -30,10 +30,12 @@ class Nodes:
 
     def __init__(self, tokens: Int[Tensor, "row pos"]) -> None:
         new = torch.ones_like(tokens, dtype=torch.bool)
-        new[1:] = (tokens[1:] != tokens[:-1]).cumsum(1) > 0
-        self._all = bool(new.float().mean() > _SOME_SHARING)
-        new |= self._all
-        self._first = new.flatten().nonzero()[:, 0]
+        self._all, self._first = True, torch.arange(tokens.numel(), device=tokens.device)
+        if tokens.is_cpu:  # a GPU would lose more by stopping to count them than it saves
+            differs = (tokens[1:] != tokens[:-1]).cumsum(1) > 0
+            if tokens.shape[1] + int(differs.sum()) <= _SOME_SHARING * tokens.numel():
+                new[1:] = differs
+                self._all, self._first = False, new.flatten().nonzero()[:, 0]
         self.index = ((new.flatten().cumsum(0) - 1).view_as(new) * new).cummax(0).values
         self.length = tokens.shape[1]
         self.positions = self._first % self.length
@@ -115,6 +117,8 @@ def worth_a_table(model: Transformer, nodes: Nodes) -> bool:
     """Whether the first layer's attention can be had by `attention_by_symbol`, and more cheaply."""
     symbols = len(model.token_embedding)
     if model.position_embedding is not None or symbols > _FEW_SYMBOLS or model.extra:
+        return False
+    if not nodes.positions.is_cpu:  # the check for underflow would stop a GPU
         return False
     if model.layers[0].attention.slopes is not None:
         return False

@@ -116,7 +116,8 @@ class Pretrained:
             raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
         agrees = False
         with suppress(RuntimeError):  # its own attention for OLMo 2 fails in half precision
-            agrees = not differs(model)
+            # Its RoPE for Cohere is wrong, which the rounding of half precision could hide.
+            agrees = config.model_type != "cohere" and not differs(model)
         if not agrees:
             lens.use_original_layers(model)
             if how := differs(model):

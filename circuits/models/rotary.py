@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Complex, Float, Int
 from torch import Tensor
 
+from circuits.errors import Unavailable
+
 Turns = Complex[Tensor, "pos plane"]
 
 
@@ -23,6 +25,8 @@ class Rotary:
     """Gives a table for at least this many positions. Dimensions past its planes do not turn."""
     adjacent: bool = True
     """Whether a plane's dimensions come side by side, or one in each half of those that turn."""
+    longest: int | None = None
+    """In a longer prompt, the model turns even its first positions in another way."""
 
     @classmethod
     def tabled(cls, table: Callable[[int], Turns], adjacent: bool = True) -> "Rotary":
@@ -34,6 +38,8 @@ class Rotary:
         self, values: Float[Tensor, "*rows head d_head"], positions: Int[Tensor, "..."], end: int
     ) -> Float[Tensor, "*rows head d_head"]:
         """`positions` broadcast to the rows, and are all below `end`."""
+        if self.longest and end > self.longest:
+            raise Unavailable(f"RoPE that changes beyond {self.longest:,} tokens")
         turns = self.turns(end)[positions][..., None, :]
         width = 2 * turns.shape[-1]
         whole = width == values.shape[-1]

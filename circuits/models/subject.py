@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from circuits.errors import InputError
+from circuits.errors import InputError, Unavailable
 from circuits.models import lens
 from circuits.models.agreement import Logits, disagreement, last_logits, require_finite
 from circuits.models.pretrained import Pretrained
@@ -72,24 +72,27 @@ class Subject:
         weight = next(self.model.parameters())
         gpus = {each.device.index for each in self.model.parameters() if each.is_cuda}
         with torch.no_grad(), torch.random.fork_rng(devices=gpus):
-            ours = scored(self, rows)
             if self.source and self.original is None:
                 theirs = self.source.original_logits(rows, weight.dtype)
             else:
                 theirs = last_logits(self.original or self.model, rows)
             require_finite(self.name, theirs)
-            if not (how := disagreement(ours, theirs, weight.dtype)):
-                return self
-            for other in self._other_forms(rows):
-                if not (how := disagreement(scored(other, rows), theirs, weight.dtype)):
-                    return other
+            for form in self._forms(rows):
+                try:
+                    how = disagreement(scored(form, rows), theirs, weight.dtype)
+                except Unavailable as feature:
+                    how = f"it has {feature}"
+                if not how:
+                    return form
         raise InputError(
             f"the probes do not reproduce {self.name}'s own forward pass on these prompts, "
             f"so nothing was measured: {how}"
         )
 
-    def _other_forms(self, rows: Sequence[tuple[int, ...]]) -> Iterator["Subject"]:
-        on_hooks = replace(self, uncovered="a behaviour on these prompts")
+    def _forms(self, rows: Sequence[tuple[int, ...]]) -> Iterator["Subject"]:
+        """From the fastest to the most faithful."""
+        yield self
+        on_hooks = replace(self, uncovered="a forward pass of its own on these prompts")
         if self.source and self.original is None:  # the conversion may be at fault
             weight = next(self.model.parameters())
             bridge, original = self.source.load(False, rows, weight.dtype, weight.device)

@@ -3,13 +3,17 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transformer_lens.model_bridge import TransformerBridge
 
 import circuits
 import probes
 from circuits.errors import Failure, InputError
 from circuits.models.adapter import Adapter
+from circuits.models.architecture import untrained_twin
+from circuits.models.fused import fused_logits
 from circuits.models.loading import load_subject
 from circuits.tasks.examples import VOCABULARY, Example, Target
 from probes import scan
@@ -135,6 +139,47 @@ def test_nothing_below_the_noise_is_named(llama, monkeypatch):
     assert not any(patching()["named"].values())
 
 
+@pytest.mark.parametrize("processed", [False, True])
+@pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "gemma2", "qwen3"])
+@torch.no_grad()
+def test_a_users_own_bridge_runs_on_the_fast_engine(name, processed, tmp_path):
+    folder = save_model(tmp_path, name, random_norms=True, **FAMILIES[name].settings)
+    bridge = TransformerBridge.boot_transformers(str(folder), device="cpu")
+    if processed:
+        bridge.enable_compatibility_mode(disable_warnings=True)
+    quick, plain = make_engine(bridge), make_engine(bridge, plain=True)
+    examples, _ = ragged_examples(rng(), 3, 2)
+    each = [Intervention((c,)) for c in quick.components[2:7]]
+    assert quick.name == "fast"
+    found, expected = (engine.sweep(examples, each, Zero()).metric for engine in (quick, plain))
+    np.testing.assert_allclose(found, expected, atol=2e-4)
+
+
+def test_gemma_3_with_a_vision_tower_runs_on_the_fast_engine(tmp_path):
+    folder = save_model(tmp_path, "gemma3_text", **FAMILIES["gemma3_text"].settings)
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.Gemma3Config(
+        text_config=transformers.AutoConfig.from_pretrained(folder).to_dict(),
+        vision_config=vision | {"num_attention_heads": 1, "image_size": 28, "patch_size": 14},
+        mm_tokens_per_image=4,
+        initializer_range=0.2,
+    )
+    original = transformers.Gemma3ForConditionalGeneration(config).eval()
+    original.save_pretrained(folder)
+    engine, tokens = make_engine(load_subject(str(folder)).model), tuple(range(3, 14))
+    expected = original(torch.tensor([tokens])).logits[:, -1]
+    assert engine.name == "fast"
+    torch.testing.assert_close(engine.last_logits([tokens]), expected, atol=2e-4, rtol=0)
+
+
+def test_a_bridges_untrained_twin_has_its_sizes_and_other_weights(llama):
+    model = load_subject(str(llama)).model
+    own, twin, again = map(make_engine, (model, untrained_twin(model, 0), untrained_twin(model, 1)))
+    logits = [engine.last_logits([(1, 2, 3)]) for engine in (own, twin, again)]
+    assert (twin.name, twin.sizes) == ("fast", own.sizes)
+    assert (logits[0] - logits[1]).abs().max() > 0.1 < (logits[1] - logits[2]).abs().max()
+
+
 def test_dtype_is_only_for_a_model_given_by_name():
     with pytest.raises(InputError, match="dtype applies only"):
         probes.run(random_transformer(), "counter", dtype="bfloat16")
@@ -256,3 +301,10 @@ def test_a_sweeps_loop_never_waits_for_the_device_and_puts_no_float64_on_it(dtyp
     assert torch.float32 in on_device and not on_device & {torch.float64, torch.complex128}
     with pytest.raises(NotImplementedError, match="meta"):
         readout.checks.require()
+
+
+def test_the_training_pass_never_waits_for_the_device():
+    model = random_transformer(d_vocab=3).to("meta", print_details=False)
+    tokens, queries = (torch.zeros(40, n, dtype=torch.long, device="meta") for n in (9, 2))
+    fused_logits(Adapter(model).transformer(), tokens, queries).sum().backward()
+    assert all(weight.grad.is_meta for weight in model.parameters())
