@@ -33,10 +33,13 @@ shipped-counter shipped-parity: shipped-%: install
 	$(BIN)/python -m probes.verify --model $*
 	cp scans/$*-verify/results.json artifacts/$*/verification.json
 
-# The shipped counter's exact circuit. Rebuild it whenever that model is retrained.
+# The shipped counter's exact circuit and its graph. Rebuild them whenever that model is retrained.
 counter-circuit: install
 	$(BIN)/python -m probes.circuit --model counter --exact --out scans/counter-exact
 	cp scans/counter-exact/circuit.json artifacts/counter/circuit.json
+	$(BIN)/python -m probes.circuit --model counter --evaluate artifacts/counter/circuit.json \
+		--out scans/counter-graph
+	cp scans/counter-graph/figures/circuit.svg docs/counter-circuit.svg
 
 # Every architecture on one small counter, checked on all its states.
 baselines: install
