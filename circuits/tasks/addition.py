@@ -19,18 +19,19 @@ from circuits.tasks.setting import setting
 from circuits.tasks.sum_columns import (
     Column,
     Problem,
+    Problems,
     carries_into,
     columns_where,
     fill,
     neighbours,
-    passing,
     pick,
+    with_column,
 )
 from circuits.tasks.sum_formats import FORMATS, SumFormat
 
 SHOTS = ((83, 29), (56, 18), (10, 25), (99, 11), (42, 53))
 UNITS, TENS = 0, 1
-FAMILIES = ("carry", "digit")
+FAMILIES = ("carry", "digit", "chain")
 _COLUMN_NAMES = ("units", "tens", "hundreds", "thousands")
 
 
@@ -53,7 +54,8 @@ class Addition(Task):
     flip: str | None = setting(
         None,
         "what a pair's corrupt prompt changes: carry (into that column), digit (one of its two), "
-        "or both, as carry,digit. Unset: carry, or digit for the units",
+        "chain (a carry that comes through a column that adds up to 9), or several, as "
+        "carry,digit. Unset: carry, or digit for the units",
         probes_only=True,
     )
 
@@ -74,6 +76,8 @@ class Addition(Task):
             raise unknown_name("kind of pair", family, FAMILIES)
         if self._scored == UNITS and "carry" in self._families:
             raise InputError("no carry enters the units, so --column 0 takes only --flip digit")
+        if self._scored <= TENS and "chain" in self._families:
+            raise InputError("--flip chain needs two columns below the scored one; add --column 2")
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if value is not None}
@@ -153,9 +157,11 @@ class Addition(Task):
             return (clean, corrupt) if len(first) == len(second) else None  # the same columns
 
         # With a stream each, a family's pairs do not depend on which others were asked for.
+        streams = rng.spawn(2)
         draws = {
-            "carry": partial(self._flipping_the_carry, rng),
-            "digit": partial(self._flipping_a_digit, rng.spawn(1)[0]),
+            "carry": partial(self._problems.flipping_the_carry, rng),
+            "digit": partial(self._problems.flipping_a_digit, streams[0]),
+            "chain": partial(self._problems.flipping_a_chain, streams[1]),
         }
         return {
             name: self._draw_pairs(count, partial(draw, draws[name])) for name in self._families
@@ -163,7 +169,7 @@ class Addition(Task):
 
     def table_examples(self, count: int, rng: Generator) -> list[Example]:
         self._require_a_carry()
-        if self._at_top:
+        if self._problems.at_top:
             raise Unavailable(
                 f"in a {'two' if self.digits == 2 else self.digits}-digit sum, no carry can enter "
                 f"a {_name(self._scored)} column that adds up to 9 or more"
@@ -176,7 +182,9 @@ class Addition(Task):
         problems: dict[tuple[Column, ...], None] = {}
         while len(problems) < count:
             both = [pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
-            problems[tuple(self._complete([*self._lowest(rng), *both], rng))] = None
+            problems[tuple(self._problems.complete([*self._problems.lowest(rng), *both], rng))] = (
+                None
+            )
         return [self._at_column(list(problem)) for problem in problems]
 
     def program(self, variables: Mapping[str, bool]) -> bool:
@@ -190,29 +198,33 @@ class Addition(Task):
         self._require_a_carry()
         scored, below = self._scored, self._scored - 1
         editable = columns_where(lambda a, b: all(neighbours((a, b), x) for x in (True, False)))
-        problems = [self._around(pick(editable, rng), rng) for _ in range(count)]
+        problems = [self._problems.around(pick(editable, rng), rng) for _ in range(count)]
         bases = [self._at_column(problem) for problem in problems]
 
         def family(text: str, edit: Callable[[Problem], Problem]) -> EditFamily:
             return EditFamily(text, bases, [self._at_column(edit(p)) for p in problems])
 
         def new_below(same_carry: bool) -> Callable[[Problem], Problem]:
-            return lambda p: _with(p, below, pick(neighbours(p[below], same_carry), rng))
+            return lambda p: with_column(p, below, pick(neighbours(p[below], same_carry), rng))
 
         def new_prefix(problem: Problem) -> Problem:
-            while (edited := self._complete(problem[: scored + 1], rng)) == problem:
+            while (edited := self._problems.complete(problem[: scored + 1], rng)) == problem:
                 pass
             return edited
 
         def one_digit(problem: Problem) -> Problem:
             while True:
                 column = int(rng.integers(scored + 1, self.digits))
-                edited = _with(problem, column, pick(neighbours(problem[column]), rng))
+                edited = with_column(problem, column, pick(neighbours(problem[column]), rng))
                 if min(edited[-1]) > 0 and not carries_into(edited)[-1]:
                     return edited
 
         def of_prefix(text: str, edit: Callable[[Problem], Problem]) -> EditFamily | str:
-            return f"no column lies {above}" if self._at_top else family(f"{text} {above}", edit)
+            return (
+                f"no column lies {above}"
+                if self._problems.at_top
+                else family(f"{text} {above}", edit)
+            )
 
         above, change = f"above the {_name(scored)}", f"change a {_name(below)} digit"
         families = {
@@ -222,7 +234,7 @@ class Addition(Task):
             "one_prefix_digit": of_prefix("change one digit", one_digit),
         }
         sweep = [
-            [self._at_column(_with(p, below, (p[below][0], last))) for last in range(10)]
+            [self._at_column(with_column(p, below, (p[below][0], last))) for last in range(10)]
             for p in problems
         ]
         return Counterfactuals(families, sweep)
@@ -250,8 +262,8 @@ class Addition(Task):
         return TENS if self.column is None else self.column
 
     @property
-    def _at_top(self) -> bool:
-        return self._scored == self.digits - 1
+    def _problems(self) -> Problems:
+        return Problems(self.digits, self._scored)
 
     @property
     def _families(self) -> list[str]:
@@ -262,21 +274,6 @@ class Addition(Task):
     def _require_a_carry(self) -> None:
         if self._scored == UNITS:
             raise Unavailable("no carry enters the units column")
-
-    def _flipping_the_carry(self, rng: Generator) -> tuple[Problem, Problem]:
-        """A carry enters the scored column, until one digit of the column below is changed."""
-        below = pick(columns_where(lambda a, b: a + b >= 10), rng)
-        problem = self._around(below, rng)
-        corrupt = pick(neighbours(below, same_carry=False), rng)
-        return problem, _with(problem, self._scored - 1, corrupt)
-
-    def _flipping_a_digit(self, rng: Generator) -> tuple[Problem, Problem]:
-        """One digit of the scored column changes, and no carry does."""
-        while True:
-            problem = self._complete([], rng)
-            corrupt = _with(problem, self._scored, pick(neighbours(problem[self._scored]), rng))
-            if carries_into(corrupt) == carries_into(problem) and min(corrupt[-1]) > 0:
-                return problem, corrupt
 
     def _rival(self, pieces: list[str], where: Sequence[int], at: int, digits: list[str]) -> int:
         """The token for the first of `digits` that leaves the sum split into tokens as it was."""
@@ -289,24 +286,6 @@ class Addition(Task):
 
     def _at_column(self, problem: Problem) -> Example:
         return self.example(problem, one_column=True)
-
-    def _lowest(self, rng: Generator) -> Problem:
-        """The columns under the one that decides the carry. They pass no carry on."""
-        return [pick(passing(False, False), rng) for _ in range(self._scored - 1)]
-
-    def _around(self, below: Column, rng: Generator) -> Problem:
-        """A problem whose digits above the scored one do not depend on the carry out of `below`."""
-        low = [*self._lowest(rng), below]
-        if self._at_top:
-            return [*low, pick(columns_where(lambda a, b: a * b > 0 and a + b < 9), rng)]
-        return self._complete([*low, pick(columns_where(lambda a, b: a + b != 9), rng)], rng)
-
-    def _complete(self, low: Problem, rng: Generator) -> Problem:
-        return fill(low, (rng.random(self.digits - len(low) - 1) < 0.5).tolist(), rng)
-
-
-def _with(problem: Problem, place: int, column: Column) -> Problem:
-    return [*problem[:place], column, *problem[place + 1 :]]
 
 
 def _name(column: int) -> str:

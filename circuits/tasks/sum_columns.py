@@ -1,6 +1,7 @@
 """The columns of a sum, and how to draw them. A problem lists its columns with the units first."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -9,6 +10,61 @@ from numpy.random import Generator
 Column = tuple[int, int]
 """The two operands' digits."""
 Problem = list[Column]
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Draws the problems that test one digit of the sum. A pair is clean, and then corrupt."""
+
+    digits: int
+    scored: int
+    """That digit's column."""
+
+    def flipping_the_carry(self, rng: Generator) -> tuple[Problem, Problem]:
+        """A carry enters the scored column, until one digit of the column below is changed."""
+        below = pick(columns_where(lambda a, b: a + b >= 10), rng)
+        problem = self.around(below, rng)
+        corrupt = pick(neighbours(below, same_carry=False), rng)
+        return problem, with_column(problem, self.scored - 1, corrupt)
+
+    def flipping_a_digit(self, rng: Generator) -> tuple[Problem, Problem]:
+        """One digit of the scored column changes, and no carry does."""
+        while True:
+            problem = self.complete([], rng)
+            corrupt = with_column(problem, self.scored, pick(neighbours(problem[self.scored]), rng))
+            if carries_into(corrupt) == carries_into(problem) and min(corrupt[-1]) > 0:
+                return problem, corrupt
+
+    def flipping_a_chain(self, rng: Generator) -> tuple[Problem, Problem]:
+        """The carry comes from two columns below, through one that adds up to exactly 9."""
+        source = pick(columns_where(lambda a, b: a + b >= 10), rng)
+        low = [*self.lowest(rng)[1:], source, pick(columns_where(lambda a, b: a + b == 9), rng)]
+        problem, corrupt = self._above(low, rng), pick(neighbours(source, same_carry=False), rng)
+        return problem, with_column(problem, self.scored - 2, corrupt)
+
+    @property
+    def at_top(self) -> bool:
+        return self.scored == self.digits - 1
+
+    def lowest(self, rng: Generator) -> Problem:
+        """The columns under the one that decides the carry. They pass no carry on."""
+        return [pick(passing(False, False), rng) for _ in range(self.scored - 1)]
+
+    def around(self, below: Column, rng: Generator) -> Problem:
+        """A problem whose digits above the scored one do not depend on the carry out of `below`."""
+        return self._above([*self.lowest(rng), below], rng)
+
+    def complete(self, low: Problem, rng: Generator) -> Problem:
+        return fill(low, (rng.random(self.digits - len(low) - 1) < 0.5).tolist(), rng)
+
+    def _above(self, low: Problem, rng: Generator) -> Problem:
+        if self.at_top:
+            return [*low, pick(columns_where(lambda a, b: a * b > 0 and a + b < 9), rng)]
+        return self.complete([*low, pick(columns_where(lambda a, b: a + b != 9), rng)], rng)
+
+
+def with_column(problem: Problem, place: int, column: Column) -> Problem:
+    return [*problem[:place], column, *problem[place + 1 :]]
 
 
 def carries_into(problem: Problem) -> list[bool]:

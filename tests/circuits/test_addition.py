@@ -115,6 +115,21 @@ def test_carry_pairs_tables_and_edits_follow_the_column(shape, seed):
         }
 
 
+@given(widths_and_columns.filter(lambda shape: shape[1] > 1), seeds)
+def test_chain_pairs_flip_a_carry_that_the_column_below_cannot_show(shape, seed):
+    digits, column = shape
+    task = own_task("addition", digits=digits, column=column, flip="chain")
+    for pair in task.pairs(4, rng(seed))["chain"]:
+        clean, corrupt = operands(task, pair.clean), operands(task, pair.corrupt)
+        assert carry_into(column, *clean) and not carry_into(column, *corrupt)
+        assert [x // 10 ** (column - 1) for x in clean] == [
+            x // 10 ** (column - 1) for x in corrupt
+        ]
+        assert sum(clean) // 10 ** (column + 1) == sum(corrupt) // 10 ** (column + 1)
+        require_scored_on(column, task, pair.clean)
+        require_scored_on(column, task, pair.corrupt)
+
+
 def test_a_family_of_pairs_does_not_depend_on_the_others():
     both = own_task("addition", flip="digit,carry").pairs(5, rng())
     assert list(both) == ["digit", "carry"]
@@ -141,6 +156,7 @@ def test_the_units_have_digit_pairs_and_nothing_that_needs_a_carry():
         ({"prompt_format": "paper", "delimited": False}, "drop --no-delimited"),
         ({"column": 3}, "--column must be"),
         ({"column": 0, "flip": "carry"}, "no carry enters the units"),
+        ({"flip": "chain"}, "add --column 2"),
         ({"flip": "digits"}, "Did you mean 'digit'"),
     ],
 )
