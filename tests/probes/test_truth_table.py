@@ -10,7 +10,13 @@ from circuits.errors import Unavailable
 from circuits.tasks.base import BOOLEAN
 from probes.core.records import to_record
 from probes.measures.truth_table.design import balanced_design
-from probes.measures.truth_table.gates import gate_names
+from probes.measures.truth_table.gates import (
+    cell_names,
+    cell_of,
+    deciding,
+    gate_names,
+    readout_gates,
+)
 from probes.measures.truth_table.mlps import mlp_results
 from probes.measures.truth_table.neurons import neuron_results
 from tests.support import own_task, rng
@@ -47,6 +53,20 @@ def test_gate_names_say_what_the_gates_do():
         plain = {"a NAND b": "NOT a OR NOT b", "a NOR b": "NOT a AND NOT b"}.get(name, name)
         code = " ".join(words.get(word, word) for word in plain.split())
         assert gate == tuple(bool(eval(code, {"a": a, "b": b})) for a in (0, 1) for b in (0, 1))
+
+
+def test_gates_of_a_variable_with_three_values():
+    variables = {"kind": ("x", "y", "z"), "on": BOOLEAN}
+    assert cell_names(variables)[:3] == ["kind=x,on=0", "kind=x,on=1", "kind=y,on=0"]
+    assert cell_of({"on": 1, "kind": 2}, variables) == 5
+    tables = {
+        name: "".join(map(str, map(int, gate))) for gate, name in gate_names(variables).items()
+    }
+    assert tables["kind is y"] == "001100" and tables["NOT (kind is y)"] == "110011"
+    assert tables["on"] == "010101" and tables["kind is z AND NOT on"] == "000010"
+    assert len(readout_gates(variables)) == 3 + 1 + 6
+    assert deciding([0, 0, 1, 1, 0, 0], variables) == ["kind"]
+    assert deciding([0, 0, 0, 0, 0, 1], variables) == ["kind", "on"]
 
 
 def test_cells_are_balanced_within_position_and_the_halves_share_no_sequence(design):
