@@ -18,7 +18,7 @@ from circuits.models.fused import fused_logits
 from circuits.tasks.rows import Rows
 
 Logits = Float[Tensor, "row target output"]
-_Pass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
+ScoredPass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
 
 _TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144, "mps": 65_536}
 """On a CPU, about as many as keep a layer's activations in the cache."""
@@ -32,10 +32,8 @@ class WithOwnPass(nn.Module, ABC):
     """How many times as many rows as usual that pass should get at once."""
 
     @abstractmethod
-    def fast_logits(
-        self, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
-    ) -> Logits:
-        """Several threads may call this at once."""
+    def fast_pass(self) -> ScoredPass | None:
+        """Several threads may call it at once. None if it does not cover the model."""
 
 
 class _Group(NamedTuple):
@@ -56,13 +54,13 @@ def _groups(model: nn.Module, rows: Rows, plain: bool, scale: int = 1) -> Iterat
         yield _Group(order[members], order[members[fresh[members]]], np.cumsum(fresh[members]) - 1)
 
 
-def fused_pass(model: nn.Module) -> _Pass | None:
+def fused_pass(model: nn.Module) -> ScoredPass | None:
     """The fused pass on the present weights, or None if the layer functions do not cover the model.
 
     Each backward pass needs a new one.
     """
     if isinstance(model, WithOwnPass):
-        return model.fast_logits
+        return model.fast_pass()
     edit, inner = (model.edit, model.model) if isinstance(model, Ablated) else (None, model)
     if not is_transformer(inner):
         return None
@@ -78,7 +76,7 @@ def _own_logits(
     return model(tokens).take_along_dim(queries[..., None], 1)
 
 
-def _logits(run: _Pass, device: torch.device, rows: Rows, group: _Group) -> Logits:
+def _logits(run: ScoredPass, device: torch.device, rows: Rows, group: _Group) -> Logits:
     asked = rows.queries[group.distinct]
     arrays = rows.tokens[group.distinct, : asked.max() + 1], asked, group.copies
     tokens, queries, copies = (torch.as_tensor(x, device=device) for x in arrays)

@@ -8,6 +8,8 @@ Here the replacements depend on position alone, and only the circuit's logits ar
 - all but attention runs once for each distinct prefix, and the last layer only at the queries;
 - ports with the same senders share their input and its norm;
 - a port that hears only the embedding runs once for each position and symbol.
+
+A model with a feature that the trainer never gives, such as a sliding window, runs the plain twin.
 """
 
 from dataclasses import dataclass
@@ -17,7 +19,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.models.forward import Logits, WithOwnPass
+from circuits.models.forward import Logits, ScoredPass, WithOwnPass
 from circuits.models.fused import Nodes, attention_by_symbol, worth_a_table
 from circuits.models.layers import Linear, Transformer
 from circuits.tasks.examples import Example, Target
@@ -48,37 +50,36 @@ class EdgeModel(WithOwnPass):
 
     group_scale = 3  # it runs head by head, in many small operations
 
-    @torch.no_grad()
     def __init__(
         self, engine: Engine, edges: EdgeIds, replacement: Mean | Zero, length: int
     ) -> None:
         super().__init__()
         self.model, self._engine, self._edges = engine.model, engine, edges
         self._replacement, self._length = replacement, length
-        self._graph = graph = EdgeGraph(engine.sizes)
-        senders: dict[Port, Senders] = dict.fromkeys(graph.ports, ())
-        for edge in graph.edges(np.sort(edges[graph.connected(edges, from_embedding=False)])):
-            senders[edge.receiver, edge.port] += (edge.sender,)
-        (batch,) = plan_batches([self._as_example([])], [0], [length], 0, length, engine.device)
-        replaced = {
-            s: x[0] for s, x in replacement.values(engine, batch, edge_sites(engine)).items()
-        }
-        transformer, live = engine.adapter.transformer(), set().union(*senders.values())
-        empty = _empty_streams(transformer, replaced)
-        self._circuit = _Circuit(transformer, senders, live, replaced, empty)
+        self._graph = EdgeGraph(engine.sizes)
 
     def forward(self, tokens: Int[Tensor, "row pos"]) -> Float[Tensor, "row pos output"]:
         """The reference: the model's own forward pass with a hook on every port, row by row."""
-        kept = self._circuit.empty[None].new_zeros(len(self._graph))
+        kept = torch.zeros(len(self._graph), dtype=self._engine.dtype, device=tokens.device)
         kept[self._edges] = 1
         prompts = map(self._as_example, tokens.tolist())
         normed = [PlainTwin(self._engine, each, self._replacement).normed(kept) for each in prompts]
         return self._engine.unembedding(torch.stack(normed)[:, : tokens.shape[1]])
 
-    def fast_logits(
-        self, tokens: Int[Tensor, "row pos"], queries: Int[Tensor, "row target"]
-    ) -> Logits:
-        return _Pass(self._circuit, tokens).logits(queries)
+    @torch.no_grad()
+    def fast_pass(self) -> ScoredPass | None:
+        engine, graph, edges, length = self._engine, self._graph, self._edges, self._length
+        if (transformer := engine.adapter.transformer(with_extras=True)).extra:
+            return None
+        senders: dict[Port, Senders] = dict.fromkeys(graph.ports, ())
+        for edge in graph.edges(np.sort(edges[graph.connected(edges, from_embedding=False)])):
+            senders[edge.receiver, edge.port] += (edge.sender,)
+        (batch,) = plan_batches([self._as_example([])], [0], [length], 0, length, engine.device)
+        found = self._replacement.values(engine, batch, edge_sites(engine))
+        replaced = {site: values[0] for site, values in found.items()}
+        empty, live = _empty_streams(transformer, replaced), set().union(*senders.values())
+        circuit = _Circuit(transformer, senders, live, replaced, empty)
+        return lambda tokens, queries: _Pass(circuit, tokens).logits(queries)
 
     def _as_example(self, tokens: list[int]) -> Example:
         """Padded to the whole length, since a mean goes by the distance from the prompt's end."""
