@@ -22,7 +22,7 @@ from trainers.sweeps.grid import read_grid
 from trainers.sweeps.jobs import train_cell
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE = (ROOT / "examples" / "lookup.py").read_text()
+EXAMPLE = (ROOT / "docs" / "examples" / "lookup.py").read_text()
 PAGE = (ROOT / "docs" / "own-task.md").read_text()
 SYMBOLS = "abcd0123"
 
@@ -36,8 +36,8 @@ def commands_on_the_page():
 def folder(tmp_path_factory):
     """Where the page's commands have been run, as they stand."""
     here = tmp_path_factory.mktemp("own")
-    (here / "examples").mkdir()
-    (here / "examples" / "lookup.py").write_text(EXAMPLE)
+    (here / "docs" / "examples").mkdir(parents=True)
+    (here / "docs" / "examples" / "lookup.py").write_text(EXAMPLE)
     mains = {"trainers.train": train, "probes.verify": verify, "probes.circuit": circuit}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(here)
@@ -73,7 +73,7 @@ def test_the_page_goes_from_training_to_a_verified_circuit(folder):
 
 
 def test_a_variable_with_four_values_is_tabled_and_swapped(folder):
-    run, task = folder / "runs/lookup", f"{folder}/examples/lookup.py:Lookup"
+    run, task = folder / "runs/lookup", f"{folder}/docs/examples/lookup.py:Lookup"
     table = probes.run(run, task, probes="truth_table", examples=32)["probes"]["truth_table"]
     assert table["cells"] == [f"letter={letter}" for letter in "abcd"]
     # The one layer's heads have fetched the letter before the MLP runs.

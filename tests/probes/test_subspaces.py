@@ -6,7 +6,7 @@ import torch
 
 import circuits
 from circuits.models.architecture import untrained_twin
-from examples.how_the_counter_counts import Case, cues, prompts, routes
+from docs.examples.how_the_counter_counts import Case, cues, prompts, routes
 from probes.core.graph import Component
 from probes.discovery import subspaces
 from probes.discovery.subspaces import Candidate, SubspaceSearch

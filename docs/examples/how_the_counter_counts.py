@@ -1,4 +1,4 @@
-"""The interventions behind docs/how-they-work.md: python -m examples.how_the_counter_counts
+"""The interventions behind how-they-work.md: python -m docs.examples.how_the_counter_counts
 
 To write one bit of N + 1, the shipped counter sees N and the successor's higher bits. It could
 learn of a carry from either: from the ones below the source bit in N, or from a higher bit that
