@@ -127,3 +127,9 @@ def test_printable_text_is_printable_and_plain_text_is_unchanged(text):
 def test_a_share_is_never_rounded_to_all_or_none():
     shares = (0, 0.0001, 0.002, 0.5, 0.997, 0.99999, 1)
     assert [percent(x) for x in shares] == ["0%", "<0.1%", "0.2%", "50%", "99.7%", ">99.9%", "100%"]
+
+
+def test_the_glossary_has_every_term_of_the_report(circuit):
+    rows = (ROOT / "docs/glossary.md").read_text().lower().splitlines()
+    entries = " ".join(row.split("|")[1] for row in rows if row.startswith("|"))
+    assert [term for term in terms_for(circuit) if term.lower() not in entries] == []
