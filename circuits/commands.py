@@ -13,6 +13,7 @@ from tyro._errors import ParseErrorEvent, on_parse_error
 
 from circuits import flag_errors
 from circuits.allocator import keep_freed_memory
+from circuits.command_help import print_help
 from circuits.errors import Failure, InputError, Notice
 from circuits.streams import forgiving_streams
 from circuits.text import printable
@@ -70,5 +71,8 @@ def parse_flags(program: str, flags: type[Flags], arguments: list[str]) -> Flags
     def refuse(event: ParseErrorEvent) -> NoReturn:
         raise InputError(f"{flag_errors.describe(event, flags, arguments)} (see --help)")
 
+    if {"-h", "--help"} & set(arguments):
+        print_help(program.removeprefix("python -m "), flags)
+        raise SystemExit(0)
     with on_parse_error(refuse):
         return tyro.cli(flags, prog=program, args=arguments, config=(tyro.conf.DisallowNone,))

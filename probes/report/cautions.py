@@ -19,10 +19,11 @@ def other_model(model: str, circuit: Results | None) -> list[str]:
 def run_warnings(run: Results) -> list[str]:
     found = []
     if run["dtype"] not in ("float32", "float64"):
-        size = ""
+        effect = "may hide small effects"
         if "rounding_noise" in run:
-            size = f" of about {run['rounding_noise']:.2g}; no smaller effect is said to matter"
-        found.append(f"The model ran in {run['dtype']}, which adds rounding errors{size}.")
+            noise = f"{run['rounding_noise']:.2g} {run['metric']['unit']}"
+            effect = f"moves a prompt's score by up to about {noise}, so no smaller effect counts"
+        found.append(f"In {run['dtype']}, rounding {effect}.")
     if run.get("task_source", {}).get("changed"):
         found.append("The task's source code has changed since the model was trained.")
     return found
@@ -97,9 +98,10 @@ def scan_warnings(results: Results) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def skipped_probes(results: Results) -> list[str]:
+def skipped_probes(results: Results, expected: bool = True) -> list[str]:
+    """Without `expected`, those that never apply to a pair file go unmentioned."""
     skipped: dict[str, list[str]] = {}
     for name, probe in results["probes"].items():
-        if "skipped" in probe:
+        if "skipped" in probe and (expected or name not in ("truth_table", "counterfactuals")):
             skipped.setdefault(probe["skipped"], []).append(_PROBES.get(name, name))
     return [f"Skipped {listed(names)}: {reason}." for reason, names in skipped.items()]

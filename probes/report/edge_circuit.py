@@ -20,9 +20,10 @@ def headline(results: Results) -> str:
             f"{size} are an exact circuit: alone they are wrong on {exact['wrong']:,} of all "
             f"{exact['states']:,} inputs, and no single edge can go."
         )
+    removed, agreement = (percent(results[key]["mean"]) for key in ("kl_removed", "agreement"))
     return (
-        f"{size} alone give its top-1 token on {percent(results['agreement']['mean'])} of held-out "
-        f"examples, with {percent(results['kl_removed']['mean'])} of the KL removed."
+        f"{size} alone get {removed} of the way to its predictions (KL removed), and give its "
+        f"top-1 token on {agreement} of held-out examples."
     )
 
 
@@ -83,6 +84,11 @@ def warnings(results: Results) -> list[str]:
         found.append(
             f"On held-out examples, this circuit falls short of removing {percent(removed)} of the "
             f"KL with a faithfulness between {least:g} and {2 - least:g}."
+        )
+    agreement, floor = (results[part]["agreement"]["mean"] for part in ("alone", "nothing"))
+    if floor > agreement / 2:
+        found.append(
+            f"Top-1 agreement says little here: it is {percent(floor)} with no edge at all."
         )
     if results["removed"]["kl_removed"]["mean"] > 0.5:
         found.append("The model keeps over half without the circuit, so it has other routes.")

@@ -55,7 +55,8 @@ def scan_rows(results: Results) -> list[Row]:
         f"{interval(pairs['gap'])} {unit}" + f" on the {name.replace('_', ' ')} pairs" * several
         for name, pairs in behaviour["pairs"].items()
     ]
-    rows: list[Row] = [("pairs", audit_summary(results["audit"]) if "audit" in results else None)]
+    on_pairs, any_ran = "audit" in results, any(ran(results, k) for k in results["probes"])
+    rows: list[Row] = [("pairs", audit_summary(results["audit"]) if on_pairs else None)]
     if behaviour["verdict"] != "fails":
         rows += [
             ("gap", "; ".join(gaps)),
@@ -74,7 +75,7 @@ def scan_rows(results: Results) -> list[Row]:
         ("screen", findings.screen_sentence(results)),
         ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
         *(("warning", warning) for warning in cautions.scan_warnings(results)),
-        ("note", " ".join(cautions.skipped_probes(results))),
+        ("note", " ".join(cautions.skipped_probes(results, expected=not (on_pairs and any_ran)))),
     ]
 
 
@@ -138,11 +139,14 @@ def _end_of(text: str) -> str:
 
 def _effects(results: Results) -> list[Row]:
     rows: list[Row] = []
+    unit = f"in {metric_of(results)['unit']}"
     for label, found in causal_tables(results).items():
         probe, _, setting = label.partition(", ")
         if " " in probe:
             setting, probe = probe.split()
-        rows.append((probe, f"{setting}: " * bool(setting) + _top(found["components"])))
+        rows.append(
+            (probe, f"{', '.join(filter(None, [setting, unit]))}: " + _top(found["components"]))
+        )
         rows += [("", f"neurons: {_top(found['neurons'])}")] if "neurons" in found else []
         rows += [("", text) for text in _sets(found.get("sets", {}))]
     under_corrupt = (ran(results, "ablation") or {}).get("sets_under_corrupt", {})

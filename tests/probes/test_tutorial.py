@@ -54,8 +54,10 @@ def test_help_groups_every_flag_and_ends_with_an_example_that_parses(name, capsy
     with pytest.raises(SystemExit, match="0"):
         console.main([name, "--help"])
     shown = capsys.readouterr().out
-    titles = re.findall(r"─ (\S+) options", shown)
-    assert len(titles) >= 2 and set(titles) >= {k.replace("_", "-") for k in console.COMMANDS[name].groups}
+    titles = re.findall(r"[─-] (\S+) options", shown)
+    assert len(titles) >= 2 and set(titles) >= {
+        k.replace("_", "-") for k in console.COMMANDS[name].groups
+    }
     assert not any("." in title or title == "main" for title in titles)
 
     parsed, parse = [], commands.parse_flags

@@ -47,9 +47,11 @@ def draw(results: Results, circuit: Subcircuit) -> Drawing:
     layout = layered(boxes, links, _ranks(links) <= _SIDEWAYS_RANKS and described, not described)
 
     roles = measured(results, "roles") or {}
-    places = {k: story.short_place(roles[k]["acts"]) for k in labels if "acts" in roles.get(k, ())}
+    # Colours are dealt out over the whole circuit, so that they stay put as the slider moves.
+    places = {k: story.short_place(role["acts"]) for k, role in roles.items() if "acts" in role}
     commonest = (place for place, _ in Counter(places.values()).most_common())
-    fills = dict(zip(commonest, PLACE_COLOURS, strict=False))
+    dealt = zip(commonest, PLACE_COLOURS, strict=False)
+    fills = {place: colour for place, colour in dealt if place in map(places.get, circuit.nodes)}
     keys: list = [Patch(fc=x, ec=GREY, label=f"acts at {printable(k)}") for k, x in fills.items()]
     if fills and any(places.get(name) not in fills for name in circuit.nodes):
         keys.append(Patch(fc="white", ec=GREY, label="acts elsewhere, or at no one token"))
@@ -119,7 +121,7 @@ def _edges(
     order = np.argsort(shares, kind="stable").tolist()
     if not order:
         return
-    widths = [0.25 + 3.2 * shares[i] for i in order]
+    widths = [0.35 + 3.1 * shares[i] for i in order]
     colours = [PORT_COLOURS[edges[i].port] for i in order]
     lines = PathCollection(
         [

@@ -88,6 +88,7 @@ function inspect(name) {
   if (views.length) attentionViewer(attention, views);
   else attention.append(`The report holds only the main heads' patterns. In Python, use probes.show_attention(model, prompt, "${name}").`);
   select(name);
+  opener?.scrollIntoView({ block: "nearest" });
   inspector.focus({ preventScroll: true });
   hideTip();
 }
