@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-parity counter-circuit baselines benchmarks coverage replication
+.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -26,7 +26,7 @@ example: install
 		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
 
 # Retrain a shipped model into artifacts/ and verify it.
-shipped-counter shipped-parity: shipped-%: install
+shipped-counter shipped-dyck shipped-parity: shipped-%: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.train --task $* --out runs/$*
 	mkdir -p artifacts/$*
 	cd runs/$* && cp config.json model.safetensors metrics.jsonl summary.json curves.png ../../artifacts/$*

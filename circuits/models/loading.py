@@ -14,7 +14,7 @@ from circuits.models.pretrained import Pretrained, quiet_libraries
 from circuits.models.subject import Subject
 from circuits.tasks.registry import task_class
 
-BUILT, SHIPPED = "counter-built", ("counter", "parity")
+BUILT, SHIPPED = "counter-built", ("counter", "dyck", "parity")
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the checkout's artifacts/ as circuits/shipped/.
