@@ -113,10 +113,12 @@ class Results(Mapping[str, Any]):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the folder that any command wrote, or its `results.json`."""
+        """Read the folder that any command of `probes` wrote, or its `results.json`."""
         from probes.report import screen_text
 
         file = Path(path) / RESULTS if Path(path).is_dir() else Path(path)
+        if not file.exists() and (Path(path) / "config.json").exists():
+            raise InputError(f"{path} holds a model, not results; open it with circuits.load_model")
         results = cls(read_results(file))
         results._file = file
         with results._blaming_the_file():

@@ -6,7 +6,7 @@ The libraries take seconds to import, so each function imports them only once it
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,6 +46,12 @@ class Given:
             raise InputError("give a task or pairs, not both")
         if not isinstance(self.task, str | TextTask | None):
             raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
+        if not (isinstance(self.metric, str | None) or callable(self.metric)):
+            raise InputError("metric must be one metric's name, or a torch function")
+        rows = self.rows
+        is_sequence = isinstance(rows, Iterable) or hasattr(rows, "__getitem__")
+        if rows is not None and (hasattr(rows, "keys") or not is_sequence):
+            raise InputError("pairs must be a file, a DataFrame or a list of dictionaries")
 
     @property
     def model_in_memory(self) -> bool:
@@ -56,7 +62,7 @@ class Given:
         """The pairs, if they are not in a file."""
         if isinstance(self.pairs, str | os.PathLike):
             return None
-        return self.pairs.to_dict("records") if hasattr(self.pairs, "to_dict") else self.pairs
+        return self.pairs.to_dict("records") if hasattr(self.pairs, "columns") else self.pairs
 
     def options(self, kind: type[Group], **keywords: Any) -> Group:
         """The command's options, from these keywords and from whatever was given by name."""

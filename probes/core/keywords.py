@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 from tyro.constructors import PrimitiveConstructorSpec
 
 from circuits.errors import InputError, unknown_name
-from circuits.typed_values import alternatives, check_fields, flag_name
+from circuits.typed_values import alternatives, check_fields, checked, flag_name
 
 Group = TypeVar("Group")
 
@@ -45,8 +45,14 @@ def _as_texts(field: Field, value: Any) -> tuple[str, ...]:
         return split_names(value) if field.type is Names else (value,)
     if not isinstance(value, Iterable):
         raise InputError(f"{flag_name(field.name)} must be a name or a list of names")
-    texts = tuple(map(str, value))
+    if isinstance(value, Mapping):
+        value = [f"{name}={_joined(members)}" for name, members in value.items()]
+    texts = tuple(map(_joined, value))
     return split_names(",".join(texts)) if field.type is Names else texts
+
+
+def _joined(names: Any) -> str:
+    return ",".join(map(str, names)) if isinstance(names, list | tuple | set) else str(names)
 
 
 def from_keywords(kind: type[Group], keywords: Mapping[str, Any]) -> Group:
@@ -57,7 +63,9 @@ def from_keywords(kind: type[Group], keywords: Mapping[str, Any]) -> Group:
         if name in known:
             given[name] = value
         elif negated in known and bool in alternatives(known[negated]):
-            given[negated] = not value
+            given[negated] = not checked(flag_name(name), value, bool)
+        elif name in ("out", "overwrite"):
+            raise unknown_name("option", name, (), hint="Call save(folder) on the results.")
         else:
             raise unknown_name("option", name, known, hint="They are the command's flags.")
 

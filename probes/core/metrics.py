@@ -113,7 +113,10 @@ def as_metric(given: str | Metric | Callable[..., Tensor]) -> Metric:
 def _from_function(function: Callable[..., Tensor]) -> DistributionMetric:
     """The function is handed as many of the four arguments as it requires."""
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
-    parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except ValueError:  # torch's own functions do not say what they take
+        raise InputError(f"wrap the metric {name} in a function of {_ARGUMENTS}") from None
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     count = sum(p.default is p.empty for p in positional)
     if not 1 <= count <= 4:

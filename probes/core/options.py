@@ -4,6 +4,7 @@ Each field is a flag of the commands and a keyword of the Python functions, and 
 flag's help. A measurement is handed only its own group.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -174,7 +175,7 @@ class AblationOptions(Options):
 
     def named_sets(self) -> dict[str, tuple[Component, ...]]:
         found = {}
-        for entry in self.sets:
+        for entry in (part for text in self.sets for part in _one_set_each(text)):
             name, _, members = entry.rpartition("=")
             name = name or members
             if name in found:
@@ -259,6 +260,12 @@ class ScanOptions(Options):
             for name in (k for k, value in to_keywords(group).items() if value != defaults[k]):
                 flag = "--" + name.replace("_", "-")
                 raise InputError(f"{flag} belongs to the {probe} probe, which --probes leaves out")
+
+
+def _one_set_each(text: str) -> list[str]:
+    """One string may hold several sets with spaces between them, as `a=L0H0 b=L0H1` does."""
+    pieces = re.split(r"(=\s*L\d\w*(?:\s*,\s*L\d\w*)*)\s+(?=\S.*=)", text, flags=re.IGNORECASE)
+    return ["".join(pieces[i : i + 2]) for i in range(0, len(pieces), 2)]
 
 
 def _require_among(kind: str, names: tuple[str, ...], known: tuple[str, ...]) -> None:

@@ -16,6 +16,8 @@ FORMATS = {"scan": 1, "circuit": 1, "verify": 1, "compare": 1}
 
 _MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify", "models": "compare"}
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
+_COMMANDS = "a scan, a circuit search, a verification or a comparison"
+_BOUNDS = ("mean", "low", "high")
 _MAX_DEPTH = 32
 
 
@@ -32,11 +34,14 @@ def kind_of(contents: Mapping[str, Any]) -> str | None:
 def read_results(file: Path) -> dict[str, Any]:
     try:
         contents = json.loads(file.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
+    is_ours = isinstance(contents, dict) and {"format", "run"} <= contents.keys()
+    kind = kind_of(contents) if is_ours else None
     if kind is None:
-        raise InputError(f"{file} does not hold the results of a scan, circuit or verification")
+        raise InputError(f"{file} does not hold the results of {_COMMANDS}")
     if contents["format"] != FORMATS[kind]:
         found = str(contents["format"])[:20]
         raise InputError(f"{file} has format {found}; this release reads {FORMATS[kind]}")
@@ -44,12 +49,18 @@ def read_results(file: Path) -> dict[str, Any]:
     return contents
 
 
+def _is_estimate(value: Any) -> bool:
+    """A user's conditions or sets may have the same three names, but each of those is a table."""
+    has_bounds = isinstance(value, dict) and all(key in value for key in _BOUNDS)
+    return has_bounds and not all(isinstance(value[key], dict) for key in _BOUNDS)
+
+
 def _require_sound(value: Any, keys: tuple[str, ...], file: Path) -> None:
     """Every estimate must hold numbers, and nothing may be nested without end."""
     if len(keys) > _MAX_DEPTH:
         raise InputError(f"{file} is damaged: it is nested too deeply")
-    if isinstance(value, dict) and {"mean", "low", "high"} <= value.keys():
-        for key in ("mean", "low", "high"):
+    if _is_estimate(value):
+        for key in _BOUNDS:
             if type(value[key]) not in (int, float):
                 where = ".".join((*keys, key))[:100]
                 raise InputError(f"{file} is damaged: {where} should be a number")

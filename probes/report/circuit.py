@@ -8,7 +8,6 @@ from probes.report.formats import (
     Results,
     interval,
     listed,
-    measured,
     number,
     percent,
     plural,
@@ -141,7 +140,6 @@ def rows(results: Results) -> list[Row]:
         return f"faithfulness {interval(part['faithfulness'])}, accuracy {rate(part['accuracy'])}"
 
     wired = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
-    by_condition = (measured(results, "faithfulness_by_condition") or {}).get("values", {})
     method = f"{results['run']['flags']['ablation']} ablation of the rest"
     return [
         ("circuit", ", ".join(found) or "no head is needed"),
@@ -155,7 +153,7 @@ def rows(results: Results) -> list[Row]:
         ),
         *(("also", sentence) for sentence in other_ablations(results)),
         ("control", control_sentence(results)),
-        *(("groups", f"faithfulness for “{k}” is {interval(x)}") for k, x in by_condition.items()),
+        *(("groups", sentence) for sentence in details.faithfulness_sentences(results)),
         *groups,
         *(("swaps", sentence) for sentence in swap_sentences(results)),
         ("known", findings.calibration_sentence(results)),

@@ -1,8 +1,50 @@
-"""Sentences on conditions, on other metrics and on the logit lens."""
+"""Sentences on positions, on conditions, on other metrics and on the logit lens."""
 
-from probes.report.formats import Results, interval, largest, listed, measured
+from probes.report.formats import (
+    Results,
+    interval,
+    largest,
+    listed,
+    measured,
+    number,
+    ran,
+    threshold_of,
+)
+from probes.report.story import usual_words
 
-_CONDITIONS = 3
+_CONDITIONS, _COMPONENTS, _PLACES = 3, 6, 2
+
+
+def position_sentences(results: Results) -> list[str]:
+    """For `--by-position`: where the largest effects arise, with the last token for comparison."""
+    found = ran(results, "patching") or {}
+    cells: dict[str, dict[str, Results]] = {}
+    for cell, effect in found.get("by_position", {}).items():
+        name, distance = cell.split("@")
+        cells.setdefault(name, {})[distance] = effect
+    whole = {name: found["components"][name] for name in cells if name in found["components"]}
+    digits = 3 if threshold_of(results) < 0.05 else 2
+
+    def at(name: str, distance: str) -> str:
+        place = "the last token" if distance == "0" else f"{distance} before the last"
+        words = usual_words(results, found["positions"][distance])
+        return f"{number(cells[name][distance]['mean'], digits)} at {place}{words}"
+
+    sentences = []
+    for name in [*largest(whole, len(whole)), *(x for x in cells if x not in whole)][:_COMPONENTS]:
+        places = dict.fromkeys([*largest(cells[name], _PLACES), "0"])
+        total = f"; {number(whole[name]['mean'], digits)} in all" if name in whole else ""
+        sentences.append(f"{name}: {', '.join(at(name, x) for x in places)}{total}")
+    return sentences
+
+
+def faithfulness_sentences(results: Results) -> list[str]:
+    """A circuit's held-out faithfulness in each condition of `--group-by`."""
+    found = results.get("faithfulness_by_condition", {})
+    if "skipped" in found:
+        return [f"Faithfulness is not given by condition, as {found['skipped']}"]
+    values = found.get("values", {})
+    return [f"faithfulness for “{label}” is {interval(x)}" for label, x in values.items()]
 
 
 def condition_sentences(results: Results) -> list[str]:

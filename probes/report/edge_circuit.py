@@ -2,9 +2,9 @@
 
 from statistics import mean
 
-from probes.report import cautions, findings, wiring
+from probes.report import cautions, details, findings, wiring
 from probes.report.formats import Results, interval, listed, number, percent, plural, rate
-from probes.report.terminal import Row, story_rows
+from probes.report.terminal import Row, labelled, story_rows
 
 _SHOWN_EDGES = 4
 _METHODS = {"learned": "training a mask", "eap-ig": "EAP-IG", "eap": "EAP"}
@@ -79,6 +79,9 @@ def warnings(results: Results) -> list[str]:
     found, search = cautions.run_warnings(results["run"]), results["search"]
     if search["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
+    found += cautions.coverage_warning(search["held_out_examples"])
+    method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
+    found += cautions.floor_warning(nothing, results["alone"]["accuracy"], method)
     if not search["meets_bar"]:
         removed, least = search["bar"]["kl_removed"], search["bar"]["faithfulness"]
         found.append(
@@ -96,8 +99,9 @@ def warnings(results: Results) -> list[str]:
 
 
 def rows(results: Results) -> list[Row]:
+    by_condition = details.faithfulness_sentences(results) + details.condition_sentences(results)
     if "no_circuit" in results:
-        return []
+        return labelled("groups", by_condition)
 
     def scored(part: Results) -> str:
         return (
@@ -113,6 +117,7 @@ def rows(results: Results) -> list[Row]:
         ("alone", scored(results["alone"])),
         ("without", scored(results["removed"])),
         ("control", control_sentence(results)),
+        *labelled("groups", by_condition),
         ("stability", stability_sentence(results)),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results)),

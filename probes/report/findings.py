@@ -25,7 +25,14 @@ def behaviour_sentence(results: Results) -> str:
         score += (
             f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"
         )
-        score += ", where a coin flip gets 50%" * (behaviour["verdict"] == "fails")
+        if behaviour["verdict"] == "fails":
+            beats_a_coin = behaviour["pairwise_accuracy"]["low"] > 0.5
+            ignores_prompt = beats_a_coin and behaviour["pairwise_accuracy"]["mean"] >= 0.6
+            score += (
+                ", but not surely more than on the corrupt prompts"
+                if ignores_prompt
+                else ", where a coin flip gets 50%"
+            )
     elif behaviour["verdict"] == "fails" and accuracy["mean"] >= 0.1:
         score += f", where guessing gets {percent(behaviour['chance'])}"
     elif behaviour["verdict"] == "partial" and behaviour["token_accuracy"] != accuracy:

@@ -136,9 +136,10 @@ def _sets(results: Results) -> Iterator[Row]:
 
 def _per_example(results: Results) -> Iterator[Row]:
     data = results.get("data", {})
-    prompts, conditions = data.get("prompts"), dict[int, str]()
+    # A pair and its mirror image are one observation, which may then lie in two conditions.
+    prompts, conditions = data.get("prompts"), dict[int, set[str]]()
     for unit, condition in zip(data.get("units", ()), data.get("conditions", ()), strict=False):
-        conditions.setdefault(unit, condition)
+        conditions.setdefault(unit, set()).add(condition)
     for labels, found in _settings(results):
         family = labels["family"]
         texts = prompts and (prompts["pairs"][family] if family else prompts["examples"])
@@ -146,7 +147,7 @@ def _per_example(results: Results) -> Iterator[Row]:
             for unit, value in enumerate(effect["per_example"]):
                 row = labels | {"component": name, "example": unit}
                 row |= {"prompt": texts[unit]} if texts else {}
-                row |= {"condition": conditions[unit]} if conditions else {}
+                row |= {"condition": " + ".join(sorted(conditions[unit]))} if conditions else {}
                 yield row | {"effect": value}
     for name, effect in results.get("edges", {}).get("effects", {}).items():
         for unit, value in enumerate(effect.get("per_example", ())):

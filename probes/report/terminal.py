@@ -57,19 +57,24 @@ def scan_rows(results: Results) -> list[Row]:
     ]
     on_pairs, any_ran = "audit" in results, any(ran(results, k) for k in results["probes"])
     rows: list[Row] = [("pairs", audit_summary(results["audit"]) if on_pairs else None)]
+    asked_for = [
+        *labelled("where", details.position_sentences(results)),
+        *labelled("groups", details.condition_sentences(results)),
+        *labelled("metrics", details.metric_sentences(results)),
+    ]
     if behaviour["verdict"] != "fails":
         rows += [
             ("gap", "; ".join(gaps)),
             *story_rows(results),
             *_effects(results),
             ("attention", findings.attention_sentence(results)),
-            *labelled("groups", details.condition_sentences(results)),
-            *labelled("metrics", details.metric_sentences(results)),
+            *asked_for,
             ("logic", findings.gate_sentence(results)),
             ("edits", _edits(results)),
         ]
     else:
         rows += [row for row in _effects(results) if "no part matters" not in (row[1] or "")]
+        rows += asked_for
     return [
         *rows,
         ("screen", findings.screen_sentence(results)),

@@ -119,6 +119,9 @@ def terms_for(results: Results) -> dict[str, Term]:
             in_terminal=True,
         ),
     }
+    if (metric := metric_of(results))["name"] != "logit-diff":
+        meaning = f"how much higher the {metric['label']} is on the clean prompt than the corrupt"
+        own["gap"] = Term(meaning, in_terminal=True)
     for name, meaning in pair_meanings(results).items():
         own |= {name: Term(f"prompts that {meaning}", in_terminal=True)} if " " in name else {}
     return dict(sorted((_TERMS | own).items(), key=lambda item: item[0].lower()))

@@ -11,6 +11,7 @@ import torch
 import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
+from probes.core.options import AblationOptions
 from probes.report import screen_text
 from tests.support import random_transformer
 
@@ -131,6 +132,15 @@ def test_every_result_saves_and_loads(copier, found, tmp_path):
     assert scanned.to_dataframe("positions").query("named")["distance"].dropna().tolist() == [0]
 
 
+def test_the_terminal_gives_effects_by_position_and_warns_of_other_metrics(copier):
+    def screen(**flags):
+        return screen_text(probes.run(copier, Copy(), probes="patching", examples=32, **flags))
+
+    by_position, warning = screen(by_position=True), "often too narrow"
+    assert "where L0H1: 12.00 at the last token (“=”)" in by_position
+    assert warning not in by_position and warning in screen(metric="kl")
+
+
 def test_one_call_shows_a_head_on_a_typed_prompt(tiny_folder):
     model = circuits.load_model(tiny_folder)
     viewer = probes.show_attention(model, "a <b> c", "L1H0", bos=False)
@@ -139,3 +149,56 @@ def test_one_call_shows_a_head_on_a_typed_prompt(tiny_folder):
     assert "".join(viewer.tokens) == "a <b> c"
     with pytest.raises(InputError, match="no L9H0"):
         probes.show_attention(model, "a", "L9H0")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"metric": ["kl"]}, "one metric's name"),
+        ({"metric": torch.sum}, "wrap the metric sum"),
+        ({"task": None, "pairs": 5}, "a list of dictionaries"),
+        ({"task": None, "pairs": {"clean": ["a"]}}, "a list of dictionaries"),
+        ({"no_control": "false"}, "true or false"),
+        ({"out": "folder"}, "Call save"),
+    ],
+)
+def test_a_wrong_keyword_is_refused_rather_than_ignored(copier, keywords, message):
+    with pytest.raises(InputError, match=message):
+        probes.run(copier, **{"task": Copy()} | keywords)
+
+
+@pytest.mark.parametrize(
+    "sets",
+    [
+        "a=L0H0,L0H1 the rest=L0MLP",
+        ["a=L0H0, L0H1", "the rest=L0MLP"],
+        {"a": ["L0H0", "L0H1"], "the rest": "L0MLP"},
+    ],
+)
+def test_sets_mean_the_same_however_they_are_written(sets):
+    found = AblationOptions(sets=sets).named_sets()
+    names = {name: [member.name for member in members] for name, members in found.items()}
+    assert names == {"a": ["L0H0", "L0H1"], "the rest": ["L0MLP"]}
+
+
+def test_conditions_keep_their_names_and_their_mirrored_pairs(tiny_folder, tmp_path):
+    def row(first, second, condition):
+        prompts = {"clean": f"x {first} y", "corrupt": f"x {second} y", "level": condition}
+        return prompts | {"answer": f" {first}", "wrong_answer": f" {second}"}
+
+    rows = [row("a", "b", "low"), row("b", "a", "high"), row("c", "d", "mean")]
+    results = probes.run(
+        tiny_folder, pairs=rows, group_by="level", probes="patching", control=False
+    )
+    (tmp_path / "results.json").write_text(json.dumps(dict(results)))
+    table = probes.Results.load(tmp_path).to_dataframe("per_example")
+    assert list(table.query("component == 'L0H0'")["condition"]) == ["high + low", "mean"]
+    assert "too few examples to compare “high” with “low”" in screen_text(results)
+
+
+def test_loading_what_is_not_results_says_what_it_is(tiny_folder, tmp_path):
+    with pytest.raises(InputError, match="holds a model"):
+        probes.Results.load(tiny_folder)
+    (tmp_path / "circuit.json").write_text(json.dumps({"format": 1, "circuit": ["L0H1"]}))
+    with pytest.raises(InputError, match="does not hold the results"):
+        probes.Results.load(tmp_path / "circuit.json")
