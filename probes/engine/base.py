@@ -214,6 +214,7 @@ class Engine(ABC):
         whole: bool = False,
         shared: int | None = None,
         copies: int = 1,
+        weight: int = 1,
     ) -> Iterator[tuple[Batch, Result]]:
         """Each of `batches`, with what `work` gives for it.
 
@@ -221,12 +222,12 @@ class Engine(ABC):
         """
         done: set[int] = set()
         while len(done) < len(examples):
-            for batch in self.batches(examples, starts, whole, shared, copies, done):
+            for batch in self.batches(examples, starts, whole, shared, copies, weight, done):
                 try:
                     result = work(batch)
                 except (RuntimeError, MemoryError) as error:
                     rows, length = batch.tokens.shape
-                    per_token = self._floats_per_token(length)
+                    per_token = weight * self._floats_per_token(length)
                     if not is_out_of_memory(error) or self.budget.floats < per_token:
                         raise
                     self.budget.halve(rows * (length - batch.shared) * per_token)
@@ -242,18 +243,20 @@ class Engine(ABC):
         whole: bool = False,
         shared: int | None = None,
         copies: int = 1,
+        weight: int = 1,
         done: Container[int] = (),
     ) -> Iterator[Batch]:
         """Batches in which nothing is read or edited before each example's start.
 
         `whole` keeps the tokens after the last query. `shared` is how many leading tokens run once
         for all rows; by default, as many as can. `copies` is how many variants will run at once.
+        `weight` is how many times as much the work holds for a token as a forward pass does.
         """
         if not examples:
             return iter(())
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
         shared = min(self.shared_length(examples), *starts) if shared is None else shared
-        budget = self.budget.floats // self._floats_per_token(max(ends))
+        budget = self.budget.floats // (weight * self._floats_per_token(max(ends)))
         copies = copies if self._pads else 2 * budget + 1
         return plan_batches(examples, starts, ends, shared, budget, self.device, copies, done)
 

@@ -49,7 +49,7 @@ def gradients(
         for owner, row in zip(branches.owners, branches.rows, strict=True)
     ]
     backward = partial(_backward, engine, sites=sites, metric=metric, weights=weights)
-    for batch, found in engine.in_batches(backward, branches.rows, starts):
+    for batch, found in engine.in_batches(backward, branches.rows, starts, weight=2):
         yield Gradients(batch, [branches.owners[row] for row in batch.rows], found)
 
 

@@ -15,7 +15,7 @@ from circuits.tasks.examples import Pair
 from probes.core.options import ModelOptions, PairOptions, StudyOptions
 from probes.engine import Donors, Intervention, make_engine
 from probes.measures.preparation import prepare
-from tests.benchmarks.measuring import compare
+from tests.benchmarks.measuring import compare, profile
 
 TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.25}
 
@@ -101,6 +101,7 @@ def all_heads(bench, model, pairs, hub_name=None):
         yield "nnsight is not installed: pip install '.[benchmarks]'"
     part = (places["layer"] * heads + places["head"]).tolist()
     yield from compare(bench.device, ours, peers, TOLERANCE[dtype], part=part, dtype=dtype)
+    yield f"our time goes to {profile(ours)}"
 
 
 def with_nnsight(hub_name, layers, tokens, corrupt_tokens, metric):

@@ -12,6 +12,10 @@ import numpy as np
 
 import probes
 from circuits.models.loading import ARTIFACTS
+from circuits.progress import Progress
+from probes.core.options import ModelOptions, ScanOptions, StudyOptions
+from probes.measures.scan import run_scan
+from probes.steps import Given, prepared_study
 from tests.benchmarks.measuring import Timed, figures
 from tests.benchmarks.models import SMOLLM2
 
@@ -54,8 +58,35 @@ def default(bench):
     yield f"pythia-160m {figures(scan(bench, 'pythia-160m'))}"
 
 
+class _Stopwatch(Progress):
+    def __init__(self):
+        super().__init__()
+        self.starts = {"loading and checking": time.process_time()}
+
+    def step(self, name, share=1):
+        super().step(name, share)
+        self.starts[name.split("] ")[-1]] = time.process_time()
+
+
+def steps(bench, model="pythia-160m"):
+    """Where the default scan's CPU time goes, leaving out imports and files."""
+    options = ScanOptions(StudyOptions(ModelOptions(bench.source(model), device=str(bench.device))))
+    watch = _Stopwatch()
+    with prepared_study(options.study, Given()) as prepared:
+        run_scan(prepared, options, progress=watch)
+    spent = np.diff([*watch.starts.values(), time.process_time()])
+    shares = (f"{name} {x / spent.sum():.0%}" for name, x in zip(watch.starts, spent, strict=True))
+    yield f"{model}, {spent.sum():.3g} CPU-s: {', '.join(shares)}"
+
+
 def adder(bench):
     flags = "--no-delimited --probes diagonal,patching --screen 40 --no-control"
+    yield f"SmolLM2-360M {figures(scan(bench, SMOLLM2, flags))}"
+
+
+def smollm2(bench):
+    """The batches of `adder`, and so about its memory, with a tenth of its screen."""
+    flags = "--no-delimited --probes diagonal,patching --screen 4 --no-control"
     yield f"SmolLM2-360M {figures(scan(bench, SMOLLM2, flags))}"
 
 
