@@ -18,7 +18,7 @@ class Flags:
     model: str
     examples: int | None = None
     rate: float = 0.1
-    side: Literal["left", "right"] | None = None
+    side: Literal["near", "far"] | None = None
     overwrite: bool = False
 
 
@@ -33,7 +33,7 @@ class Flags:
         ("--model", "--model needs a value"),
         ("--model m --examples many", "--examples must be a whole number, not 'many'"),
         ("--model m --rate=fast", "--rate must be a number, not 'fast'"),
-        ("--model m --side up", "--side must be one of left, right, not 'up'"),
+        ("--model m --side up", "--side must be one of near, far, not 'up'"),
     ],
 )
 def test_a_bad_flag_gets_one_line(arguments, message, capsys):

@@ -54,7 +54,7 @@ def test_help_groups_every_flag_and_ends_with_an_example_that_parses(name, capsy
     with pytest.raises(SystemExit, match="0"):
         console.main([name, "--help"])
     shown = capsys.readouterr().out
-    titles = re.findall(r"[─-] (\S+) options", shown)
+    titles = re.findall(r"^\W*([\w.-]+) options\W*$", shown, re.MULTILINE)
     assert len(titles) >= 2 and set(titles) >= {
         k.replace("_", "-") for k in console.COMMANDS[name].groups
     }
