@@ -133,9 +133,10 @@ def _estimates(
     """Attribution patching of the logit difference, summed over the examples."""
     engine, examples = direction.engine, direction.examples
     sites = {component.site for component in components}
-    donors = Donors(direction.donors).for_rows(Branches(examples, LOGIT_DIFFERENCE).owners)
+    corrupt = Donors(direction.donors)
+    donors = corrupt.for_rows(Branches(examples, LOGIT_DIFFERENCE).owners)
     totals = np.zeros((len(components), len(tokens)))
-    for found in gradients(engine, examples, sites):
+    for found in gradients(engine, examples, sites, first_position=corrupt.first_change):
         own, other = (
             engine.activations(found.batch, sites),
             donors.values(engine, found.batch, sites),
@@ -147,6 +148,8 @@ def _estimates(
                 for c in components
             ]
         )
+        # Before the batch's start the two prompts are the same, so nothing has an effect there.
+        by_position = np.pad(by_position, ((0, 0), (0, 0), (found.batch.start, 0)))
         for row, owner in enumerate(found.owners):
             for index, token in enumerate(tokens):
                 totals[:, index] += by_position[:, row, token.of(examples[owner])].sum(1)

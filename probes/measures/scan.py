@@ -80,6 +80,10 @@ def run_scan(
 ) -> ScanResult:
     subject, study, progress = prepared.subject, prepared.study, progress or Progress()
     found, findings = run_probes(prepared, options, progress)
+    progress.step("describing it", 0)
+    roles = study.journal.step(
+        "roles", lambda: or_skipped(lambda: attention_views.roles_in_scan(study, findings))
+    )
     progress.step("writing the report", 0)
     column = options.study.pair_file.group_by
     return ScanResult(
@@ -100,7 +104,7 @@ def run_scan(
         ),
         attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
         attention_views=or_skipped(lambda: attention_views.run(study, findings)),
-        roles=or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
+        roles=roles,
         data=_data(study),
     )
 

@@ -34,6 +34,7 @@ _BUILT_IN = {
         {
             "carry": "differ in whether a carry enters the digit to be written",
             "digit": "differ in one digit of the column being added",
+            "chain": "differ in a carry that comes through a column that adds up to 9",
         },
     ),
     "parity": _Wording(

@@ -133,8 +133,8 @@ def full_disk(descriptor):
 def test_a_failure_leaves_earlier_results_whole(failure, message, tmp_path, monkeypatch, capsys):
     for name in ("results.json", "report.html", "components.csv"):
         (tmp_path / name).write_text("earlier")
-    # Two files are saved for each of the two steps; the failure comes at the third of the results.
-    before, calls = contents(tmp_path), iter([*[os.fsync] * 6, failure])
+    # Two files are saved for each of three steps; the failure comes at the third of the results.
+    before, calls = contents(tmp_path), iter([*[os.fsync] * 8, failure])
     monkeypatch.setattr(os, "fsync", lambda descriptor: next(calls)(descriptor))
     assert main([*QUICK, "--probes", "counterfactuals", "--out", str(tmp_path)]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
