@@ -1,5 +1,6 @@
 """Every finding of any model, and in which of the others it holds too."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ Candidates = Iterator[tuple[dict[str, Any], Test]]
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    kind: Literal["behaviour", "control", "attention", "effect", "gate", "node", "edge"]
+    kind: Literal["behaviour", "control", "job", "attention", "effect", "gate", "node", "edge"]
     part: IfAny[str] = None
     """For an edge, its sender."""
     detail: IfAny[str] = None
@@ -35,7 +36,7 @@ class Finding:
 def findings(models: SideBySide) -> list[Finding]:
     """Whatever holds in at least one model."""
     found = []
-    for candidates in (_behaviour, _attention, _effects, _gates, _circuits):
+    for candidates in (_behaviour, _jobs, _attention, _effects, _gates, _circuits):
         for about, test in candidates(models):
             by_model = {label: test(profile) for label, profile in models.profiles.items()}
             said = list(by_model.values())
@@ -55,6 +56,19 @@ def _behaviour(models: SideBySide) -> Candidates:
 
     yield {"kind": "behaviour"}, lambda profile: _status(profile.behaviour.verdict == "solves")
     yield {"kind": "control"}, control
+
+
+def _jobs(models: SideBySide) -> Candidates:
+    """Roles that differ only in their token would otherwise hide what the models have in common."""
+
+    def has(job: str, profile: Profile) -> Status:
+        found = any(player.job == job for player in profile.players.values())
+        return _status(found if profile.effects else None)
+
+    roles = {(x.job, x.role) for p in models.profiles.values() for x in p.players.values()}
+    for job, count in Counter(job for job, _ in sorted(roles)).items():
+        if count > 1 and models.match == "role":
+            yield {"kind": "job", "part": job}, partial(has, job)
 
 
 def _attention(models: SideBySide) -> Candidates:
@@ -128,13 +142,15 @@ def _circuits(models: SideBySide) -> Candidates:
         return _status(part in models.parts_among(profile, circuit.members))
 
     def has_edge(link: Link, profile: Profile) -> Status:
-        links = models.wiring(profile)
-        return _status(None if links is None else link in links)
+        if (wiring := models.wiring(profile)) is None:
+            return "not measured"
+        return "yes" if link in wiring.named else "unclear" if link in wiring.unclear else "no"
 
     for part in models.parts:
         yield {"kind": "node", "part": part}, partial(has_node, part)
     order = ["embed", *models.parts, "logits"]
-    links = {link for p in models.profiles.values() for link in models.wiring(p) or ()}
+    wirings = filter(None, map(models.wiring, models.profiles.values()))
+    links = {link for wiring in wirings for link in wiring.named}
     for link in sorted(links, key=lambda x: (order.index(x[1]), order.index(x[0]), x[2])):
         about = {"kind": "edge", "part": link[0], "detail": link[1], "port": link[2] or None}
         yield about, partial(has_edge, link)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from probes.core.effects import EffectTable
 from probes.core.graph import Component
-from probes.core.records import IfAny
+from probes.core.records import IfAny, Unrecorded
 from probes.measures import roles
 from probes.measures.head_reading import Reads
 from probes.measures.roles import Acts, Role
@@ -19,6 +19,7 @@ STAGES = ("early", "middle", "late")
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
 
+_SUPPORTING = "supporting heads"
 _READ = {
     "sources": "the needed tokens",
     "itself": "their own token",
@@ -36,6 +37,8 @@ class Player:
     """A head or MLP that matters in one model."""
 
     role: str
+    job: Unrecorded[str]
+    """The role, whatever the token at which it is played."""
     acts: IfAny[Acts] = None
     reads: IfAny[Reads] = None
 
@@ -50,19 +53,21 @@ def assign_roles(
     for component in sorted(components):
         stage = STAGES[int(len(STAGES) * (component.layer + 0.5) / study.engine.sizes.layers)]
         if component.kind == "mlp":
-            players[component.name] = Player(f"{stage} MLPs")
+            players[component.name] = Player(f"{stage} MLPs", f"{stage} MLPs")
             continue
         found = described.get(component.name, Role())
         acts, reads = found.acts, found.reading.reads if found.reading else None
-        role = _head_role(component.name, stage, acts, reads, patching)
-        players[component.name] = Player(role, acts, reads)
+        job = _job(component.name, stage, reads, patching)
+        # Where a supporting head acts is too uncertain to tell two roles apart.
+        earlier = acts is not None and acts.kind != "last" and not job.endswith(_SUPPORTING)
+        role = job + ", before the last token" * earlier
+        players[component.name] = Player(role, job, acts, reads)
     return players
 
 
-def _head_role(
+def _job(
     name: str,
     stage: str,
-    acts: Acts | None,
     reads: Reads | None,
     patching: Mapping[str, EffectTable],
 ) -> str:
@@ -73,17 +78,16 @@ def _head_role(
         if name in table and table[name].named
     }
     if patching and not sizes:
-        return f"{stage} supporting heads"
+        return f"{stage} {_SUPPORTING}"
     family = max(sizes, key=lambda each: abs(sizes[each]), default=None)
     if family and len(patching) > 1:
         # Small models' attention is too diffuse to sort heads by: one token's shift would count.
-        role = f"{stage} heads for the {family.replace('_', ' ')} pairs"
+        job = f"{stage} heads for the {family.replace('_', ' ')} pairs"
     elif reads and reads.mass.mean >= FOCUSED:
-        role = f"heads that read {_what_is_read(reads)}"
+        job = f"heads that read {_what_is_read(reads)}"
     else:
-        role = f"{stage} heads with spread attention"
-    role += ", before the last token" * bool(acts and acts.kind != "last")
-    return role + ", against the answer" * bool(family and sizes[family] < 0)
+        job = f"{stage} heads with spread attention"
+    return job + ", against the answer" * bool(family and sizes[family] < 0)
 
 
 def _what_is_read(reads: Reads) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from circuits.errors import InputError, Unavailable
+from probes.core.effects import EffectTable
 from probes.core.graph import EMBEDDING, Component, Edge
 from probes.core.journal import Journal
 from probes.core.records import IfAny, Inline
@@ -27,10 +28,14 @@ class FoundCircuit:
     little unless they are larger than that between this and `members`."""
     edges: IfAny[list[Edge]] = None
     """Those that path patching names, in a small model."""
+    unclear_edges: IfAny[list[Edge]] = None
+    """Those that it does not, but whose intervals reach the smallest effect worth naming."""
 
 
 def run(prepared: Prepared, verdict: Verdict, method: str, target: float) -> FoundCircuit:
     study, pretrained = prepared.study, prepared.subject.pretrained
+    if study.engine.name == "opaque":
+        raise Unavailable("the model is not a transformer")
     if verdict == "fails":
         raise Unavailable("the model does not do the task")
     components = study.engine.components
@@ -51,12 +56,22 @@ def run(prepared: Prepared, verdict: Verdict, method: str, target: float) -> Fou
     sizes = study.engine.sizes
     # A key that several heads share would belong to no one role.
     wired = not pretrained and sizes.groups == sizes.heads
-    named = path_patching(testing, circuit).effects.named if wired else None
+    named, unclear = _edges(path_patching(testing, circuit).effects) if wired else (None, None)
     return FoundCircuit(
         members=sorted(first.found),
         kept_mlps=bool(kept),
         held_out_examples=len(testing.ablator.units),
         alone=testing.performances([circuit])[0],
         on_other_half=sorted(second.found),
-        edges=None if named is None else [Edge.parse(name) for name in named],
+        edges=named,
+        unclear_edges=unclear,
     )
+
+
+def _edges(table: EffectTable) -> tuple[list[Edge], list[Edge]]:
+    unclear = (
+        name
+        for name, effect in table.items()
+        if not effect.named and max(-effect.estimate.low, effect.estimate.high) >= table.threshold
+    )
+    return [*map(Edge.parse, table.named)], [*map(Edge.parse, unclear)]

@@ -1,13 +1,13 @@
 """Set the models' heads, MLPs and circuits side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from probes.comparison.profile import Figure, Profile
-from probes.core.graph import EMBEDDING, Component
+from probes.core.graph import EMBEDDING, Component, Edge
 from probes.core.records import IfAny
 from probes.measures.findings import ran
 
@@ -15,6 +15,11 @@ Match = Literal["role", "number"]
 Profiles = Mapping[str, Profile]
 Link = tuple[str, str, str]
 """A sender, a receiver, and which of its inputs."""
+
+
+class Wiring(NamedTuple):
+    named: set[Link]
+    unclear: set[Link]
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Circuits:
     alike: list[list[str]]
     """The models, in groups whose circuits have the same parts."""
     same_wiring: IfAny[bool]
-    """Whether they also have the same edges, if path patching was run in all."""
+    """Whether they have the same edges. None unless path patching settles that."""
     repeated: list[str]
     """The models in which the search finds the same parts on the other half of the examples."""
 
@@ -61,12 +66,11 @@ class SideBySide:
         alike = defaultdict(list)
         for label, own in parts.items():
             alike[tuple(own)].append(label)
-        wiring = [self.wiring(profile) for profile, _ in found.values()]
         return Circuits(
             parts,
             shared=[part for part in self.parts if all(part in own for own in parts.values())],
             alike=sorted(alike.values(), key=len, reverse=True),
-            same_wiring=None if None in wiring else all(x == wiring[0] for x in wiring),
+            same_wiring=_same([self.wiring(profile) for profile, _ in found.values()]),
             repeated=[
                 k for k, (p, c) in found.items() if self.parts_among(p, c.on_other_half) == parts[k]
             ],
@@ -76,7 +80,7 @@ class SideBySide:
         own = {self.part_of(profile, component.name) for component in components}
         return [part for part in self.parts if part in own]
 
-    def wiring(self, profile: Profile) -> set[Link] | None:
+    def wiring(self, profile: Profile) -> Wiring | None:
         """The edges of a model's circuit, as edges between parts."""
         circuit = ran(profile.circuit)
         if circuit is None or circuit.edges is None:
@@ -87,7 +91,10 @@ class SideBySide:
                 return "logits" if component is None else EMBEDDING.name
             return self.part_of(profile, component.name)
 
-        return {(end(edge.sender), end(edge.receiver), edge.port) for edge in circuit.edges}
+        def links(edges: Iterable[Edge]) -> set[Link]:
+            return {(end(edge.sender), end(edge.receiver), edge.port) for edge in edges}
+
+        return Wiring(links(circuit.edges), links(circuit.unclear_edges or ()))
 
     def by_name(self, name: str) -> bool:
         return self.match == "number" or (name.endswith("MLP") and self._one_depth)
@@ -115,3 +122,11 @@ class SideBySide:
 
         order = sorted(members, key=lambda part: (round(mean(depths[part]), 6), len(part), part))
         return {part: compared(part) for part in order}
+
+
+def _same(wirings: Sequence[Wiring | None]) -> bool | None:
+    known = [each for each in wirings if each is not None]
+    anywhere = {link for each in known for link in each.named}
+    if any(anywhere - each.named - each.unclear for each in known):
+        return False
+    return all(each is not None and each.named == anywhere for each in wirings) or None

@@ -152,3 +152,22 @@ def test_an_archive_cannot_name_a_class_that_is_not_a_result(kind):
     np.savez(archive, outline=np.frombuffer(outline, np.uint8))
     with pytest.raises(DamagedArchive):
         from_archive(archive.getvalue())
+
+
+def test_a_killed_comparison_keeps_each_models_steps(tmp_path, measured, capsys):
+    flags = "--models counter-built counter --examples 8 --probes diagonal"
+    whole, killed = tmp_path / "whole" / "out", tmp_path / "killed" / "out"
+    assert run("probes.compare", flags, whole) == 0
+    every_step = measured.copy()
+    steps = len(every_step) // 2 + 1  # all of the first model's, and one of the second's
+    arguments = ("probes.compare", flags, killed, steps)
+    process = process_context().Process(target=run_until_killed, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+    measured.clear()
+    assert run("probes.compare", flags, killed) == 0
+    assert "counter: resuming, with 1 of its steps finished" in capsys.readouterr().err
+    assert measured == every_step[steps:] != []
+    assert files(killed) == files(whole)

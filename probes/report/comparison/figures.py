@@ -136,7 +136,7 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
     """Models differ in how large their logits are, so each is coloured by its own gap."""
     models = {k: x for k, x in distinct_models(results).items() if setting in x["effects"]}
     labels, labelled = list(models), len(models) <= _LABELLED_COLUMNS
-    width = 3.2 + len(labels) * (0.95 if labelled else 0.4)
+    width = 3.2 + len(labels) * (1.0 if labelled else 0.4)
     drawing = Drawing.of_size(max(5.6, width), 1.0 + 0.46 * max(len(parts), 3))
     axes, grid, marks = drawing.figure.subplots(), np.zeros((len(parts), len(labels))), []
     for row, column in np.ndindex(grid.shape):
@@ -154,7 +154,7 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
         drawing.rows.append(_row(part, label, figure) | {"members": " ".join(members)})
         if figure["named"]:
             outline = Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, ec=INK, lw=1.2)
-            axes.add_patch(outline).set(clip_on=False, in_layout=False)
+            axes.add_patch(outline).set(clip_on=False, in_layout=False, zorder=2)
         if labelled:
             text = number(figure["mean"], 2 if abs(figure["mean"]) < 10 else 1)
             who = members[0] + f" +{len(members) - 1}" * (len(members) > 1)
@@ -167,7 +167,7 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
     bar.outline.set_visible(False)
     drawing.mark(mesh, marks)
     names = [*map(_short, labels)]
-    slanted = not labelled or max(map(len, names)) > 12
+    slanted = not labelled or max(map(len, names)) > 13
     slant = {"rotation": 30, "rotation_mode": "anchor", "ha": "right"} if slanted else {}
     axes.set_xticks(range(len(labels)), names, **slant)
     axes.set_yticks(range(len(parts)), [fill(printable(x), 32, max_lines=2) for x in parts])

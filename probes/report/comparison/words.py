@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from probes.report import cautions, task_text
+from probes.report import cautions, story, task_text
 from probes.report.comparison.reading import (
     agreed,
     disputed,
@@ -98,6 +98,8 @@ def statement(finding: Results) -> str:
             return "the model solves the task"
         case "control":
             return "the positive control finds induction heads"
+        case "job":
+            return f"there are {part}, at one token or another"
         case "attention":
             return f"{_subject(part or 'some head')} attend{s} to the needed tokens"
         case "effect":
@@ -107,13 +109,21 @@ def statement(finding: Results) -> str:
             return f"{part or 'some MLP'} compute{s} {detail}"
         case "node":
             return f"the circuit has {part}"
-    port = f" ({_PORTS[finding['port']]})" if "port" in finding else ""
+    whose = "their" if " " in str(detail) else "its"
+    port = f", into {whose} {_PORTS[finding['port']]}" if "port" in finding else ""
     sender, receiver = (_ENDS.get(str(end), end) for end in (part, detail))
-    return f"the circuit has the edge {sender} → {receiver}{port}"
+    return f"the circuit has an edge from {_subject(sender)} to {receiver}{port}"
 
 
 def _subject(part: str | None) -> str:
     return f"{part}," if "," in str(part) else str(part)
+
+
+def head_sentences(model: Results) -> list[str]:
+    """Where each head with a role acts, and what it reads from there."""
+    described = {**model, "roles": model["players"]}
+    heads = (name for name, player in model["players"].items() if "reads" in player)
+    return [str(story.role_sentence(described, name)) for name in heads]
 
 
 def tally(results: Results, finding: Results) -> str:
