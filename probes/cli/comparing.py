@@ -34,7 +34,7 @@ def compare(flags: CompareFlags, command: str) -> None:
     about = [
         f"and {len(others)} more" if others else None,
         pairs and pairs.stem,
-        flags.prompts.task,
+        (flags.prompts.task or "").rpartition(":")[2],
     ]
     inputs = [*map(Path, flags.listed.models), pairs]
     folder = flags.output.folder("compare", default_folder(first, *about, "compare"), inputs)

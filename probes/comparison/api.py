@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from circuits import InputError, TextTask
 from circuits.progress import Progress, show_progress
+from circuits.tasks.task_file import own_task
 from probes.comparison.options import CompareOptions, OneModel
 from probes.core.keywords import from_keywords
 from probes.core.storage import stored_form
@@ -81,7 +82,9 @@ def comparison_study(
     given = given or Given(options.listed.models)
     if isinstance(given.rows, Iterable):  # each model reads them anew
         given = replace(given, pairs=list(given.rows))
-    options.pair_file.open(given.rows)  # a bad row is refused before a model is loaded
+    # A bad row or a faulty task file is refused once, before any model is loaded.
+    options.pair_file.open(given.rows)
+    own_task(options.prompts.task or given.task)
 
     from probes.comparison.entries import list_entries
     from probes.comparison.pipeline import run_comparison

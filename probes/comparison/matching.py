@@ -19,7 +19,7 @@ STAGES = ("early", "middle", "late")
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
 
-_SUPPORTING = "supporting heads"
+_UNPATCHED = "heads seen only by ablation"
 _READ = {
     "sources": "the needed tokens",
     "itself": "their own token",
@@ -58,8 +58,8 @@ def assign_roles(
         found = described.get(component.name, Role())
         acts, reads = found.acts, found.reading.reads if found.reading else None
         job = _job(component.name, stage, reads, patching)
-        # Where a supporting head acts is too uncertain to tell two roles apart.
-        earlier = acts is not None and acts.kind != "last" and not job.endswith(_SUPPORTING)
+        # Without a patching effect, where a head acts is too uncertain to tell roles apart.
+        earlier = acts is not None and acts.kind != "last" and not job.endswith(_UNPATCHED)
         role = job + ", before the last token" * earlier
         players[component.name] = Player(role, job, acts, reads)
     return players
@@ -78,7 +78,7 @@ def _job(
         if name in table and table[name].named
     }
     if patching and not sizes:
-        return f"{stage} {_SUPPORTING}"
+        return f"{stage} {_UNPATCHED}"
     family = max(sizes, key=lambda each: abs(sizes[each]), default=None)
     if family and len(patching) > 1:
         # Small models' attention is too diffuse to sort heads by: one token's shift would count.

@@ -15,8 +15,8 @@ _TERMS = {
     "early, middle and late": Term(
         "in the first, second or last third of a model's layers", "early|middle|late"
     ),
-    "supporting heads": Term(
-        "heads that ablation or the circuit needs, but that no patching shows"
+    "seen only by ablation": Term(
+        "of heads that the model needs, but whose work these pairs do not show when patched"
     ),
     "matters": Term(
         "has an effect that is statistically significant, and at least 5% of that model's gap",
