@@ -31,13 +31,10 @@ class CompareFlags(CompareOptions):
 
 def compare(flags: CompareFlags, command: str) -> None:
     (first, *others), pairs = flags.listed.models or ("",), flags.pair_file.pairs
-    about = [
-        f"and {len(others)} more" if others else None,
-        pairs and pairs.stem,
-        (flags.prompts.task or "").rpartition(":")[2],
-    ]
+    task = pairs.stem if pairs else (flags.prompts.task or "").rpartition(":")[2]
+    default = default_folder(first, f"and {len(others)} more" if others else None, task, "compare")
     inputs = [*map(Path, flags.listed.models), pairs]
-    folder = flags.output.folder("compare", default_folder(first, *about, "compare"), inputs)
+    folder = flags.output.folder("compare", default, inputs)
     journals: list[FolderJournal] = []
 
     def resume(label: str, prepared: Prepared, options: OneModel) -> None:

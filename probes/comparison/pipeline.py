@@ -55,7 +55,7 @@ class Failed:
 @dataclass(frozen=True, kw_only=True)
 class SharedRun:
     model: str
-    """The names of all the models."""
+    """The names of those that were measured. Results about other models are never replaced."""
     task: str
     metric: Metric
     seed: int
@@ -98,7 +98,7 @@ def run_comparison(
     compared, first = SideBySide(distinct, match), next(iter(measured.values())).run
     return CompareResult(
         run=SharedRun(
-            model=", ".join(map(name_of, entries)),
+            model=", ".join(each.name for each in measured.values()),
             task=first.task,
             metric=first.metric,
             seed=first.seed,
