@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from probes.core.effects import EffectTable
 from probes.core.graph import Component
 from probes.core.records import IfAny, Unrecorded
+from probes.engine import Intervention
+from probes.engine.interventions import AT_QUERY
 from probes.measures import roles
 from probes.measures.head_reading import Reads
 from probes.measures.roles import Acts, Role
@@ -19,7 +21,6 @@ STAGES = ("early", "middle", "late")
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
 
-_UNPATCHED = "heads seen only by ablation"
 _READ = {
     "sources": "the needed tokens",
     "itself": "their own token",
@@ -49,45 +50,57 @@ def assign_roles(
     """`components` start with what matters most. `patching` has each family's noising effects."""
     heads = [c for c in components if c.kind == "head"]
     described = roles.run(study, heads) if heads else {}
+    families = {head: _main_family(head.name, patching) for head in heads}
+    earlier = _acting_earlier(study, families, patching)
     players = {}
     for component in sorted(components):
+        name = component.name
         stage = STAGES[int(len(STAGES) * (component.layer + 0.5) / study.engine.sizes.layers)]
         if component.kind == "mlp":
-            players[component.name] = Player(f"{stage} MLPs", f"{stage} MLPs")
+            players[name] = Player(f"{stage} MLPs", f"{stage} MLPs")
             continue
-        found = described.get(component.name, Role())
-        acts, reads = found.acts, found.reading.reads if found.reading else None
-        job = _job(component.name, stage, reads, patching)
-        # Without a patching effect, where a head acts is too uncertain to tell roles apart.
-        earlier = acts is not None and acts.kind != "last" and not job.endswith(_UNPATCHED)
-        role = job + ", before the last token" * earlier
-        players[component.name] = Player(role, job, acts, reads)
+        found, family = described.get(name, Role()), families[component]
+        reads = found.reading.reads if found.reading else None
+        job = _job(stage, family, len(patching), reads)
+        if family and patching[family][name].estimate.mean < 0:
+            job += ", against the answer"
+        role = job + ", before the last token" * (component in earlier)
+        players[name] = Player(role, job, found.acts, reads)
     return players
 
 
-def _job(
-    name: str,
-    stage: str,
-    reads: Reads | None,
-    patching: Mapping[str, EffectTable],
-) -> str:
-    # In thresholds, which are shares of each family's gap.
+def _main_family(name: str, patching: Mapping[str, EffectTable]) -> str | None:
+    """Of those in which the head matters, the one where it has the largest share of the gap."""
     sizes = {
-        family: table[name].estimate.mean / table.threshold
+        family: abs(table[name].estimate.mean) / table.threshold
         for family, table in patching.items()
         if name in table and table[name].named
     }
-    if patching and not sizes:
-        return f"{stage} {_UNPATCHED}"
-    family = max(sizes, key=lambda each: abs(sizes[each]), default=None)
-    if family and len(patching) > 1:
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def _acting_earlier(
+    study: Study, families: Mapping[Component, str | None], patching: Mapping[str, EffectTable]
+) -> set[Component]:
+    """The heads that have less than half of their effect when patched at the last token alone."""
+    found = set()
+    for family, table in patching.items():
+        if heads := [head for head in families if families[head] == family]:
+            at_last = [Intervention((head,), AT_QUERY) for head in heads]
+            effects = zip(heads, study.families[family].noising.effects(at_last).mean, strict=True)
+            found |= {head for head, x in effects if x / table[head.name].estimate.mean < 0.5}
+    return found
+
+
+def _job(stage: str, family: str | None, families: int, reads: Reads | None) -> str:
+    if families and family is None:
+        return f"{stage} heads seen only by ablation"
+    if family and families > 1:
         # Small models' attention is too diffuse to sort heads by: one token's shift would count.
-        job = f"{stage} heads for the {family.replace('_', ' ')} pairs"
-    elif reads and reads.mass.mean >= FOCUSED:
-        job = f"heads that read {_what_is_read(reads)}"
-    else:
-        job = f"{stage} heads with spread attention"
-    return job + ", against the answer" * bool(family and sizes[family] < 0)
+        return f"{stage} heads for the {family.replace('_', ' ')} pairs"
+    if reads and reads.mass.mean >= FOCUSED:
+        return f"heads that read {_what_is_read(reads)}"
+    return f"{stage} heads with spread attention"
 
 
 def _what_is_read(reads: Reads) -> str:
