@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from probes.core.effects import EffectTable
 from probes.core.graph import Component
 from probes.core.records import IfAny, Unrecorded
-from probes.engine import Intervention
-from probes.engine.interventions import AT_QUERY
+from probes.engine import AT_QUERY, Intervention
 from probes.measures import roles
 from probes.measures.head_reading import Reads
 from probes.measures.roles import Acts, Role
