@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit baselines benchmarks coverage replication
+.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit counter-seeds baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -40,6 +40,14 @@ counter-circuit: install
 	$(BIN)/python -m probes.circuit --model counter --evaluate artifacts/counter/circuit.json \
 		--out scans/counter-graph
 	cp scans/counter-graph/figures/circuit.svg docs/counter-circuit.svg
+
+# Is the circuit the same every time? The five seeds, table and figure of docs/compare.md.
+counter-seeds: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.sweep --preset positions --only 'rope*' --out runs/positions
+	OMP_NUM_THREADS=1 $(BIN)/python -m probes.compare --models runs/positions/rope_seed=? \
+		--probes diagonal,patching,ablation --examples 128 --out scans/counter-seeds
+	cp scans/counter-seeds/comparison.csv artifacts/counter-seeds.csv
+	cp scans/counter-seeds/figures/patching-carry-pairs.svg docs/counter-seeds.svg
 
 # Every architecture on one small counter, checked on all its states.
 baselines: install
