@@ -132,9 +132,9 @@ def _meaningful_tokens(look: Look) -> dict[Target, list[int]]:
         ("sources", None): target.sources,
         **{("span", name): positions for name, positions in example.spans[1:-1]},
         ("changed", None): spans[CHANGED],
+        ("earlier copy", None): copies(example.tokens[at]),
         ("right answer", None): copies(target.answer),
         ("wrong answer", None): copies(target.rival),
-        ("earlier copy", None): copies(example.tokens[at]),
         ("after earlier copy", None): [i + 1 for i in copies(example.tokens[at])],
         ("after changed", None): [i + 1 for i in spans[CHANGED][-1:]],
     }

@@ -13,7 +13,7 @@ from probes.report.task_text import needed_tokens
 
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
-_RECEIVERS, _MEMBERS = 3, 6
+_RECEIVERS, _MEMBERS, _MANY = 3, 6, 12
 _TOKENS = {
     "last": "the last token",
     "changed": "the changed token",
@@ -32,8 +32,11 @@ class Step(NamedTuple):
     sentences: list[str]
 
 
-def steps(results: Results) -> list[Step]:
-    """A circuit's parts, or those that matter in a scan, by the token at which they act."""
+def steps(results: Results, briefly: bool = False) -> list[Step]:
+    """A circuit's parts, or those that matter in a scan, by the token at which they act.
+
+    `briefly` leaves out who hears whom, if there are many parts.
+    """
     roles = measured(results, "roles")
     if roles is None:
         return []
@@ -51,7 +54,7 @@ def steps(results: Results) -> list[Step]:
         names = [name for group in groups[place].values() for name in group]
         return place == _UNPLACED, place.startswith(f"At {_TOKENS['last']}"), depth(names)
 
-    edges = wiring.kept_edges(results)
+    edges = [] if briefly and len(members) > _MANY else wiring.kept_edges(results)
     return [
         Step(
             place, [_sentence(results, x, edges) for x in sorted(groups[place].values(), key=depth)]

@@ -26,7 +26,7 @@ from probes.report.formats import (
 )
 from probes.report.terms import terms_for
 
-_TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 4
+_TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 6
 Row = tuple[str, str | None]
 
 
@@ -87,7 +87,7 @@ def scan_rows(results: Results) -> list[Row]:
 def story_rows(results: Results) -> list[Row]:
     steps = (
         f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
-        for place, sentences in story.steps(results)
+        for place, sentences in story.steps(results, briefly=True)
     )
     return labelled("how", steps)
 
