@@ -113,7 +113,7 @@ def gate_sentence(results: Results) -> str | None:
 
 def stability_sentence(results: Results) -> str | None:
     found = (ran(results, "patching") or {}).get("stability", {})
-    if "top" not in found or not results["behaviour"]["open_ended"]:
+    if found.get("top", 0) < 2 or not results["behaviour"]["open_ended"]:
         return None
     return (
         f"Two random halves of the pairs agree on {found['shared']} of their "

@@ -36,18 +36,18 @@ def components(results: Results) -> dict[str, dict[str, Any]]:
         for name, title, row in source(results):
             tables[name][title].append([*map(printable, row)])
     views, unit = attention_views(results), metric_of(results)["unit"]
+
+    def table(title: str, rows: list[list[str]]) -> dict[str, Any]:
+        """Without a last column that is empty throughout."""
+        width = len(_HEADINGS[title]) - (not any(row[-1] for row in rows))
+        headings = [x + f" ({unit})" * (x == "Effect") for x in _HEADINGS[title][:width]]
+        return {"title": title, "headings": headings, "rows": [x[:width] for x in rows[:_EDGES]]}
+
     return {
         name: {
             "title": _title(name),
             "summary": printable(story.role_sentence(results, name) or ""),
-            "tables": [
-                {
-                    "title": title,
-                    "headings": [x + f" ({unit})" * (x == "Effect") for x in _HEADINGS[title]],
-                    "rows": rows[:_EDGES],
-                }
-                for title, rows in tables[name].items()
-            ],
+            "tables": [table(title, rows) for title, rows in tables[name].items()],
             "views": views.get(name, []),
         }
         for name in dict.fromkeys([*views, *tables, *results.get("circuit", ())])

@@ -63,7 +63,7 @@ _TERMS = {
         in_terminal=True,
     ),
     "logic function": Term(
-        "a rule on the task's yes-or-no facts, such as AND or XOR, which logicians call a gate",
+        "a rule on facts about the prompt, such as AND or XOR, which logicians call a gate",
         "logic functions?",
     ),
     "logit difference": Term(
@@ -130,4 +130,4 @@ def terms_for(results: Results) -> dict[str, Term]:
 def finder(terms: Mapping[str, Term]) -> re.Pattern[str]:
     """Its groups are the terms, in their order."""
     groups = (f"({term.pattern or re.escape(name)})" for name, term in terms.items())
-    return re.compile(rf"\b(?:{'|'.join(groups)})\b", re.IGNORECASE)
+    return re.compile(rf"(?<!--)\b(?:{'|'.join(groups)})\b", re.IGNORECASE)
