@@ -18,8 +18,8 @@ def headline(results: Results) -> str:
     if exact := results.get("exact"):
         return (
             f"{size} are an exact circuit: alone they are wrong on {exact['wrong']:,} of all "
-            f"{exact['states']:,} inputs{', as the model is' * bool(exact['wrong'])}, and no single "
-            "edge can go."
+            f"{exact['states']:,} inputs{', as the model is' * bool(exact['wrong'])}, and no "
+            "single edge can go."
         )
     removed, agreement = (percent(results[key]["mean"]) for key in ("kl_removed", "agreement"))
     return (

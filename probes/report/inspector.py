@@ -56,7 +56,7 @@ def components(results: Results) -> dict[str, dict[str, Any]]:
 
 def attention_views(results: Results) -> dict[str, list[dict[str, Any]]]:
     """For each head, the most important first: the prompts on which its attention can be seen."""
-    found = {}
+    found: dict[str, list[dict[str, Any]]] = {}
     for name, role in (measured(results, "roles") or {}).items():
         for kind, view in role.get("views", {}).items():
             labels = {

@@ -12,13 +12,14 @@ from jaxtyping import Float
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from probes.report.formats import Results
 
 # From the palette of Okabe and Ito (2008), which readers with any colour vision can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 PURPLE, SKY, INK, GREY = "#cc79a7", "#56b4e9", "#1c2430", "#9aa4b1"
-LINES = mpl.rcsetup.cycler(
+LINES = cycler(
     color=[BLUE, ORANGE, GREEN, PURPLE, RED, SKY, INK, GREY], linestyle=["-", "--", "-.", ":"] * 2
 )
 STYLE: Any = {

@@ -105,7 +105,8 @@ def _canvas(layout: Layout, keys: list) -> tuple[Drawing, Axes]:
     columns = int(width // _LEGEND_COLUMN)
     below = _MARGIN + _LEGEND_ROW * -(-len(keys) // columns) + 10 * bool(keys)
     height, left = layout.size[1] + _MARGIN + below, (layout.size[0] - width) / 2
-    drawing = Drawing(ReportFigure(figsize=(width / 72, height / 72), layout="none"))
+    drawing = Drawing(ReportFigure(figsize=(width / 72, height / 72)))
+    drawing.figure.set_layout_engine("none")
     axes = drawing.figure.add_axes((0, 0, 1, 1))
     axes.set(xlim=(left, left + width), ylim=(-below, height - below))
     axes.axis("off")
