@@ -1,10 +1,10 @@
-"""The `learned` method: attribution proposes edges, and a mask is trained on them in two stages.
+"""The `learned` method: attribution proposes edges, and a mask is trained on them in stages.
 
 The settings were tuned on GPT-2, with the pairs of `python -m circuits.pairs.ioi tuning`.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -15,10 +15,27 @@ from probes.discovery.edges.mask import Schedule, Scores, Subsets, starting_scor
 from probes.discovery.edges.ranking import Ranking
 from probes.engine.edges import EdgeRunner
 
-BROAD_STEPS, FOCUSED_STEPS, REPEAT_STEPS = 100, 80, 60
+BROAD_STEPS, FOCUSED_STEPS, REPEAT_STEPS = 100, 110, 60
 _LEAST_CANDIDATES = 2500
 SHORTLIST = 4
 """After the broad stage, this many times the size are still candidates."""
+
+
+class Round(NamedTuple):
+    """Of training for one size."""
+
+    shortlist: int
+    temperatures: tuple[float, float]
+    rate: float
+    afresh: bool
+    """Whether only the order of the scores is kept, which frees edges that have stuck in or out."""
+
+
+ROUNDS = (
+    Round(SHORTLIST, (0.35, 0.15), rate=0.15, afresh=False),
+    Round(6, (0.7, 0.1), rate=0.3, afresh=True),
+    Round(SHORTLIST, (0.35, 0.08), rate=0.15, afresh=True),
+)
 
 
 @dataclass(frozen=True)
@@ -37,10 +54,12 @@ class LearnedMask:
         start = cls(proposed, starting_scores(np.arange(count)))
         return start._trained(runner, count, Schedule(sizes, BROAD_STEPS, (0.5, 0.3)), rng)
 
-    def focused(self, runner: EdgeRunner, size: int, rng: Generator) -> Self:
+    def focused(self, runner: EdgeRunner, size: int, how: Round, rng: Generator) -> Self:
         """Trained further, for sizes near this one."""
-        schedule = Schedule((size / 1.2, size * 1.2), FOCUSED_STEPS, (0.35, 0.15), settles=True)
-        return self._trained(runner, SHORTLIST * size, schedule, rng)
+        count, sizes = min(how.shortlist * size, len(self.ranking.edges)), (size / 1.1, size * 1.1)
+        start = type(self)(self.ranking, starting_scores(np.arange(count))) if how.afresh else self
+        schedule = Schedule(sizes, FOCUSED_STEPS, how.temperatures, how.rate, settles=True)
+        return start._trained(runner, count, schedule, rng)
 
     def _trained(self, runner: EdgeRunner, count: int, schedule: Schedule, rng: Generator) -> Self:
         scores = self.scores[:count]

@@ -12,7 +12,7 @@ from probes.core.edge_graph import EdgeIds
 from probes.core.journal import Journal
 from probes.discovery.edges.attribution import IG_STEPS, integrated_gradients, mean_gradients
 from probes.discovery.edges.judging import Judge, Performance
-from probes.discovery.edges.learning import SHORTLIST, LearnedMask, relearned
+from probes.discovery.edges.learning import ROUNDS, SHORTLIST, LearnedMask, relearned
 from probes.discovery.edges.mask import Scores, Subsets
 from probes.discovery.edges.ranking import Ranking
 from probes.discovery.edges.sizing import Bar, largest_size, pruned, smallest_prefix
@@ -104,14 +104,16 @@ def _learn(
     def broad(sizes: tuple[float, float]) -> LearnedMask:
         return stage("broad mask", lambda: LearnedMask.broad(runner, proposed, sizes, rng))
 
-    def focused(mask: LearnedMask, size: int) -> Ranking:
-        return stage("focused mask", lambda: mask.focused(runner, size, rng).ranking)
+    def focused(mask: LearnedMask, size: int, share: float) -> Ranking:
+        for number, how in enumerate(ROUNDS, 1):
+            progress.detail(f"training it for {size} edges, round {number}", share / len(ROUNDS))
+            mask = stage(f"focused mask {number}", partial(mask.focused, runner, size, how, rng))
+        return mask.ranking
 
     if size is not None:
-        progress.detail("training the mask", 0.42)
+        progress.detail("training the mask", 0.27)
         mask = broad((size / 2, size * 4))
-        progress.detail(f"training it for {size} edges", 0.3)
-        ranking = focused(mask, size)
+        ranking = focused(mask, size, 0.45)
         edges = ranking.circuit(runner, size)
         return ranking.led_by(edges), edges
 
@@ -120,16 +122,15 @@ def _learn(
 
     rough = stage("rough cut", lambda: smallest_prefix(judge, proposed, nearly, precision=1))
     most = largest_size(len(runner.graph)) if rough is None else len(rough)
-    progress.detail("training the mask", 0.3)
+    progress.detail("training the mask", 0.25)
     mask = broad((most / 8, most))
     if (first := stage("first cut", lambda: cut(judge, mask.ranking, None, bar))) is None:
         return mask.ranking, None
-    progress.detail(f"training it for about {len(first)} edges", 0.25)
-    ranking = focused(mask, len(first))
+    ranking = focused(mask, len(first), 0.35)
     second = stage("second cut", lambda: cut(judge, ranking, None, bar))
     if second is None or len(second) > len(first):
         ranking, second = mask.ranking, first
-    progress.detail("dropping the edges that are not missed", 0.17)
+    progress.detail("dropping the edges that are not missed", 0.12)
     sure = bar.is_surely_met(judge.performances([second])[0])
     edges = stage(
         "pruning", partial(pruned, judge, second, bar.is_surely_met if sure else bar.is_met)
