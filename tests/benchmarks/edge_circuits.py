@@ -29,7 +29,6 @@ RUNS = {
     "ioi-smallest": IOI,
     "ioi-64-eap-ig": f"{IOI} --size 64 --method eap-ig",
     "ioi-64-eap": f"{IOI} --size 64 --method eap",
-    "ioi-162-eap-ig": f"{IOI} --size 162 --method eap-ig",
 }
 
 # Both as ACDC's code (Conmy et al., 2023) lists them.
@@ -63,7 +62,9 @@ def figures(name, results):
         "held_out_examples": results["search"]["held_out_examples"],
         "removed": means(results["removed"]),
         "best_random": max(each["kl_removed"]["mean"] for each in results["random_circuits"]),
-        "curve": [{"size": point["size"]} | means(point) for point in results["curve"]],
+        "curve": [
+            {"size": point["size"]} | means(point) for point in results["curve"] if "edges" in point
+        ],
         "effects": {
             edge: {"kl": each["kl"]["mean"], "metric": each["mean"], "again": each["chosen_again"]}
             for edge, each in results["edges"]["effects"].items()

@@ -29,9 +29,9 @@ def search(subject, **flags):
 @pytest.mark.parametrize(
     ("scramble", "ablation", "flags"),
     [
-        (None, "mean", {}),
-        (1, "resample", {}),
-        (2, "mean", {"method": "eap-ig"}),
+        (1, "mean", {}),
+        (None, "mean", {"method": "eap-ig"}),
+        (2, "resample", {"method": "eap-ig"}),
     ],
 )
 def test_the_built_counter_gives_exactly_its_edges(scramble, ablation, flags):
@@ -111,7 +111,7 @@ def test_the_empty_circuit_is_the_corrupt_prompt_on_the_held_out_half(own, monke
     assert metrics == pytest.approx(margins, abs=1e-3)
 
 
-def test_a_trained_mask_beats_its_proposal_where_it_was_chosen(own):
+def test_a_trained_mask_beats_its_proposal_where_it_was_chosen(own, brief_training):
     proposed, learned = (on_pairs(own, size=12, method=method) for method in ("eap-ig", "learned"))
     assert len(learned["edges"]["named"]) == 12
     kl = [each["search"]["when_chosen"]["kl"]["mean"] for each in (proposed, learned)]

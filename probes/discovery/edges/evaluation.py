@@ -12,6 +12,7 @@ from probes.core.records import IfAny, Inline, Unrecorded
 from probes.core.statistics import Estimate
 from probes.discovery.edges.judging import Judge, Outcome, Performance
 from probes.discovery.edges.ranking import Ranking
+from probes.discovery.edges.search import Choice
 from probes.discovery.edges.sizing import largest_size
 
 RANDOM_CIRCUITS, WORST_EXAMPLES = 19, 5
@@ -54,12 +55,18 @@ class Evaluation:
     outcome: Unrecorded[Outcome]
 
 
-def evaluate(
-    judge: Judge, edges: EdgeIds, ranking: Ranking, encoding: Encoding, rng: Generator
-) -> Evaluation:
-    graph = judge.runner.graph
+def evaluate(judge: Judge, choice: Choice, encoding: Encoding, rng: Generator) -> Evaluation:
+    graph, edges = judge.runner.graph, choice.edges
+    assert edges is not None
     sizes = {round(len(edges) * factor) for factor in _CURVE_FACTORS}
-    others = _distinct_circuits(judge, ranking, sizes, unlike=len(edges))
+    smaller = {size for size in sizes if size <= len(edges)}
+    larger = _distinct_circuits(judge, choice.for_larger or choice.ranking, sizes - smaller)
+    others = [
+        each
+        for each in _distinct_circuits(judge, choice.ranking, smaller)
+        if len(each) < len(edges)
+    ]
+    others += [each for each in larger if len(each) > len(edges)]
     count = RANDOM_CIRCUITS if len(edges) <= largest_size(len(graph)) else _FEW_RANDOM_CIRCUITS
     draws = (random_circuit(graph, len(edges), rng) for _ in range(count))
     # In a small graph a draw may be the circuit itself, which is no control.
@@ -120,11 +127,9 @@ def random_circuit(graph: EdgeGraph, size: int, rng: Generator) -> EdgeIds:
     return np.array(sorted(chosen), dtype=int)
 
 
-def _distinct_circuits(
-    judge: Judge, ranking: Ranking, sizes: set[int], unlike: int = 0
-) -> list[EdgeIds]:
+def _distinct_circuits(judge: Judge, ranking: Ranking, sizes: set[int]) -> list[EdgeIds]:
     circuits = (ranking.circuit(judge.runner, size) for size in sorted(sizes))
-    return list({len(each): each for each in circuits if len(each) not in (0, unlike)}.values())
+    return list({len(each): each for each in circuits if len(each)}.values())
 
 
 def _worst_examples(judge: Judge, outcome: Outcome, encoding: Encoding) -> list[WorstExample]:

@@ -118,7 +118,7 @@ def find_edge_circuit(
     if not len(choice.edges):
         raise Unavailable(f"the best edges form no path within --size {options.size}")
     encoding, graph = study.task.encoding, judge.runner.graph
-    test = partial(evaluate, judge, choice.edges, choice.ranking, encoding, study.rng("random"))
+    test = partial(evaluate, judge, choice, encoding, study.rng("random"))
     evaluation = study.journal.step("testing it", test)
     areas = None
     if saved is not None:

@@ -33,6 +33,8 @@ class Choice:
     resamples: int = 0
     chosen_again: Int[np.ndarray, "edge"] | None = None
     """For each of `edges`, in how many resamples' circuits of the same size it is."""
+    for_larger: Ranking | None = None
+    """Training for one size spoils a ranking for larger ones. This is it from before that."""
 
 
 def search(
@@ -54,10 +56,10 @@ def search(
     if size is not None and size >= len(runner.graph):  # there is nothing to choose
         return Choice(runner.connected(ranking.edges), ranking, scores)
     if method == "learned":
-        ranking, edges = _learn(judge, ranking, size, bar, rng, progress, journal)
+        ranking, for_larger, edges = _learn(judge, ranking, size, bar, rng, progress, journal)
         scores = 1 / (1 + np.argsort(ranking.edges))
     else:
-        edges = stage("cut", lambda: cut(judge, ranking, size, bar))
+        for_larger, edges = None, stage("cut", lambda: cut(judge, ranking, size, bar))
     if edges is None or not len(edges):
         return Choice(edges, ranking, scores)
 
@@ -70,7 +72,7 @@ def search(
     else:
         again = [Ranking.by_magnitude(each) for each in attributions[1:]]
     counts = np.sum([np.isin(edges, each.circuit(runner, len(edges))) for each in again], 0)
-    return Choice(edges, ranking, scores, len(halves), counts)
+    return Choice(edges, ranking, scores, len(halves), counts, for_larger)
 
 
 def cut(judge: Judge, ranking: Ranking, size: int | None, bar: Bar) -> EdgeIds | None:
@@ -98,7 +100,8 @@ def _learn(
     rng: Generator,
     progress: Progress,
     journal: Journal,
-) -> tuple[Ranking, EdgeIds | None]:
+) -> tuple[Ranking, Ranking, EdgeIds | None]:
+    """The last ranking, the broad one, and the circuit."""
     runner, stage = judge.runner, partial(journal.step, rng=rng)
 
     def broad(sizes: tuple[float, float]) -> LearnedMask:
@@ -115,7 +118,7 @@ def _learn(
         mask = broad((size / 2, size * 4))
         ranking = focused(mask, size, 0.45)
         edges = ranking.circuit(runner, size)
-        return ranking.led_by(edges), edges
+        return ranking.led_by(edges), mask.ranking, edges
 
     def nearly(found: Performance) -> bool:
         return found.kl_removed.mean >= bar.kl_removed
@@ -125,7 +128,7 @@ def _learn(
     progress.detail("training the mask", 0.25)
     mask = broad((most / 8, most))
     if (first := stage("first cut", lambda: cut(judge, mask.ranking, None, bar))) is None:
-        return mask.ranking, None
+        return mask.ranking, mask.ranking, None
     ranking = focused(mask, len(first), 0.35)
     second = stage("second cut", lambda: cut(judge, ranking, None, bar))
     if second is None or len(second) > len(first):
@@ -135,7 +138,7 @@ def _learn(
     edges = stage(
         "pruning", partial(pruned, judge, second, bar.is_surely_met if sure else bar.is_met)
     )
-    return ranking.led_by(edges), edges
+    return ranking.led_by(edges), mask.ranking, edges
 
 
 def _random_halves(judge: Judge, count: int, rng: Generator) -> Subsets:
