@@ -70,20 +70,17 @@ edge-circuits: install
 
 # The study in docs/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format
-ADDER_PATCHING := $(BIN)/python -m probes.scan --probes patching --screen 10 --no-control $(ADDER)
+ADDER_PATCHING := $(BIN)/python -m probes.scan --probes patching --no-control $(ADDER)
 adder: install
 	$(BIN)/python -m probes.scan $(ADDER) compact --flip digit,carry --screen 40 --by-position \
 		--table-prompts 256 --bases 32 --sets L24H9 L24H2 L24H10 lookup=L24H9,L24H2,L24H10 \
 		--out scans/adder/tens
-	$(ADDER_PATCHING) compact --column 0 --flip digit --out scans/adder/units
-	$(ADDER_PATCHING) compact --column 2 --flip digit,carry,chain --out scans/adder/hundreds
-	$(ADDER_PATCHING) compact --digits 2 --flip digit,carry --out scans/adder/two-digits
-	$(ADDER_PATCHING) compact --digits 4 --column 2 --flip digit,carry --out scans/adder/four-digits
-	$(ADDER_PATCHING) natural --flip digit,carry --out scans/adder/natural
-	for flip in digit carry; do \
-		$(BIN)/python -m probes.circuit $(ADDER) compact --flip $$flip --level edges --ablation corrupt \
-			--method eap-ig --size 150 --examples 64 --out scans/adder/edges-$$flip || exit; \
-	done
+	$(ADDER_PATCHING) compact --screen 20 --column 0 --flip digit --out scans/adder/units
+	$(ADDER_PATCHING) compact --screen 10 --column 2 --flip digit,carry,chain --out scans/adder/hundreds
+	$(ADDER_PATCHING) compact --screen 20 --digits 2 --flip digit,carry --out scans/adder/two-digits
+	$(ADDER_PATCHING) compact --screen 20 --digits 4 --column 2 --flip digit,carry --out scans/adder/four-digits
+	$(BIN)/python -m probes.circuit $(ADDER) compact --flip carry --level edges --ablation corrupt \
+		--method eap-ig --size 150 --examples 64 --out scans/adder/edges-carry
 	$(BIN)/python -m probes.claims.adder_record
 	$(BIN)/python -m probes.claims --out docs/replication
 

@@ -41,8 +41,8 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     from circuits.devices import pick_device
     from circuits.models.loading import ARTIFACTS
     from circuits.progress import show_progress
-    from probes.claims import measurements
-    from probes.claims.evidence import Evidence, read_runs
+    from probes.claims import adder, adder_record, measurements
+    from probes.claims.evidence import Evidence, read_json, read_runs
     from probes.claims.figures import draw_figures
     from probes.claims.page import judge_all, render_claims, tally
 
@@ -55,7 +55,8 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
         measured = measurements.gather(
             runs, sweep, keep_in, settings.measure, settings.device, progress
         )
-    evidence = Evidence(runs, measured)
+    study = read_json(ARTIFACTS / "adder.json", adder_record.FORMAT, "runs")
+    evidence = Evidence(runs, measured | {adder.KEY: study["runs"]})
     claims, files = judge_all(evidence), draw_figures(evidence)
     files[PAGE] = render_claims(claims, len(runs), list(files)).encode()
     for name in () if _holds_claims(settings.out) else [*files, CLAIMS]:

@@ -95,7 +95,7 @@ class Run:
 class Evidence:
     runs: list[Run]
     measured: dict[str, Any] = field(default_factory=dict)
-    """By run name, and under `sizes`, `pythia` and `shipped parity`."""
+    """By run name, and under `sizes`, `pythia`, `adder` and `shipped parity`."""
 
     def select(self, base: Mapping[str, Any] | None = None, **changes: Any) -> list[Run]:
         """The runs with these settings. A tuple allows any of its members."""

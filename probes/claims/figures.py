@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from probes.claims import wording
+from probes.claims.adder_figure import draw_adder
 from probes.claims.architectures import comparable
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import ANY, PARITY_EPOCH, PARITY_PAPER, TABLE_1, Evidence, Run
@@ -25,12 +26,12 @@ _SHARE = (-0.03, 1.03)
 @mpl.rc_context(STYLE)
 def draw_figures(evidence: Evidence) -> dict[str, bytes]:
     files = {}
-    for draw in (_outcome, _architectures, _dynamics, _mechanism, _pythia, _parity):
+    for draw in (_outcome, _architectures, _dynamics, _mechanism, _pythia, _parity, draw_adder):
         figure = Figure(layout="constrained")
         if draw(figure, evidence):
             png = io.BytesIO()
             figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
-            files[f"{draw.__name__[1:]}.png"] = png.getvalue()
+            files[f"{draw.__name__.rpartition('_')[2]}.png"] = png.getvalue()
     return files
 
 

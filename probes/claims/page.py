@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circuits.text import printable
-from probes.claims import architectures, dynamics, mechanism, parity, rules, wording
+from probes.claims import adder, architectures, dynamics, mechanism, parity, rules, wording
 from probes.claims.evidence import Evidence
 
 FORMAT = 1
@@ -20,7 +20,7 @@ SECTIONS = {
     "Counting paper: inside the counter": mechanism.COUNTER_CLAIMS,
     "Counting paper: Pythia-160M": mechanism.PYTHIA_CLAIMS,
     "Parity paper": parity.CLAIMS,
-    OURS: dynamics.OUR_CHECKS,
+    OURS: [*dynamics.OUR_CHECKS, *adder.CHECKS],
 }
 
 
@@ -30,6 +30,7 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
         for claim in claims:
             found = claim.judge(evidence)
             missing = found.verdict == rules.NOT_RUN
+            commands = [claim.command] if claim.command else []
             records.append(
                 {
                     "format": FORMAT,
@@ -43,7 +44,7 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
                     "budget": "none" if missing else wording.budget(found.runs),
                     "paper_budget": claim.paper_budget,
                     "runs": [run.name for run in found.runs],
-                    "commands": [run.config.command for run in found.runs],
+                    "commands": commands + [run.config.command for run in found.runs],
                 }
             )
     return records

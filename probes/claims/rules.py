@@ -34,6 +34,8 @@ class Claim:
     rule: str
     paper_budget: str
     judge: Callable[[Evidence], Finding]
+    command: str | None = None
+    """What measures it, if that is neither a sweep nor `probes.claims --measure`."""
 
 
 def settled(holds: bool) -> str:

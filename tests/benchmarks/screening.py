@@ -12,9 +12,10 @@ STUDIES = {"gpt2": {"pairs": ARTIFACTS / "ioi.csv"}, "pythia-160m": {"task": "ad
 
 
 def top_ten(bench):
-    for model, prompts in STUDIES.items():
-        subject = bench.load(model)
-        for probe in ("patching", "ablation"):
+    subjects = {model: bench.load(model) for model in STUDIES}
+    for probe in ("patching", "ablation"):
+        for model, prompts in STUDIES.items():
+            subject = subjects[model]
             exact, all_seconds = _measured(subject, probe, None, prompts)
             screened, seconds = _measured(subject, probe, SCREEN, prompts)
             effects = {name: effect["mean"] for name, effect in exact["components"].items()}

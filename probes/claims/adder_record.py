@@ -1,0 +1,139 @@
+"""Condense the runs of `make adder` into the one small file that the claims and the figure read."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from circuits.commands import run_command
+from circuits.errors import InputError
+from circuits.files import write_files
+from probes.core.records import to_record
+from probes.core.statistics import ratio_estimate
+from probes.core.storage import RESULTS, read_results, to_json
+
+FORMAT = 1
+_OFFSETS = 9
+_BULKY = {"per_example", "estimates", "members", "p"}
+_OF_A_CIRCUIT = ("alone", "removed", "nothing", "search", "edges", "no_circuit")
+
+Results = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class RecordSettings:
+    """Keep the figures that the study of a model that can add rests on."""
+
+    runs: Path = Path("scans/adder")
+    """A folder with the output folder of each run."""
+    out: Path = Path("artifacts/adder.json")
+    """The file to write."""
+
+
+def condense(settings: RecordSettings, command: str) -> None:
+    runs = {
+        f.parent.name: _run(read_results(f)) for f in sorted(settings.runs.glob(f"*/{RESULTS}"))
+    }
+    if not runs:
+        raise InputError(f"--runs {settings.runs} holds no results; make adder writes them")
+    text = to_json(_brief(to_record({"format": FORMAT, "runs": runs})))
+    write_files(settings.out.parent, {settings.out.name: f"{text}\n".encode()})
+
+
+def _run(results: Results) -> dict[str, Any]:
+    run, behaviour = results["run"], results["behaviour"]
+    found = {key: run[key] for key in ("model", "revision", "task_settings", "seed", "versions")}
+    found |= {key: behaviour.get(key) for key in ("accuracy", "verdict", "formats", "pairs")}
+    if results["kind"] == "circuit":
+        for key in ("curve", "random_circuits"):
+            found[key] = [[x["size"], x["kl_removed"]["mean"]] for x in results.get(key, [])]
+        return found | {key: results[key] for key in _OF_A_CIRCUIT if key in results}
+    probes = results["probes"]
+    found["patching"] = {name: _family(results, name) for name in probes["patching"]["families"]}
+    if "diagonal" in probes:  # the run with all five
+        mean = probes["ablation"]["methods"]["mean"]
+        found |= {
+            "attention": _attention(results),
+            "ablation": {key: mean[key] for key in ("components", "sets", "screen")},
+            "sets_under_corrupt": probes["ablation"]["sets_under_corrupt"],
+            "truth_table": _tables(probes["truth_table"]),
+            "edits": probes["counterfactuals"]["families"],
+            "control": {key: results["control"][key] for key in ("passed", "heads")},
+        }
+    return found
+
+
+def _family(results: Results, family: str) -> dict[str, Any]:
+    """Also split by the digit that each pair changes, which the token ids give away."""
+    patched, pairs = (
+        results["probes"]["patching"]["families"][family],
+        results["data"]["pairs"][family],
+    )
+    table, gap = (
+        patched["noising"],
+        np.array(results["behaviour"]["pairs"][family]["gap"]["per_example"]),
+    )
+    change = np.array([np.subtract(pair["tokens"], pair["corrupt_tokens"]) for pair in pairs])
+    in_first = np.abs(change).argmax(1) < [pair["sources"][0][1] for pair in pairs]
+    by_operand = {
+        name: [
+            ratio_estimate(np.array(table["components"][name]["per_example"])[rows], gap[rows])
+            for rows in (in_first, ~in_first)
+        ]
+        for name in table["named"]
+    }
+    # This tokenizer numbers the ten digits in order, so ids differ by as much as the digits do.
+    trend = spearmanr(np.abs(change).max(1), gap)
+    return {
+        "components": table["components"],
+        "screen": table["screen"],
+        "share_by_operand": by_operand,
+        "gap_by_size_of_change": {"spearman": trend.statistic, "p_value": f"{trend.pvalue:.1g}"},
+        "by_span": {name: effect["mean"] for name, effect in table.get("by_span", {}).items()},
+    }
+
+
+def _attention(results: Results) -> dict[str, Any]:
+    """For each head that any probe names: its mass on the sources, and at each distance back."""
+    diagonal = results["probes"]["diagonal"]
+    profiles = diagonal["offset_profile"]["scored_queries"]["components"]
+    named = (names for key, names in results["named"].items() if key != "diagonal/sinks")
+    return {
+        head: {"sources": diagonal["components"][head], "by_offset": profiles[head][:_OFFSETS]}
+        for head in sorted({name for names in named for name in names} & set(profiles))
+    }
+
+
+def _tables(tables: Results) -> dict[str, Any]:
+    def worst(cells: list[Results]) -> float:
+        return min(cell["mean"] for cell in cells)
+
+    return {
+        "required_fidelity": tables["required_fidelity"],
+        "null": tables["null"],
+        "neurons": tables["neurons"]["count"],
+        "named_neurons": tables["neurons"]["named"],
+        "mlps": {
+            name: {
+                "computes": mlp["computes"],
+                "carry_read": {k: worst(mlp["gates"]["carry_in"][k]) for k in ("before", "after")},
+            }
+            for name, mlp in tables["mlps"].items()
+        },
+    }
+
+
+def _brief(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _brief(member) for key, member in value.items() if key not in _BULKY}
+    if isinstance(value, list):
+        return [_brief(member) for member in value]
+    return round(value, 4) if isinstance(value, float) else value
+
+
+if __name__ == "__main__":
+    sys.exit(run_command("probes.claims.adder_record", RecordSettings, condense, None))
