@@ -68,15 +68,19 @@ def sampled_pairs(study: Study, pairs: ScoredPairs, count: int) -> tuple[list[in
 
 
 def run(study: Study, components: Sequence[Component]) -> dict[Component, Placed]:
-    """A component with no sure effect at any one token is left out."""
+    """A component with little effect at any one token is left out.
+
+    Effects count by their size on each pair, since those of a head with backups change sign.
+    """
     found: dict[Component, Placed] = {}
+    sizes: dict[Component, float] = {}
     for family, donors, direction in _contrasts(study):
         # Some components do the same on both prompts of a pair. Only for those are others tried.
         chosen = [c for c in components if donors == "corrupt" or c not in found]
         for component, token, effect in _measured(direction, chosen) if chosen else ():
-            estimate, best = statistics.mean_estimate(effect), found.get(component)
-            least = abs(best.effect.mean) if best else LEAST_SHARE * direction.threshold
-            if statistics.excludes_zero(effect) and abs(estimate.mean) > least:
+            size = float(np.abs(effect.values).mean())
+            if size > sizes.get(component, LEAST_SHARE * direction.threshold):
+                estimate, sizes[component] = statistics.mean_estimate(effect), size
                 found[component] = Placed(token, family, donors, estimate, len(effect.values))
     return found
 

@@ -24,7 +24,7 @@ _TOKENS = {
     "earlier copy": "an earlier copy of that token",
     "after earlier copy": "the token after an earlier copy",
 }
-_UNPLACED = "With no sure effect at any one token"
+_UNPLACED = "With little effect at any one token"
 
 
 class Step(NamedTuple):
