@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from circuits.text import printable
 from probes.claims import adder, architectures, dynamics, mechanism, parity, rules, wording
 from probes.claims.evidence import Evidence
+from probes.claims.open_claims import NEXT_RUNS
 
 FORMAT = 1
 OURS = "Checks of our own"
@@ -31,6 +32,8 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
             found = claim.judge(evidence)
             missing = found.verdict == rules.NOT_RUN
             commands = [claim.command] if claim.command else []
+            is_open = found.verdict in (rules.INCONCLUSIVE, rules.NOT_RUN)
+            further = NEXT_RUNS.get(claim.id) if is_open else None
             records.append(
                 {
                     "format": FORMAT,
@@ -45,6 +48,7 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
                     "paper_budget": claim.paper_budget,
                     "runs": [run.name for run in found.runs],
                     "commands": commands + [run.config.command for run in found.runs],
+                    "to_settle": further and {"command": further.command, "cost": further.cost},
                 }
             )
     return records

@@ -46,20 +46,6 @@ def _count(names: list[str]) -> str:
     return listed([f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n]) or "no head"
 
 
-def other_ablations(results: Results) -> list[str]:
-    sentences = []
-    for method, found in results.get("by_ablation", {}).items():
-        if "skipped" in found:
-            sentences.append(f"It was not tested under {method} ablation, as {found['skipped']}")
-        elif method != results["run"]["flags"]["ablation"]:
-            alone, removed = (interval(found[x]["faithfulness"]) for x in ("alone", "removed"))
-            sentences.append(
-                f"Under {method} ablation instead, faithfulness is {alone} for the circuit alone, "
-                f"and {removed} without it"
-            )
-    return sentences
-
-
 def control_sentence(results: Results) -> str:
     scores = [each["faithfulness"]["mean"] for each in results["random_circuits"]]
     if not scores:
@@ -151,7 +137,7 @@ def rows(results: Results) -> list[Row]:
             "without",
             f"{scored(results['removed'])}, for the model without {removed_label(results)}",
         ),
-        *(("also", sentence) for sentence in other_ablations(results)),
+        *(("also", sentence) for sentence in details.other_ablations(results)),
         ("control", control_sentence(results)),
         *(("groups", sentence) for sentence in details.faithfulness_sentences(results)),
         *groups,

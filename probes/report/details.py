@@ -96,3 +96,17 @@ def lens_sentence(results: Results) -> str | None:
     reading = interval(lens["after"][place]["logit_difference"])
     final = interval(results["behaviour"]["logit_difference"])
     return f"By the logit lens, the answer appears {where}: {reading} of its final {final} logits"
+
+
+def other_ablations(results: Results) -> list[str]:
+    sentences = []
+    for method, found in results.get("by_ablation", {}).items():
+        if "skipped" in found:
+            sentences.append(f"It was not tested under {method} ablation, as {found['skipped']}")
+        elif method != results["run"]["flags"]["ablation"]:
+            alone, removed = (interval(found[x]["faithfulness"]) for x in ("alone", "removed"))
+            sentences.append(
+                f"Under {method} ablation instead, faithfulness is {alone} for the circuit alone, "
+                f"and {removed} without it"
+            )
+    return sentences

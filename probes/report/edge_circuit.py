@@ -118,6 +118,7 @@ def rows(results: Results) -> list[Row]:
         ("alone", scored(results["alone"])),
         ("without", scored(results["removed"])),
         ("control", control_sentence(results)),
+        *labelled("also", details.other_ablations(results)),
         *labelled("groups", by_condition),
         ("stability", stability_sentence(results)),
         ("MIB", areas_sentence(results)),

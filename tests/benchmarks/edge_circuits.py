@@ -61,6 +61,11 @@ def figures(name, results):
         "accuracy": {part: results[part]["accuracy"]["mean"] for part in ("intact", "alone")},
         "held_out_examples": results["search"]["held_out_examples"],
         "removed": means(results["removed"]),
+        "by_ablation": {
+            method: means(found["alone"])
+            for method, found in results["by_ablation"].items()
+            if "alone" in found
+        },
         "best_random": max(each["kl_removed"]["mean"] for each in results["random_circuits"]),
         "curve": [
             {"size": point["size"]} | means(point) for point in results["curve"] if "edges" in point

@@ -14,10 +14,11 @@ from circuits.models.loading import ARTIFACTS, load_subject
 from probes.claims import architectures, main, measurements
 from probes.claims.evidence import Evidence, read_runs
 from probes.claims.figures import draw_figures
+from probes.claims.open_claims import NEXT_RUNS
 from probes.claims.page import judge_all, render_claims
 from trainers.plan import make_plan
 from trainers.sweeps.grid import read_grid
-from trainers.sweeps.settings import PRESETS
+from trainers.sweeps.settings import PRESETS, SweepSettings
 
 ROOT, RESULTS = Path(__file__).parents[2], ARTIFACTS / "replication"
 
@@ -72,6 +73,18 @@ def test_the_committed_runs_are_the_cpu_preset_and_are_small(evidence, tmp_path)
     for cell in (cell for cell in cells if cell.settings.task == "counter"):
         assert make_plan(cell.settings, cell.command).config == runs[cell.name].config
     assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*")) < 15e6
+
+
+def test_every_open_claim_names_runs_of_the_paper_preset_and_their_cost(tmp_path):
+    claims = json.loads((ROOT / "docs" / "replication" / "claims.json").read_text())
+    assert "not run" not in {claim["verdict"] for claim in claims}
+    assert all(claim["to_settle"] for claim in claims if claim["verdict"] == "inconclusive")
+    cells = read_grid(PRESETS / "paper.toml", tmp_path)
+    for further in NEXT_RUNS.values():
+        chosen = SweepSettings(tmp_path, "paper", only=further.only).chosen(cells)
+        budgets = [make_plan(cell.settings).config.training for cell in chosen]
+        assert len(budgets) == further.runs
+        assert sum(each["steps"] * each["batch_size"] for each in budgets) == further.sequences
 
 
 def test_failure_refutes_nothing_until_it_has_the_papers_budget(evidence):

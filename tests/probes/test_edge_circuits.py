@@ -1,5 +1,6 @@
 """The edge search: on a circuit that is known, on a model that has none, and on a user's pairs."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -109,6 +110,22 @@ def test_the_empty_circuit_is_the_corrupt_prompt_on_the_held_out_half(own, monke
     margins = np.mean([each.numpy() for *_, each in held_out], 0)
     metrics = [found[part]["metric"]["mean"] for part in ("alone", "nothing")]
     assert metrics == pytest.approx(margins, abs=1e-3)
+
+
+def test_a_circuit_is_also_tested_under_means_and_gives_each_examples_effect(own, tmp_path):
+    found = on_pairs(own, size=12, method="eap-ig")
+    circuit = tmp_path / "circuit.json"
+    circuit.write_text(json.dumps({"edges": found["edges"]["named"]}))
+    under_means = on_pairs(own, evaluate=circuit, ablation="mean")
+    for part in ("alone", "removed"):
+        for method, direct in (("corrupt", found), ("mean", under_means)):
+            for results in (found, under_means):
+                given = results["by_ablation"][method][part]["faithfulness"]
+                assert given == pytest.approx(direct[part]["faithfulness"], abs=1e-4)
+    effects = found.to_dataframe("per_example").groupby("edge")["effect"]
+    assert set(effects.size()) == {12}
+    means = found.to_dataframe("edges").set_index("edge")["mean"]
+    assert effects.mean().to_dict() == pytest.approx(means.to_dict(), abs=1e-4)
 
 
 def test_a_trained_mask_beats_its_proposal_where_it_was_chosen(own, brief_training):

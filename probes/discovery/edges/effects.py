@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 from probes.core import statistics
 from probes.core.graph import Edge
 from probes.core.statistics import Estimate
@@ -20,6 +23,7 @@ class EdgeEffect:
     edge: Edge
     effect: Estimate
     """What the circuit's metric loses without this edge."""
+    per_example: Float[np.ndarray, "unit"]
     kl: Estimate
     """What the circuit's KL divergence from the model gains without it."""
     chosen_again: float | None
@@ -28,7 +32,8 @@ class EdgeEffect:
     def to_record(self) -> dict[str, Any]:
         edge = self.edge
         ends = {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
-        return self.effect.to_record() | ends | {"kl": self.kl, "chosen_again": self.chosen_again}
+        more = {"kl": self.kl, "chosen_again": self.chosen_again, "per_example": self.per_example}
+        return self.effect.to_record() | ends | more
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
         edge.name: EdgeEffect(
             edge,
             effect=statistics.mean_estimate(whole.metric - without[place].metric),
+            per_example=(whole.metric - without[place].metric).values,
             kl=statistics.mean_estimate(without[place].kl - whole.kl),
             chosen_again=None if counts is None else float(counts[place] / choice.resamples),
         )

@@ -10,6 +10,7 @@ from circuits.errors import Unavailable
 from circuits.models.sizes import Sizes
 from circuits.progress import Progress
 from probes.core.circuit_file import SavedCircuit
+from probes.core.edge_graph import EdgeIds
 from probes.core.graph import Circuit, Component
 from probes.core.records import IfAny, Inline, Skipped, or_skipped
 from probes.discovery.edges.areas import Areas, mib_areas
@@ -22,6 +23,7 @@ from probes.discovery.edges.sizing import Bar
 from probes.discovery.exact import Proof, exact_circuit
 from probes.discovery.halves import split_rows
 from probes.discovery.options import SearchOptions
+from probes.discovery.other_ablation import USUAL_ABLATIONS, UnderAblation, held_out_ablator
 from probes.measures.ablator import Ablator
 from probes.measures.conditions import Compared, Conditions
 from probes.measures.edge_ablation import edge_sites, require_edges, require_edges_of
@@ -65,6 +67,7 @@ class EdgeCircuit:
     circuit: tuple[Component, ...]
     """The heads and MLPs that the edges join."""
     evaluation: Inline[Evaluation]
+    by_ablation: dict[str, UnderAblation[Performance] | Skipped]
     faithfulness_by_condition: IfAny[Compared | Skipped] = None
     areas: IfAny[Areas] = None
     search: SearchRecord
@@ -120,6 +123,14 @@ def find_edge_circuit(
     encoding, graph = study.task.encoding, judge.runner.graph
     test = partial(evaluate, judge, choice, encoding, study.rng("random"))
     evaluation = study.journal.step("testing it", test)
+    by_ablation: dict[str, UnderAblation[Performance] | Skipped] = {
+        ablator.method: UnderAblation(
+            len(judge.ablator.units), evaluation.alone, evaluation.removed
+        )
+    }
+    for other in (each for each in USUAL_ABLATIONS if each != ablator.method):
+        under = partial(_under, study, other, choice.edges, ablator.of_rows(choosing), held_out)
+        by_ablation[other] = study.journal.step(f"{other} ablation", partial(or_skipped, under))
     areas = None
     if saved is not None:
         progress.step("MIB's areas", 0.3)
@@ -132,6 +143,7 @@ def find_edge_circuit(
     return EdgeCircuit(
         circuit=Circuit.of_edges(graph.edges(choice.edges)).components,
         evaluation=evaluation,
+        by_ablation=by_ablation,
         faithfulness_by_condition=_by_condition(study, judge, held_out, evaluation),
         areas=areas,
         search=SearchRecord(
@@ -180,6 +192,15 @@ def _choose(
         if options.size is not None:
             return choice, None
     return choice, None if choice.edges is None else judge.performances([choice.edges])[0]
+
+
+def _under(
+    study: Study, method: str, edges: EdgeIds, choosing: Ablator, held_out: list[int]
+) -> UnderAblation[Performance]:
+    sites = edge_sites(study.engine)
+    judge = Judge(held_out_ablator(study, method, sites, choosing.examples, held_out), _REPEATS)
+    alone, removed = judge.performances([edges, np.delete(judge.runner.graph.every_edge, edges)])
+    return UnderAblation(len(judge.ablator.units), alone, removed)
 
 
 def _none_suffices(bar: Bar, curve: list[SizedCircuit]) -> NoEdgeCircuit:

@@ -2,22 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from circuits.errors import Unavailable
 from circuits.models.architecture import untrained_twin
 from circuits.progress import Progress
-from probes.core.graph import EMBEDDING, Component
+from probes.core.graph import EMBEDDING, Component, Site
 from probes.core.records import IfAny, Inline, Skipped, or_skipped
 from probes.core.statistics import Estimate
 from probes.discovery import formation, interchange
-from probes.discovery.halves import split_rows, unseen_rows
+from probes.discovery.halves import split_rows
 from probes.discovery.labels import NodeLabel, node_labels
 from probes.discovery.nodes.evaluation import Evaluation, evaluate
 from probes.discovery.nodes.scoring import CircuitScorer, Performance
 from probes.discovery.nodes.search import Ranking, Search
 from probes.discovery.nodes.wiring import Wiring, path_patching
 from probes.discovery.options import SearchOptions
+from probes.discovery.other_ablation import (
+    NO_COST,
+    USUAL_ABLATIONS,
+    UnderAblation,
+    held_out_ablator,
+)
 from probes.engine import make_engine
 from probes.measures import logit_attribution
 from probes.measures.ablator import Ablator
@@ -28,9 +35,6 @@ from probes.measures.preparation import Prepared
 from probes.measures.study import Study
 
 Result = TypeVar("Result")
-
-USUAL_ABLATIONS = ("mean", "corrupt")
-"""A circuit is also tested under these, whichever one chose it."""
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,6 @@ class SearchRecord:
     """On the examples that chose the circuit."""
 
 
-@dataclass(frozen=True)
-class UnderAblation:
-    examples: int
-    alone: Performance
-    removed: Performance
-
-
 @dataclass(frozen=True, kw_only=True)
 class NodeCircuit:
     circuit: list[Component]
@@ -61,7 +58,7 @@ class NodeCircuit:
     found: list[Component]
     kept: list[Component]
     evaluation: Inline[Evaluation]
-    by_ablation: dict[str, UnderAblation | Skipped]
+    by_ablation: dict[str, UnderAblation[Performance] | Skipped]
     faithfulness_by_condition: IfAny[Compared | Skipped] = None
     search: SearchRecord
     edges: Wiring | Skipped
@@ -81,7 +78,7 @@ def find_node_circuit(
     with_edges = not subject.pretrained if options.edges is None else options.edges
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
     progress.step("ablating everything", 0.03)
-    ablator = _ablator(study, method)
+    ablator = Ablator.for_study(study, method, _sites(study))
     rows = split_rows(study, ablator.examples)
     choosing, testing = (CircuitScorer(ablator.of_rows(half)) for half in rows)
     if not (choosing.can_judge and testing.can_judge):
@@ -118,11 +115,13 @@ def find_node_circuit(
     evaluation = study.journal.step(
         "testing it", lambda: evaluate(testing, ranking, study.rng("random"))
     )
-    by_ablation: dict[str, UnderAblation | Skipped] = {
+    by_ablation: dict[str, UnderAblation[Performance] | Skipped] = {
         method: UnderAblation(len(testing.ablator.units), evaluation.alone, evaluation.removed)
     }
     for other in (each for each in USUAL_ABLATIONS if each != method):
-        by_ablation[other] = _under(study, other, ranking, choosing.ablator, rows[1])
+        by_ablation[other] = or_skipped(
+            partial(_under, study, other, ranking, choosing.ablator, rows[1])
+        )
     edges = step("path patching", rest / 2 * with_edges, wiring)
     interchanged = step("interchange interventions", rest / 4, swaps)
     progress.step("labelling", rest / 8)
@@ -160,18 +159,16 @@ def find_node_circuit(
     )
 
 
-def _ablator(study: Study, method: str) -> Ablator:
-    return Ablator.for_study(study, method, {c.site for c in (EMBEDDING, *study.engine.components)})
+def _sites(study: Study) -> set[Site]:
+    return {component.site for component in (EMBEDDING, *study.engine.components)}
 
 
 def _under(
     study: Study, method: str, ranking: Ranking, choosing: Ablator, held_out: list[int]
-) -> UnderAblation | Skipped:
-    """Another method may run on other prompts. None of them may have chosen the circuit."""
-    ablator = _ablator(study, method)
-    rows = sorted(set(held_out) & set(unseen_rows(ablator.examples, choosing.examples)))
-    if not rows or not (scorer := CircuitScorer(ablator.of_rows(rows))).can_judge:
-        return Skipped("ablating everything has no significant cost on prompts that are held out")
+) -> UnderAblation[Performance]:
+    ablator = held_out_ablator(study, method, _sites(study), choosing.examples, held_out)
+    if not (scorer := CircuitScorer(ablator)).can_judge:
+        raise Unavailable(NO_COST)
     alone, removed = scorer.performances([ranking.circuit, scorer.outside(ranking.found)])
     return UnderAblation(len(scorer.ablator.units), alone, removed)
 
