@@ -165,7 +165,8 @@ class Custom(Task):
             name: many[name].get(str(value)) if name in many else bool(value)
             for name, value in prompt.variables.items()
         }
-        return {} if None in found.values() else found  # type: ignore[return-value]
+        known = {name: value for name, value in found.items() if value is not None}
+        return known if len(known) == len(found) else {}
 
     @cached_property
     def _answers(self) -> Mapping[_Cell, int]:

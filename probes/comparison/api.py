@@ -62,7 +62,9 @@ def compare_models(
         if all(one.model_in_memory for one in each):
             raise InputError(f"{name} applies only to a model given by name")
     named = {"task": task, "pairs": pairs, "metric": metric}
-    flags = {name: value for name, value in named.items() if isinstance(value, str | PathLike)}
+    flags: dict[str, Any] = {
+        name: value for name, value in named.items() if isinstance(value, str | PathLike)
+    }
     flags["models"] = ["in memory" if one.model_in_memory else str(one.model) for one in each]
     chosen = from_keywords(CompareOptions, options | flags)
     results = comparison_study(chosen, replace(given, model=models), progress=progress)

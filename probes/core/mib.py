@@ -75,7 +75,7 @@ def parse_mib(stored: Mapping[str, Any], source: str) -> MibGraph:
     kept, scores = [], {}
     for name, entry in edges.items():
         edge = _parse_edge(name, source)
-        fields = entry if isinstance(entry, dict) else {"score": None}
+        fields: dict[str, Any] = entry if isinstance(entry, dict) else {"score": None}
         score, in_graph = fields.get("score", 0), fields.get("in_graph", False)
         if type(score) not in (int, float) or not abs(score) < 1e300 or in_graph not in (0, 1):
             raise InputError(f"{source}: {name} needs a finite score, and true or false in_graph")

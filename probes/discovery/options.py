@@ -77,7 +77,9 @@ class SearchOptions(Options):
         return self.level == "edges" if self.level else self.exact or self.evaluate is not None
 
     def circuit_to_evaluate(self) -> SavedCircuit | None:
-        return self.evaluate and read_circuit(self.evaluate, "--evaluate", may_be_ranking=True)
+        if self.evaluate is None:
+            return None
+        return read_circuit(self.evaluate, "--evaluate", may_be_ranking=True)
 
     def settled(self, on_pairs: bool) -> Self:
         """With the level, method and ablation that unset flags stand for.

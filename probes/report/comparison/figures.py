@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from numpy.typing import ArrayLike
 
 from circuits.text import printable
 from probes.report.comparison.reading import distinct_models, settings
@@ -68,6 +69,7 @@ def _behaviour(results: Results) -> Drawing:
     for index, ((axes, name, found), style) in enumerate(zip(series, LINES(), strict=False)):
         colour = INK if axes is left else style["color"]
         means, errors = error_bars(list(found.values()))
+        points: tuple[ArrayLike, ArrayLike]
         if over_steps:
             points = [models[label]["step"] for label in found], means
             axes.errorbar(*points, yerr=errors, color=colour, linewidth=1.2)
@@ -168,8 +170,9 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
     drawing.mark(mesh, marks)
     names = [*map(_short, labels)]
     slanted = not labelled or max(map(len, names)) > 13
-    slant = {"rotation": 30, "rotation_mode": "anchor", "ha": "right"} if slanted else {}
-    axes.set_xticks(range(len(labels)), names, **slant)
+    axes.set_xticks(range(len(labels)), names)
+    for label in axes.get_xticklabels() if slanted else ():
+        label.set(rotation=30, rotation_mode="anchor", horizontalalignment="right")
     axes.set_yticks(range(len(parts)), [fill(printable(x), 32, max_lines=2) for x in parts])
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=9)
