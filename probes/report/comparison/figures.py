@@ -171,8 +171,8 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
     names = [*map(_short, labels)]
     slanted = not labelled or max(map(len, names)) > 13
     axes.set_xticks(range(len(labels)), names)
-    for label in axes.get_xticklabels() if slanted else ():
-        label.set(rotation=30, rotation_mode="anchor", horizontalalignment="right")
+    for tick in axes.get_xticklabels() if slanted else ():
+        tick.set(rotation=30, rotation_mode="anchor", horizontalalignment="right")
     axes.set_yticks(range(len(parts)), [fill(printable(x), 32, max_lines=2) for x in parts])
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=9)
