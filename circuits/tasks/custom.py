@@ -1,8 +1,9 @@
 """A `TextTask`, posed to a model. Every call of the user's code goes through here."""
 
 import reprlib
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from circuits.errors import InputError, Unavailable, require_range
+from circuits.errors import InputError, Notice, Unavailable, require_range
 from circuits.tasks.base import BOOLEAN, Task
 from circuits.tasks.examples import Choice, Counterfactuals, EditFamily, Example, Pair, Target
 from circuits.tasks.task_file import TaskSource, faults_at_their_line
@@ -21,7 +22,10 @@ from circuits.typed_values import checked
 _ATTEMPTS = 200
 _SURVEYED = 500
 """How many pairs are drawn to learn the variables' values, and the answer that each set gives."""
+_REPEATED = 8
+"""How many pairs are drawn twice, to see whether a seed settles them."""
 _MAX_STRATUM = 10_000
+_TRUTH: dict[Any, bool] = {0: False, 1: True}
 _Cell = tuple[int, ...]
 
 
@@ -40,6 +44,7 @@ class Custom(Task):
             first = self._prompts(default_rng(0))[0].variables
             object.__setattr__(self, "variables", tuple(first))
             object.__setattr__(self, "_values", self._many_values(first))
+            self._warn_unless_repeatable()
 
     @property
     def choices(self) -> int:
@@ -130,24 +135,36 @@ class Custom(Task):
     def _prompts(self, rng: Generator) -> tuple[Prompt, Prompt]:
         return _two(self.defined.pair(rng), "pair()")
 
+    def _warn_unless_repeatable(self) -> None:
+        first, again = (
+            [tuple(each.pieces) for _ in range(_REPEATED) for each in self._prompts(rng)]
+            for rng in (default_rng(0), default_rng(0))
+        )
+        if first != again:
+            said = (
+                f"pair() of the {self.name} task does not draw from its rng alone, so runs cannot "
+                "be repeated or resumed, and models are compared on different prompts"
+            )
+            warnings.warn(said, Notice, stacklevel=1)
+
     def _examples(self, first: Prompt, second: Prompt) -> tuple[Example, Example]:
         return self.example(first, second.answer), self.example(second, first.answer)
 
     def _lined_up(self, rng: Generator) -> tuple[Prompt, Prompt]:
-        """Draws again until the prompts have equally many tokens, and the answers differ."""
+        """Draws again until the prompts and the answers differ, with equally many tokens."""
         for _ in range(_ATTEMPTS):
             clean, corrupt = self._prompts(rng)
-            lengths = {len(self.encoding.encode(each.pieces).tokens) for each in (clean, corrupt)}
-            if len(lengths) == 1 and clean.answer != corrupt.answer:
+            first, second = (self.encoding.encode(each.pieces).tokens for each in (clean, corrupt))
+            if len(first) == len(second) and first != second and clean.answer != corrupt.answer:
                 return clean, corrupt
         raise InputError(
-            f"the {self.name} task gives no pair with equally many tokens and different answers"
+            f"the {self.name} task gives no pair with equally many tokens and different answers, "
+            "in which the prompts differ too"
         )
 
     def _many_values(self, first: Mapping[str, Any]) -> dict[str, dict[str, int]]:
         """The number of each value, for the variables that are not just true or false."""
-        names = [name for name, value in first.items() if not isinstance(value, bool | np.bool_)]
-        rng = default_rng(0)
+        names, rng = list(first), default_rng(0)
         prompts = [each for _ in range(_SURVEYED if names else 0) for each in self._prompts(rng)]
         numbers = {}
         for name in names:
@@ -162,7 +179,7 @@ class Custom(Task):
         """Empty if a value is too rare to have come up before, which keeps it out of the tables."""
         many = vars(self)["_values"]
         found = {
-            name: many[name].get(str(value)) if name in many else bool(value)
+            name: many[name].get(str(value)) if name in many else _TRUTH.get(value)
             for name, value in prompt.variables.items()
         }
         known = {name: value for name, value in found.items() if value is not None}
@@ -206,6 +223,20 @@ def _two(given: Any, method: str) -> tuple[Prompt, Prompt]:
 def _checked(prompt: Any, method: str) -> Prompt:
     if not isinstance(prompt, Prompt):
         raise InputError(f"{method} must give Prompts, not {reprlib.repr(prompt)}")
+    for name in ("pieces", "sources"):
+        if not isinstance(given := getattr(prompt, name), Collection):
+            raise InputError(f"a Prompt's {name} must be a list, not {reprlib.repr(given)}")
+    for index in prompt.sources:
+        if not isinstance(index, int | Integral):
+            raise InputError(f"a Prompt's sources must be whole numbers, not {reprlib.repr(index)}")
+    variables = prompt.variables
+    if not isinstance(variables, Mapping) or not all(
+        isinstance(name, str) and isinstance(value, Hashable) for name, value in variables.items()
+    ):
+        raise InputError(
+            "a Prompt's variables must be a dictionary from names to Booleans, whole numbers or "
+            f"strings, not {reprlib.repr(variables)}"
+        )
     for text in (*prompt.pieces, prompt.answer):
         if not isinstance(text, str):
             raise InputError(f"a Prompt's pieces and answer must be text, not {reprlib.repr(text)}")

@@ -9,9 +9,8 @@ import linecache
 import sys
 import traceback
 import warnings
-from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -20,11 +19,15 @@ from types import ModuleType
 from typing import Any
 
 from circuits.errors import InputError, Notice, first_line, unknown_name
+from circuits.tasks.source_hash import source_hash
 from circuits.text_task import TextTask
 from circuits.typed_values import checked
 
 _LOADED: set[str] = set()
-"""The files that were run. An error of theirs becomes one message, since no caller can catch it."""
+"""The files that were run, and those beside them that define a part of the task's class. An error
+of theirs becomes one message, since no caller can catch it."""
+_NAMED: dict[int, tuple[Path, str]] = {}
+"""By `id`, the file and the name of each instance that was loaded. Its module keeps it alive."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class TaskSource:
     name: str
     """Such as `brackets.py:Brackets`."""
     sha256: str
-    """Of the file that defines the class, whatever its line endings."""
+    """Of that file, and of the modules beside it that it imports."""
     changed: bool = False
     """Whether the model was trained on a source with another hash."""
 
@@ -65,7 +68,12 @@ def load_task(name: str) -> TextTask:
         raise unknown_name(f"task in {path},", wanted, tasks, hint)
     if wanted not in tasks:
         raise InputError(f"{wanted} in {path} must be a subclass of circuits.TextTask")
-    if isinstance(task := tasks[wanted], TextTask):
+    task = tasks[wanted]
+    for base in (task if isinstance(task, type) else type(task)).__mro__:
+        if (file := _file_of(base)) and file.parent == path.resolve().parent:
+            _LOADED.add(str(file))
+    if isinstance(task, TextTask):
+        _NAMED[id(task)] = path.resolve(), wanted
         return task
     with faults_at_their_line(task):
         return task()
@@ -81,6 +89,8 @@ def own_task(given: str | TextTask | None) -> TextTask | None:
 def symbols_of(task: TextTask) -> tuple[str, ...]:
     """The task's vocabulary, which may be empty."""
     with faults_at_their_line(type(task)):
+        if isinstance(task.symbols, Set) and not isinstance(task.symbols, KeysView):
+            raise InputError("the task's symbols must be a list or tuple: a set's order varies")
         symbols = tuple(checked("each of the task's symbols", each, str) for each in task.symbols)
         for symbol, count in Counter(symbols).most_common(1):
             if count > 1:
@@ -90,11 +100,22 @@ def symbols_of(task: TextTask) -> tuple[str, ...]:
 
 def source_of(task: TextTask) -> TaskSource | None:
     """None for a class that is in no file, as one typed into a notebook."""
-    file = getattr(sys.modules.get(type(task).__module__), "__file__", None)
-    if file is None or not (path := Path(file)).is_file():
+    path, name = _NAMED.get(id(task)) or (_file_of(type(task)), _name_in_its_module(task))
+    if path is None or not path.is_file():
         return None
-    text = b"\n".join(path.read_bytes().removeprefix(BOM_UTF8).splitlines())
-    return TaskSource(f"{path.name}:{type(task).__name__}", hashlib.sha256(text).hexdigest())
+    return TaskSource(f"{path.name}:{name}", source_hash(path))
+
+
+def _file_of(kind: type) -> Path | None:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return Path(file) if file else None
+
+
+def _name_in_its_module(task: TextTask) -> str:
+    """What `--task` would call it. A running script's own variables do not count."""
+    module = sys.modules.get(type(task).__module__)
+    defined = vars(module) if module and module.__name__ != "__main__" else {}
+    return next((name for name, value in defined.items() if value is task), type(task).__name__)
 
 
 def compared(source: TaskSource | None, then: TaskSource | None, run: str) -> TaskSource | None:

@@ -1,9 +1,11 @@
 """What is read off a `TextTask`'s prompts: its variables' values, and the program over them."""
 
+import random
+
 import pytest
 
 from circuits import Prompt, TextTask
-from circuits.errors import Unavailable
+from circuits.errors import InputError, Notice, Unavailable
 from circuits.tasks.custom import Custom
 from circuits.tasks.encoding import Vocabulary
 from tests.support import rng
@@ -36,6 +38,34 @@ def test_a_value_that_never_came_up_leaves_only_the_tables():
     task = posed(lambda first, second: {"number": second})
     example = task.example(Prompt(["0", "3"], "3", variables={"number": 3}), "4")
     assert (example.targets[0].answer, example.targets[0].variables) == (3, {})
+
+
+def test_a_third_value_is_never_taken_for_true():
+    task = posed(lambda first, second: {"flag": first})
+    assert (
+        task.example(Prompt(["0", "3"], "3", variables={"flag": 2}), "4").targets[0].variables == {}
+    )
+    for usual in range(8, 12):  # one of them is in the first prompt
+        task = posed(lambda first, second, usual=usual: {"n": second != usual and second})
+        assert len(task.variable_values["n"]) == 4
+
+
+def test_a_pair_that_ignores_its_generator_is_noticed():
+    class Unseeded(TextTask):
+        def pair(self, rng):
+            return [Prompt([n], n) for n in random.sample(SYMBOLS, 2)]
+
+    with pytest.warns(Notice, match="rng alone"):
+        Custom(Vocabulary(SYMBOLS, 8), Unseeded())
+
+
+def test_one_prompt_with_two_answers_is_no_pair():
+    class Same(TextTask):
+        def pair(self, rng):
+            return Prompt(["0"], "1"), Prompt(["0"], "2")
+
+    with pytest.raises(InputError, match="prompts differ"):
+        Custom(Vocabulary(SYMBOLS, 8), Same()).pairs(1, rng())
 
 
 @pytest.mark.parametrize(

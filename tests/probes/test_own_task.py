@@ -14,7 +14,7 @@ import circuits
 import probes
 import trainers
 from circuits.errors import Notice
-from circuits.tasks.task_file import load_task
+from circuits.tasks.task_file import load_task, source_of
 from probes import circuit, scan, verify
 from trainers import sweep, train
 from trainers.sweeps import local
@@ -108,6 +108,27 @@ def test_the_user_is_told_when_the_source_has_changed(folder, tmp_path, capsys):
         probes.verify_model(folder / "runs/lookup", load_task(task))
 
 
+def test_the_source_takes_in_the_modules_beside_it_and_an_instances_name(tmp_path):
+    (tmp_path / "lookup_sizes.py").write_text("SIZE = 4\n")
+    (tmp_path / "lookup_parent.py").write_text(f"import lookup_sizes\n{EXAMPLE}")
+    named = written(tmp_path, "from lookup_parent import Lookup\nmine = Lookup()\n", "mine")
+    before = source_of(load_task(named))
+    assert before.name == "lookup.py:mine"
+    (tmp_path / "unrelated.py").write_text("x = 1\n")
+    assert source_of(load_task(named)) == before
+    (tmp_path / "lookup_sizes.py").write_text("SIZE = 5\n")
+    assert source_of(load_task(named)).sha256 != before.sha256
+
+
+def test_a_bad_value_from_an_inherited_method_is_shown_at_that_method(folder, tmp_path, capsys):
+    source = EXAMPLE.replace("stratum=index", "stratum=-1")
+    (tmp_path / "lookup_faulty.py").write_text(source)
+    task = written(tmp_path, "from lookup_faulty import Lookup\nclass Mine(Lookup): pass", "Mine")
+    assert verifying(folder, tmp_path, "--task", task) == 2
+    line = source[: source.index("def pair")].count("\n") + 1
+    assert f"lookup_faulty.py, line {line}, `def pair" in capsys.readouterr().err
+
+
 def test_a_run_resumes_after_an_edit_only_if_its_examples_are_the_same(folder, tmp_path, capsys):
     shutil.copytree(folder / "runs/lookup", tmp_path / "run")
     flags = [*commands_on_the_page()[0][1:], "--out", str(tmp_path / "run"), "--task"]
@@ -152,6 +173,10 @@ def test_opening_a_run_folder_never_runs_code(folder, tmp_path, capsys):
             "'?' is not one of the task's symbols",
         ),
         ("stratum=index", "stratum=-1", "def pair", "stratum must be from 0"),
+        ("sources=[index]", "sources=index", "def pair", "sources must be a list"),
+        ("sources=[index]", "sources=[index / 1]", "def pair", "must be whole numbers"),
+        ('{"letter": letter}', '{"word": word}', "def pair", "variables must be a dictionary"),
+        ("(*LETTERS, *map(str, range(LENGTH)))", "{*'abcd0123'}", "class Lookup", "order varies"),
         ("sources=[index]", "sources=[9]", "def every_prompt", "not the index of a piece"),
         ("(prompt(word, index) for", "(word for", "def every_prompt", "must give Prompts"),
         ("repeat=LENGTH", "repeat=1 // 0", "for word in", "ZeroDivisionError"),
