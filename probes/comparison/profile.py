@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+from circuits.models.architecture import parameter_count
+from circuits.models.subject import Subject
 from circuits.progress import PartOf, Progress
 from probes.comparison import search
 from probes.comparison.matching import Player, assign_roles
@@ -100,7 +102,7 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
     )
     attention, column = diagonal.components if diagonal else None, scan.study.pair_file.group_by
     return Profile(
-        parameters=sum(weight.numel() for weight in prepared.subject.model.parameters()),
+        parameters=_parameters(prepared.subject),
         layers=sizes.layers if sizes else None,
         heads=sizes.heads if sizes else None,
         behaviour=does,
@@ -124,6 +126,13 @@ def members_by_role(players: Mapping[str, Player]) -> dict[str, list[str]]:
     for name, player in players.items():
         found[player.role].append(name)
     return dict(found)
+
+
+def _parameters(subject: Subject) -> int:
+    """A run's as its trainer counts them, without what is never used, such as ALiBi's table."""
+    if subject.folder and not subject.pretrained:
+        return parameter_count(subject.model)
+    return sum(weight.numel() for weight in subject.model.parameters())
 
 
 def _players(study: Study, findings: Findings, circuit: FoundCircuit | None) -> dict[str, Player]:

@@ -21,6 +21,7 @@ from probes import Results, compare
 from probes.comparison import profile
 from probes.comparison.entries import list_entries, one_training_run
 from probes.comparison.options import ModelList
+from probes.report.comparison.words import screen
 from tests.support import save_tiny_checkpoint
 from tests.tiny_models import byte_tokenizer
 
@@ -55,8 +56,8 @@ def finding(results, **about):
     return found
 
 
-def save_run(folder, seed=0, kind="transformer", layers=1, step=0):
-    shape = {"heads": 2, "positions": "rope"} if kind == "transformer" else {}
+def save_run(folder, seed=0, kind="transformer", layers=1, step=0, positions="rope"):
+    shape = {"heads": 2, "positions": positions} if kind == "transformer" else {}
     architecture = Architecture(kind, 8, layers, 3, 16, **shape)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
@@ -183,6 +184,22 @@ def test_odd_models_are_set_apart_and_only_one_is_held(tmp_path, monkeypatch, ca
         assert each["by_model"]["lstm"] == "not measured"
     assert not any(re.fullmatch(r"L\d+(H\d+|MLP)", part) for part in results["parts"])
     assert list(tmp_path.glob("out/.unfinished-compare-*/*.npz")), "a rerun needs these"
+
+
+def test_a_finding_is_not_said_to_hold_where_it_was_not_measured(tmp_path):
+    models = {label: built_subject(4, seed) for label, seed in SHUFFLES.items()}
+    models["lstm"] = save_run(tmp_path / "lstm", kind="lstm")
+    flags = {"examples": 16, "probes": "diagonal"}
+    results = probes.compare_models(models, **flags)
+    assert "1 of 2 findings holds wherever measured." in repr(results)
+    assert "some head attends to the needed tokens (measured in 2 of 3)" in str(screen(results))
+
+
+def test_alibi_has_as_many_parameters_as_rope(tmp_path):
+    models = [save_run(tmp_path / each, positions=each) for each in ("rope", "alibi", "learned")]
+    results = probes.compare_models(models, examples=8, probes="diagonal")
+    rope, alibi, learned = results.to_dataframe("models").parameters
+    assert rope == alibi == learned - 16 * 8 > 0
 
 
 def test_snapshots_are_in_order_and_matched_by_number(tmp_path):

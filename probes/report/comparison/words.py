@@ -43,7 +43,9 @@ def headline(results: Results) -> str:
         return f"{does}. Of {plural(len(findings), 'finding')}, {last} hold at the last step."
     holding = len(agreed(results))
     share = f"{holding or 'None'} of {plural(len(findings), 'finding')} hold{'s' * (holding < 2)}"
-    return " ".join(filter(None, [f"{does}.", _circuit_verdict(results), f"{share} in {every}."]))
+    in_fewer = any(finding["measured_in"] < count for finding in agreed(results))
+    share += " wherever measured." if in_fewer else f" in {every}."
+    return " ".join(filter(None, [f"{does}.", _circuit_verdict(results), share]))
 
 
 def _circuit_verdict(results: Results) -> str | None:
@@ -205,10 +207,15 @@ def screen(results: Results) -> Screen:
     ]
     if len(distinct_models(results)) > 1:
         others = sorted(disputed(results), key=lambda finding: -finding["holds_in"])
-        rows += labelled("in all", _some([statement(each) for each in agreed(results)]))
+        rows += labelled("in all", _some([_agreed_line(results, x) for x in agreed(results)]))
         rows += labelled("in some", _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
     rows += [("warning", warning) for warning in warnings(results)]
     return Screen(headline(results), rows)
+
+
+def _agreed_line(results: Results, finding: Results) -> str:
+    measured, count = finding["measured_in"], len(distinct_models(results))
+    return statement(finding) + f" (measured in {measured} of {count})" * (measured < count)
 
 
 def _part_lines(results: Results) -> list[str]:
