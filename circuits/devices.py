@@ -13,6 +13,8 @@ def pick_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, index = name.partition(":")
+    if kind.lower() == "gpu":  # the nearest name would be "cpu"
+        raise InputError(f"--device {name}: write cuda for an NVIDIA GPU, or mps for Apple's")
     if name == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps: this PyTorch finds no Apple GPU; try --device cpu")
     if name not in ("cpu", "mps") and (kind != "cuda" or (colon and not index.isdecimal())):

@@ -104,3 +104,9 @@ def test_auto_takes_a_gpu_if_there_is_one(monkeypatch, gpus, expected):
     assert pick_device("auto").type == expected
     with pytest.raises(circuits.InputError, match="CUDA GPUs"):
         pick_device(f"cuda:{gpus}")
+
+
+@pytest.mark.parametrize("name", ["gpu", "GPU", "gpu:0"])
+def test_one_who_asks_for_a_gpu_is_not_pointed_to_the_cpu(name):
+    with pytest.raises(circuits.InputError, match="write cuda for an NVIDIA GPU"):
+        pick_device(name)
