@@ -64,7 +64,9 @@ class Addition(Task):
     symbols: ClassVar[tuple[str, ...]] = (*"0123456789", "+", "=")
     variables: ClassVar[tuple[str, ...]] = ("carry_in", "sum_ge_9")
     stratum_meaning: ClassVar[str] = "number of carries"
-    known_solver: ClassVar[str] = "--model HuggingFaceTB/SmolLM2-360M --prompt-format compact"
+    known_solver: ClassVar[str] = (
+        "--model HuggingFaceTB/SmolLM2-360M --prompt-format compact --digits 3"
+    )
 
     def __post_init__(self) -> None:
         require_range("--digits", self.digits, 2, 10_000)
@@ -77,7 +79,8 @@ class Addition(Task):
         if self._scored == UNITS and "carry" in self._families:
             raise InputError("no carry enters the units, so --column 0 takes only --flip digit")
         if self._scored <= TENS and "chain" in self._families:
-            raise InputError("--flip chain needs two columns below the scored one; add --column 2")
+            flags = "--column 2" if self.digits > 2 else "--digits 3 --column 2"
+            raise InputError(f"--flip chain needs two columns below the scored one; use {flags}")
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if value is not None}
@@ -153,8 +156,7 @@ class Addition(Task):
     def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
         def draw(problems: Callable[[], Sequence[Problem]]) -> tuple[Example, Example] | None:
             clean, corrupt = map(self._at_column, problems())
-            first, second = self.encoding.decode([e.targets[0].answer for e in (clean, corrupt)])
-            return (clean, corrupt) if len(first) == len(second) else None  # the same columns
+            return (clean, corrupt) if self._score_the_same_columns(clean, corrupt) else None
 
         # With a stream each, a family's pairs do not depend on which others were asked for.
         streams = rng.spawn(2)
@@ -283,6 +285,12 @@ class Addition(Task):
                 if other.where == where:
                     return other.tokens[where[at]]
         return self.encoding.token_for(pieces, at, digits[0])
+
+    def _score_the_same_columns(self, clean: Example, corrupt: Example) -> bool:
+        """A tokenizer that merges digits may cut the two sums in different places."""
+        first, second = self.encoding.decode([e.targets[0].answer for e in (clean, corrupt)])
+        written = {e.tokens[e.digits[-1] + 1 : e.targets[0].query + 1] for e in (clean, corrupt)}
+        return len(first) == len(second) and len(written) == 1
 
     def _at_column(self, problem: Problem) -> Example:
         return self.example(problem, one_column=True)

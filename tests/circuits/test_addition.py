@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer, decoders, models
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from circuits.errors import InputError, Unavailable
 from circuits.tasks.addition import Addition
@@ -130,6 +131,21 @@ def test_chain_pairs_flip_a_carry_that_the_column_below_cannot_show(shape, seed)
         require_scored_on(column, task, pair.corrupt)
 
 
+@pytest.mark.parametrize("flip", ["carry", "digit", "chain"])
+def test_merged_digits_never_pair_tokens_of_different_columns(flip):
+    """Before the scored token, both prompts must have written the same digits of the sum."""
+    merges = [(a, b) for a in "0123456789" for b in "0123456789"]
+    rng().shuffle(merges)
+    vocabulary = [*"0123456789+=\n", *map("".join, merges)]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(vocabulary)}, merges))
+    tokenizer.decoder = decoders.Fuse()
+    merging = Tokenized(PreTrainedTokenizerFast(tokenizer_object=tokenizer), 2048, False)
+    task = Addition(merging, digits=6, delimited=False, column=2, flip=flip)
+    for pair in task.pairs(100, rng())[flip]:
+        clean, corrupt = (text(task, e).rpartition("=")[2] for e in (pair.clean, pair.corrupt))
+        assert clean == corrupt
+
+
 def test_a_family_of_pairs_does_not_depend_on_the_others():
     both = own_task("addition", flip="digit,carry").pairs(5, rng())
     assert list(both) == ["digit", "carry"]
@@ -156,7 +172,8 @@ def test_the_units_have_digit_pairs_and_nothing_that_needs_a_carry():
         ({"prompt_format": "paper", "delimited": False}, "drop --no-delimited"),
         ({"column": 3}, "--column must be"),
         ({"column": 0, "flip": "carry"}, "no carry enters the units"),
-        ({"flip": "chain"}, "add --column 2"),
+        ({"flip": "chain"}, "use --column 2"),
+        ({"flip": "chain", "digits": 2}, "use --digits 3 --column 2"),
         ({"flip": "digits"}, "Did you mean 'digit'"),
     ],
 )

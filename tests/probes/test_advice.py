@@ -53,6 +53,7 @@ def test_a_failing_model_is_told_the_format_in_which_it_does_the_same_sums(token
 def test_a_model_that_fails_in_every_format_is_told_of_one_that_can_add(tokenizer):
     found, _ = measured(tokenizer, "never", prompt_format="{a}&{b}:{sum}")
     assert "all 4 prompt formats" in found.advice and "SmolLM2-360M" in found.advice
+    assert "--digits 3" in found.advice  # that model is no answer for longer sums
 
 
 def test_a_model_that_solves_gets_no_advice_and_a_format_that_does_not_fit_is_skipped(tokenizer):
