@@ -34,6 +34,11 @@ def run_warnings(run: Results) -> list[str]:
     return found
 
 
+def power_warning(examples: int) -> list[str]:
+    warning = "With so few examples, even a large effect may not be significant."
+    return [warning] * (examples < FEW_EXAMPLES)
+
+
 def coverage_warning(examples: int) -> list[str]:
     if not 1 < examples < FULL_COVERAGE:
         return []
@@ -72,8 +77,7 @@ def scan_warnings(results: Results) -> list[str]:
             )
         elif pairs["gap"]["mean"] < 0:
             found.append(f"On the {which}, the model moves towards the wrong answer.")
-    if behaviour["examples"] < FEW_EXAMPLES:
-        found.append("With so few examples, even a large effect may not be significant.")
+    found += power_warning(behaviour["examples"])
     found += coverage_warning(behaviour["examples"])
     ablation = ran(results, "ablation")
     for method, each in ablation["methods"].items() if ablation else ():

@@ -95,7 +95,10 @@ def lens_sentence(results: Results) -> str | None:
     where = "in the embedding" if place == "embed" else f"after layer {place[1:]}"
     reading = interval(lens["after"][place]["logit_difference"])
     final = interval(results["behaviour"]["logit_difference"])
-    return f"By the logit lens, the answer appears {where}: {reading} of its final {final} logits"
+    return (
+        f"By the logit lens, the answer appears {where}. The logit difference is {reading} there, "
+        f"and {final} at the output"
+    )
 
 
 def other_ablations(results: Results) -> list[str]:

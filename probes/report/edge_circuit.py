@@ -86,8 +86,8 @@ def warnings(results: Results) -> list[str]:
     if not search["meets_bar"]:
         removed, least = search["bar"]["kl_removed"], search["bar"]["faithfulness"]
         found.append(
-            f"On held-out examples, this circuit falls short of removing {percent(removed)} of the "
-            f"KL with a faithfulness between {least:g} and {2 - least:g}."
+            f"This circuit is not the whole story: a complete one has a KL removed of {removed:g} "
+            f"or more on held-out examples, and a faithfulness between {least:g} and {2 - least:g}."
         )
     agreement, floor = (results[part]["agreement"]["mean"] for part in ("alone", "nothing"))
     if floor > agreement / 2:
@@ -95,7 +95,9 @@ def warnings(results: Results) -> list[str]:
             f"Top-1 agreement says little here: it is {percent(floor)} with no edge at all."
         )
     if results["removed"]["kl_removed"]["mean"] > 0.5:
-        found.append("The model keeps over half without the circuit, so it has other routes.")
+        found.append(
+            "Without the circuit, the KL removed is still over 0.5, so the model has other routes."
+        )
     return found
 
 

@@ -17,8 +17,9 @@ from probes.report.formats import (
 from probes.report.task_text import needed_tokens
 
 
-def behaviour_sentence(results: Results) -> str:
-    run, behaviour = results["run"], results["behaviour"]
+def behaviour_score(results: Results) -> str:
+    """In parentheses."""
+    behaviour = results["behaviour"]
     accuracy = behaviour["accuracy"]
     score = f"{round(accuracy['mean'] * accuracy['n'], 1):g} of {accuracy['n']} examples right"
     if behaviour["open_ended"]:
@@ -37,11 +38,16 @@ def behaviour_sentence(results: Results) -> str:
         score += f", where guessing gets {percent(behaviour['chance'])}"
     elif behaviour["verdict"] == "partial" and behaviour["token_accuracy"] != accuracy:
         score += f", and {percent(behaviour['token_accuracy']['mean'])} of scored tokens"
+    return f"({score})"
+
+
+def behaviour_sentence(results: Results) -> str:
+    run, behaviour = results["run"], results["behaviour"]
     verb = {"solves": "solves", "partial": "partly solves", "fails": "does not solve"}
     if behaviour["open_ended"] and behaviour["pairwise_accuracy"]["mean"] > 0.5:
         verb["fails"] = "is not shown to solve"
     task = "the prompt pairs" if "audit" in results else f"the {run['task']} task"
-    return f"{run['model']} {verb[behaviour['verdict']]} {task} ({score})"
+    return f"{run['model']} {verb[behaviour['verdict']]} {task} {behaviour_score(results)}"
 
 
 def headline(results: Results) -> str:

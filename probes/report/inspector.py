@@ -16,10 +16,11 @@ from probes.report.formats import (
     metric_of,
     number,
     percent,
+    plural,
     ran,
 )
 
-_PLACES, _EDGES = 6, 40
+_PLACES, _ROWS = 6, 40
 _HEADINGS = {
     "Effects": ["Measure", "Effect", "Matters"],
     "Where it acts": ["Patched only at", "Effect", "Matters"],
@@ -41,7 +42,9 @@ def components(results: Results) -> dict[str, dict[str, Any]]:
         """Without a last column that is empty throughout."""
         width = len(_HEADINGS[title]) - (not any(row[-1] for row in rows))
         headings = [x + f" ({unit})" * (x == "Effect") for x in _HEADINGS[title][:width]]
-        return {"title": title, "headings": headings, "rows": [x[:width] for x in rows[:_EDGES]]}
+        note = f"the first {_ROWS} of {len(rows):,}" * (len(rows) > _ROWS)
+        shown = [row[:width] for row in rows[:_ROWS]]
+        return {"title": title, "note": note, "headings": headings, "rows": shown}
 
     return {
         name: {
@@ -61,7 +64,7 @@ def attention_views(results: Results) -> dict[str, list[dict[str, Any]]]:
         for kind, view in role.get("views", {}).items():
             labels = {
                 "typical": "A typical prompt",
-                "mean": f"Mean of the {view['prompts']} prompts of that length",
+                "mean": f"Mean of {plural(view['prompts'], 'prompt')} laid out like it",
                 "worst": "The worst prompt",
             }
             label = f"{labels[kind]}: {percent(view['mass'])} on what it usually reads"

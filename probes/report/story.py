@@ -8,12 +8,20 @@ from typing import NamedTuple
 
 from probes.core.graph import Component
 from probes.report import wiring
-from probes.report.formats import Results, by_effect, gates_of, listed, measured, percent
-from probes.report.task_text import needed_tokens
+from probes.report.formats import (
+    Results,
+    by_effect,
+    gates_of,
+    listed,
+    measured,
+    percent,
+    threshold_of,
+)
+from probes.report.task_text import needed_tokens, pairs_name
 
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
-_RECEIVERS, _MEMBERS, _MANY = 3, 6, 12
+_RECEIVERS, _MEMBERS, _MANY, _FEWEST_MAIN = 3, 6, 12, 8
 _TOKENS = {
     "last": "the last token",
     "changed": "the changed token",
@@ -33,14 +41,34 @@ class Step(NamedTuple):
 
 
 def steps(results: Results, briefly: bool = False) -> list[Step]:
-    """A circuit's parts, or those that matter in a scan, by the token at which they act.
+    """A circuit's main parts, or those that matter in a scan, by the token at which they act.
 
     `briefly` leaves out who hears whom, if there are many parts.
     """
+    members = results["circuit"] if "circuit" in results else by_effect(results)
+    weaker = weaker_parts(results)
+    return steps_of(results, [name for name in members if name not in weaker], briefly)
+
+
+def weaker_parts(results: Results) -> list[str]:
+    """Those of a large circuit that would bury its story: neither their effect where they act nor
+    that of any edge from them is large enough to matter."""
+    members = results.get("circuit", ())
+    if len(members) <= _MANY or not measured(results, "roles"):
+        return []
+    effects = [(k, acts["effect"]) for k in members if (acts := _role(results, k).get("acts"))]
+    effects += [(edge.sender, edge.row) for edge in wiring.kept_edges(results)]
+    sizes: dict[str, float] = defaultdict(float)
+    for name, effect in effects:
+        sizes[name] = max(sizes[name], abs(effect.get("mean", 0)))
+    ranked = sorted(members, key=lambda name: -sizes[name])
+    return [name for name in ranked[_FEWEST_MAIN:] if sizes[name] < threshold_of(results)]
+
+
+def steps_of(results: Results, members: Sequence[str], briefly: bool = False) -> list[Step]:
     roles = measured(results, "roles")
     if roles is None:
         return []
-    members = results["circuit"] if "circuit" in results else by_effect(results)
     groups: dict[str, dict[tuple, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name in sorted(members, key=Component.parse):
         acts = roles.get(name, {}).get("acts")
@@ -70,11 +98,11 @@ def role_sentence(results: Results, name: str) -> str | None:
     if not reads:
         computes = _activity(results, name)[0] if name.endswith("MLP") else None
         return where and f"{where}." + (f" It computes {computes}." if computes else "")
-    target, often = _target(results, reads), reads["most_attended"]
+    target, often = _target(results, role), reads["most_attended"]
     looks = (
         f"it gives {percent(reads['mass']['mean'])} of its attention to {target}"
-        f"{usual_words(results, reads)}, more than to any other token after the first in "
-        f"{round(often['mean'] * often['n'])} of {often['n']} prompts"
+        f"{usual_words(results, reads)}. In {round(often['mean'] * often['n'])} of {often['n']} "
+        "prompts no other token gets more, leaving aside the first, where idle heads rest"
     )
     if reads["mass"]["mean"] < FOCUSED:
         resting = reads["first_token"] > 0.5
@@ -108,18 +136,24 @@ def _role(results: Results, name: str) -> Results:
 
 
 def _place(results: Results, acts: Results) -> str:
-    """With its usual words. Which token is the changed one depends on the family of pairs."""
-    several = len(results["behaviour"]["pairs"]) > 1 and "changed" in acts["kind"]
-    which = f", in the {acts['family'].replace('_', ' ')} pairs" * several
-    return short_place(acts) + usual_words(results, acts) + which
+    return short_place(acts) + _in_family(results, acts, acts) + usual_words(results, acts)
 
 
-def _target(results: Results, reads: Results) -> str:
+def _in_family(results: Results, place: Results, acts: Results | None) -> str:
+    """Which token is the changed one depends on the family of pairs."""
+    first, *others = results["behaviour"]["pairs"]
+    if not others or "changed" not in place["kind"]:
+        return ""
+    return f" in the {pairs_name(acts['family'] if acts else first)}"
+
+
+def _target(results: Results, role: Results) -> str:
+    reads = role["reads"]
     if reads["kind"] == "sources":
         return needed_tokens(results)
     if reads["kind"] == "distance":
         return "the previous token" if reads["detail"] == 1 else f"the token {reads['detail']} back"
-    return short_place(reads)
+    return short_place(reads) + _in_family(results, reads, role.get("acts"))
 
 
 def usual_words(results: Results, place: Results) -> str:
@@ -141,7 +175,7 @@ def _activity(results: Results, name: str) -> tuple[str | None, bool]:
         return listed(computes, 2) or None, opposes
     # Attention from the last token says little of a head that may act elsewhere.
     if reads and reads["mass"]["mean"] >= FOCUSED and (acts or reads["kind"] == "sources"):
-        return _target(results, reads), opposes
+        return _target(results, role), opposes
     return None, opposes
 
 

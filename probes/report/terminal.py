@@ -89,7 +89,8 @@ def story_rows(results: Results) -> list[Row]:
         f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
         for place, sentences in story.steps(results, briefly=True)
     )
-    return labelled("how", steps)
+    weaker = story.weaker_parts(results)
+    return labelled("how", [*steps, *[f"Weaker parts: {listed(weaker)}"] * bool(weaker)])
 
 
 def print_screen(screen: Screen) -> None:

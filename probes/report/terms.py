@@ -25,8 +25,12 @@ _TERMS = {
     "adjusted p": Term(
         "the p-value, corrected for how many parts were tested; a part needs 0.05 or less to matter"
     ),
+    "BOS": Term("the beginning-of-sequence token, which some models expect before a prompt"),
     "changed token": Term("the token at which a clean prompt and its corrupt twin differ"),
     "clean prompt": Term("a prompt of the task, as the model should answer it", "clean prompts?"),
+    "corrupt ablation": Term(
+        "replacing what a part or an edge carries by what it carries on the corrupt prompt"
+    ),
     "corrupt prompt": Term(
         "a clean prompt with a small change, after which its answer is no longer the right one",
         "corrupt prompts?",
@@ -37,6 +41,12 @@ _TERMS = {
     ),
     "direct logit attribution": Term(
         "what each part adds to the logit difference by itself, without going through later parts"
+    ),
+    "EAP": Term(
+        "edge attribution patching: ranking the edges by a gradient's estimate of their effects; "
+        "EAP-IG averages that gradient over several steps",
+        "EAP(?:-IG)?",
+        True,
     ),
     "edge": Term(
         "one connection: what one part writes, as one later part or the output reads it", "edges?"

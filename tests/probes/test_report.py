@@ -114,7 +114,7 @@ def test_a_cell_tells_its_value_and_opens_its_component(page, results):
     labels = [text.split(":")[0] for text in prompts.locator("option").all_text_contents()]
     assert labels == [
         "A typical prompt",
-        "Mean of the 32 prompts of that length",
+        "Mean of 32 prompts laid out like it",
         "The worst prompt",
     ]
     before = panel.locator(".pattern").get_attribute("id")
@@ -191,6 +191,11 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     report.locator("#contents").get_by_text("Terms").click()
     expect(report.locator("#terms h2")).to_be_visible()
     assert notebook.frames[1].url == "about:srcdoc"
+
+    hint = report.locator("#figure-size").get_by_text("Scroll sideways")
+    expect(hint).to_be_hidden()
+    notebook.set_viewport_size({"width": 360, "height": 740})
+    expect(hint).to_be_visible()
 
 
 def test_the_terminal_shows_escape_codes_and_markup_as_text(results, capsys):

@@ -1,6 +1,7 @@
 """What the report and the terminal say, and that a newcomer can follow it."""
 
 import html
+import json
 import re
 import tarfile
 from pathlib import Path
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 import probes
 from circuits.models.loading import built_subject
 from circuits.text import printable
+from probes.core.storage import to_json
 from probes.report import render_page, screen_text, story
-from probes.report.formats import percent
+from probes.report.formats import percent, threshold_of
 from probes.report.linking import Linker
 from probes.report.terms import terms_for
 from tests.support import random_transformer
@@ -52,7 +54,24 @@ def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
     assert (
         lookup.endswith("to L1MLP") and carry.startswith("L1H0 reads") and carry.endswith("L1MLP")
     )
+    assert "after the changed one in the carry pairs" in carry, "the bit pairs change another token"
     assert output == "L1MLP computes bit XOR carry, and passes the result to the output"
+
+
+def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit):
+    heads = [f"L{layer}H{head}" for layer in range(2, 6) for head in range(4)]
+    large = json.loads(to_json(dict(circuit)))
+    large["circuit"] += heads
+    threshold, role = threshold_of(large), large["roles"]["L0H0"]
+    for i, name in enumerate(heads):
+        effect = dict.fromkeys(("mean", "low", "high"), threshold * (-2 if i < 6 else 0.5))
+        large["roles"][name] = role | {"acts": role["acts"] | {"effect": effect}}
+    told = " ".join(sentence for step in story.steps(large) for sentence in step.sentences)
+    assert set(re.findall(r"L\d\w+", told)) == {*circuit["circuit"], *heads[:6]}
+    assert story.weaker_parts(large) == heads[6:] and story.weaker_parts(circuit) == []
+    assert "Weaker parts: L3H2" in screen_text(large)
+    folded = render_page(large).split("10 weaker parts of the circuit")[1].split("</details>")[0]
+    assert 'data-component="L3H2"' in folded
 
 
 def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
@@ -79,6 +98,7 @@ def test_a_null_result_is_short_and_says_what_to_try():
         )
     assert len(mistakes) == 5 and "What to try next" in unfolded
     assert len(unfolded.split()) < 200 and "Matters" not in unfolded
+    assert "With so few examples" in unfolded
     assert not re.findall(JARGON, visible(page) + screen_text(results))
 
 

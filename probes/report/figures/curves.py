@@ -45,7 +45,8 @@ def _one_measure(drawing: Drawing, axes: Axes, results: Results, key: str) -> No
         (point["size"], point[key]) for point in results["curve"] if point["size"] or not edges
     ]
     random = [(each.get("size", size), each[key]) for each in results.get("random_circuits", ())]
-    axes.axhline(1, color=GREY, linestyle=":", linewidth=1)
+    for level in (0, 1):
+        axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
     means, errors = error_bars([estimate for _, estimate in curve])
     axes.errorbar([x for x, _ in curve], means, errors, color=BLUE, linewidth=1.2)
     series = (

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise, product
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection, PathCollection, PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, Patch
 from matplotlib.path import Path
@@ -19,10 +20,10 @@ from probes.report.figures.layout import Layout, Link, Route, layered
 from probes.report.formats import Results, measured
 from probes.report.wiring import INPUTS, ShownEdge, Subcircuit
 
-PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, None: GREY}
+PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, None: "#808080"}
 PLACE_COLOURS = ("#b5e0fa", "#fbd978", "#d6a0b0", "#6fb07f")
 _ENDS = {"embed": "input", "logits": "output"}
-_DESCRIBED_NODES, _SIDEWAYS_RANKS = 14, 6
+_DESCRIBED_NODES, _SIDEWAYS_RANKS, _UNCROWDED_EDGES = 14, 6, 30
 _MARGIN, _LEGEND_ROW, _LEGEND_COLUMN = 8, 16, 215
 
 
@@ -118,12 +119,16 @@ def _canvas(layout: Layout, keys: list) -> tuple[Drawing, Axes]:
 def _edges(
     drawing: Drawing, axes: Axes, edges: list[ShownEdge], routes: list[Route], shares: list[float]
 ) -> None:
-    """The strongest are drawn last, and so on top."""
+    """The strongest are drawn last, and so on top. In a crowd, the weakest are paler too."""
     order = np.argsort(shares, kind="stable").tolist()
     if not order:
         return
-    widths = [0.35 + 3.1 * shares[i] for i in order]
-    colours = [PORT_COLOURS[edges[i].port] for i in order]
+    widths = [0.35 + 3.6 * shares[i] for i in order]
+    crowded = len(edges) > _UNCROWDED_EDGES
+    colours = [
+        _paled(PORT_COLOURS[edges[i].port], min(1, 0.3 + 2 * shares[i]) if crowded else 1)
+        for i in order
+    ]
     lines = PathCollection(
         [
             Path(routes[i].spline, [Path.MOVETO] + [Path.CURVE4] * (len(routes[i].spline) - 1))
@@ -138,6 +143,10 @@ def _edges(
     marks = [Mark(edges[i].tip, ends=(edges[i].sender, edges[i].receiver)) for i in order]
     for shapes in (lines, PolyCollection(heads, facecolors=colours, linewidths=0)):
         drawing.mark(axes.add_collection(shapes), marks)
+
+
+def _paled(colour: str, strength: float) -> np.ndarray:
+    return 1 - strength * (1 - np.array(to_rgb(colour)))
 
 
 def _arrowhead(route: Route, width: float) -> list[np.ndarray]:

@@ -35,7 +35,7 @@ def layered(
 ) -> Layout:
     """Links run downwards, or to the right, and pass between the boxes."""
     graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB")
-    graph.graph_attr.update(nodesep=0.07 if dense else 0.22, ranksep=0.3 if dense else 0.45)
+    graph.graph_attr.update(nodesep=0.07 if dense else 0.22, ranksep=0.42)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
     graph.edge_attr.update(arrowsize=0.6)
     for name, (width, height) in boxes.items():

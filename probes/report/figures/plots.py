@@ -143,7 +143,9 @@ def positive_control(control: Results) -> Drawing:
         means, errors = error_bars(list(bars.values()))
         shapes = axes.barh(list(bars), means, 0.6, xerr=errors, color=colours, ecolor=ORANGE)
         for shape, (name, found) in zip(shapes, bars.items(), strict=True):
-            drawing.mark(shape, [Mark(f"{name}: {interval(found)}")])
+            drawing.mark(
+                shape, [Mark(f"{name}: {interval(found)}", name if axes is left else None)]
+            )
             drawing.rows.append({"measure": label, "of": name} | bounds(found))
         axes.set(xlabel=label)
         axes.invert_yaxis()

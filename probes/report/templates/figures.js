@@ -9,6 +9,17 @@ on("click", "[data-download]", (button) => {
   element("a", { href, download: `${figure.dataset.name}.${kind}` }).click();
 });
 
+// A figure too wide for the screen says so, and a graph starts at its middle.
+
+const widths = new ResizeObserver((entries) => {
+  for (const { target: canvas } of entries) {
+    const beyond = canvas.scrollWidth - canvas.clientWidth;
+    canvas.closest("figure").classList.toggle("overflowing", beyond > 1);
+    if (canvas.closest("#sizes")) canvas.scrollLeft = beyond / 2;
+  }
+});
+all(".canvas.wide").forEach((canvas) => widths.observe(canvas));
+
 // A figure is one stop for the Tab key, and the arrow keys move among its cells or nodes.
 
 const STOPS = "[data-tip]:not([data-from])";

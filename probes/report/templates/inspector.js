@@ -50,13 +50,13 @@ function withLinks(text) {
   });
 }
 
-function tableOf({ title, headings, rows }) {
+function tableOf({ title, note, headings, rows }) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((text, column) =>
     element(tag, { className: column ? "" : "words" }, ...withLinks(text))));
   const table = element("table", { className: "report-table" },
     element("thead", {}, row("th", headings)), element("tbody", {}, ...rows.map((cells) => row("td", cells))));
   makeSortable(table);
-  return [element("h3", {}, title), table];
+  return [element("h3", {}, title, element("span", { className: "soft" }, note && ` · ${note}`)), table];
 }
 
 function select(name) {
