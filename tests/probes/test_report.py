@@ -174,6 +174,7 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     report = notebook.frame_locator("iframe")
     graph, panel = report.locator("#sizes figure:visible"), report.locator("#inspector")
     expect(graph.locator("b")).to_have_text("The circuit: 6 edges")
+    expect(graph.locator(".term", has_text="KL removed")).to_be_visible()
     graph.locator('svg [data-component="L1H0"]').click()
     edges = panel.locator("table").last.locator("td:first-child")
     assert set(edges.all_inner_texts()) == {"L0MLP → L1H0's keys", "L1H0 → L1MLP"}
