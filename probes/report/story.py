@@ -168,7 +168,7 @@ def _activity(results: Results, name: str) -> tuple[str | None, bool]:
     """What a head reads or an MLP computes, if known, and whether it works against the answer."""
     role = _role(results, name)
     acts, reads = role.get("acts"), role.get("reads")
-    opposes = bool(acts and acts["effect"]["high"] < 0)
+    opposes = bool(acts and acts["effect"]["high"] < 0) and not _helps_in_circuit(results, name)
     if name.endswith("MLP"):
         tables = (measured(results.get("probes", {}), "truth_table") or {}).get("mlps", {})
         computes, _ = gates_of(results.get("nodes", tables).get(name, {}))
@@ -177,6 +177,11 @@ def _activity(results: Results, name: str) -> tuple[str | None, bool]:
     if reads and reads["mass"]["mean"] >= FOCUSED and (acts or reads["kind"] == "sources"):
         return _target(results, role), opposes
     return None, opposes
+
+
+def _helps_in_circuit(results: Results, name: str) -> bool:
+    """In the whole model, backups can more than make up for a helpful part that is patched."""
+    return sum(x.row.get("mean", 0) for x in wiring.kept_edges(results) if x.sender == name) > 0
 
 
 def _sentence(results: Results, names: list[str], edges: list[wiring.ShownEdge]) -> str:

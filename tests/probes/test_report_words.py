@@ -74,6 +74,14 @@ def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit):
     assert 'data-component="L3H2"' in folded
 
 
+def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit):
+    backed_up = json.loads(to_json(dict(circuit)))
+    backed_up["roles"]["L0H0"]["acts"]["effect"] |= {"mean": -2, "low": -3, "high": -1}
+    assert "against the right answer" not in screen_text(backed_up)
+    backed_up["edges"]["named"] = []
+    assert "against the right answer" in str(story.steps(backed_up))
+
+
 def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
     text = visible(render_page(circuit))
     order = ["write the next number", "clean prompt", "corrupt prompt", "solves the", "L0H0 reads"]

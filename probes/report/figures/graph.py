@@ -23,12 +23,12 @@ from probes.report.wiring import INPUTS, ShownEdge, Subcircuit
 PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, None: "#808080"}
 PLACE_COLOURS = ("#b5e0fa", "#fbd978", "#d6a0b0", "#6fb07f")
 _ENDS = {"embed": "input", "logits": "output"}
-_DESCRIBED_NODES, _SIDEWAYS_RANKS, _UNCROWDED_EDGES = 14, 6, 30
+_DESCRIBED_NODES, _SIDEWAYS_RANKS, _UNCROWDED_EDGES = 24, 6, 100
 _MARGIN, _LEGEND_ROW, _LEGEND_COLUMN = 8, 16, 215
 
 
 def draw(results: Results, circuit: Subcircuit) -> Drawing:
-    described = len(circuit.nodes) <= _DESCRIBED_NODES
+    described = len(circuit.nodes) <= _DESCRIBED_NODES and len(circuit.edges) <= _UNCROWDED_EDGES
     labels = {k: story.node_label(results, k) if described else [] for k in circuit.nodes}
     labels = {"embed": [], **labels, "logits": []}
     boxes = {
@@ -123,8 +123,8 @@ def _edges(
     order = np.argsort(shares, kind="stable").tolist()
     if not order:
         return
-    widths = [0.35 + 3.6 * shares[i] for i in order]
     crowded = len(edges) > _UNCROWDED_EDGES
+    widths = [(0.35 if crowded else 0.5) + 3.6 * shares[i] for i in order]
     colours = [
         _paled(PORT_COLOURS[edges[i].port], min(1, 0.3 + 2 * shares[i]) if crowded else 1)
         for i in order
