@@ -65,12 +65,17 @@ def circuit_record(results: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def circuit_path(path: Path) -> Path:
+    """A folder stands for the circuit file in it."""
+    return path / FILE if path.is_dir() else path
+
+
 def read_circuit(path: Path, flag: str = "--circuit", may_be_ranking: bool = False) -> SavedCircuit:
     """Also from the folder that holds it. One written by hand needs only `circuit` or `edges`.
 
     `may_be_ranking` admits a file in MIB's format that scores the edges and keeps none.
     """
-    path = path / FILE if path.is_dir() else path
+    path = circuit_path(path)
     try:
         if not path.is_file() or path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{flag} {path} is not a circuit file")
@@ -109,11 +114,10 @@ def _parse(stored: Any, source: str, may_be_ranking: bool = False) -> SavedCircu
         circuit = Circuit(tuple(dict.fromkeys(map(Component.parse, names))))
     for neuron in (component for component in circuit.components if component.kind == "neuron"):
         raise InputError(f"{source} lists the neuron {neuron}; a circuit has heads and MLPs")
-    model = str(fields["model"]) if "model" in fields else None
-    ablation = str(fields.get("ablation", "mean"))
-    return SavedCircuit(
-        circuit.components, ablation, model, circuit.edges, "ablation" in fields, mib
-    )
+    model = None if fields.get("model") is None else str(fields["model"])
+    stated = fields.get("ablation") is not None
+    ablation = str(fields["ablation"]) if stated else "mean"
+    return SavedCircuit(circuit.components, ablation, model, circuit.edges, stated, mib)
 
 
 def _names(names: Any, what: str, example: str, source: str) -> list[str]:

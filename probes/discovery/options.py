@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from circuits.errors import InputError
-from probes.core.circuit_file import SavedCircuit, read_circuit
+from probes.core.circuit_file import SavedCircuit, circuit_path, read_circuit
 from probes.core.keywords import Options
 from probes.core.options import ABLATIONS, StudyOptions
 
@@ -62,7 +62,15 @@ class SearchOptions(Options):
             self._require_exact_possible()
         if self.evaluate and self.method:
             raise InputError("--evaluate makes no search, so it takes no --method")
-        self.circuit_to_evaluate()
+        if self.evaluate is not None:
+            # The file is the input, which an output must not replace, and not its folder.
+            object.__setattr__(self, "evaluate", circuit_path(self.evaluate))
+        saved = self.circuit_to_evaluate()
+        if saved and self.ablation is None and saved.ablation not in ABLATIONS:
+            raise InputError(
+                f"{self.evaluate} names the ablation {saved.ablation[:20]!r}; "
+                f"give --ablation one of {', '.join(ABLATIONS)}"
+            )
 
     def _require_exact_possible(self) -> None:
         if not self.on_edges:
@@ -88,7 +96,7 @@ class SearchOptions(Options):
         """
         saved = self.circuit_to_evaluate()
         ablation: str = "corrupt" if self.on_edges and on_pairs else "mean"
-        if saved and saved.states_ablation and saved.ablation in ABLATIONS:
+        if saved and saved.states_ablation:
             ablation = saved.ablation
         return replace(
             self,

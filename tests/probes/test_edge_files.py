@@ -78,6 +78,40 @@ def test_the_two_areas_by_hand(tmp_path):
     assert areas["cpr"] == pytest.approx(np.dot(widths, [*signed[5:], whole]), abs=1e-4)
 
 
+def test_a_cut_takes_no_edge_that_the_file_neither_scores_nor_keeps(tmp_path):
+    edges = {name: {"score": 1} for name in EDGES} | {"input->logits": {"in_graph": True}}
+    found = judged(tmp_path, {"edges": edges | {"m0->logits": {"score": 0}}}, "--size 30")
+    assert set(found["edges"]["named"]) == {*EDGES.values(), "embed -> logits"}
+
+
+@pytest.mark.parametrize("flags", ["", "--size 1"])
+def test_a_ranking_that_gives_no_circuit_still_has_its_areas(flags, tmp_path):
+    scores = {"input->m0": {"score": 2}, "m0->a1.h0<k>": {"score": 1}}
+    found = judged(tmp_path, {"edges": scores}, flags)
+    assert found["circuit"] == [] and found["no_circuit"]
+    # No share below the whole reaches the last MLP, so only the last trapezium has an area.
+    assert found["areas"]["cpr"] == pytest.approx(0.25, abs=1e-3)
+
+
+def test_a_circuit_given_as_its_folder_is_not_replaced(tmp_path):
+    given = {"format": 1, "model": "other", "task": "counter", "edges": list(EDGES.values())}
+    (tmp_path / "circuit.json").write_text(json.dumps(given))
+    flags = f"{BUILT} --evaluate {tmp_path} --out {tmp_path} --overwrite"
+    assert circuit.main(flags.split()) == 0
+    assert json.loads((tmp_path / "circuit.json").read_text()) == given
+    assert Results.load(tmp_path)["search"]["found_in"] == "other"
+
+
+def test_a_circuit_is_judged_where_the_empty_one_hangs_on_the_draw_of_the_means(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps({"circuit": ["L0H0", "L1H0", "L1H1", "L1MLP"]}))
+    found = results_of(circuit, tmp_path, f"--model dyck --evaluate {tmp_path}/c.json")
+    empty, removed = found["nothing"]["kl"], found["kl_removed"]
+    assert empty["low"] == 0 and empty["mean"] > 1
+    left = found["alone"]["kl"]["mean"] / empty["mean"]
+    assert removed["low"] < removed["mean"] == pytest.approx(1 - left, abs=1e-3)
+    assert found["nothing"]["kl_removed"]["high"] == 0
+
+
 def test_a_circuit_of_components_keeps_every_edge_among_them(tmp_path):
     found = judged(tmp_path, {"circuit": ["L0H0", "L1MLP"], "edges": None, "ablation": "zero"})
     assert len(found["edges"]["named"]) == 3 + 2 + 3
@@ -124,6 +158,7 @@ KEPT = {"score": 1, "in_graph": True}
         ("", [1], "needs a list"),
         ("", {"run": 1, "circuit": []}, "damaged"),
         ("", {"edges": []}, "holds no circuit"),
+        ("", {"edges": ["embed -> logits"], "ablation": "zeros"}, "names the ablation 'zeros'"),
         ("", {"edges": [3]}, "list of edges"),
         ("", {"edges": ["embed -> L0H0"]}, "not an edge"),
         ("", {"edges": ["L1H0 -> L0MLP"]}, "does not come first"),

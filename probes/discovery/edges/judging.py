@@ -94,7 +94,7 @@ class Judge:
         """Raises `Unavailable` unless the empty circuit is surely worse than the model."""
         empty = self.empty
         faithfulness = statistics.ratio_estimate(outcome.metric - empty.metric, self.at_stake)
-        removed = statistics.ratio_estimate(empty.kl - outcome.kl, empty.kl)
+        removed = self._kl_removed(outcome)
         if faithfulness is None or removed is None or self.at_stake.mean <= 0:
             raise Unavailable("ablating every edge has no significant cost on these examples")
         metric = statistics.mean_estimate(outcome.metric)
@@ -108,6 +108,18 @@ class Judge:
             logit_difference=metric if self.ablator.metric is LOGIT_DIFFERENCE else None,
             accuracy=statistics.proportion(outcome.right),
         )
+
+    def _kl_removed(self, outcome: Outcome) -> Estimate | None:
+        """The empty circuit's KL is the scale. It is above zero under any draw of the means.
+
+        If it varies so much between draws that no interval would be bounded, the scale is that of
+        this draw. The circuit's own KL still allows for the sampling of the means.
+        """
+        scale = self.empty.kl
+        if not statistics.excludes_zero(scale):
+            scale = replace(scale, noise=None)
+        left = scale if outcome is self.empty else outcome.kl
+        return statistics.ratio_estimate(scale - left, scale)
 
     def _split(self, scores: EdgeScores) -> list[Outcome]:
         sample, count = self._rows.sample, len(self.ablator.examples)

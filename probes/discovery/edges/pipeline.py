@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from circuits.errors import Unavailable
 from circuits.models.sizes import Sizes
 from circuits.progress import Progress
 from probes.core.circuit_file import SavedCircuit
@@ -50,6 +49,8 @@ class SearchRecord:
     """On the held-out examples."""
     when_chosen: IfAny[Performance] = None
     """On the examples that chose the circuit."""
+    found_in: IfAny[str] = None
+    """The model that a circuit's file names."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,14 @@ class NoEdgeCircuit:
     reason: str
     curve: list[SizedCircuit]
     """What some sizes reach on held-out examples, if a search was made."""
+    areas: Areas | None = None
+    """A file's ranking has them even if no circuit can be cut from it."""
 
     def to_record(self) -> dict[str, Any]:
         parts = ("faithfulness", "kl_removed", "agreement", "edges")
         record = {"level": "edges", "circuit": [], "no_circuit": self.reason, "curve": self.curve}
-        return record | dict.fromkeys(parts, Skipped(self.reason))
+        areas = {} if self.areas is None else {"areas": self.areas}
+        return record | dict.fromkeys(parts, Skipped(self.reason)) | areas
 
 
 def require_edge_search(study: Study, options: SearchOptions) -> None:
@@ -116,10 +120,19 @@ def find_edge_circuit(
 
     progress.step("testing it", 0.12 if saved is None else 0.3)
     judge = Judge(ablator.of_rows(held_out), _REPEATS)
+
+    def areas_of_file() -> Areas | None:
+        if saved is None:
+            return None
+        progress.step("MIB's areas", 0.3)
+        return study.journal.step("areas", lambda: mib_areas(judge, choice))
+
     if choice.edges is None:
-        return _none_suffices(bar, curve_to_the_limit(judge, choice.ranking))
+        none = _none_suffices(bar, curve_to_the_limit(judge, choice.ranking))
+        return replace(none, areas=areas_of_file())
     if not len(choice.edges):
-        raise Unavailable(f"the best edges form no path within --size {options.size}")
+        reason = f"the best edges form no path within --size {options.size}"
+        return NoEdgeCircuit(reason, [], areas_of_file())
     encoding, graph = study.task.encoding, judge.runner.graph
     test = partial(evaluate, judge, choice, encoding, study.rng("random"))
     evaluation = study.journal.step("testing it", test)
@@ -131,10 +144,7 @@ def find_edge_circuit(
     for other in (each for each in USUAL_ABLATIONS if each != ablator.method):
         under = partial(_under, study, other, choice.edges, ablator.of_rows(choosing), held_out)
         by_ablation[other] = study.journal.step(f"{other} ablation", partial(or_skipped, under))
-    areas = None
-    if saved is not None:
-        progress.step("MIB's areas", 0.3)
-        areas = study.journal.step("areas", lambda: mib_areas(judge, choice))
+    areas = areas_of_file()
     progress.step("each edge's effect", 0.2 if saved is None else 0.34)
     kept = study.journal.step("edge effects", lambda: edge_effects(judge, choice))
     expected = prepared.subject.expected
@@ -155,6 +165,7 @@ def find_edge_circuit(
             bar=bar,
             meets_bar=bar.is_met(evaluation.alone),
             when_chosen=when_chosen,
+            found_in=saved.model if saved else None,
         ),
         edges=kept,
         exact=proof,
@@ -184,7 +195,7 @@ def _choose(
     else:
         graph = judge.runner.graph
         edges, scores = saved.edge_ids(graph, "--evaluate"), saved.edge_scores(graph)
-        ranking = Ranking(edges) if scores is None else Ranking.by_magnitude(scores)
+        ranking = Ranking(edges) if scores is None else Ranking.of_file(scores, edges)
         if len(edges) and options.size is None:
             edges = ranking.edges[np.isin(ranking.edges, edges)]
             return Choice(edges, ranking, scores), None

@@ -23,6 +23,12 @@ class Ranking:
         """From a score for every edge of the graph."""
         return cls(np.argsort(-np.abs(scores), kind="stable"))
 
+    @classmethod
+    def of_file(cls, scores: Float[np.ndarray, "edge"], kept: EdgeIds) -> Self:
+        """An edge that the file neither scores nor keeps is in none of its circuits."""
+        order = cls.by_magnitude(scores).edges
+        return cls(order[(scores[order] != 0) | np.isin(order, kept)])
+
     def led_by(self, best: EdgeIds) -> Self:
         """These edges first, and then the others as they were."""
         return type(self)(np.concatenate([best, self.edges[~np.isin(self.edges, best)]]))
