@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit counter-seeds baselines benchmarks coverage replication
+.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -40,6 +40,18 @@ counter-circuit: install
 	$(BIN)/python -m probes.circuit --model counter --evaluate artifacts/counter/circuit.json \
 		--out scans/counter-graph
 	cp scans/counter-graph/figures/circuit.svg docs/counter-circuit.svg
+
+# The shipped dyck model's exact circuit.
+dyck-circuit: install
+	$(BIN)/python -m probes.circuit --model dyck --exact --out scans/dyck-exact
+	cp scans/dyck-exact/circuit.json artifacts/dyck/circuit.json
+
+# Which position schemes learn the counter, and with what lookup? The table in docs/training.md.
+positions: install
+	$(BIN)/python -m trainers.sweep --preset positions --out runs/positions
+	$(BIN)/python -m probes.compare --models runs/positions/*_seed=[012] --probes diagonal,patching \
+		--examples 128 --no-find-circuit --out scans/positions
+	cp scans/positions/comparison.csv artifacts/positions.csv
 
 # Is the circuit the same every time? The five seeds, table and figure of docs/compare.md.
 counter-seeds: install

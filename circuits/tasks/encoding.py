@@ -49,6 +49,10 @@ class Encoding(ABC):
         """What consecutive tokens spell in the middle of a text, leading space included."""
         return "".join(self.decode(tokens))
 
+    def readable(self, tokens: Sequence[int]) -> str:
+        """A whole prompt, as it is shown to a person."""
+        return self.text(tokens)
+
     @property
     def first_token(self) -> str | None:
         """What is put before each prompt: `BOS`, `EOS` if that stands in for one, or None."""
@@ -100,6 +104,10 @@ class Vocabulary(Encoding):
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
         return [self.symbols[token] for token in tokens]
+
+    def readable(self, tokens: Sequence[int]) -> str:
+        """Symbols of several characters need spaces between them."""
+        return (" " * (max(map(len, self.symbols)) > 1)).join(self.decode(tokens))
 
     def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
         return self._ids[piece]

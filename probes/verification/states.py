@@ -29,7 +29,7 @@ from probes.verification.circuit_model import REFERENCES, edge_replacement
 from probes.verification.edge_model import EdgeModel
 from probes.verification.modular import every_sum
 from probes.verification.options import MAX_STATES
-from probes.verification.text_task import count_listed
+from probes.verification.text_task import count_listed, require_listed
 
 StateIds = Int[np.ndarray, "state"]
 Margins = Float[np.ndarray, "state"]
@@ -63,10 +63,9 @@ def every_state(prepared: Prepared, method: str) -> States:
         if count > MAX_STATES:
             raise too_many
         listed = list(task.listed_examples())
-        known = {example.tokens for example in listed}
-        for missing in (each for each in prepared.study.examples if each.tokens not in known):
-            prompt = task.encoding.text(missing.tokens)[-60:]
-            raise InputError(f"--exact: every_prompt() lacks {prompt!r}, which pair() gives")
+        require_listed(
+            task, {e.tokens for e in prepared.study.examples} - {e.tokens for e in listed}
+        )
         return _Listed(engine, task, method, listed)
     if isinstance(task, Counter) and not prepared.subject.pretrained:
         if 2**task.bits > MAX_STATES:
@@ -105,7 +104,7 @@ class _InRows(States):
     def text(self, state: int) -> str:
         rows = self._rows(np.array([state]))
         tokens = [*rows.tokens[0, : rows.queries[0, -1] + 1], rows.answers[0, -1]]
-        return self.task.encoding.text(tokens)
+        return self.task.encoding.readable(tokens)
 
 
 class _Listed(States):
@@ -122,7 +121,7 @@ class _Listed(States):
 
     def text(self, state: int) -> str:
         example = self._listed[state]
-        return self.task.encoding.text(example.tokens + example.choices[0].answers[0])
+        return self.task.encoding.readable(example.tokens + example.choices[0].answers[0])
 
     def _new_scorer(self, states: tuple[int, ...]) -> EdgeScorer:
         examples = [self._listed[state] for state in states]

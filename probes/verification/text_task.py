@@ -1,7 +1,7 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -24,6 +24,8 @@ from probes.verification.options import VerifyOptions
 from probes.verification.tally import Tally, Verification, WrongShare
 
 CHUNK, EXAMPLES = 4096, 10
+_SPOT_CHECKS = 256
+"""How many drawn prompts must be among those that a task lists as all of its prompts."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,16 @@ def verify(
     stream, states, wrong, shown = examples(), 0, 0, list[str]()
     checked, failed = Counter[int](), Counter[int]()
     judge: Callable[[Sequence[Example]], np.ndarray] | None = None
+    drawn = task.sample_whole(_SPOT_CHECKS, default_rng([options.seed, 2])) if exhaustive else []
+    unlisted = {example.tokens for example in drawn}
     while chunk := list(islice(stream, CHUNK)):
+        unlisted -= {example.tokens for example in chunk}
         if judge is None:
             engine = make_engine(subject.model, options.engine == "plain")
             engine = checked_engine(subject, engine, [chunk])[1]
             judge = _judge(engine, task, circuit, options.seed, examples())
         missed = np.flatnonzero(~judge(chunk))
-        shown += [task.encoding.text(chunk[i].tokens) for i in missed[: EXAMPLES - len(shown)]]
+        shown += [task.encoding.readable(chunk[i].tokens) for i in missed[: EXAMPLES - len(shown)]]
         states, wrong = states + len(chunk), wrong + len(missed)
         checked.update(example.stratum for example in chunk)
         failed.update(chunk[i].stratum for i in missed)
@@ -70,6 +75,7 @@ def verify(
         raise InputError(
             f"every_prompt() of the {task.name} task must give the same prompts each time"
         )
+    require_listed(task, unlisted)
     tallies = {k: Tally(checked[k], failed[k]) for k in sorted(checked)}
     strata = Strata(task.stratum_meaning, tallies) if len(tallies) > 1 else None
     if exhaustive:
@@ -92,6 +98,13 @@ def count_listed(task: Custom, most: int) -> int | None:
     if not (count := sum(1 for _ in islice(listed, most))):
         raise InputError(f"every_prompt() of the {task.name} task gives no prompt")
     return count
+
+
+def require_listed(task: Custom, unlisted: Collection[tuple[int, ...]]) -> None:
+    """A list that lacks some of the task's prompts proves nothing about all of them."""
+    if unlisted:
+        prompt = task.encoding.readable(min(unlisted))[-60:]
+        raise InputError(f"every_prompt() lacks {prompt!r}, which pair() gives")
 
 
 def _judge(

@@ -14,6 +14,7 @@ import circuits
 import probes
 import trainers
 from circuits.errors import Notice
+from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.task_file import load_task, source_of
 from probes import circuit, scan, verify
 from trainers import sweep, train
@@ -244,3 +245,14 @@ def test_a_grid_finds_tasks_beside_it(tmp_path, monkeypatch):
         ] * 2
     configs = [json.loads((tmp_path / "out" / name / "config.json").read_text()) for name in names]
     assert [config["architecture"]["vocabulary"] for config in configs] == [8, 9]
+
+
+def test_a_list_that_lacks_prompts_is_no_proof(folder, tmp_path, capsys):
+    source = EXAMPLE.replace("product(LETTERS, repeat=LENGTH)", 'product("abc", repeat=LENGTH)')
+    assert verifying(folder, tmp_path, "--task", written(tmp_path, source)) == 2
+    assert "every_prompt() lacks 'a" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("symbols", "shown"), [("a b c", "cab"), ("up b stay", "stay up b")])
+def test_words_in_a_counterexample_are_kept_apart(symbols, shown):
+    assert Vocabulary(symbols.split(), 8).readable([2, 0, 1]) == shown

@@ -10,6 +10,8 @@ from transformer_lens import patching
 
 import circuits
 from circuits.models.loading import load_subject
+from circuits.tasks.dyck import Brackets
+from probes import verify_model
 from tests.support import rng, scan
 
 ARTIFACTS = Path(__file__).parents[2] / "artifacts"
@@ -93,3 +95,18 @@ def test_patching_equals_transformer_lens(results, name):
     effects = results[name]["probes"]["patching"]["components"]
     found = [effect["per_example"][0] for key, effect in effects.items() if "H" in key]
     np.testing.assert_allclose(found, (margin(model(clean)) - patched).flatten(), atol=1e-3)
+
+
+def test_dycks_record_and_circuit_against_its_own_forward_pass():
+    model, task, wrong = circuits.load_model("dyck"), Brackets(3, 4, 9), 0
+    examples = [
+        [task.symbols.index(piece.strip()) for piece in (*prompt.pieces, prompt.answer)]
+        for prompt in task.every_prompt()
+    ]
+    for length in set(map(len, examples)):
+        rows = torch.tensor([row for row in examples if len(row) == length])
+        with torch.no_grad():
+            wrong += int((model(rows[:, :-1])[:, -1].argmax(-1) != rows[:, -1]).sum())
+    stored = json.loads((ARTIFACTS / "dyck" / "verification.json").read_text())
+    assert (stored["states"], stored["wrong"]) == (len(examples), wrong)
+    assert verify_model("dyck", circuit=ARTIFACTS / "dyck" / "circuit.json")["wrong"] <= wrong

@@ -136,6 +136,6 @@ def _worst_examples(judge: Judge, outcome: Outcome, encoding: Encoding) -> list[
     found, kl = [], outcome.kl.by_example
     for row in np.argsort(-kl, kind="stable")[:WORST_EXAMPLES]:
         query, *favourites = outcome.furthest[row].tolist()
-        prompt = encoding.text(judge.ablator.examples[row].tokens[: query + 1])
+        prompt = encoding.readable(judge.ablator.examples[row].tokens[: query + 1])
         found.append(WorstExample(prompt, float(kl[row]), *encoding.decode(favourites)))
     return found
