@@ -38,7 +38,9 @@ _COLUMN_NAMES = ("units", "tens", "hundreds", "thousands")
 @dataclass(frozen=True)
 class Addition(Task):
     digits: int = setting(3, "digits of both operands and of the sum")
-    delimited: bool = setting(True, "put spaces between digits", probes_only=True)
+    delimited: bool = setting(
+        True, "put spaces between digits, unless --prompt-format is given", probes_only=True
+    )
     prompt_format: str | None = setting(
         None,
         "paper (1 2 + 3 4 = 4 6), compact (12+34=46), natural (12 + 34 = 46), or a template such "

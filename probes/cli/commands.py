@@ -72,11 +72,22 @@ class VerifyFlags(VerifyOptions):
 
 
 def scan(flags: ScanFlags, command: str) -> None:
-    _study("scan", scan_study, flags, command, [flags.ablation.circuit])
+    _study("scan", scan_study, flags, command, [flags.ablation.circuit], suffix=None)
 
 
 def circuit(flags: CircuitFlags, command: str) -> None:
-    _study("circuit", circuit_study, flags, command, [flags.search.evaluate])
+    _study("circuit", circuit_study, flags, command, [flags.search.evaluate], _search_name(flags))
+
+
+def _search_name(flags: CircuitFlags) -> str:
+    """Ends the default folder's name, so that one kind of search never replaces another."""
+    search = flags.search
+    if search.evaluate or search.exact:
+        return "evaluated" if search.evaluate else "exact"
+    if not search.on_edges:
+        return "circuit"
+    parts = search.size, "edges", search.method != "learned" and search.method
+    return "-".join(str(part) for part in parts if part)
 
 
 def verify(flags: VerifyFlags, command: str) -> None:
@@ -94,6 +105,7 @@ def _study(
     flags: ScanFlags | CircuitFlags,
     command: str,
     inputs: Sequence[Path | None],
+    suffix: str | None,
 ) -> None:
     options: StudyOptions = flags.study
     measured = without_output(flags)
@@ -103,7 +115,7 @@ def _study(
     require_writable(flags.output.out or Path("scans"), _FILES[kind])
 
     def folder() -> OutputFolder:
-        about, suffix = pairs.stem if pairs else task_names[0], None if kind == "scan" else kind
+        about = pairs.stem if pairs else task_names[0]
         default = default_folder(model.model, model.revision, about, suffix, pairs=pairs)
         return flags.output.folder(kind, default, [Path(model.model), pairs, *inputs])
 

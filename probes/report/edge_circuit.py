@@ -78,6 +78,7 @@ def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
     found, search = cautions.run_warnings(results["run"]), results["search"]
+    found += cautions.other_model(results["run"]["model"], {"model": search.get("found_in")})
     if search["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     found += cautions.coverage_warning(search["held_out_examples"])
@@ -104,7 +105,7 @@ def warnings(results: Results) -> list[str]:
 def rows(results: Results) -> list[Row]:
     by_condition = details.faithfulness_sentences(results) + details.condition_sentences(results)
     if "no_circuit" in results:
-        return labelled("groups", by_condition)
+        return [*labelled("groups", by_condition), ("MIB", areas_sentence(results))]
 
     def scored(part: Results) -> str:
         return (

@@ -179,3 +179,16 @@ def test_bad_input(flags, content, message, tmp_path, capsys):
     assert circuit.main([*f"{BUILT} {flags}".split(), "--out", str(tmp_path / "out")]) == 2
     assert message in re.sub(r"\s+", " ", capsys.readouterr().err)
     assert not (tmp_path / "out").exists()
+
+
+def test_evaluating_a_circuit_leaves_the_search_in_its_default_folder(
+    folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    other = json.loads((folder / "circuit.json").read_text()) | {"model": "another"}
+    (tmp_path / "other.json").write_text(json.dumps(other))
+    for flags in ("--level edges --method eap --size 6", "--evaluate other.json"):
+        assert circuit.main(f"{BUILT} {flags}".split()) == 0
+    names = {path.name.partition("built-counter-")[2] for path in (tmp_path / "scans").iterdir()}
+    assert names == {"6-edges-eap", "evaluated"}
+    assert "found in another, not counter-built" in " ".join(capsys.readouterr().out.split())

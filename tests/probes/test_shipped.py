@@ -11,6 +11,7 @@ from transformer_lens import patching
 import circuits
 from circuits.models.loading import load_subject
 from circuits.tasks.dyck import Brackets
+from circuits.tasks.registry import TASKS
 from probes import verify_model
 from tests.support import rng, scan
 
@@ -99,8 +100,9 @@ def test_patching_equals_transformer_lens(results, name):
 
 def test_dycks_record_and_circuit_against_its_own_forward_pass():
     model, task, wrong = circuits.load_model("dyck"), Brackets(3, 4, 9), 0
+    symbols = TASKS["dyck"].symbols
     examples = [
-        [task.symbols.index(piece.strip()) for piece in (*prompt.pieces, prompt.answer)]
+        [symbols.index(piece.strip()) for piece in (*prompt.pieces, prompt.answer)]
         for prompt in task.every_prompt()
     ]
     for length in set(map(len, examples)):
