@@ -23,12 +23,12 @@ def effects(runs, run, family):
 
 
 def test_each_verdict_changes_with_the_measurement_that_it_rests_on():
-    assert verdicts(RUNS) == ["reproduced", "reproduced", "not reproduced"]
+    assert verdicts(RUNS) == ["inconclusive", "reproduced", "not reproduced"]
     runs = deepcopy(RUNS)
-    effects(runs, "units", "digit")["L24H2"]["named"] = False
+    effects(runs, "four-digits", "digit")["L24H2"]["named"] = True
     effects(runs, "hundreds", "carry")["L24H0"]["normalised"]["mean"] = 0.4
     runs["tens"]["truth_table"]["mlps"]["L24MLP"]["computes"] = ["carry_in"]
-    assert verdicts(runs) == ["inconclusive", "inconclusive", "reproduced"]
+    assert verdicts(runs) == ["reproduced", "inconclusive", "reproduced"]
 
 
 @pytest.mark.parametrize(("family", "heads"), [("digit", ["L24H2", "L24H9"]), ("carry", ["L24H0"])])

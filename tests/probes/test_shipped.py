@@ -11,7 +11,6 @@ from transformer_lens import patching
 import circuits
 from circuits.models.loading import load_subject
 from circuits.tasks.dyck import Brackets
-from circuits.tasks.registry import TASKS
 from probes import verify_model
 from tests.support import rng, scan
 
@@ -100,7 +99,7 @@ def test_patching_equals_transformer_lens(results, name):
 
 def test_dycks_record_and_circuit_against_its_own_forward_pass():
     model, task, wrong = circuits.load_model("dyck"), Brackets(3, 4, 9), 0
-    symbols = TASKS["dyck"].symbols
+    symbols = "()[]{}#"
     examples = [
         [symbols.index(piece.strip()) for piece in (*prompt.pieces, prompt.answer)]
         for prompt in task.every_prompt()
