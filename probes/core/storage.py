@@ -38,13 +38,12 @@ def read_results(file: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
-    is_ours = isinstance(contents, dict) and {"format", "run"} <= contents.keys()
-    kind = kind_of(contents) if is_ours else None
-    if kind is None:
-        raise InputError(f"{file} does not hold the results of {_COMMANDS}")
-    if contents["format"] != FORMATS[kind]:
+    kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
+    if kind is not None and contents["format"] != FORMATS[kind]:
         found = str(contents["format"])[:20]
         raise InputError(f"{file} has format {found}; this release reads {FORMATS[kind]}")
+    if kind is None or "run" not in contents:
+        raise InputError(f"{file} does not hold the results of {_COMMANDS}")
     _require_sound(contents, (), file)
     return contents
 

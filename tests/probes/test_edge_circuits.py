@@ -180,6 +180,15 @@ def test_a_ranking_passes_over_an_edge_that_would_overfill_the_circuit():
     assert cuts == [edges[places].tolist() for places in ([4], [0, 3], [0, 1, 2])]
 
 
+def test_a_ranking_whose_only_way_in_comes_last_still_gives_a_circuit():
+    graph = EdgeGraph(Sizes(2, 2, 2, 8, 2, 4))
+    runner = SimpleNamespace(connected=lambda edges: edges[graph.connected(edges)])
+    names = "L0MLP -> logits, L0MLP -> L1MLP, L1MLP -> logits, embed -> L0MLP"
+    edges = graph.ids(Circuit.parse(names).edges)
+    cuts = [Ranking(edges).circuit(runner, size).tolist() for size in (1, 2, 3)]
+    assert cuts == [edges[places].tolist() for places in ([], [0, 3], [1, 2, 3])]
+
+
 def test_a_mask_keeps_its_size_however_its_scores_move():
     scores = torch.tensor(rng().normal(size=(2, 30)) * 3, requires_grad=True)
     strengths = _summing_to(scores, torch.tensor([3.0, 20.0]))

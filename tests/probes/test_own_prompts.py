@@ -244,11 +244,11 @@ def test_the_model_is_left_as_found(fails, tiny_folder):
 def test_a_revision_is_asked_for_and_recorded(tiny_folder, monkeypatch):
     asked = []
 
-    def download(name, revision, **options):
+    def download(name, revision, weights):
         asked.append((name, revision))
         return tiny_folder
 
-    monkeypatch.setattr(hub, "snapshot_download", download)
+    monkeypatch.setattr(hub, "_download", download)
     found = probes.run("pythia-70m", pairs=RAGGED, probes="diagonal", revision="step1000")
     assert asked == [("EleutherAI/pythia-70m", "step1000")]
     assert found["run"]["revision"] == tiny_folder.name

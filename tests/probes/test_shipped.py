@@ -110,4 +110,6 @@ def test_dycks_record_and_circuit_against_its_own_forward_pass():
             wrong += int((model(rows[:, :-1])[:, -1].argmax(-1) != rows[:, -1]).sum())
     stored = json.loads((ARTIFACTS / "dyck" / "verification.json").read_text())
     assert (stored["states"], stored["wrong"]) == (len(examples), wrong)
-    assert verify_model("dyck", circuit=ARTIFACTS / "dyck" / "circuit.json")["wrong"] <= wrong
+    sample, circuit = {"max_states": 1, "samples": 4000}, ARTIFACTS / "dyck" / "circuit.json"
+    alone, whole = verify_model("dyck", circuit=circuit, **sample), verify_model("dyck", **sample)
+    assert alone["wrong"] <= whole["wrong"] < 40

@@ -37,7 +37,8 @@ class Ranking:
         """At most `size` edges, the best first.
 
         An edge that leads nowhere is dropped, and its place goes to the next in line. So does the
-        place of one that would join up more edges than there is room for.
+        place of one that would join up more edges than there is room for. If that leaves nothing,
+        the first circuit to join up is trimmed instead.
         """
         line = self.edges
 
@@ -49,4 +50,19 @@ class Ranking:
             if count == len(line) or joined(count) == size:
                 break
             line = np.delete(line, count)
-        return runner.connected(line[:count])
+        found = runner.connected(line[:count])
+        return found if len(found) else self._first_circuit_trimmed(runner, size)
+
+    def _first_circuit_trimmed(self, runner: EdgeRunner, size: int) -> EdgeIds:
+        """Its worst edges go first. It is empty if no path of `size` edges is left."""
+        count = bisect_right(
+            range(len(self.edges)), 0, key=lambda count: len(runner.connected(self.edges[:count]))
+        )
+        kept = runner.connected(self.edges[:count])
+        for fewest in (size, 1):  # undershoot the size only if nothing else reaches it
+            for edge in kept[::-1]:
+                if len(kept) <= size:
+                    return kept
+                rest = runner.connected(kept[kept != edge])
+                kept = rest if len(rest) >= fewest else kept
+        return kept if len(kept) <= size else kept[:0]
