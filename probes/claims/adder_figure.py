@@ -34,7 +34,7 @@ def draw_adder(figure: Figure, evidence: Evidence) -> bool:
     _label(looks, list(_DIGITS_AT), "Where each head looks", "attention")
     looks.legend(loc="lower right")
     _effects(digit, runs, "digit", colours, "When one of the column's digits changes")
-    _effects(carry, runs, "carry", colours, "When the carry into it changes")
+    _effects(carry, runs, "carry", colours, "When its carry changes")
     return True
 
 
@@ -47,7 +47,7 @@ def _effects(axes: Axes, runs: Runs, family: str, colours: dict[str, str], title
                 axes.plot([share["low"], share["high"]], [row + shift] * 2, color=colours[head])
                 axes.plot(share["mean"], row + shift, "o", color=colours[head], markersize=5)
     axes.set_xlim(-0.05, 1.1)
-    _label(axes, list(tables), title, "share of the gap that patching moves")
+    _label(axes, list(tables), title, "patching: share of the gap")
 
 
 def _shifts(count: int) -> np.ndarray:

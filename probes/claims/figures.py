@@ -114,12 +114,14 @@ def _dynamics(figure: Figure, evidence: Evidence) -> bool:
     plot_norm(norm, exact[0], color=INK)
     others = evidence.select(TABLE_1, weight_decay=ANY, seed=0)
     budgets = {run.sequences for run in others if run["weight_decay"] != 1}
-    for run in sorted(
-        (r for r in others if r.sequences in budgets), key=lambda r: r["weight_decay"]
-    ):
+    by_length = sorted((r for r in others if r.sequences in budgets), key=lambda r: r.sequences)
+    longest = {run["weight_decay"]: run for run in by_length}
+    for _, run in sorted(longest.items()):
         _curve(decay, run, "held_out")
         plot_norm(norms, run, label=f"decay {run['weight_decay']:g}")
     decay.set(title="Held out, by weight decay", xlabel="step", ylim=_SHARE)
+    for axes in (decay, norms):
+        axes.locator_params("x", nbins=4)
     sets = sorted(evidence.select(TABLE_1, train_share=None, seed=0), key=lambda r: r["train_size"])
     for i, run in enumerate(sets):
         _curve(small, run, "train", color=f"C{i}", linestyle=":")

@@ -28,6 +28,7 @@ STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
     "axes.edgecolor": GREY,
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, SKY, PURPLE, INK]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
