@@ -21,7 +21,7 @@ lint: install
 example: install
 	$(BIN)/python -m probes.scan --model pythia-160m --out scans/example
 	cp scans/example/components.csv artifacts/pythia-160m-addition.csv
-	chromium --headless --disable-background-networking --hide-scrollbars --window-size=1160,1065 \
+	chromium --headless --disable-background-networking --hide-scrollbars --window-size=1160,780 \
 		$$([ "$$(id -u)" = 0 ] && echo --no-sandbox) \
 		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
 
