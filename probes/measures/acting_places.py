@@ -72,6 +72,8 @@ def run(study: Study, components: Sequence[Component]) -> dict[Component, Placed
 
     Effects count by their size on each pair, since those of a head with backups change sign.
     """
+    if not components:
+        return {}
     found: dict[Component, Placed] = {}
     sizes: dict[Component, float] = {}
     for family, donors, direction in _contrasts(study):

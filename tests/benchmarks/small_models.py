@@ -9,6 +9,7 @@ import torch
 from circuits.devices import move
 from circuits.models.forward import evaluate
 from circuits.tasks.rows import counter_rows
+from probes.core.records import to_record
 from probes.verification.options import VerifyOptions
 from probes.verification.run import run_verification
 from tests.benchmarks.measuring import compare, figures, profile, timed
@@ -89,4 +90,5 @@ def verification(bench):
 def all_states(bench):
     subject = bench.load("counter")
     whole = timed(lambda: run_verification(subject, subject.pose(), VerifyOptions("counter")))
-    yield f"all {whole.result['states']:,} states: {figures(whole)}, {whole.result['wrong']} wrong"
+    found = to_record(whole.result)
+    yield f"all {found['states']:,} states: {figures(whole)}, {found['wrong']} wrong"
