@@ -171,21 +171,23 @@ def test_a_random_circuit_is_joined_up_and_of_its_size(seed):
     assert len(edges) == size and graph.connected(edges).all()
 
 
-def test_a_ranking_passes_over_an_edge_that_would_overfill_the_circuit():
-    graph = EdgeGraph(Sizes(1, 2, 2, 8, 2, 4))
+def ranked_and_cut(names, layers):
+    """The edges in this order, and their circuits of sizes 1, 2 and 3."""
+    graph = EdgeGraph(Sizes(layers, 2, 2, 8, 2, 4))
     runner = SimpleNamespace(connected=lambda edges: edges[graph.connected(edges)])
-    names = "L0MLP -> logits, L0H0 -> L0MLP, embed -> L0H0.V, embed -> L0MLP, embed -> logits"
     edges = graph.ids(Circuit.parse(names).edges)
-    cuts = [Ranking(edges).circuit(runner, size).tolist() for size in (1, 2, 3)]
+    return edges, [Ranking(edges).circuit(runner, size).tolist() for size in (1, 2, 3)]
+
+
+def test_a_ranking_passes_over_an_edge_that_would_overfill_the_circuit():
+    names = "L0MLP -> logits, L0H0 -> L0MLP, embed -> L0H0.V, embed -> L0MLP, embed -> logits"
+    edges, cuts = ranked_and_cut(names, layers=1)
     assert cuts == [edges[places].tolist() for places in ([4], [0, 3], [0, 1, 2])]
 
 
 def test_a_ranking_whose_only_way_in_comes_last_still_gives_a_circuit():
-    graph = EdgeGraph(Sizes(2, 2, 2, 8, 2, 4))
-    runner = SimpleNamespace(connected=lambda edges: edges[graph.connected(edges)])
     names = "L0MLP -> logits, L0MLP -> L1MLP, L1MLP -> logits, embed -> L0MLP"
-    edges = graph.ids(Circuit.parse(names).edges)
-    cuts = [Ranking(edges).circuit(runner, size).tolist() for size in (1, 2, 3)]
+    edges, cuts = ranked_and_cut(names, layers=2)
     assert cuts == [edges[places].tolist() for places in ([], [0, 3], [1, 2, 3])]
 
 

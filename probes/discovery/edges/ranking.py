@@ -41,24 +41,17 @@ class Ranking:
         the first circuit to join up is trimmed instead.
         """
         line = self.edges
-
-        def joined(count: int) -> int:
-            return len(runner.connected(line[:count]))
-
         for _ in range(_MOST_PASSED_OVER):
-            count = bisect_right(range(len(line) + 1), size, key=joined) - 1
-            if count == len(line) or joined(count) == size:
+            count = _longest_prefix(runner, line, size)
+            found = runner.connected(line[:count])
+            if count == len(line) or len(found) == size:
                 break
             line = np.delete(line, count)
-        found = runner.connected(line[:count])
         return found if len(found) else self._first_circuit_trimmed(runner, size)
 
     def _first_circuit_trimmed(self, runner: EdgeRunner, size: int) -> EdgeIds:
         """Its worst edges go first. It is empty if no path of `size` edges is left."""
-        count = bisect_right(
-            range(len(self.edges)), 0, key=lambda count: len(runner.connected(self.edges[:count]))
-        )
-        kept = runner.connected(self.edges[:count])
+        kept = runner.connected(self.edges[: _longest_prefix(runner, self.edges, 0) + 1])
         for fewest in (size, 1):  # undershoot the size only if nothing else reaches it
             for edge in kept[::-1]:
                 if len(kept) <= size:
@@ -66,3 +59,12 @@ class Ranking:
                 rest = runner.connected(kept[kept != edge])
                 kept = rest if len(rest) >= fewest else kept
         return kept if len(kept) <= size else kept[:0]
+
+
+def _longest_prefix(runner: EdgeRunner, line: EdgeIds, size: int) -> int:
+    """How many of the first edges can be taken while at most `size` of them join up."""
+
+    def joined(count: int) -> int:
+        return len(runner.connected(line[:count]))
+
+    return bisect_right(range(len(line) + 1), size, key=joined) - 1
