@@ -21,7 +21,8 @@ def describe(event: events.ParseErrorEvent, flags: type, arguments: Sequence[str
             names = [each.arg.display_name() for each in event.missing_arguments]
             return f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} required"
         case events.InvalidChoice():
-            choices = [choice for choice in event.choices if choice != "None"]
+            # tyro passes an optional flag's choices through a set, whose order varies by process.
+            choices = sorted(choice for choice in event.choices if choice != "None")
             name = event.argument.display_name()
             return f"{name} must be one of {', '.join(choices)}, not {event.value!r}"
         case events.BadValue(reason="too_few_values"):

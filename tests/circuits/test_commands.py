@@ -18,7 +18,7 @@ class Flags:
     model: str
     examples: int | None = None
     rate: float = 0.1
-    side: Literal["near", "far"] | None = None
+    side: Literal["near", "far", "left", "right", "back", "top"] | None = None
     overwrite: bool = False
 
 
@@ -33,7 +33,7 @@ class Flags:
         ("--model", "--model needs a value"),
         ("--model m --examples many", "--examples must be a whole number, not 'many'"),
         ("--model m --rate=fast", "--rate must be a number, not 'fast'"),
-        ("--model m --side up", "--side must be one of near, far, not 'up'"),
+        ("--model m --side x", "--side must be one of back, far, left, near, right, top, not 'x'"),
     ],
 )
 def test_a_bad_flag_gets_one_line(arguments, message, capsys):
