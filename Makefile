@@ -92,6 +92,8 @@ adder: install
 	$(ADDER_PATCHING) compact --screen 10 --column 2 --flip digit,carry,chain --out scans/adder/hundreds
 	$(ADDER_PATCHING) compact --screen 20 --digits 2 --flip digit,carry --out scans/adder/two-digits
 	$(ADDER_PATCHING) compact --screen 20 --digits 4 --column 2 --flip digit,carry --out scans/adder/four-digits
+	$(ADDER_PATCHING) compact --screen 20 --digits 4 --column 2 --flip digit --examples 128 --seed 1 \
+		--out scans/adder/four-digits-again
 	$(BIN)/python -m probes.circuit $(ADDER) compact --flip carry --level edges --ablation corrupt \
 		--method eap-ig --size 150 --examples 64 --out scans/adder/edges-carry
 	$(BIN)/python -m probes.claims.adder_record

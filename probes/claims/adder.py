@@ -12,7 +12,7 @@ from probes.claims.rules import Claim, Finding
 from probes.core.graph import Component
 from probes.report.formats import interval, listed
 
-KEY, FIRST_RUN = "adder", "tens"
+KEY, FIRST_RUN, REPEAT = "adder", "tens", "-again"
 MOSTLY = 0.5
 
 Runs = Mapping[str, Any]
@@ -25,8 +25,13 @@ def setting_of(run: Mapping[str, Any]) -> str:
 
 
 def tables_of(runs: Runs, family: str) -> dict[str, Any]:
-    """By setting, the first run's first: each component's effect on this kind of pair."""
-    ordered = sorted(runs, key=lambda name: (name != FIRST_RUN, setting_of(runs[name])))
+    """By setting, the first run's first: each component's effect on this kind of pair.
+
+    A repeat, which has more pairs, takes the place of the run that it repeats.
+    """
+    ordered = sorted(
+        runs, key=lambda name: (name != FIRST_RUN, setting_of(runs[name]), name.endswith(REPEAT))
+    )
     return {
         setting_of(runs[name]): runs[name]["patching"][family]["components"]
         for name in ordered

@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import write_files
+from probes.claims.evidence import read_json
 from probes.core.records import to_record
 from probes.core.statistics import ratio_estimate
 from probes.core.storage import RESULTS, read_results, to_json
@@ -31,7 +32,7 @@ class RecordSettings:
     runs: Path = Path("scans/adder")
     """A folder with the output folder of each run."""
     out: Path = Path("artifacts/adder.json")
-    """The file to write."""
+    """The file to write. A run that it holds already stays, unless --runs has one of that name."""
 
 
 def condense(settings: RecordSettings, command: str) -> None:
@@ -40,6 +41,8 @@ def condense(settings: RecordSettings, command: str) -> None:
     }
     if not runs:
         raise InputError(f"--runs {settings.runs} holds no results; make adder writes them")
+    earlier = read_json(settings.out, FORMAT, "runs")["runs"] if settings.out.exists() else {}
+    runs = dict(sorted((earlier | runs).items()))
     text = to_json(_brief(to_record({"format": FORMAT, "runs": runs})))
     write_files(settings.out.parent, {settings.out.name: f"{text}\n".encode()})
 
@@ -90,7 +93,7 @@ def _family(results: Results, family: str) -> dict[str, Any]:
     trend = spearmanr(np.abs(change).max(1), gap)
     return {
         "components": table["components"],
-        "screen": table["screen"],
+        "screen": table.get("screen"),
         "share_by_operand": by_operand,
         "gap_by_size_of_change": {"spearman": trend.statistic, "p_value": f"{trend.pvalue:.1g}"},
         "by_span": {name: effect["mean"] for name, effect in table.get("by_span", {}).items()},

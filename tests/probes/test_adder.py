@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from circuits.models.loading import ARTIFACTS
-from probes.claims import adder
+from probes import scan
+from probes.claims import adder, adder_record
 from probes.claims.evidence import Evidence
 from probes.report.formats import interval
 
@@ -39,3 +40,25 @@ def test_the_page_quotes_the_record(family, heads):
     for setting, table in tables.items():
         (row,) = (line for line in page.splitlines() if line.startswith(f"| {setting} |"))
         assert all(interval(table[head]["normalised"]) in row for head in heads)
+
+
+def test_a_repeat_replaces_its_run_only_on_the_pairs_that_it_has():
+    def run(**tables):
+        patching = {family: {"components": table} for family, table in tables.items()}
+        return {"task_settings": {"digits": 4, "column": 2}, "patching": patching}
+
+    runs = {"wide-again": run(digit="repeat"), "wide": run(digit="first", carry="first")}
+    assert adder.tables_of(runs, "digit") == {"4 digits, hundreds": "repeat"}
+    assert adder.tables_of(runs, "carry") == {"4 digits, hundreds": "first"}
+
+
+def test_recording_one_run_keeps_the_others(tiny_folder, tmp_path):
+    flags = "--probes patching --flip digit --examples 8 --seed 5 --no-control".split()
+    out = tmp_path / "runs" / "units"
+    assert scan.main(["--model", str(tiny_folder), *flags, "--out", str(out)]) == 0
+    record = tmp_path / "adder.json"
+    record.write_bytes((ARTIFACTS / "adder.json").read_bytes())
+    adder_record.condense(adder_record.RecordSettings(out.parent, record), "")
+    after = json.loads(record.read_text())["runs"]
+    assert after.pop("units")["seed"] == 5
+    assert after == {name: run for name, run in RUNS.items() if name != "units"}
