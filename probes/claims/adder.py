@@ -106,7 +106,9 @@ CHECKS = [
         "left open (Sections 4.4 and 5); Pythia-160M's attention suggests it",
         "On the tens of three-digit sums, some heads put half of their attention or more on the "
         "column's digits, and are named on pairs that change one. All of them must be named in "
-        f"every other column and length as well.{_SHARES}",
+        "every other column and length as well. Four digits are judged on 128 fresh pairs, a run "
+        "that was added after 32 pairs had named only one of the two heads there."
+        f"{_SHARES}",
         _lookup,
     ),
     _check(

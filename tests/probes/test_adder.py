@@ -24,21 +24,23 @@ def effects(runs, run, family):
 
 
 def test_each_verdict_changes_with_the_measurement_that_it_rests_on():
-    assert verdicts(RUNS) == ["inconclusive", "reproduced", "not reproduced"]
+    assert verdicts(RUNS) == ["reproduced", "reproduced", "not reproduced"]
     runs = deepcopy(RUNS)
-    effects(runs, "four-digits", "digit")["L24H2"]["named"] = True
+    effects(runs, "four-digits-again", "digit")["L24H2"]["named"] = False
     effects(runs, "hundreds", "carry")["L24H0"]["normalised"]["mean"] = 0.4
     runs["tens"]["truth_table"]["mlps"]["L24MLP"]["computes"] = ["carry_in"]
-    assert verdicts(runs) == ["reproduced", "inconclusive", "reproduced"]
+    assert verdicts(runs) == ["inconclusive", "inconclusive", "reproduced"]
 
 
 @pytest.mark.parametrize(("family", "heads"), [("digit", ["L24H2", "L24H9"]), ("carry", ["L24H0"])])
 def test_the_page_quotes_the_record(family, heads):
     page = (Path(__file__).parents[2] / "docs" / "adder.md").read_text()
-    tables = adder.tables_of(RUNS, family)
-    assert len(tables) >= 4
-    for setting, table in tables.items():
-        (row,) = (line for line in page.splitlines() if line.startswith(f"| {setting} |"))
+    measured = [name for name, run in RUNS.items() if family in run.get("patching", ())]
+    assert len(measured) >= 4
+    for name in measured:
+        label = "The same" if name.endswith(adder.REPEAT) else adder.setting_of(RUNS[name])
+        (row,) = (line for line in page.splitlines() if line.startswith(f"| {label}"))
+        table = effects(RUNS, name, family)
         assert all(interval(table[head]["normalised"]) in row for head in heads)
 
 
@@ -53,9 +55,9 @@ def test_a_repeat_replaces_its_run_only_on_the_pairs_that_it_has():
 
 
 def test_recording_one_run_keeps_the_others(tiny_folder, tmp_path):
-    flags = "--probes patching --flip digit --examples 8 --seed 5 --no-control".split()
+    flags = "--probes patching --flip digit --examples 8 --seed 5 --no-control"
     out = tmp_path / "runs" / "units"
-    assert scan.main(["--model", str(tiny_folder), *flags, "--out", str(out)]) == 0
+    assert scan.main(["--model", str(tiny_folder), *flags.split(), "--out", str(out)]) == 0
     record = tmp_path / "adder.json"
     record.write_bytes((ARTIFACTS / "adder.json").read_bytes())
     adder_record.condense(adder_record.RecordSettings(out.parent, record), "")
