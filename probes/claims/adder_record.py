@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import write_files
+from probes.claims.adder import REPEAT, Runs, setting_of
 from probes.claims.evidence import read_json
 from probes.core.records import to_record
 from probes.core.statistics import ratio_estimate
@@ -36,18 +37,44 @@ class RecordSettings:
 
 
 def condense(settings: RecordSettings, command: str) -> None:
-    runs = {
-        f.parent.name: _run(read_results(f)) for f in sorted(settings.runs.glob(f"*/{RESULTS}"))
-    }
-    if not runs:
+    given = {f.parent.name: _run(f) for f in sorted(settings.runs.glob(f"*/{RESULTS}"))}
+    if not given:
         raise InputError(f"--runs {settings.runs} holds no results; make adder writes them")
     earlier = read_json(settings.out, FORMAT, "runs")["runs"] if settings.out.exists() else {}
-    runs = dict(sorted((earlier | runs).items()))
+    if not isinstance(earlier, dict):
+        raise InputError(f"{settings.out} is damaged: its runs have no names")
+    runs = dict(sorted((earlier | given).items()))
+    _check_one_study(runs)
     text = to_json(_brief(to_record({"format": FORMAT, "runs": runs})))
     write_files(settings.out.parent, {settings.out.name: f"{text}\n".encode()})
+    print(f"Recorded {len(given)} of the {len(runs)} runs in {settings.out}.")
 
 
-def _run(results: Results) -> dict[str, Any]:
+def _check_one_study(runs: Runs) -> None:
+    """The claims read one model's heads, and one run for each setting, or else its repeat."""
+    first, *others = runs
+    for name in others:
+        if any(runs[name][key] != runs[first][key] for key in ("model", "revision")):
+            raise InputError(
+                f"the runs {first!r} and {name!r} are of different models or revisions; "
+                "give another --out"
+            )
+    by_setting: dict[str, str] = {}
+    for name, run in runs.items():
+        if "patching" in run:
+            other = by_setting.setdefault(setting_of(run), name)
+            if name not in (other, other + REPEAT):
+                raise InputError(
+                    f"the runs {other!r} and {name!r} both measure {setting_of(run)}; "
+                    f"keep one, or end a repeat's name with {REPEAT}"
+                )
+
+
+def _run(file: Path) -> dict[str, Any]:
+    results = read_results(file)
+    causal = results["kind"] == "circuit" or "patching" in results.get("probes", ())
+    if not causal or results["run"]["task"] != "addition":
+        raise InputError(f"{file} is not a patching scan or a circuit of the addition task")
     run, behaviour = results["run"], results["behaviour"]
     found = {key: run[key] for key in ("model", "revision", "task_settings", "seed", "versions")}
     found |= {key: behaviour.get(key) for key in ("accuracy", "verdict", "formats", "pairs")}

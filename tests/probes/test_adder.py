@@ -1,11 +1,13 @@
 """The study of a model that can add: its verdicts follow its record, and its page quotes it."""
 
 import json
+import shutil
 from copy import deepcopy
 from pathlib import Path
 
 import pytest
 
+from circuits.errors import InputError
 from circuits.models.loading import ARTIFACTS
 from probes import scan
 from probes.claims import adder, adder_record
@@ -54,13 +56,57 @@ def test_a_repeat_replaces_its_run_only_on_the_pairs_that_it_has():
     assert adder.tables_of(runs, "carry") == {"4 digits, hundreds": "first"}
 
 
-def test_recording_one_run_keeps_the_others(tiny_folder, tmp_path):
-    flags = "--probes patching --flip digit --examples 8 --seed 5 --no-control"
-    out = tmp_path / "runs" / "units"
-    assert scan.main(["--model", str(tiny_folder), *flags.split(), "--out", str(out)]) == 0
-    record = tmp_path / "adder.json"
-    record.write_bytes((ARTIFACTS / "adder.json").read_bytes())
-    adder_record.condense(adder_record.RecordSettings(out.parent, record), "")
-    after = json.loads(record.read_text())["runs"]
-    assert after.pop("units")["seed"] == 5
-    assert after == {name: run for name, run in RUNS.items() if name != "units"}
+def scanned(model, out, probes="patching", *more):
+    flags = f"--probes {probes} --examples 8 --seed 5 --no-control".split()
+    assert scan.main(["--model", str(model), *flags, *more, "--out", str(out)]) == 0
+    return out
+
+
+@pytest.fixture(scope="module")
+def tiny_run(tiny_folder, tmp_path_factory):
+    return scanned(tiny_folder, tmp_path_factory.mktemp("run"), "patching", "--flip", "digit")
+
+
+def record(run, name, out):
+    """Record a copy of the run, alone, under that name."""
+    runs = out.parent / f"only-{name}"
+    shutil.copytree(run, runs / name)
+    adder_record.condense(adder_record.RecordSettings(runs, out), "")
+    return json.loads(out.read_text())["runs"]
+
+
+def test_recording_one_run_keeps_the_others(tiny_run, tmp_path):
+    before = record(tiny_run, "tens", tmp_path / "adder.json")
+    after = record(tiny_run, "tens-again", tmp_path / "adder.json")
+    assert after.pop("tens-again")["seed"] == 5
+    assert after == before
+
+
+def test_the_published_record_is_one_study():
+    adder_record._check_one_study(RUNS)
+    with pytest.raises(InputError, match="'tens' and 'trial' both measure 3 digits, tens"):
+        adder_record._check_one_study(RUNS | {"trial": RUNS["tens"]})
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (json.dumps({"format": 1, "runs": RUNS}), "different models or revisions"),
+        ('{"format": 1, "runs": []}', "is damaged"),
+    ],
+    ids=["another model", "damaged"],
+)
+def test_a_record_that_the_run_does_not_fit_is_left_as_it_was(
+    tiny_run, tmp_path, contents, message
+):
+    out = tmp_path / "adder.json"
+    out.write_text(contents)
+    with pytest.raises(InputError, match=message):
+        record(tiny_run, "tens", out)
+    assert out.read_text() == contents
+
+
+def test_a_run_of_another_task_or_without_patching_is_refused(tiny_folder, tmp_path):
+    for name, model, probes in (("a", "counter", "patching"), ("b", tiny_folder, "diagonal")):
+        with pytest.raises(InputError, match="not a patching scan or a circuit of the addition"):
+            record(scanned(model, tmp_path / name, probes), name, tmp_path / "adder.json")
