@@ -11,6 +11,8 @@ from tests.probes.reference import Reference
 
 pytestmark = pytest.mark.pretrained
 
+# Pythia-70M's logits exceed 1,000. Rounding to float32 moves an effect on them by about 0.005,
+# differently on each processor, so the reference runs in float64.
 LOGITS = 0.01
 FRAMES = [
     ("The", "author", "behind the keys"),
@@ -46,7 +48,7 @@ def subject():
 
 @pytest.fixture(scope="module")
 def reference():
-    return Reference("EleutherAI/pythia-70m")
+    return Reference("EleutherAI/pythia-70m", torch.float64)
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +58,10 @@ def scanned(subject):
         pairs=ROWS,
         probes="patching,ablation",
         ablation="corrupt",
-        sets=["both=L2H3,L5H5,L0N5"],
+        sets=["both=L2H3,L5H5,L0N1276"],
         by_position=True,
         position_of="L2H3,L1MLP",
-        neurons="L0N5,L4N100",
+        neurons="L0N1276,L4N100",
         group_by="number",
         control=False,
     )
@@ -84,20 +86,22 @@ def test_patching_at_a_distance_and_in_a_span(scanned, reference):
 
 def test_neurons_and_sets_under_corrupt_ablation(scanned, reference):
     ablation = scanned["probes"]["ablation"]["methods"]["corrupt"]
-    joint = [reference.effect(row, ["L2H3", "L5H5", "L0N5"]) for row in ROWS]
+    joint = [reference.effect(row, ["L2H3", "L5H5", "L0N1276"]) for row in ROWS]
     assert_effects(ablation["sets"]["both"], joint)
     for found in (ablation, scanned["probes"]["patching"]):
-        expected = [reference.effect(row, ["L0N5"]) for row in ROWS]
-        assert_effects(found["neurons"]["L0N5"], expected, LOGITS / 5)
+        expected = [reference.effect(row, ["L0N1276"]) for row in ROWS]
+        assert_effects(found["neurons"]["L0N1276"], expected)
 
 
-@pytest.mark.parametrize("metric", ["logprob", "prob-diff", "kl"])
-def test_other_metrics(metric, subject, reference):
+@pytest.mark.parametrize(
+    ("metric", "tolerance"), [("logprob", LOGITS), ("prob-diff", LOGITS / 5), ("kl", LOGITS / 5)]
+)
+def test_other_metrics(metric, tolerance, subject, reference):
     rows = ROWS[:3]
     results = probes.run(subject, pairs=rows, probes="patching", metric=metric, control=False)
     for name in ("L5H5", "L0MLP"):
         expected = [reference.effect(row, [name], metric=metric) for row in rows]
-        assert_effects(results["probes"]["patching"]["components"][name], expected, LOGITS / 5)
+        assert_effects(results["probes"]["patching"]["components"][name], expected, tolerance)
     on_clean, on_corrupt = (
         np.array([reference.metric(row, reference.logits(row[side]), metric) for row in rows])
         for side in ("clean", "corrupt")
@@ -151,7 +155,7 @@ def test_the_tables_are_tidy(scanned):
     assert list(own["condition"]) == [row["number"] for row in ROWS]
     assert own["effect"].mean() == pytest.approx(scanned.to_dataframe()["patching_given"]["L5H5"])
     assert not cells.duplicated(["component", "distance", "span"]).any()
-    assert list(scanned.to_dataframe("neurons")["neuron"]) == ["L0N5", "L4N100"] * 2
+    assert list(scanned.to_dataframe("neurons")["neuron"]) == ["L0N1276", "L4N100"] * 2
 
 
 def test_answers_assigned_by_a_coin_or_reversed_do_not_count_as_solved(subject):
