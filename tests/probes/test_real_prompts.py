@@ -88,8 +88,8 @@ def test_neurons_and_sets_under_corrupt_ablation(scanned, reference):
     ablation = scanned["probes"]["ablation"]["methods"]["corrupt"]
     joint = [reference.effect(row, ["L2H3", "L5H5", "L0N1276"]) for row in ROWS]
     assert_effects(ablation["sets"]["both"], joint)
+    expected = [reference.effect(row, ["L0N1276"]) for row in ROWS]
     for found in (ablation, scanned["probes"]["patching"]):
-        expected = [reference.effect(row, ["L0N1276"]) for row in ROWS]
         assert_effects(found["neurons"]["L0N1276"], expected)
 
 
