@@ -1,16 +1,14 @@
 """A circuit of heads and MLPs, in sentences and as rows for the terminal."""
 
-import re
 from statistics import mean
 
-from probes.report import cautions, details, findings, wiring
+from probes.report import cautions, details, findings, swaps, wiring
 from probes.report.formats import (
     Results,
     interval,
     listed,
     number,
     percent,
-    plural,
     rate,
 )
 from probes.report.terminal import Row, story_rows
@@ -54,40 +52,6 @@ def control_sentence(results: Results) -> str:
         f"{len(scores)} random circuits of that size have a faithfulness of "
         f"{number(mean(scores))} on average and {number(max(scores))} at best"
     )
-
-
-def site_label(site: str) -> str:
-    return re.sub(r"the stream into L(\d+)", r"the residual stream entering layer \1", site)
-
-
-def swap_sentences(results: Results) -> list[str]:
-    """For each of the task's variables: where the model holds it, if anywhere."""
-    variables = results["interchange"].get("variables", {})
-    return [_swap_sentence(name, found) for name, found in variables.items()]
-
-
-def _swap_sentence(name: str, found: Results) -> str:
-    trained = found.get("subspace", {})
-    best, holds, where = found, found["holds"], f"one direction of {site_label(found['site'])}"
-    if trained.get("verdict") == "holds":
-        tokens = "every token" if trained["positions"] == "all" else "the scored token"
-        size = plural(trained["dimensions"], "trained direction")
-        best, holds, where = trained, True, f"{size} of {site_label(trained['site'])}, at {tokens}"
-    verdicts = {
-        True: f"The model holds the fact “{name}” in",
-        False: f"The fact “{name}” was not located. The best candidate is",
-        None: f"There are too few prompts to locate the fact “{name}”. The best candidate is",
-    }
-    untrained = percent(best["controls"]["untrained_model"]["accuracy"]["mean"])
-    sentence = (
-        f"{verdicts[holds]} {where}: swapping it between prompts gives the expected answer "
-        f"{rate(best['accuracy'])} of the time, against {untrained} in an untrained model"
-    )
-    endings = {
-        "not found": f". Trained directions reach {trained and rate(trained['accuracy'])}",
-        "void": ". Trained directions show nothing, as they succeed in an untrained model too",
-    }
-    return sentence + endings.get(trained.get("verdict"), "")
 
 
 def warnings(results: Results) -> list[str]:
@@ -141,7 +105,7 @@ def rows(results: Results) -> list[Row]:
         ("control", control_sentence(results)),
         *(("groups", sentence) for sentence in details.faithfulness_sentences(results)),
         *groups,
-        *(("swaps", sentence) for sentence in swap_sentences(results)),
+        *(("swaps", sentence) for sentence in swaps.swap_sentences(results)),
         ("known", findings.calibration_sentence(results)),
         *(("warning", warning) for warning in warnings(results)),
     ]

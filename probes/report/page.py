@@ -20,6 +20,7 @@ from probes.report import (
     formats,
     inspector,
     story,
+    swaps,
     task_text,
     wiring,
 )
@@ -30,7 +31,7 @@ from probes.report.linking import Linker
 from probes.report.terms import terms_for
 
 _PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
-_MODULES = (audit, cautions, details, findings, formats, story, task_text, wiring)
+_MODULES = (audit, cautions, details, findings, formats, story, swaps, task_text, wiring)
 _FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed)
 
 
