@@ -6,7 +6,9 @@ and between architectures, is settled here.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float, Int
@@ -82,6 +84,14 @@ class Adapter:
             parallel=cfg.parallel_attn_mlp,
             experts=bool(cfg.num_experts),
         )
+        self.own_groups = self.sizes.groups
+        """How many sets of keys and values the weights and hooks have, even if `ungrouped`."""
+
+    def ungrouped(self) -> Self:
+        """The same weights and hooks, with `sizes` that give each head a K and a V input."""
+        other = copy(self)
+        other.sizes = replace(self.sizes, groups=self.sizes.heads)
+        return other
 
     @property
     def may_be_padded(self) -> bool:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -69,6 +70,14 @@ class Engine(ABC):
     @property
     def sizes(self) -> Sizes:
         return self.adapter.sizes
+
+    def ungrouped(self) -> Self:
+        """The same model, whose edges go to a K and a V input for each head, not each group."""
+        if self.sizes.groups == self.sizes.heads:
+            return self
+        other = copy(self)
+        other._adapter = self.adapter.ungrouped()
+        return other
 
     @cached_property
     def unembedding(self) -> Unembedding:

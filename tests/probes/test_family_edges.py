@@ -13,7 +13,7 @@ from circuits.models.loading import load_subject
 from circuits.tasks.examples import Example, Target
 from probes.core.graph import EMBEDDING, Component, Edge
 from probes.discovery.edges.attribution import integrated_gradients
-from probes.engine import Donors, Intervention, make_engine
+from probes.engine import Donors, Intervention, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, forward
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
@@ -144,6 +144,40 @@ def test_edges_and_paths_equal_those_made_of_hugging_faces_modules(name, tmp_pat
         patched = [Intervention((), edge=path)]
         found = runner.engine.sweep(EXAMPLES[:1], patched, Donors(EXAMPLES[1:]))
         assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen3", "olmo2", "gemma3_text"])
+@torch.no_grad()
+def test_each_head_of_a_group_can_have_its_own_key_and_value_edges(name, tmp_path):
+    grouped, by_hand = runner_for(saved(name, tmp_path)), ByHand(name, tmp_path)
+    runner = EdgeRunner(grouped.engine.ungrouped(), grouped.examples, grouped.replacement)
+    assert grouped.engine.sizes.groups < runner.engine.sizes.groups == HEADS
+    by_hand.groups, replaced = HEADS, by_hand.logits(CORRUPT)[1]
+    some, silent = some_edges(runner), runner.graph.sender_ids[Component.parse("L1H2")]
+    for edges in (some, some[runner.graph.sender_of[some] != silent]):
+        logits, _ = by_hand.logits(CLEAN, set(runner.graph.edges(edges)).__contains__, replaced)
+        expected = logits.log_softmax(-1)
+        torch.testing.assert_close(log_probs(runner, edges), expected, atol=2e-4, rtol=0)
+    widened = grouped.graph.ids(runner.graph.edges(edges))
+    assert (log_probs(grouped, widened) - expected).abs().max() > 0.05
+    if name in ("llama", "qwen3"):  # the others have a norm after attention, and so no twin
+        plain = make_engine(runner.engine.model, plain=True).ungrouped()
+        found = EdgeScorer(plain, runner.examples, runner.replacement).score([edges])
+        assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
+
+
+@pytest.mark.parametrize("kind", ["mean", "zero"])
+def test_ungrouped_edges_take_the_grouped_engines_replacements(kind):
+    model = random_transformer(n_heads=4, n_key_value_heads=2)
+    engine, (examples, donors) = make_engine(model), ragged_examples(rng(), 3, 2)
+    sites = {EMBEDDING.site, *(component.site for component in engine.components)}
+    replacement = Mean(engine, examples, donors, sites) if kind == "mean" else Zero()
+    fast, plain = (
+        EdgeScorer(each.ungrouped(), examples, replacement)
+        for each in (engine, make_engine(model, plain=True))
+    )
+    circuits = [some_edges(fast.runner)]
+    np.testing.assert_allclose(fast.score(circuits).metric, plain.score(circuits).metric, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "gpt_neox", "phi3"])

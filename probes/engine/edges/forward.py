@@ -8,6 +8,7 @@ Where a norm follows attention, as in Gemma 2, each port applies it to a sum of 
 layer's heads that it has an edge from, and the replacements of the others.
 """
 
+from bisect import bisect
 from itertools import groupby
 from typing import NamedTuple
 
@@ -112,7 +113,8 @@ def _head_changes(
     step: HeadStep,
     inputs: Ports,
 ) -> Float[Tensor, "head row span d_model"]:
-    heads, groups, end = step.heads, step.groups, int(baseline.ends.max())
+    heads, end = step.heads, int(baseline.ends.max())
+    groups = [head * attention.groups // attention.heads for head in step.leaders]
     normed = attention.norm(inputs.transpose(0, 1)).split([len(heads), len(groups), len(groups)])
     queries, keys, values = (
         _project_each(attention, part, chosen, stream)
@@ -124,7 +126,7 @@ def _head_changes(
         for cache, new in ((baseline.earlier_keys, keys), (baseline.earlier_values, values))
     )
     if len(groups) < len(heads):
-        used = [groups.index(head * attention.groups // attention.heads) for head in heads]
+        used = [bisect(step.leaders, head) - 1 for head in heads]
         keys, values = (x.index_select(1, _on_device(used, x)) for x in (keys, values))
     visible = attention.sees(baseline.positions, baseline.key_positions)[:, None]
     mixed = attention.of_heads(heads).attend(queries.transpose(1, 2), keys, values, visible)
@@ -157,7 +159,7 @@ def _on_device(indices: list[int], beside: Tensor) -> Int[Tensor, "index"]:
 
 
 def _pick(values: Tensor, chosen: list[int], axis: int = 0) -> Tensor:
-    """Index by an ascending list, without a copy where it has no gaps."""
-    if chosen[-1] - chosen[0] + 1 == len(chosen):
+    """Index by a list, without a copy where it counts up in ones."""
+    if chosen == list(range(chosen[0], chosen[-1] + 1)):
         return values.narrow(axis, chosen[0], len(chosen))
     return values.index_select(axis, _on_device(chosen, values))

@@ -29,10 +29,10 @@ class HeadStep(NamedTuple):
     layer: int
     senders: list[int]
     heads: list[int]
-    groups: list[int]
-    """The groups of keys and values that those heads use."""
+    leaders: list[int]
+    """The heads that name the K and V ports which those heads read."""
     reading: Reading
-    """Into the heads' Q ports, then the groups' K ports, then their V ports."""
+    """Into the heads' Q ports, then the leaders' K ports, then their V ports."""
 
 
 class MlpStep(NamedTuple):
@@ -86,12 +86,12 @@ def make_plan(
     for layer in range(sizes.layers):
         first = graph.sender_ids[Component("head", layer, 0)]
         if heads := np.flatnonzero(computed[first : first + sizes.heads]).tolist():
-            groups = sorted({head // per_group for head in heads})
+            leaders = sorted({head - head % per_group for head in heads})
             named = [(head, "Q") for head in heads]
-            named += [(group * per_group, part) for part in "KV" for group in groups]
+            named += [(head, part) for part in "KV" for head in leaders]
             wanted = [graph.port_ids[Component("head", layer, i), part] for i, part in named]
             steps.append(
-                HeadStep(layer, [first + h for h in heads], heads, groups, reading(wanted))
+                HeadStep(layer, [first + h for h in heads], heads, leaders, reading(wanted))
             )
         if sizes.d_mlp and computed[mlp := first + sizes.heads]:
             into = reading([graph.port_ids[graph.senders[mlp], ""]])

@@ -1,6 +1,9 @@
 """The plain twin of the edge pass: the model's own forward pass, with a hook on every port.
 
 It runs one example at a time and skips nothing. The tests and the benchmark compare against it.
+
+Where the graph gives each head of a group its own K and V ports, the model runs on one copy of the
+example for each member of a group. In each copy, the group reads that member's ports.
 """
 
 from collections.abc import Callable
@@ -26,7 +29,8 @@ class PlainTwin:
     def __init__(self, engine: Engine, example: Example, replacement: Replacement) -> None:
         self._adapter = engine.adapter
         self._graph = EdgeGraph(self._adapter.sizes)
-        self._tokens = torch.tensor([example.tokens], device=self._adapter.device)
+        copies = self._adapter.sizes.groups // self._adapter.own_groups
+        self._tokens = torch.tensor([example.tokens] * copies, device=self._adapter.device)
         self._queries = [target.query for target in example.targets]
         self._sites = list(dict.fromkeys(sender.site for sender in self._graph.senders))
         with torch.no_grad():
@@ -43,17 +47,25 @@ class PlainTwin:
         missing[graph.port_of, graph.sender_of] = 1 - strengths
         changes: list[Tensor] = []
 
-        def record(site: Site, values: Tensor, hook: Any) -> None:
+        def record(site: Site, values: Tensor, hook: Any) -> Tensor:
+            if site.kind == "head":
+                heads = range(values.shape[2])
+                own = torch.stack([values[head % len(values), :, head] for head in heads], 1)
+                values = own.expand_as(values)
             change = widened(values[0]) - self._replacements[site]
             if site.kind == "head":
                 weights = adapter.attention_output(site.layer).weight.unflatten(0, change.shape[1:])
                 changes.extend(torch.einsum("phe,hed->hpd", change, widened(weights)))
             else:
                 changes.append(change)
+            return values
 
         def subtract(ports: list[int], stream: Tensor, hook: Any) -> Tensor:
             lost = torch.einsum("rs,spd->prd", missing[ports, : len(changes)], torch.stack(changes))
-            return (stream - (lost if stream.ndim == 4 else lost[:, 0])).to(stream.dtype)
+            if stream.ndim == 3:
+                return (stream - lost[:, 0]).to(stream.dtype)
+            by_copy = lost.unflatten(1, (stream.shape[2], -1)).movedim(2, 0)
+            return (stream - by_copy).to(stream.dtype)
 
         ports_at: dict[str, list[int]] = {}
         for port, (receiver, part) in enumerate(graph.ports):
@@ -68,7 +80,7 @@ class PlainTwin:
             return self._adapter.hook_name("resid_out", self._adapter.sizes.layers - 1)
         return self._adapter.hook_name(f"{part or 'mlp'}_input", receiver.layer)
 
-    def _at_senders(self, hook: Callable[..., None]) -> list[Any]:
+    def _at_senders(self, hook: Callable[..., Tensor | None]) -> list[Any]:
         return [(self._adapter.hook_name(*site), partial(hook, site)) for site in self._sites]
 
     def _outputs(self, tokens: tuple[int, ...]) -> dict[Site, Tensor]:
