@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from circuits.text import printable
+
 
 class InputError(Exception):
     """The user's input is wrong. Commands print the message and exit with status 2."""
@@ -22,6 +24,9 @@ class Unavailable(Exception):
 
 class Notice(UserWarning):
     """The work goes on, but the user should know this. Commands print the message as a note."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # Python prints it too, in a script or a sweep's worker
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str], hint: str = "") -> InputError:

@@ -1,6 +1,5 @@
 """Progress on stderr: a live bar on a terminal, and an occasional line anywhere else."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,6 +8,8 @@ from time import monotonic
 from rich import progress as bars
 from rich.console import Console
 from rich.table import Column
+
+from circuits.text import note, printable
 
 _LINE_SECONDS = 10
 
@@ -36,14 +37,14 @@ class Progress:
         self._span, self._parts = (at, min(end, at + share * (end - start))), self._parts + share
         self._announce(f"{self._step}: {name}")
 
-    def update(self, share: float, note: str = "") -> None:
+    def update(self, share: float, remark: str = "") -> None:
         """Say what share of the current step or part is done."""
         start, end = self._span
         self._done = min(1, max(self._done, start + share * (end - start)))
         if self._done > 1e-6:
             seconds = round((monotonic() - self._started) * (1 - self._done) / self._done)
             left = str(timedelta(seconds=seconds)).removeprefix("0:")
-            self._show(self._done, f"about {left} left" + (f", {note}" if note else ""))
+            self._show(self._done, f"about {left} left" + (f", {remark}" if remark else ""))
 
     def _announce(self, label: str) -> None:
         pass
@@ -65,8 +66,8 @@ class PartOf(Progress):
     def detail(self, name: str, share: float) -> None:
         self._whole.detail(name, share)
 
-    def update(self, share: float, note: str = "") -> None:
-        self._whole.update(share, note)
+    def update(self, share: float, remark: str = "") -> None:
+        self._whole.update(share, remark)
 
 
 class _Bar(Progress):
@@ -75,10 +76,10 @@ class _Bar(Progress):
         self._bar, self._task = bar, bar.add_task("", total=None, text="")
 
     def _announce(self, label: str) -> None:
-        self._bar.update(self._task, description=label)
+        self._bar.update(self._task, description=printable(label))
 
     def _show(self, done: float, text: str) -> None:
-        self._bar.update(self._task, total=1, completed=done, text=text)
+        self._bar.update(self._task, total=1, completed=done, text=printable(text))
 
 
 class _Lines(Progress):
@@ -87,11 +88,11 @@ class _Lines(Progress):
         self._due = monotonic() + 3
 
     def _announce(self, label: str) -> None:
-        print(label, file=sys.stderr, flush=True)
+        note(label)
 
     def _show(self, done: float, text: str) -> None:
         if done < 1 and monotonic() >= self._due:
-            print(f"    {done:.0%}, {text}", file=sys.stderr, flush=True)
+            note(f"    {done:.0%}, {text}")
             self._due = monotonic() + _LINE_SECONDS
 
 
@@ -105,7 +106,7 @@ def show_progress() -> Iterator[Progress]:
         bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(bar_width=None, table_column=Column(min_width=8)),
-        bars.TextColumn("{task.fields[text]}"),
+        bars.TextColumn("{task.fields[text]}", markup=False),
     )
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         yield _Bar(bar)

@@ -4,10 +4,12 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from circuits.figures import TEXT_STYLE, labels_as_text
 from trainers.evaluation import NOTHING_HELD_OUT
 
 _COLOURS = {"train": "#2166ac", "held_out": "#d9730d"}
@@ -15,9 +17,10 @@ _LEAST_LOSS = 1e-8
 """Where a loss that rounds to zero is drawn."""
 
 
+@mpl.rc_context(TEXT_STYLE)
 def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) -> bytes:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(title)
     (accuracy, loss), (strata, norm) = figure.subplots(2, 2, sharex=True)
     steps = [row["step"] for row in metrics]
     parts = [part for part in _COLOURS if metrics[-1][part]]
@@ -48,6 +51,7 @@ def draw_curves(metrics: Sequence[Mapping[str, Any]], title: str, stratum: str) 
         axes.legend(frameon=False)
     for axes in (accuracy, loss, norm):
         axes.spines[["top", "right"]].set_visible(False)
+    labels_as_text(figure)
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=100)
     return png.getvalue()

@@ -12,7 +12,7 @@ from torch import nn
 from circuits.devices import move
 from circuits.errors import Interrupted
 from circuits.progress import Progress, show_progress
-from circuits.text import printable
+from circuits.text import say
 from trainers.folder import open_run
 from trainers.footprint import require_room
 from trainers.loop import Trainer
@@ -47,18 +47,18 @@ def train(
     """
     require_room(plan, device)
 
-    def say(*lines: str) -> None:
+    def show(*lines: str) -> None:
         if shown:
-            print(*map(printable, lines), sep="\n", flush=True)
+            say(*lines)
 
     # Notebooks that use TransformerLens often switch gradients off.
     with open_run(plan.settings.out, plan.config) as folder, torch.enable_grad():
-        say(*opening_lines(plan))
+        show(*opening_lines(plan))
         model = plan.config.architecture.build(plan.settings.seed) if model is None else model
         trainer = Trainer(plan, move(model, device).train(), folder)
         first = trainer.step
         if trainer.resumed:
-            say(f"resumed from step {first}")
+            show(f"resumed from step {first}")
 
         def report(step: int, metrics: list[dict[str, Any]]) -> None:
             share = (step - first) / max(plan.steps - first, 1)
@@ -74,5 +74,5 @@ def train(
         finally:
             model.eval().zero_grad()
         summary = finish(plan, trainer.metrics)
-    say(*closing_lines(plan, summary))
+    show(*closing_lines(plan, summary))
     return TrainedRun(model, plan.settings.out, summary, trainer.metrics)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from circuits.figures import dispensable_figure
 from circuits.files import write_files
 from circuits.runs import FORMAT, json_bytes
 from trainers.curves import draw_curves
@@ -12,6 +13,8 @@ from trainers.dynamics import LEARNED, classify
 from trainers.folder import Metrics
 from trainers.plan import Plan
 from trainers.settings import FILES
+
+CURVES, SUMMARY = FILES
 
 
 def title(plan: Plan) -> str:
@@ -27,8 +30,10 @@ def finish(plan: Plan, metrics: Metrics) -> dict[str, Any]:
     """Write the curves and the summary, and return the summary."""
     summary = summarise(plan, metrics)
     heading = f"{title(plan)}: {summary['dynamics']['class']}"
-    contents = draw_curves(metrics, heading, plan.task.stratum_meaning), json_bytes(summary)
-    write_files(plan.settings.out, dict(zip(FILES, contents, strict=True)))
+    files = {}
+    with dispensable_figure(CURVES):
+        files[CURVES] = draw_curves(metrics, heading, plan.task.stratum_meaning)
+    write_files(plan.settings.out, files | {SUMMARY: json_bytes(summary)})
     return summary
 
 
@@ -74,4 +79,5 @@ def closing_lines(plan: Plan, summary: Mapping[str, Any]) -> list[str]:
             last = final[part][_judged_by(plan)]
             fall = f" and fell back to {last:.1%}" if last < LEARNED else ""
             course.append(f"{part.replace('_', ' ')} reached 90% at step {dynamics[key]}{fall}")
-    return [*lines, "; ".join(course), f"curves: {plan.settings.out / FILES[0]}"]
+    curves = plan.settings.out / CURVES
+    return [*lines, "; ".join(course), *([f"curves: {curves}"] if curves.exists() else [])]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from circuits.commands import run_command
 from circuits.errors import Failure
 from circuits.files import require_writable
-from circuits.text import printable
+from circuits.text import say
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.settings import TABLE, SweepSettings
 
@@ -40,11 +40,11 @@ def _sweep(settings: SweepSettings, command: str) -> None:
         pool = local.Processes(settings.workers, settings.device, waiting_jobs)
     with waiting("timing a few steps of each model"):
         seconds = cost.estimate(waiting_jobs)
-    print(f"{len(chosen)} runs, of which {len(chosen) - len(waiting_jobs)} are finished")
-    print(cost.describe(seconds, pool.size), flush=True)
+    say(f"{len(chosen)} runs, of which {len(chosen) - len(waiting_jobs)} are finished")
+    say(cost.describe(seconds, pool.size))
     if settings.dry_run:
         for job in waiting_jobs:
-            print(f"{cost.duration(seconds[job.name]):>12}  {job.name}")
+            say(f"{cost.duration(seconds[job.name]):>12}  {job.name}")
         return
 
     make_room(settings.out, settings.grid_file())
@@ -60,14 +60,14 @@ def _sweep(settings: SweepSettings, command: str) -> None:
                 for name, error in ended.items():
                     errors |= {name: error} if error else {}
                     outcome = f"failed: {error}" if error else "done"
-                    print(printable(f"{name}: {outcome}"), flush=True)
+                    say(f"{name}: {outcome}")
                     write_table(settings.out, jobs, earlier | errors)
                 progress.update(tracker.share(errors))
     except KeyboardInterrupt:
         raise Failure("interrupted; the same command resumes") from None
     finally:
         write_table(settings.out, jobs, earlier | errors)
-    print(printable(f"table: {settings.out / TABLE}"))
+    say(f"table: {settings.out / TABLE}")
     if errors:
         raise Failure(f"{len(errors)} of {len(chosen)} runs failed; the table gives each cause")
 

@@ -4,11 +4,13 @@ import html
 from typing import TYPE_CHECKING
 
 from circuits.models.sizes import Sizes
+from circuits.text import printable, say
 from probes.core import mib
 from probes.core.circuit_file import FILE, circuit_record
 from probes.core.graph import Edge
 from probes.core.storage import RESULTS, kind_of, to_json
 from probes.report import circuit, edge_circuit, findings, terminal
+from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
 from probes.report.formats import Results, on_edges
@@ -42,8 +44,6 @@ def output_files(results: Results) -> dict[str, bytes]:
     elif kind == "circuit":
         texts[FILE] = to_json(circuit_record(results)) + "\n"
     elif kind == "compare":
-        from probes.report.comparison import tables  # with it comes matplotlib
-
         texts[tables.FILE] = tables.comparison_csv(results)
     if "graph" in results:
         sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
@@ -60,14 +60,16 @@ def output_files(results: Results) -> dict[str, bytes]:
 def screen_text(results: Results) -> str:
     """The terminal's summary, without its layout."""
     if kind_of(results) == "verify":
-        return "\n".join(verification_lines(results))
-    screen = _screen(results)
-    return "\n".join([screen.headline, *(f"{label} {text}" for label, text in screen.rows if text)])
+        lines = verification_lines(results)
+    else:
+        screen = _screen(results)
+        lines = [screen.headline, *(f"{label} {text}" for label, text in screen.rows if text)]
+    return "\n".join(map(printable, lines))
 
 
 def print_results(results: Results) -> None:
     if kind_of(results) == "verify":
-        print(screen_text(results))
+        say(*verification_lines(results))
     else:
         terminal.print_screen(_screen(results))
 

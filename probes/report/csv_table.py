@@ -1,10 +1,9 @@
-"""`components.csv`: one row for each head and MLP. No cell holds a user's text."""
+"""`components.csv`: one row for each head and MLP."""
 
-import csv
-import io
 from collections import defaultdict
 from typing import Any
 
+from circuits.text import csv_text
 from probes.core.graph import Component
 from probes.report.formats import Results, ran
 
@@ -13,11 +12,7 @@ FORMAT = 1
 
 def components_csv(results: Results) -> str:
     columns, rows = component_rows(results)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [*columns, "format"])
-    writer.writeheader()
-    writer.writerows(row | {"format": FORMAT} for row in rows)
-    return text.getvalue()
+    return csv_text([row | {"format": FORMAT} for row in rows], [*columns, "format"])
 
 
 def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:

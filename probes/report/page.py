@@ -71,7 +71,7 @@ def render(template: str, results: Results, linker: Linker, **context: Any) -> P
     templates.filters |= {"explained": linker.explained, "parts": linker.parts, "slug": slug}
     templates.globals["show"] = templates.get_template("macros.html").module
     html = templates.get_template(template).render()
-    return Page(html, {name: figure.file for name, figure in figures.items()})
+    return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})
 
 
 def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:

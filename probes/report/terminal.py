@@ -102,9 +102,8 @@ def print_screen(screen: Screen) -> None:
     grid.add_column(overflow="fold")
     for label, text in screen.rows:
         if text:
-            grid.add_row(
-                Text(label, "yellow" if label == "warning" else "dim"), Text(printable(text))
-            )
+            style = "yellow" if label == "warning" else "dim"
+            grid.add_row(Text(printable(label), style), Text(printable(text)))
     console.print(printable(screen.headline), style="bold")
     console.print(grid)
 

@@ -1,8 +1,7 @@
 """A verification's results as lines of text."""
 
-from textwrap import fill
+from textwrap import wrap
 
-from circuits.text import printable
 from probes.report.cautions import other_model
 from probes.report.formats import Results, percent, plural
 
@@ -14,8 +13,8 @@ def verification_lines(results: Results) -> list[str]:
     settings = ", ".join(f"{key} {value}" for key, value in run["task_settings"].items())
     scope = "every state" if results["exhaustive"] else "a sample: there are too many to check all"
     lines = [
-        f"{printable(run['model'])}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
-        printable(f"task: {run['task']}" + (f" ({settings})" if settings else "")),
+        f"{run['model']}: {results['wrong']:,} wrong of {results['states']:,} ({scope})",
+        f"task: {run['task']}" + (f" ({settings})" if settings else ""),
     ]
     other_width = run["trained_at"] != run["task_settings"]
     if other_width:
@@ -25,7 +24,7 @@ def verification_lines(results: Results) -> list[str]:
         if edges := circuit.get("edges"):
             names = f"{plural(len(edges), 'edge')} among {names}"
         lines.append(f"circuit: {names}, with {circuit['ablation']} ablation of all the rest")
-        lines += map(printable, other_model(run["model"], circuit))
+        lines += other_model(run["model"], circuit)
     if not results["exhaustive"]:
         among = "all states" if "space" in results else "the task's prompts"
         among = "numbers of uniformly drawn length" if "length_sweep" in results else among
@@ -37,30 +36,32 @@ def verification_lines(results: Results) -> list[str]:
         lines.append(f"length sweep: {sweep['wrong']:,} wrong of {sweep['states']:,}")
         if results["wrong"]:
             lines.append(f"odd numbers called even: {results['odd_called_even']:,}")
-            lines.append(_tally("last digit", results["by_last_digit"]))
-            lines.append(_tally("length", results["by_length"]))
+            lines += _tally("last digit", results["by_last_digit"])
+            lines += _tally("length", results["by_length"])
     elif results["wrong"] and "by_stratum" in results:
-        lines.append(_tally(results.get("stratum", "carry length"), results["by_stratum"]))
+        lines += _tally(results.get("stratum", "carry length"), results["by_stratum"])
     if "by_position" in results and (results["wrong"] or other_width):
         shares = [f"{at['bit']}:{percent(at['accuracy'])}" for at in results["by_position"]]
-        lines.append(_wrapped("accuracy over all states, by bit", shares))
-    lines += [f"wrong on {example}" for example in _examples(results)[:_EXAMPLES]]
+        lines += _wrapped("accuracy over all states, by bit", shares)
+    lines += _examples(results)
     if "by_position" in results and results["wrong"]:
         lines.append("each of the model's bits is predicted from the right bits before it")
     return lines
 
 
-def _tally(label: str, groups: Results) -> str:
+def _tally(label: str, groups: Results) -> list[str]:
     counts = [f"{k}:{g['wrong']:,}/{g['states']:,}" for k, g in groups.items() if g["wrong"]]
     return _wrapped(f"wrong by {label}", counts)
 
 
-def _wrapped(label: str, entries: list[str]) -> str:
-    return fill(f"{label}:  " + "  ".join(entries), 80, subsequent_indent="  ")
+def _wrapped(label: str, entries: list[str]) -> list[str]:
+    return wrap(f"{label}:  " + "  ".join(entries), 80, subsequent_indent="  ")
 
 
 def _examples(results: Results) -> list[str]:
     if "examples" in results:
-        return [printable(f"...{x[-40:]}" if len(x) > 43 else x) for x in results["examples"]]
+        ends = (f"...{x[-40:]}" if len(x) > 43 else x for x in results["examples"][:_EXAMPLES])
+        return [f"wrong on {end}" for end in ends]
     firsts = [group["examples"][0] for group in results["by_stratum"].values() if group["examples"]]
-    return ["{input}\n  right  {right}\n  model  {predicted}".format(**each) for each in firsts]
+    lines = "wrong on {input}", "  right  {right}", "  model  {predicted}"
+    return [line.format(**each) for each in firsts[:_EXAMPLES] for line in lines]

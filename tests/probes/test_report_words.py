@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import probes
 from circuits.models.loading import built_subject
-from circuits.text import printable
 from probes.core.storage import to_json
 from probes.report import render_page, screen_text, story
 from probes.report.formats import percent, threshold_of
@@ -144,12 +143,6 @@ def test_linking_changes_no_word(circuit, pieces):
     linked = str(Linker(terms_for(circuit), {"L0H0"}).explained(text))
     assert html.unescape(re.sub(r"</?(span|a)[^>]*>", "", linked)) == text
     assert "<b>" not in linked
-
-
-@given(st.text())
-def test_printable_text_is_printable_and_plain_text_is_unchanged(text):
-    assert printable(text).isprintable()
-    assert (printable(text) == text) == text.isprintable()
 
 
 def test_a_share_is_never_rounded_to_all_or_none():

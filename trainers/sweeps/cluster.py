@@ -1,6 +1,5 @@
 """Runs on a Dask cluster. Results come back through a disk that the workers share with us."""
 
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import Failure, InputError, first_line
+from circuits.text import note
 from trainers.sweeps.grid import Cell
 from trainers.sweeps.jobs import ATTEMPTS, ONE_AT_A_TIME, train_cell
 from trainers.sweeps.ledger import Ledger, open_ledger
@@ -43,7 +43,7 @@ class Cluster:
             if not all(seen.values()):
                 raise InputError(_NO_DISK.format(self._out))
             if not seen:
-                print("waiting for the cluster's first worker", file=sys.stderr)
+                note("waiting for the cluster's first worker")
 
             def submit(rank: int, starts: int = 0) -> tuple[Any, int]:
                 """The run's future, with the number of `starts` in the ledger at the time."""

@@ -1,7 +1,6 @@
 """`runs.csv`: one row for each run, with its settings and its final metrics."""
 
 import csv
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from circuits.errors import InputError
 from circuits.files import set_aside, write_files
-from circuits.text import printable
+from circuits.text import csv_text
 from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
 
@@ -26,11 +25,7 @@ _RESULTS = (
 def write_table(out: Path, jobs: Sequence[Job], errors: Mapping[str, str]) -> None:
     rows = [_row(job, errors.get(job.name)) for job in jobs]
     settings = dict.fromkeys(key for row in rows for key in row if key not in _RESULTS)
-    text = io.StringIO()
-    writer = csv.DictWriter(text, [*settings, *_RESULTS], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    write_files(out, {TABLE: text.getvalue().encode()})
+    write_files(out, {TABLE: csv_text(rows, [*settings, *_RESULTS], "\n").encode()})
 
 
 def make_room(out: Path, grid: Path) -> None:
@@ -68,8 +63,7 @@ def _row(job: Job, error: str | None) -> dict[str, Any]:
         **{key: shape[key] for key in ("width", "layers", "heads", "positions")},
         **{key: value for key, value in config.task_settings.items() if key != "target_bit"},
         **config.training,
-        # An error may open with the user's path, which a spreadsheet must not take for a formula.
-        "error": error and _ERROR + printable(error),
+        "error": error and _ERROR + error,
         "format": FORMAT,
     }
     if summary:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from textwrap import fill, shorten
+from textwrap import shorten, wrap
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from circuits.text import printable
+from circuits.figures import LINE_BREAK
 from probes.report.comparison.reading import distinct_models, settings
 from probes.report.figures.drawing import (
     GREY,
@@ -54,7 +54,7 @@ def _largest_parts(results: Results, setting: str, most: int) -> list[str]:
 
 
 def _short(label: str) -> str:
-    return printable(label if len(label) <= 26 else f"{label[:12]}…{label[-13:]}")
+    return label if len(label) <= 26 else f"{label[:12]}…{label[-13:]}"
 
 
 def _behaviour(results: Results) -> Drawing:
@@ -65,7 +65,7 @@ def _behaviour(results: Results) -> Drawing:
     series = [(left, "accuracy", {k: x["accuracy"] for k, x in behaviours.items()})]
     for family in dict.fromkeys(name for each in behaviours.values() for name in each["pairs"]):
         gaps = {k: x["pairs"][family]["gap"] for k, x in behaviours.items() if family in x["pairs"]}
-        series.append((right, printable(f"{family.replace('_', ' ')} pairs"), gaps))
+        series.append((right, f"{family.replace('_', ' ')} pairs", gaps))
     for index, ((axes, name, found), style) in enumerate(zip(series, LINES(), strict=False)):
         colour = INK if axes is left else style["color"]
         means, errors = error_bars(list(found.values()))
@@ -119,7 +119,7 @@ def _lines(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
         steps, style = [models[label]["step"] for label in found], styles[part]
         mean, low, high = zip(*(bounds(each).values() for each in found.values()), strict=True)
         axes.fill_between(steps, low, high, color=style["color"], alpha=0.15, linewidth=0)
-        axes.plot(steps, mean, label=printable(shorten(part, 40)), **style)
+        axes.plot(steps, mean, label=shorten(part, 40), **style)
         (dots,) = axes.plot(steps, mean, "o", color=style["color"], markersize=3)
         tips = (f"{part} at {label}: {interval(x)}" for label, x in found.items())
         drawing.mark(dots, (Mark(tip) for tip in tips))
@@ -162,7 +162,7 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
             who = members[0] + f" +{len(members) - 1}" * (len(members) > 1)
             colour = "white" if abs(share) > 0.55 else INK
             style = {"ha": "center", "va": "center", "c": colour, "size": 8.5, "in_layout": False}
-            axes.text(column, row, text + f"\n{who}" * (members != [part]), None, **style)
+            axes.text(column, row, text + (LINE_BREAK + who) * (members != [part]), None, **style)
     edges = (np.arange(n + 1) - 0.5 for n in grid.shape[::-1])
     mesh = axes.pcolormesh(*edges, grid, cmap="RdBu_r", vmin=-1, vmax=1, ec="white", lw=0.5)
     bar = drawing.figure.colorbar(mesh, label="share of the gap", aspect=4 + 2 * len(parts))
@@ -173,7 +173,7 @@ def _grid(results: Results, setting: str, parts: Sequence[str]) -> Drawing:
     axes.set_xticks(range(len(labels)), names)
     for tick in axes.get_xticklabels() if slanted else ():
         tick.set(rotation=30, rotation_mode="anchor", horizontalalignment="right")
-    axes.set_yticks(range(len(parts)), [fill(printable(x), 32, max_lines=2) for x in parts])
+    axes.set_yticks(range(len(parts)), [LINE_BREAK.join(wrap(x, 32, max_lines=2)) for x in parts])
     axes.invert_yaxis()
     axes.tick_params(length=0, labelsize=9)
     axes.spines[:].set_visible(False)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from circuits.text import csv_text
 from probes.core.graph import Component
 from probes.report.comparison import words
 from probes.report.comparison.reading import holds_in_all, measured_models
-from probes.report.figures.export import csv_text
 from probes.report.formats import Results, measured
 from probes.report.tables import Row, Table
 

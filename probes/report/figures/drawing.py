@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from circuits.figures import TEXT_STYLE, labels_as_text
 from probes.report.formats import Results
 
 # From the palette of Okabe and Ito (2008), which readers with any colour vision can tell apart.
@@ -22,11 +23,9 @@ PURPLE, SKY, INK, GREY = "#cc79a7", "#56b4e9", "#1c2430", "#9aa4b1"
 LINES = cycler(
     color=[BLUE, ORANGE, GREEN, PURPLE, RED, SKY, INK, GREY], linestyle=["-", "--", "-.", ":"] * 2
 )
-STYLE: Any = {
+STYLE: Any = TEXT_STYLE | {
     "font.size": 10,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],
-    "text.parse_math": False,
-    "text.usetex": False,
     "axes.edgecolor": GREY,
     "axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, RED, SKY, PURPLE, INK]),
     "axes.spines.top": False,
@@ -86,7 +85,9 @@ class Chart:
 
     def draw(self) -> Drawing:
         with mpl.rc_context(STYLE):
-            return self._draw()
+            drawing = self._draw()
+            labels_as_text(drawing.figure)
+        return drawing
 
 
 def to_svg(figure: Figure, salt: str = "") -> str:

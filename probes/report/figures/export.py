@@ -1,34 +1,35 @@
 """A drawn figure as the page needs it: inline SVG whose shapes say what they are, and CSV data."""
 
-import csv
-import io
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-from circuits.text import printable
-from probes.report.figures.drawing import Chart, Mark, Row, to_svg
+from circuits.figures import dispensable_figure
+from circuits.text import csv_text, printable
+from probes.report.figures.drawing import Chart, Mark, to_svg
 
 
 class Exported(NamedTuple):
     name: str
     title: str
     note: str
-    file: str
-    """The contents of `figures/NAME.svg`."""
-    inline: Markup
-    width: float
+    file: str | None = None
+    """The contents of `figures/NAME.svg`, or None if it could not be drawn."""
+    inline: Markup = Markup()
+    width: float = 0
     """In points."""
-    data: str
+    data: str = ""
 
 
 def export(name: str, chart: Chart) -> Exported:
-    drawing = chart.draw()
-    svg, width = to_svg(drawing.figure, name), 72 * drawing.figure.get_figwidth()
-    inline = _inline(svg, drawing.marks, chart.title)
-    return Exported(name, chart.title, chart.note, svg, inline, width, csv_text(drawing.rows))
+    with dispensable_figure(f"the figure {name}"):
+        drawing = chart.draw()
+        svg, width = to_svg(drawing.figure, name), 72 * drawing.figure.get_figwidth()
+        inline = _inline(svg, drawing.marks, chart.title)
+        return Exported(name, chart.title, chart.note, svg, inline, width, csv_text(drawing.rows))
+    return Exported(name, chart.title, chart.note)
 
 
 def _inline(svg: str, marks: dict[str, list[Mark]], title: str) -> Markup:
@@ -62,17 +63,3 @@ def _attributes(mark: Mark) -> dict[str, str]:
     if mark.ends:
         found["data-from"], found["data-to"] = mark.ends
     return found
-
-
-def csv_text(rows: list[Row]) -> str:
-    def cell(value: Any) -> Any:
-        """A spreadsheet must not take a user's text for a formula."""
-        if not isinstance(value, str):
-            return value
-        return "'" * value.lstrip().startswith(tuple("=+-@")) + printable(value)
-
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows({key: cell(value) for key, value in row.items()} for row in rows)
-    return text.getvalue()

@@ -33,7 +33,7 @@ def draw(results: Results, circuit: Subcircuit) -> Drawing:
     labels = {"embed": [], **labels, "logits": []}
     boxes = {
         name: (
-            max([12 + 6.2 * len(name), *(12 + 4.6 * len(x) for x in lines)]),
+            max([12 + 6.2 * len(name), *(12 + 4.6 * len(printable(x)) for x in lines)]),
             19 + 10 * len(lines),
         )
         for name, lines in labels.items()
@@ -53,7 +53,7 @@ def draw(results: Results, circuit: Subcircuit) -> Drawing:
     commonest = (place for place, _ in Counter(places.values()).most_common())
     dealt = zip(commonest, PLACE_COLOURS, strict=False)
     fills = {place: colour for place, colour in dealt if place in map(places.get, circuit.nodes)}
-    keys: list = [Patch(fc=x, ec=GREY, label=f"acts at {printable(k)}") for k, x in fills.items()]
+    keys: list = [Patch(fc=x, ec=GREY, label=f"acts at {k}") for k, x in fills.items()]
     if fills and any(places.get(name) not in fills for name in circuit.nodes):
         keys.append(Patch(fc="white", ec=GREY, label="acts elsewhere, or at no one token"))
     keys += [
@@ -168,7 +168,7 @@ def _write(axes: Axes, name: str, lines: list[str], layout: Layout) -> None:
     top, colour = y + 5 * len(lines) - 3.3, "white" if name in _ENDS else INK
     axes.text(x, top, _ENDS.get(name, name), ha="center", size=9, weight="bold", color=colour)
     for row, line in enumerate(lines, 1):
-        axes.text(x, top - 10 * row, printable(line), ha="center", size=8, color=INK)
+        axes.text(x, top - 10 * row, line, ha="center", size=8, color=INK)
 
 
 def _node_mark(results: Results, name: str) -> Mark:

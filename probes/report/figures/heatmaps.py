@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 
-from circuits.text import printable
 from probes.core.graph import Component
 from probes.report.figures.drawing import GREY, INK, Drawing, Mark, Row, bounds
 from probes.report.formats import Results, interval, largest, number
@@ -69,7 +68,7 @@ def by_place(effects: Results, places: Results, scale: Scale, x_label: str) -> D
         for row, name in enumerate(rows)
         for column, place in enumerate(places)
     }
-    columns = [printable(f"{words[place][:16]} ({place[:16]})") for place in places]
+    columns = [f"{words[place][:16]} ({place[:16]})" for place in places]
     return _heatmap(cells, columns, x_label, scale, rows)
 
 

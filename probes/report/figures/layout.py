@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pygraphviz
 from jaxtyping import Float
 
 Points = Float[np.ndarray, "point 2"]
@@ -34,6 +33,8 @@ def layered(
     boxes: Mapping[str, tuple[float, float]], links: Sequence[Link], sideways: bool, dense: bool
 ) -> Layout:
     """Links run downwards, or to the right, and pass between the boxes."""
+    import pygraphviz  # here, so that no other figure depends on Graphviz
+
     graph = pygraphviz.AGraph(directed=True, strict=False, rankdir="LR" if sideways else "TB")
     graph.graph_attr.update(nodesep=0.07 if dense else 0.22, ranksep=0.42)
     graph.node_attr.update(shape="box", fixedsize="true", label="")
