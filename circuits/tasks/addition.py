@@ -101,10 +101,6 @@ class Addition(Task):
     def choices(self) -> int:
         return 10
 
-    @property
-    def diagonal_offset(self) -> int:
-        return self.digits + 1
-
     def chance(self, example: Example) -> float:
         return 0.1**self.digits  # however many tokens hold the digits
 

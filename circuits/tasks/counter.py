@@ -55,10 +55,6 @@ class Counter(Task):
     def choices(self) -> int:
         return 2
 
-    @property
-    def diagonal_offset(self) -> int:
-        return self.bits + 1
-
     def chance(self, example: Example) -> float:
         """Given the right bits so far, every bit after the one that is set is a zero."""
         return 0.5 ** max(len(example.targets) - example.stratum, 1)

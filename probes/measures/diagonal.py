@@ -74,9 +74,8 @@ class DiagonalResult:
 def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
     examples, names = study.examples, [head.name for head in study.engine.heads]
     offsets = Counter(t.query - s for e in examples for t in e.targets for s in t.sources)
-    usual = offsets.most_common(1)[0][0] if offsets else 1
-    choices = (options.offset if options else None, study.task.diagonal_offset, usual)
-    offset = next(choice for choice in choices if choice is not None)
+    usual = max(sorted(offsets), key=offsets.__getitem__, default=1)  # the nearest, in a tie
+    offset = usual if options is None or options.offset is None else options.offset
     measures, profiles = _measure(study, offset)
 
     def per_head(measure: str) -> dict[str, Estimate]:

@@ -71,13 +71,13 @@ def test_residual_patching_follows_the_bit_from_its_source_to_the_query(results)
     assert set(families["carry"]["denoising"]["residual"]["named"]) == {"L0@4", "L1@4"}
 
 
-def test_the_lookup_head_is_n_back_so_the_papers_offset_misses_it(results):
+def test_the_default_offset_finds_the_lookup_head_and_the_papers_misses_it(results):
     diagonal = results["probes"]["diagonal"]
     assert diagonal["components"]["L0H0"]["mean"] == pytest.approx(1)
-    assert diagonal["s_diag"]["offset"] == 9
-    assert diagonal["s_diag"]["components"]["L0H0"]["mean"] == pytest.approx(0, abs=1e-6)
+    assert diagonal["s_diag"]["offset"] == 8
+    assert diagonal["s_diag"]["components"]["L0H0"]["mean"] == pytest.approx(9 / 17)
     profiles = diagonal["offset_profile"]
-    assert profiles["all_queries"]["components"]["L0H0"][8] == pytest.approx(9 / 17)
+    assert profiles["all_queries"]["components"]["L0H0"][9] == pytest.approx(0, abs=1e-6)
     assert profiles["scored_queries"]["components"]["L0H3"][1] == pytest.approx(1)
     assert diagonal["uniform"]["mean"] == pytest.approx(sum(1 / k for k in range(9, 17)) / 8)
 

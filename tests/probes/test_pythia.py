@@ -96,7 +96,7 @@ def test_attention_of_every_head(results, original):
     for table, expected in (
         (diagonal["components"], sources),
         (diagonal["first_token"], attention[..., -4:-1, 0].mean(-1)),
-        (diagonal["s_diag"]["components"], attention.diagonal(-4, 2, 3).sum(-1) / tokens.shape[1]),
+        (diagonal["s_diag"]["components"], attention.diagonal(-3, 2, 3).sum(-1) / tokens.shape[1]),
     ):
         assert [e["mean"] for e in table.values()] == pytest.approx(expected.mean(0), abs=5e-3)
     assert "L8H5" in diagonal["sinks"]
