@@ -23,12 +23,14 @@ IDENTICAL = "identical clean and corrupt prompts"
 UNEQUAL = "prompts of unequal token length"
 OVERLAP = "an answer that is also a wrong answer"
 RETOKENIZED = "prompt and answer tokenize differently once joined, so were tokenized apart"
+STARTED = "tokens that all its answers start with moved to the prompts"
 BOS_ONCE = "the prompt's own BOS not doubled"
 GROUPED = "the same prompts as an earlier row, so averaged with it"
 MIRRORED = "an earlier row's prompts swapped, so averaged with it"
 NO_BREAK = "a no-break space"
 UNSPACED = "an answer with no leading space"
 BRACKETED = "an answer in brackets, read as text; a set needs a plural column name"
+NESTED = "an answer that is the start of one on the other side, and so is never the less likely"
 OTHER_CONDITION = "an earlier row's prompts under another condition, so counted in both"
 
 _SHOWN = 3
@@ -87,7 +89,7 @@ class Auditor:
                     listed[finding].append(text.row)
             rows_seen.add(whole)
             prompts_seen[key] = tuple({*earlier, (order, row.condition)})
-            several_tokens += any(len(answer) > 1 for side in row.choice for answer in side)
+            several_tokens += any(len(answer) > 1 for side in row.scored for answer in side)
             numerals &= all(answer.isdecimal() for answer in text.answers)
             # The sample is the pairs with the lowest hashes, so it needs no list of all of them.
             if key <= cutoff:
@@ -160,7 +162,9 @@ class Auditor:
         fit(clean + max(right + wrong, key=len)[:-1])
         placed, unplaced = _place_spans(text, prompts[0])
         row = Row(text.row, *inputs, Choice(right, wrong), text.condition, prompts[0], placed)
-        return row, list(dict.fromkeys(changes)), _doubts(text, prompts[0], sides) + unplaced
+        changes += [STARTED] * bool(row.choice.common_start)
+        doubts = _doubts(text, prompts[0], sides) + [NESTED] * _nested(row.choice) + unplaced
+        return row, list(dict.fromkeys(changes)), doubts
 
     def _texts(self, answers: Sequence[str], id_column: str | None) -> list[str]:
         if self._id_encoding is None:
@@ -177,10 +181,10 @@ class Auditor:
         return [self._id_encoding.text([int(each)]) for each in ids]
 
     def _decoded(self, row: Row) -> dict[str, Any]:
-        right, wrong = ([self._encoding.decode(a) for a in side[:_SHOWN]] for side in row.choice)
+        right, wrong = ([self._encoding.decode(a) for a in side[:_SHOWN]] for side in row.scored)
         decoded = {"row": row.number, "answers": right, "wrong_answers": wrong}
         # Where a token holds only part of a character, the tokens do not spell the answer.
-        texts = [[self._encoding.text(a) for a in side[:_SHOWN]] for side in row.choice]
+        texts = [[self._encoding.text(a) for a in side[:_SHOWN]] for side in row.scored]
         spelled = [["".join(tokens) for tokens in side] for side in (right, wrong)]
         return decoded if texts == spelled else decoded | {"texts": texts}
 
@@ -193,6 +197,11 @@ def _doubts(text: TextPair, prompt: str, sides: spacing.Sides) -> list[str]:
         BRACKETED: any(re.fullmatch(r"\s*\[.+\]\s*", answer) for answer in answers),
     }
     return [doubt for doubt, applies in found.items() if applies]
+
+
+def _nested(choice: Choice) -> bool:
+    right, wrong = ({a[:end] for a in side for end in range(1, len(a))} for side in choice)
+    return not (right.isdisjoint(choice.rivals) and wrong.isdisjoint(choice.answers))
 
 
 def _place_spans(text: TextPair, prompt: str) -> tuple[dict[str, spans.Range], list[str]]:

@@ -19,12 +19,19 @@ class Row(NamedTuple):
     """The clean prompt's text, as it was tokenized."""
     spans: Mapping[str, Range]
 
+    @property
+    def scored(self) -> Choice:
+        """The answers from where they part."""
+        return self.choice.after(self.choice.common_start)
+
 
 def alike(rows: Sequence[Row]) -> list[list[Row]]:
-    """Divide rows that have the same two prompts by which is the clean one, and by condition."""
+    """Divide rows that have the same two prompts by which is the clean one, by condition, and
+    by where their answers part.
+    """
     divided = defaultdict(list)
     for row in rows:
-        divided[row.clean, row.condition].append(row)
+        divided[row.clean, row.condition, row.choice.common_start].append(row)
     return list(divided.values())
 
 
@@ -36,8 +43,9 @@ def merged(rows: Sequence[Row], tokenizer: Any) -> Pair:
         spans |= token_positions(tokenizer, row.prompt, unplaced, len(row.clean))
     choices = [row.choice for row in rows]
     opposite = [Choice(choice.rivals, choice.answers) for choice in choices]
+    start = choices[0].common_start
     clean, corrupt = (
-        replace(Example.choosing(tokens, sides), spans=tuple(spans.items()))
+        replace(Example.choosing(tokens, sides, start), spans=tuple(spans.items()))
         for tokens, sides in [(rows[0].clean, choices), (rows[0].corrupt, opposite)]
     )
     return Pair(clean, corrupt)

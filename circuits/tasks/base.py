@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from circuits.errors import InputError, Unavailable
 from circuits.tasks.encoding import Encoding
-from circuits.tasks.examples import Counterfactuals, Example, Pair
+from circuits.tasks.examples import Choice, Counterfactuals, Example, Pair
 
 BOOLEAN = ("0", "1")
 """The values of a variable that is true or false."""
@@ -55,11 +55,6 @@ class Task(ABC):
     @abstractmethod
     def choices(self) -> int:
         """How many answers a guess at one scored token chooses between."""
-
-    @property
-    def diagonal_offset(self) -> int | None:
-        """The offset at which to report S_diag, if the counting paper names one."""
-        return None
 
     @property
     def variable_values(self) -> Mapping[str, Sequence[str]]:
@@ -129,6 +124,14 @@ class Task(ABC):
 
     def settings(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "encoding"}
+
+    def _parting(
+        self, pieces: Sequence[str], answer: str, wrong: str
+    ) -> tuple[tuple[int, ...], int, int]:
+        """The tokens that both answers start with after this prompt, and the next one of each."""
+        choice = Choice(*((self.encoding.next_tokens(pieces, each),) for each in (answer, wrong)))
+        start = choice.common_start
+        return start, choice.answers[0][len(start)], choice.rivals[0][len(start)]
 
     def _draw_pairs(
         self, count: int, draw: Callable[[], tuple[Example, Example] | None]

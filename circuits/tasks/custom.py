@@ -14,7 +14,14 @@ from numpy.random import Generator, default_rng
 
 from circuits.errors import InputError, Notice, Unavailable, require_range
 from circuits.tasks.base import BOOLEAN, Task
-from circuits.tasks.examples import Choice, Counterfactuals, EditFamily, Example, Pair, Target
+from circuits.tasks.examples import (
+    Choice,
+    Counterfactuals,
+    EditFamily,
+    Example,
+    Pair,
+    shared_prefix,
+)
 from circuits.tasks.task_file import TaskSource, faults_at_their_line
 from circuits.text_task import Prompt, TextTask
 from circuits.typed_values import checked
@@ -62,13 +69,15 @@ class Custom(Task):
         return [pair.clean for pair in self.pairs(count, rng)["given"]]
 
     def sample_whole(self, count: int, rng: Generator) -> list[Example]:
-        def one() -> Example:
-            clean, corrupt = self._lined_up(rng)
-            own, other = (clean, corrupt) if rng.random() < 0.5 else (corrupt, clean)
-            return self.example(own, other.answer)
-
         with faults_at_their_line(self.defined.pair):
-            return [one() for _ in range(count)]
+            drawn = (self._in_either_order(rng) for _ in range(count))
+            return [self.example(own, other.answer) for own, other in drawn]
+
+    def sample_alone(self, count: int, rng: Generator) -> list[Example]:
+        """The same draws, posed as listed prompts are: with no wrong answer."""
+        with faults_at_their_line(self.defined.pair):
+            drawn = (self._in_either_order(rng)[0] for _ in range(count))
+            return [self.example(own, own.answer) for own in drawn]
 
     def pairs(self, count: int, rng: Generator) -> dict[str, list[Pair]]:
         with faults_at_their_line(self.defined.pair):
@@ -115,22 +124,39 @@ class Custom(Task):
         return replace(example, targets=(target,), choices=())
 
     def example(self, prompt: Prompt, wrong: str) -> Example:
+        """Scored where the two answers part or, if they are one, where the task's answers do."""
         if set(prompt.variables) != set(self.variables):
             raise InputError(f"every prompt of the {self.name} task must have the same variables")
         if any(not -len(prompt.pieces) <= index < len(prompt.pieces) for index in prompt.sources):
             raise InputError(f"a source of the {self.name} task is not the index of a piece")
         tokens, where = self.encoding.encode(prompt.pieces)
+        choice = self._choice(prompt, tokens, wrong)
+        start = choice.common_start
+        if start and choice.answers == choice.rivals:
+            start = start[: shared_prefix([start, self._common_start])]
+        example = Example.choosing(tokens, [choice], start)
+        sources = tuple(sorted({where[index] for index in prompt.sources}))
+        target = replace(example.targets[0], sources=sources, variables=self._numbered(prompt))
+        return replace(example, targets=(target,), stratum=int(prompt.stratum))
+
+    def _choice(self, prompt: Prompt, tokens: tuple[int, ...], wrong: str) -> Choice:
         joined = [self.encoding.encode([*prompt.pieces, a]).tokens for a in (prompt.answer, wrong)]
         if any(row[: len(tokens)] != tokens or len(row) == len(tokens) for row in joined):
             raise InputError(
                 f"the answer {prompt.answer!r} or {wrong!r} merges with the prompt's last token; "
                 "does it need a leading space?"
             )
-        answer, rival = (row[len(tokens) :] for row in joined)
-        sources = tuple(sorted({where[index] for index in prompt.sources}))
-        target = Target(len(tokens) - 1, answer[0], rival[0], sources, self._numbered(prompt))
-        choice = Choice((answer,), (rival,))
-        return Example(tokens, (target,), int(prompt.stratum), choices=(choice,))
+        return Choice(*((row[len(tokens) :],) for row in joined))
+
+    @cached_property
+    def _common_start(self) -> tuple[int, ...]:
+        """The tokens that all of the task's answers begin with."""
+        rng, starts = default_rng(0), []
+        for _ in range(_SURVEYED):
+            clean, corrupt = self._lined_up(rng)
+            tokens = self.encoding.encode(clean.pieces).tokens
+            starts.append(self._choice(clean, tokens, corrupt.answer).common_start)
+        return starts[0][: shared_prefix(starts)]
 
     def _prompts(self, rng: Generator) -> tuple[Prompt, Prompt]:
         return _two(self.defined.pair(rng), "pair()")
@@ -149,6 +175,10 @@ class Custom(Task):
 
     def _examples(self, first: Prompt, second: Prompt) -> tuple[Example, Example]:
         return self.example(first, second.answer), self.example(second, first.answer)
+
+    def _in_either_order(self, rng: Generator) -> tuple[Prompt, Prompt]:
+        clean, corrupt = self._lined_up(rng)
+        return (clean, corrupt) if rng.random() < 0.5 else (corrupt, clean)
 
     def _lined_up(self, rng: Generator) -> tuple[Prompt, Prompt]:
         """Draws again until the prompts and the answers differ, with equally many tokens."""
@@ -190,7 +220,7 @@ class Custom(Task):
         if not self.variables:
             raise Unavailable(f"the {self.name} task has no variables")
         found: dict[_Cell, set[tuple[int, ...]]] = defaultdict(set)
-        for example in self.sample_whole(4 * _SURVEYED, default_rng(0)):
+        for example in self.sample_alone(4 * _SURVEYED, default_rng(0)):
             if values := example.targets[0].variables:
                 cell = tuple(int(values[name]) for name in self.variables)
                 found[cell].add(example.choices[0].answers[0])
@@ -208,7 +238,7 @@ def _family(name: str, edits: Sequence[tuple[Example, Example]]) -> EditFamily |
     for before, after in edits:
         (first,), (second,) = before.choices[0].answers, after.choices[0].answers
         if first != second and first[0] == second[0]:
-            return "two of its answers start with the same token"
+            return "one of its answers is the start of another"
     bases, edited = ([replace(x, choices=()) for x in side] for side in zip(*edits, strict=True))
     return EditFamily(name, bases, edited)
 

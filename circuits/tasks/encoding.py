@@ -68,8 +68,8 @@ class Encoding(ABC):
         """The token that would hold `piece` if it stood at `index`."""
 
     @abstractmethod
-    def next_token(self, pieces: Sequence[str], piece: str) -> int:
-        """The first token of `piece` when it follows the prompt."""
+    def next_tokens(self, pieces: Sequence[str], piece: str) -> tuple[int, ...]:
+        """The tokens of `piece` when it follows the prompt."""
 
     def with_bos(self) -> "Encoding":
         """This encoding with a BOS token first, if the model has one."""
@@ -112,8 +112,8 @@ class Vocabulary(Encoding):
     def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
         return self._ids[piece]
 
-    def next_token(self, pieces: Sequence[str], piece: str) -> int:
-        return self._ids[piece]
+    def next_tokens(self, pieces: Sequence[str], piece: str) -> tuple[int, ...]:
+        return (self._ids[piece],)
 
     @property
     def ordinary_tokens(self) -> Sequence[int]:
@@ -193,11 +193,11 @@ class Tokenized(Encoding):
         tokens, where = self.encode([*pieces[:index], piece, *pieces[index + 1 :]])
         return tokens[where[index]]
 
-    def next_token(self, pieces: Sequence[str], piece: str) -> int:
+    def next_tokens(self, pieces: Sequence[str], piece: str) -> tuple[int, ...]:
         tokens, where = self.encode([*pieces, piece])
         if where[-1] == where[-2]:
             raise InputError(f"this model's tokenizer merges {piece!r} into the prompt before it")
-        return tokens[where[-2] + 1]
+        return tokens[where[-2] + 1 :]
 
     def ids(self, text: str) -> tuple[int, ...]:
         """With no BOS and no limit."""

@@ -30,6 +30,20 @@ class Choice(NamedTuple):
     answers: tuple[tuple[int, ...], ...]
     rivals: tuple[tuple[int, ...], ...]
 
+    @property
+    def common_start(self) -> tuple[int, ...]:
+        """The tokens that all of them begin with, short of any one's last token.
+
+        These belong to the prompt: the model chooses only after them. A tokenizer that splits
+        digits, for one, writes " 7" and " 8" as a space and then a digit.
+        """
+        starts = [answer[:-1] for side in self for answer in side]
+        return starts[0][: shared_prefix(starts)]
+
+    def after(self, start: tuple[int, ...]) -> "Choice":
+        """What is left to choose between, once this common start has been written."""
+        return Choice(*(tuple(answer[len(start) :] for answer in side) for side in self))
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -47,11 +61,23 @@ class Example:
     """How many of the last tokens are an answer under test, which no intervention touches."""
     spans: tuple[tuple[str, tuple[int, ...]], ...] = ()
     """Parts of the prompt that the user has named, each with the positions of its tokens."""
+    started: int = 0
+    """How many of the last tokens are the start that its answers have in common."""
 
     @classmethod
-    def choosing(cls, tokens: tuple[int, ...], choices: Sequence[Choice]) -> Self:
-        answer, rival = (side[0][0] for side in choices[0])
-        return cls(tokens, (Target(len(tokens) - 1, answer, rival),), choices=tuple(choices))
+    def choosing(
+        cls, prompt: tuple[int, ...], choices: Sequence[Choice], start: tuple[int, ...] = ()
+    ) -> Self:
+        """Scored after the prompt and `start`, which every answer begins with."""
+        tokens, rest = prompt + start, tuple(choice.after(start) for choice in choices)
+        answer, rival = (side[0][0] for side in rest[0])
+        target = Target(len(tokens) - 1, answer, rival)
+        return cls(tokens, (target,), choices=rest, started=len(start))
+
+    @property
+    def prompt(self) -> tuple[int, ...]:
+        """Its tokens as they were given, whichever answers it is scored on."""
+        return self.tokens[: len(self.tokens) - self.started]
 
     def scored_on(self, target: Target) -> Self:
         """This example with one target, and nothing after its query."""

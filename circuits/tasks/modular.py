@@ -44,10 +44,12 @@ class Modular(Task):
             pieces.insert(0, f"Addition modulo {p}:\n{shots}")
         tokens, where = self.encoding.encode(pieces)
         results = [str((a + b + step) % p) for step in (0, 1)]
-        answer, rival = (self.encoding.next_token(pieces, f" {result}") for result in results)
+        start, answer, rival = self._parting(pieces, *(f" {result}" for result in results))
         if [text.strip() for text in self.encoding.decode([answer, rival])] != results:
             raise InputError("the model cannot encode the modular task: it splits numbers")
-        return Example(tokens, (Target(len(tokens) - 1, answer, rival, (where[-4], where[-2])),))
+        tokens += start
+        target = Target(len(tokens) - 1, answer, rival, (where[-4], where[-2]))
+        return Example(tokens, (target,), started=len(start))
 
     def sample(self, count: int, rng: Generator) -> list[Example]:
         return [self.example(a, b) for a, b in rng.integers(self.modulus, size=(count, 2)).tolist()]

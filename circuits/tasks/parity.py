@@ -68,12 +68,11 @@ class Parity(Task):
             before, pieces = len(BEFORE), [*BEFORE, *digits, *AFTER]
         tokens, where = encoded = self.encoding.encode(pieces)
         require_own_tokens(encoded, self.name)
-        answer, rival = (
-            self.encoding.next_token(pieces, labels[label]) for label in (even, not even)
-        )
+        start, answer, rival = self._parting(pieces, labels[even], labels[not even])
+        tokens += start
         positions = tuple(where[before : before + len(number)])
         target = Target(len(tokens) - 1, answer, rival, positions[-1:], {"even": even})
-        return Example(tokens, (target,), len(number), positions)
+        return Example(tokens, (target,), len(number), positions, started=len(start))
 
     def sample(self, count: int, rng: Generator) -> list[Example]:
         return [self.example(self._number(rng)) for _ in range(count)]
