@@ -1,9 +1,9 @@
 """Audited prompt pairs, posed as a task. It has no sources, variables or edits."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from numpy.random import Generator
 
@@ -34,6 +34,18 @@ class PairTask(Task):
 
     def conditions(self, count: int) -> Sequence[str] | None:
         return self.audited.conditions and self.audited.conditions[:count]
+
+    def of_rows(self, rows: Sequence[int]) -> Self:
+        """With just these pairs."""
+        whole = self.audited
+        pairs, units = [whole.pairs[row] for row in rows], [whole.units[row] for row in rows]
+        conditions = whole.conditions and [whole.conditions[row] for row in rows]
+        return replace(self, audited=Audited(pairs, units, whole.report, conditions))
+
+    def row_numbers(self, pairs: Iterable[int]) -> list[int]:
+        """The file's rows that these pairs were made of, as the audit counts them."""
+        scanned = self.audited.report["scanned_rows"]
+        return sorted({row for pair in pairs for row in scanned[self.audited.units[pair]]})
 
     def references(self, examples: Sequence[Example], rng: Generator) -> list[Example]:
         """The clean and corrupt prompts together are all that is known of the distribution."""
