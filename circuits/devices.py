@@ -22,7 +22,17 @@ def pick_device(name: str) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         found = torch.cuda.device_count() or "no"
         raise InputError(f"--device {name}: this PyTorch finds {found} CUDA GPUs; try --device cpu")
-    return torch.device(kind, int(index)) if index else torch.device(kind)
+    device = torch.device(kind, int(index)) if index else torch.device(kind)
+    require_sound(device)
+    return device
+
+
+def require_sound(device: torch.device) -> None:
+    """On MPS, PyTorch 2.8's `linear` and fused attention are silently wrong on strided tensors."""
+    if device.type == "mps" and torch.__version__.startswith("2.8."):
+        raise InputError(
+            "PyTorch 2.8 computes wrong numbers on Apple's GPU; upgrade it, or use the CPU"
+        )
 
 
 def total_gpu_memory(device: torch.device) -> int | None:
