@@ -1,6 +1,7 @@
 """Compare the logits that we score with those of a model's own forward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from inspect import signature
 from typing import Any
 
@@ -20,6 +21,11 @@ _SHARE_OF_SPREAD = 0.02
 """A model whose logits hardly vary is held to this share of their standard deviation."""
 _ROUNDING_STEPS = 16
 """How many steps of the model's floating-point type two orders of summation may differ by."""
+_TRY_BFLOAT16 = "; float16 overflows easily, so use bfloat16"
+
+
+class NotFinite(InputError):
+    """The engine met NaN or infinity. It works in fp32, so it cannot tell if float16 is why."""
 
 
 @torch.no_grad()
@@ -42,8 +48,18 @@ def last_logits(model: Any, rows: Rows) -> Logits:
 
 def require_finite(name: str, logits: Logits) -> None:
     if not logits.isfinite().all():
-        overflow = "; float16 overflows easily, so try bfloat16" * (logits.dtype == torch.float16)
+        overflow = _TRY_BFLOAT16 * (logits.dtype == torch.float16)
         raise InputError(f"{name} gives non-finite activations (NaN or infinity){overflow}")
+
+
+@contextmanager
+def advice_on_overflow(model: torch.nn.Module) -> Iterator[None]:
+    try:
+        yield
+    except NotFinite as error:
+        if any(weight.dtype == torch.float16 for weight in model.parameters()):
+            raise InputError(f"{error}{_TRY_BFLOAT16}") from error
+        raise
 
 
 def disagreement(ours: Logits, theirs: Logits, dtype: torch.dtype) -> str | None:

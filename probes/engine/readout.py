@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.errors import InputError
+from circuits.models.agreement import NotFinite
 from circuits.models.maps import Unembedding
 from probes.core.metrics import DistributionMetric, Metric
 from probes.engine.batches import Batch
@@ -36,7 +36,7 @@ class FiniteChecks:
         places, extremes, self._places, self._extremes = self._places, self._extremes, [], []
         finite = torch.stack(extremes).isfinite().all(1).tolist() if places else []
         for where in (place for place, fine in zip(places, finite, strict=True) if not fine):
-            raise InputError(f"the model gives non-finite activations (NaN or infinity) in {where}")
+            raise NotFinite(f"the model gives non-finite activations (NaN or infinity) in {where}")
 
 
 def require_finite(values: Tensor, where: str) -> None:
