@@ -5,8 +5,7 @@ a weight is offered only if it reproduces what the model has just computed.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import cached_property, partial
 from itertools import product
 from typing import Any, Literal
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from circuits.errors import InputError
 from circuits.models.bridge_hooks import KINDS, BridgeHooks, Tap, read_linear, residual_scale
+from circuits.models.lens import without_users_hooks
 from circuits.models.maps import Linear, Norm, widened
 
 SEPARATE_INPUTS = ("Q_input", "K_input", "V_input", "mlp_input")
@@ -125,22 +125,9 @@ class Survey:
         taps = [Tap(*place, partial(note, *place)) for place in product(kinds, self._layers)]
         device = next(self._bridge.parameters()).device
         tokens = torch.arange(1, _TOKENS + 1, device=device)[None] % self._bridge.cfg.d_vocab
-        with _without_users_hooks(self._bridge):
+        with without_users_hooks(self._bridge):
             normed = self._hooks.run(tokens, taps)
         return {place: each[0] for place, each in calls.items() if len(each) == 1}, normed
-
-
-@contextmanager
-def _without_users_hooks(bridge: Any) -> Iterator[None]:
-    """They were written for the user's own prompts, and may fail on ours."""
-    hooked = {p: dict(p._forward_hooks) for p in bridge.hook_dict.values() if p._forward_hooks}
-    try:
-        for point in hooked:
-            point._forward_hooks.clear()
-        yield
-    finally:
-        for point, hooks in hooked.items():
-            point._forward_hooks.update(hooks)
 
 
 def _first_copy(values: Tensor) -> Tensor:

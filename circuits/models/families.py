@@ -21,13 +21,19 @@ _NOT_ATTENTION = ("linear", "mamba", "conv", "recurrent", "mlp", "moe")
 def read_config(name: str, folder: Path) -> Any:
     """The config of a model that we can probe."""
     if not (folder / "config.json").is_file():
-        raise InputError(f"{name} has no config.json")
+        raise InputError(f"the folder {name} has no config.json")
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # a damaged config can fail in any way
         # For a field of the wrong type, it is the cause that names the field and the value.
         reason = first_line(error.__cause__ or error)
         raise InputError(f"could not load {name}'s config.json: {reason}") from error
+    causal_architecture(name, config)
+    return config
+
+
+def causal_architecture(name: str, config: Any) -> str:
+    """The name of Hugging Face's language model class for a config that we can probe."""
     require_probeable(name, config)
     architecture = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type)
     if architecture is None:
@@ -36,7 +42,7 @@ def read_config(name: str, folder: Path) -> Any:
         )
     if not has_bridge(architecture):
         raise InputError(f"{name} is a {architecture}, which TransformerLens does not support")
-    return config
+    return architecture
 
 
 def require_probeable(name: str, config: Any) -> None:

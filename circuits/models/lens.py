@@ -40,7 +40,10 @@ __all__ = [
     "official_names",
     "original_layers",
     "use_original_layers",
+    "without_users_hooks",
 ]
+
+_LIBRARIES = ("transformer_lens", "transformers.", "torch.")
 
 
 def official_names() -> dict[str, str]:
@@ -92,13 +95,13 @@ def has_bridge(architecture: str) -> bool:
     return architecture in SUPPORTED_ARCHITECTURES
 
 
-def bridged(original: Any, tokenizer: Any, name: str) -> TransformerBridge:
+def bridged(original: Any, architecture: str, name: str, tokenizer: Any = None) -> Any:
     """Wrap a Hugging Face model, which shares its weights with the bridge and is changed by it.
 
-    `TransformerBridge.boot_transformers` is avoided, because it may run `pip install`.
+    The bridge reads the tokenizer anew from its folder. `TransformerBridge.boot_transformers` is
+    avoided, because it may run `pip install`.
     """
-    architecture = type(original).__name__
-    has_a_first_token = tokenizer.bos_token is not None or tokenizer.eos_token is not None
+    has_a_first_token = tokenizer is not None and (tokenizer.bos_token or tokenizer.eos_token)
     bridge = build_bridge_from_module(
         original,
         architecture,
@@ -152,8 +155,7 @@ def logit_transform(model: Any) -> Callable[[Tensor], Tensor] | None:
 
 def altered(model: Any) -> bool:
     """Whether the user has added hooks, or put modules of their own in place of the library's."""
-    wraps = isinstance(model, TransformerBridge)
-    libraries = ("transformer_lens", "transformers.", "torch.") if wraps else ("transformer_lens",)
+    libraries = _LIBRARIES if isinstance(model, TransformerBridge) else ("transformer_lens",)
     plain = [nn.ModuleList, nn.Identity, *([nn.Linear] if model.cfg.num_experts else [])]
 
     def foreign(name: str, module: Any) -> bool:
@@ -161,10 +163,29 @@ def altered(model: Any) -> bool:
             return type(module) is not HookPoint
         return not type(module).__module__.startswith(libraries) and type(module) not in plain
 
-    def hooked(module: Any) -> bool:
-        hooks = [*module._forward_hooks.values(), *module._forward_pre_hooks.values()]
-        if wraps and not isinstance(module, HookPoint):  # a bridge has some hooks of its own
-            return any(not getattr(hook, "__module__", "").startswith(libraries) for hook in hooks)
-        return bool(hooks)
+    return any(_users_hooks(model)) or any(foreign(*named) for named in model.named_modules())
 
-    return any(hooked(module) or foreign(name, module) for name, module in model.named_modules())
+
+@contextmanager
+def without_users_hooks(model: Any) -> Iterator[None]:
+    """They were written for the user's own prompts, and may fail on ours."""
+    found = [(hooks, key, dict(hooks)) for hooks, key in _users_hooks(model)]
+    try:
+        for hooks, key, _ in found:
+            del hooks[key]
+        yield
+    finally:
+        for hooks, _, before in found:
+            hooks.clear()
+            hooks.update(before)
+
+
+def _users_hooks(model: Any) -> Iterator[tuple[dict[int, Any], int]]:
+    """Each as the dictionary that holds it, and its key there."""
+    wraps = isinstance(model, TransformerBridge)
+    for module in {*model.modules(), *(model.original_model.modules() if wraps else ())}:
+        shared = wraps and not isinstance(module, HookPoint)  # the libraries hook these too
+        for hooks in (module._forward_hooks, module._forward_pre_hooks):
+            for key, hook in hooks.items():
+                if not (shared and getattr(hook, "__module__", "").startswith(_LIBRARIES)):
+                    yield hooks, key

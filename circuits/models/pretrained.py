@@ -6,9 +6,8 @@ a family that the fast engine cannot read from a bridge.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,14 +20,13 @@ from circuits.devices import move
 from circuits.errors import InputError, first_line
 from circuits.memory import is_out_of_memory
 from circuits.models import bridge_weights, lens
-from circuits.models.adapter import Adapter
 from circuits.models.agreement import Logits, Rows, disagreement, last_logits, require_finite
+from circuits.models.bridging import CHECK_PROMPT, check_rows, faithful_bridge
 from circuits.models.families import read_config
 from circuits.models.hub import Checkpoint, locate
 from circuits.models.lora import Lora, find_lora
 from circuits.models.weight_files import read_model
 
-_CHECK_PROMPT = "When the 12 clocks struck, Ada counted 3 + 4 = 7 and wrote it down."
 _CPU = torch.device("cpu")
 
 
@@ -95,45 +93,22 @@ class Pretrained:
     def _converted(self, config: Any, rows: Rows) -> Any:
         """None if TransformerLens's converter fails, or gives another function."""
         original, tokenizer = self._original(config, torch.float32, _CPU), self._tokenizer()
-        differs = self._comparison(original, tokenizer, rows)
+        short = check_rows(self.name, original, tokenizer)
+        expected = last_logits(original, rows or short)
+        require_finite(self.name, expected)
         with suppress(Exception):  # a converter can fail in any way
             label = self.checkpoint.folder.name
             model = lens.converted(original, tokenizer, self._base.official_name, label)
-            return None if differs(model) else model
+            found = last_logits(model, rows or short)
+            return None if disagreement(found, expected, torch.float32) else model
         return None
 
     def _bridged(self, config: Any, rows: Rows, dtype: torch.dtype, device: torch.device) -> Loaded:
         original, tokenizer = self._original(config, dtype, device), self._tokenizer()
-        differs = self._comparison(original, tokenizer, rows)
-        untouched = deepcopy(original, {id(weight): weight for weight in original.parameters()})
+        short = check_rows(self.name, original, tokenizer)
         label = self._base.official_name or self.checkpoint.folder.name
-        try:
-            model = lens.bridged(original, tokenizer, label)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            reason = first_line(error, 140)
-            raise InputError(f"TransformerLens cannot wrap {self.name}: {reason}") from error
-        agrees = False
-        with suppress(RuntimeError):  # its own attention for OLMo 2 fails in half precision
-            # Its RoPE for Cohere is wrong, which the rounding of half precision could hide.
-            agrees = config.model_type != "cohere" and not differs(model)
-        if not agrees:
-            lens.use_original_layers(model)
-            if how := differs(model):
-                raise InputError(f"TransformerLens does not reproduce {self.name}: {how}")
-        Adapter(model)  # refuses a bridge whose heads or MLPs cannot be hooked
-        return Loaded(model, untouched)
-
-    def _comparison(self, original: Any, tokenizer: Any, rows: Rows) -> Callable[[Any], str | None]:
-        """A function that says how a model differs from what `original` computes now."""
-        if len(tokenizer) > original.get_input_embeddings().num_embeddings:
-            raise InputError(f"{self.name}'s tokenizer has more tokens than its model")
-        context = getattr(original.config, "max_position_embeddings", None)
-        rows = rows or [tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False)[:context]]
-        expected, dtype = last_logits(original, rows), original.dtype
-        require_finite(self.name, expected)
-        return lambda model: disagreement(last_logits(model, rows), expected, dtype)
+        bridge = faithful_bridge(self.name, original, rows or short, label, tokenizer)
+        return Loaded(bridge, original)
 
     @property
     def _base_name(self) -> str:
@@ -168,7 +143,7 @@ class Pretrained:
         own = self.checkpoint.folder
         folder = own if any(own.glob("tokenizer*")) else self._base.folder
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not tokenizer.encode(_CHECK_PROMPT, add_special_tokens=False):
+        if not tokenizer.encode(CHECK_PROMPT, add_special_tokens=False):
             raise InputError(f"{self.name} has no tokenizer files")
         return tokenizer
 

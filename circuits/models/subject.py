@@ -64,7 +64,7 @@ class Subject:
         """Make sure that what the engine scores is what the original model computes.
 
         `scored(subject, rows)` gives the engine's logits at the last token of each row. The
-        original is Hugging Face's model for a checkpoint, and otherwise the model itself.
+        original is Hugging Face's model if there is one, and otherwise the model itself.
 
         Returns the subject to go on with: this one, or the first other form of it that agrees on
         these rows. If there is none, it raises `InputError`.
@@ -99,7 +99,7 @@ class Subject:
             yield replace(self, model=bridge, original=original)
             on_hooks = replace(on_hooks, model=bridge, original=original)
         yield on_hooks
-        if self.source:
+        if on_hooks.original is not None:  # the bridge is ours to change
             lens.use_original_layers(on_hooks.model)
             yield on_hooks
 

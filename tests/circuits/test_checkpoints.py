@@ -69,7 +69,7 @@ def test_half_precision_allows_rounding_but_not_a_wrong_scale(base, dtype):
 
 @pytest.mark.parametrize("processed", [False, True])
 def test_a_bridge_in_memory_is_scored_with_its_own_scale_and_hooks(tmp_path, processed):
-    folder = save_model(tmp_path, "cohere")
+    folder = save_model(tmp_path, "granite", logits_scaling=4.0)
     bridge = TransformerBridge.boot_transformers(str(folder), device="cpu")
     if processed:
         bridge.enable_compatibility_mode(disable_warnings=True)
