@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
+from numpy.random import Generator
 from torch import Tensor
 
 from circuits.errors import Unavailable
@@ -23,25 +24,17 @@ from probes.core.graph import Component, Site
 from probes.core.records import IfAny, Inline, Unrecorded
 from probes.core.statistics import Estimate
 from probes.discovery.subspaces import Candidate, Subspace, SubspaceSearch
-from probes.discovery.swaps import (
-    CHANCE,
-    Place,
-    SwapRates,
-    after_swap,
-    balanced_donors,
-    rates_by_cell,
-)
+from probes.discovery.swaps import DonorRows, Flags, Place, Swapping, SwapRates
 from probes.engine import AT_QUERY, Engine, Given, Intervention
 from probes.measures.study import Study
 from probes.measures.truth_table.design import Design, balanced_design
-from probes.measures.truth_table.gates import cells_of, deciding
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
 _SHRINKAGE = 1e-3
 _RANDOM_DIRECTIONS = 5
 _STREAMS = 3
 _FEW_SWAPS = 8
-"""With fewer of either kind, and an interval that includes chance, `holds` is None."""
+"""With fewer that should change the answer, and no more right than by chance, `holds` is None."""
 
 
 class Direction(NamedTuple):
@@ -60,6 +53,8 @@ class Located:
     members: Unrecorded[tuple[Component, ...]]
     holds: bool | None
     rates: Inline[SwapRates]
+    intact: SwapRates
+    """The model's own answers on the same prompts, against which the swaps are judged."""
     by_stratum: dict[int, Estimate]
     by_cell: dict[str, Estimate]
     whole_site: SwapRates
@@ -74,33 +69,31 @@ class Interchange:
     pairs: int
     stratum: str
     variables: dict[str, Located]
+    empty_cells: int
+    """How many combinations of the variables' values no swap starts from or leads to."""
+    not_swapped: list[str]
+    """The variables whose swaps would never change the answer, or never keep it."""
 
 
 @dataclass(frozen=True)
 class Swaps:
-    """Items of one half, each with a donor from the same position."""
+    """One variable's swaps among the items of one half, each with a donor from its position."""
 
     engine: Engine
-    items: list[Example]
-    donors: Int[np.ndarray, "item"]
     activations: dict[Site, Tensor]
+    donors: DonorRows
+    posed: list[Example]
+    """The items, with the answers that the program gives after the swap."""
 
-    def outcomes(
-        self, task: Task, variable: str, place: Place, direction: Direction | None
-    ) -> tuple[Bool[np.ndarray, "item"], Bool[np.ndarray, "item"]]:
-        """Whether the model answers as the program would, and whether that is a change.
-
-        With no `direction`, the whole site is swapped.
-        """
-        donors = [self.items[donor] for donor in self.donors]
-        posed, flips = after_swap(task, variable, self.items, donors)
+    def right(self, place: Place, direction: Direction | None) -> Flags:
+        """Whether the model prefers those answers. No `direction` means the whole site."""
         values = self.activations[place.site]
         own = place.view(values)
         move = own[self.donors] - own
         if direction is not None:
             move = move @ direction.read.T @ direction.write
         swap, given = Intervention(place.members, AT_QUERY), {place.site: place.moved(values, move)}
-        return self.engine.sweep(posed, [swap], Given(given), top1=True).right[0], flips
+        return self.engine.sweep(self.posed, [swap], Given(given)).metric[0] > 0
 
 
 def run(
@@ -113,56 +106,88 @@ def run(
 
     That needs the `untrained` model, as its control.
     """
-    task, rng = study.task, study.rng("interchange")
-    variables = deciding_variables(task)
-    prompts = min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count)
-    design = balanced_design(task.table_examples(prompts, rng), task.variable_values, rng)
-    donors, places = balanced_donors(design, rng), _places(circuit)
-    if len(donors) < 4:
-        raise Unavailable("there are too few distinct prompts to swap between")
-    fit, held_out = _halves(study.engine, design, donors, places)
-    control = untrained and _halves(untrained, design, donors, places)
+    task, rng, places = study.task, study.rng("interchange"), _places(circuit)
+    require_program(task)
+    design = _design(task, min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count), rng)
+    engines = [study.engine, untrained] if untrained else [study.engine]
+    halves, sites = (design.fit, design.held_out), {place.site for place in places}
+    seen = [[_read(engine, items, sites) for items in halves] for engine in engines]
     strata = np.array([item.stratum for item in design.held_out])
     found = {}
-    for variable in variables:
-        study.announce(variable, 1 / len(variables))
-        place, direction, tried = _locate(task, variable, fit, places)
-        right, flips = held_out.outcomes(task, variable, place, direction)
+    for variable in task.variables:
+        study.announce(variable, 1 / len(task.variables))
+        swapping = Swapping(task, variable, design)
+        donors = swapping.donors(rng)
+        posed, (flips, _) = zip(
+            *(swapping.posed(items, [items[donor] for donor in donors]) for items in halves),
+            strict=True,
+        )
+        if flips.all() or not flips.any():
+            continue
+        (fit, held_out), *control = (
+            [Swaps(engine, values, donors, items) for values, items in zip(own, posed, strict=True)]
+            for engine, own in zip(engines, seen, strict=True)
+        )
+        labels = torch.tensor([design.table[cell][variable] for cell in design.cells])
+        place, direction, tried = _locate(fit, labels, places)
+        right = held_out.right(place, direction)
         drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, *direction.write.shape)))
-        by_chance = [held_out.outcomes(task, variable, place, _along(x, x))[0] for x in drawn]
+        by_chance = [held_out.right(place, _along(x, x)) for x in drawn]
         controls = {"random_direction": SwapRates.of(np.mean(by_chance, 0), flips)}
-        if control:
-            best = _locate(task, variable, control[0], places)[:2]
-            controls["untrained_model"] = SwapRates.of(*control[1].outcomes(task, variable, *best))
+        for its_fit, its_held_out in control:
+            best = _locate(its_fit, labels, places)[:2]
+            controls["untrained_model"] = SwapRates.of(its_held_out.right(*best), flips)
         rates = SwapRates.of(right, flips)
-        enough = rates.accuracy.low > CHANCE or min(flips.sum(), (~flips).sum()) >= _FEW_SWAPS
+        intact = swapping.intact(study.engine, design.held_out, donors)
+        enough = rates.beat_chance or flips.sum() >= _FEW_SWAPS
         trained = None
-        if subspaces and untrained and enough and not rates.hold:
-            search = SubspaceSearch(
-                task, variable, design, donors, study.rng(f"subspace/{variable}")
-            )
+        if subspaces and untrained and enough and not rates.hold(intact):
+            search = SubspaceSearch(swapping, donors, study.rng(f"subspace/{variable}"))
             trained = search.run(study.engine, untrained, _candidates(place, places))
         found[variable] = Located(
             site=place.name,
             members=place.members,
-            holds=rates.hold if enough else None,
+            holds=rates.hold(intact) if enough else None,
             rates=rates,
+            intact=intact,
             by_stratum={k: statistics.proportion(right[strata == k]) for k in np.unique(strata)},
-            by_cell=rates_by_cell(task, design, right),
-            whole_site=SwapRates.of(*held_out.outcomes(task, variable, place, None)),
+            by_cell=swapping.by_cell(right),
+            whole_site=SwapRates.of(held_out.right(place, None), flips),
             controls=controls,
             sites_tried=tried,
             direction={name: rows.squeeze(0) for name, rows in direction._asdict().items()},
             subspace=trained,
         )
-    return Interchange(len(design.held_out), task.stratum_meaning, found)
+    if not found:
+        raise Unavailable("in these prompts, no variable changes the answer while the others stay")
+    return Interchange(
+        pairs=len(design.held_out),
+        stratum=task.stratum_meaning,
+        variables=found,
+        empty_cells=design.empty_cells(task.variable_values),
+        not_swapped=[variable for variable in task.variables if variable not in found],
+    )
 
 
-def deciding_variables(task: Task) -> list[str]:
-    """Raises `Unavailable` for a task without a program."""
-    variables = task.variable_values
-    task.program(dict.fromkeys(variables, 0))  # before the cells are listed, as they may be many
-    return deciding([task.program(cell) for cell in cells_of(variables)], variables)
+def require_program(task: Task) -> None:
+    """Raises `Unavailable` for a task without one."""
+    task.program(dict.fromkeys(task.variables, 0))
+
+
+deciding_variables = require_program
+
+
+def _design(task: Task, prompts: int, rng: Generator) -> Design:
+    """Of the prompts for which the program's outcome is known."""
+    examples = [
+        example
+        for example in task.table_examples(prompts, rng)
+        if all(task.program(x.variables) is not None for x in example.targets if x.variables)
+    ]
+    design = balanced_design(examples, task.variable_values, rng)
+    if len(design.cells) < 4 or len({task.program(cell) for cell in design.table}) < 2:
+        raise Unavailable("there are too few distinct prompts to swap between")
+    return design
 
 
 def _places(circuit: Sequence[Component]) -> list[Place]:
@@ -183,23 +208,16 @@ def _candidates(best: Place, places: Sequence[Place]) -> list[Candidate]:
     return [Candidate(best, "query"), *(Candidate(each, "all") for each in streams[:_STREAMS])]
 
 
-def _halves(
-    engine: Engine, design: Design, donors: np.ndarray, places: Sequence[Place]
-) -> list[Swaps]:
-    halves = []
-    for items in (design.fit, design.held_out):
-        found = engine.at_queries(items, {place.site for place in places})
-        halves.append(Swaps(engine, items, donors, {site: x.double() for site, x in found.items()}))
-    return halves
+def _read(engine: Engine, items: Sequence[Example], sites: set[Site]) -> dict[Site, Tensor]:
+    return {site: x.double() for site, x in engine.at_queries(items, sites).items()}
 
 
 def _locate(
-    task: Task, variable: str, fit: Swaps, places: Sequence[Place]
+    fit: Swaps, labels: Int[Tensor, "item"], places: Sequence[Place]
 ) -> tuple[Place, Direction, dict[str, float]]:
     """The place and direction with the most right swaps; of equals, the first."""
-    labels = torch.tensor([int(item.targets[0].variables[variable]) for item in fit.items])
     options = [
-        (float(fit.outcomes(task, variable, place, direction)[0].mean()), place, direction)
+        (float(fit.right(place, direction).mean()), place, direction)
         for place in places
         for direction in _directions(place.view(fit.activations[place.site]), labels)
     ]

@@ -16,25 +16,15 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, shared_prefix
 from probes.core.graph import Site
 from probes.core.metrics import LOGIT_DIFFERENCE
 from probes.core.records import Inline
 from probes.core.statistics import Estimate
-from probes.discovery.swaps import (
-    CHANCE,
-    DonorRows,
-    Flags,
-    Place,
-    SwapRates,
-    after_swap,
-    rates_by_cell,
-)
+from probes.discovery.swaps import DonorRows, Flags, Place, Swapping, SwapRates
 from probes.engine import Engine
 from probes.engine.batches import Batch
 from probes.engine.readout import Final, Readout
-from probes.measures.truth_table.design import Design
 
 DIMENSIONS = (1, 2, 4, 8)
 """One training serves them all: each swap uses the first few vectors of the basis."""
@@ -78,9 +68,7 @@ class Subspace:
 
 @dataclass(frozen=True)
 class SubspaceSearch:
-    task: Task
-    variable: str
-    design: Design
+    swapping: Swapping
     donors: DonorRows
     rng: Generator
 
@@ -88,43 +76,44 @@ class SubspaceSearch:
         """Takes the first candidate that holds on the prompts that train it, or else the best."""
         tried: list[Trial] = []
         fitted: list[tuple[float, Candidate, Bases]] = []
+        design = self.swapping.design
+        on_fit, on_held_out = (
+            self.swapping.intact(engine, half, self.donors)
+            for half in (design.fit, design.held_out)
+        )
         for candidate in candidates:
             bases, rates, trials = self._fit(engine, candidate)
             tried += trials
-            fitted.append((np.inf if rates.hold else rates.accuracy.mean, candidate, bases))
-            if rates.hold:
+            fitted.append((np.inf if rates.hold(on_fit) else rates.accuracy.mean, candidate, bases))
+            if rates.hold(on_fit):
                 break
         _, candidate, bases = max(fitted, key=lambda each: each[0])
 
-        held_out = self._swapper(engine, candidate, self.design.held_out)
-        right, _, flips = held_out.outcomes(self.donors, bases)
+        held_out = self._swapper(engine, candidate, design.held_out)
+        right, flips = held_out.outcomes(self.donors, bases)
         drawn = _orthonormal(self._random(bases.shape).to(bases))
-        by_chance = SwapRates.of(held_out.outcomes(self.donors, drawn).right, flips)
-        # An untrained model's top token may be neither answer. It need only prefer the right one.
-        its_bases = self._fit(untrained, candidate, lenient=True)[0]
-        control = self._swapper(untrained, candidate, self.design.held_out)
-        by_untrained = SwapRates.of(control.outcomes(self.donors, its_bases).preferred, flips)
-        rates, void = SwapRates.of(right, flips), by_untrained.accuracy.low > CHANCE
+        by_chance = SwapRates.of(*held_out.outcomes(self.donors, drawn))
+        its_bases = self._fit(untrained, candidate)[0]
+        control = self._swapper(untrained, candidate, design.held_out)
+        by_untrained = SwapRates.of(*control.outcomes(self.donors, its_bases))
+        rates, void = SwapRates.of(right, flips), by_untrained.beat_chance
         return Subspace(
             site=candidate.place.name,
             positions=candidate.positions,
             dimensions=bases.shape[-1],
-            verdict="void" if void else "holds" if rates.hold else "not found",
+            verdict="void" if void else "holds" if rates.hold(on_held_out) else "not found",
             rates=rates,
-            by_cell=rates_by_cell(self.task, self.design, right),
+            by_cell=self.swapping.by_cell(right),
             controls={"random_subspace": by_chance, "untrained_model": by_untrained},
             tried=tried,
         )
 
-    def _fit(
-        self, engine: Engine, candidate: Candidate, lenient: bool = False
-    ) -> tuple[Bases, SwapRates, list[Trial]]:
+    def _fit(self, engine: Engine, candidate: Candidate) -> tuple[Bases, SwapRates, list[Trial]]:
         """The fewest dimensions that do about as well as any, and what each number reaches."""
-        swapper = self._swapper(engine, candidate, self.design.fit)
+        swapper = self._swapper(engine, candidate, self.swapping.design.fit)
         bases, found = self._train(swapper), {}
         for count in (each for each in DIMENSIONS if each <= bases.shape[-1]):
-            right, preferred, flips = swapper.outcomes(self.donors, bases[..., :count])
-            found[count] = SwapRates.of(preferred if lenient else right, flips)
+            found[count] = SwapRates.of(*swapper.outcomes(self.donors, bases[..., :count]))
         name, positions = candidate.place.name, candidate.positions
         trials = [Trial(name, positions, n, rates.accuracy.mean) for n, rates in found.items()]
         enough = max(trial.accuracy for trial in trials) - _AS_GOOD
@@ -137,13 +126,11 @@ class SubspaceSearch:
         free = self._random((reach, width, counts[-1])).to(engine.device).requires_grad_()
         optimizer = torch.optim.Adam([free], _RATE)
         unit = np.abs(engine.score(swapper.items[: 4 * _BATCH]).metric).mean() / _SHARPNESS + 1e-9
-        at = self.design.positions
-        neighbours = {position: np.flatnonzero(at == position) for position in np.unique(at)}
         with torch.enable_grad(), engine.adapter.frozen():
             for step in range(_STEPS):
                 optimizer.param_groups[0]["lr"] = _RATE * min(1, 2 * (1 - step / _STEPS))
                 rows = rng.integers(count, size=_BATCH)
-                donors = np.array([rng.choice(neighbours[at[row]]) for row in rows])
+                donors = self.swapping.donors(rng, rows)
                 used = torch.as_tensor(rng.choice(counts, _BATCH), device=engine.device)
                 runs = swapper.runs(rows, donors, _orthonormal(free), used)
                 margins = torch.cat([readout.terms(final).flatten() for _, readout, final in runs])
@@ -153,12 +140,12 @@ class SubspaceSearch:
         return _orthonormal(free.detach())
 
     def _swapper(self, engine: Engine, candidate: Candidate, items: list[Example]) -> "_Swapper":
-        reach = 1
+        reach, design = 1, self.swapping.design
         if candidate.positions == "all":  # but those at which every prompt is still the same
-            every = [*self.design.fit, *self.design.held_out]
+            every = [*design.fit, *design.held_out]
             first = shared_prefix(item.tokens for item in every)
-            reach = max(1, int(self.design.positions.max()) + 1 - first)
-        return _Swapper(engine, self.task, self.variable, items, candidate.place, reach)
+            reach = max(1, int(design.positions.max()) + 1 - first)
+        return _Swapper(engine, self.swapping, items, candidate.place, reach)
 
     def _random(self, shape: Sequence[int]) -> Bases:
         return torch.tensor(self.rng.normal(size=shape) / shape[1] ** 0.5, dtype=torch.float32)
@@ -169,27 +156,13 @@ def _orthonormal(vectors: Bases) -> Bases:
     return torch.linalg.qr(vectors).Q
 
 
-class _Outcomes(NamedTuple):
-    right: Flags
-    """Whether the top-1 token is the program's answer."""
-    preferred: Flags
-    """Whether that answer at least beats the other one."""
-    flips: Flags
-
-
 class _Swapper:
     """Swaps between prompts at one place, at the `reach` positions that end with the query."""
 
     def __init__(
-        self,
-        engine: Engine,
-        task: Task,
-        variable: str,
-        items: list[Example],
-        place: Place,
-        reach: int,
+        self, engine: Engine, swapping: Swapping, items: list[Example], place: Place, reach: int
     ) -> None:
-        self.engine, self.items, self._task, self._variable = engine, items, task, variable
+        self.engine, self.items, self._swapping = engine, items, swapping
         self._place, self._distances = place, torch.arange(reach, device=engine.device)
         found: dict[int, Tensor] = {}
         for batch in self._batches(items):
@@ -202,13 +175,13 @@ class _Swapper:
         )
 
     @torch.no_grad()
-    def outcomes(self, donors: DonorRows, bases: Bases) -> _Outcomes:
+    def outcomes(self, donors: DonorRows, bases: Bases) -> tuple[Flags, Flags]:
+        """Whether the model prefers the program's answer, and whether that is a change."""
         rows = np.arange(len(self.items))
-        right, preferred = np.zeros((2, len(rows)), bool)
+        right = np.zeros(len(rows), bool)
         for batch, readout, final in self.runs(rows, donors, bases):
-            right[batch.rows] = readout.hit(final).flatten().cpu().numpy()
-            preferred[batch.rows] = (readout.terms(final) > 0).flatten().cpu().numpy()
-        return _Outcomes(right, preferred, self._posed(rows, donors)[1])
+            right[batch.rows] = (readout.terms(final) > 0).flatten().cpu().numpy()
+        return right, self._posed(rows, donors)[1]
 
     def runs(
         self,
@@ -244,7 +217,7 @@ class _Swapper:
 
     def _posed(self, rows: np.ndarray, donors: DonorRows) -> tuple[list[Example], Flags]:
         own, other = ([self.items[row] for row in side] for side in (rows, donors))
-        return after_swap(self._task, self._variable, own, other)
+        return self._swapping.posed(own, other)
 
     def _batches(self, items: Sequence[Example]) -> Iterator[Batch]:
         starts = [max(0, item.targets[0].query + 1 - len(self._distances)) for item in items]

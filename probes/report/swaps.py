@@ -28,9 +28,11 @@ def _swap_sentence(name: str, found: Results) -> str:
         None: f"There are too few prompts to locate the fact “{name}”. The best candidate is",
     }
     untrained = percent(best["controls"]["untrained_model"]["accuracy"]["mean"])
+    intact = found.get("intact", {}).get("accuracy")
+    own = f"{percent(intact['mean'])} for the model's own answers and " if intact else ""
     sentence = (
         f"{verdicts[holds]} {where}: swapping it between prompts gives the expected answer "
-        f"{rate(best['accuracy'])} of the time, against {untrained} in an untrained model"
+        f"{rate(best['accuracy'])} of the time, against {own}{untrained} in an untrained model"
     )
     endings = {
         "not found": f". Trained directions reach {trained and rate(trained['accuracy'])}",

@@ -10,7 +10,7 @@ from docs.examples.how_the_counter_counts import Case, cues, prompts, routes
 from probes.core.graph import Component
 from probes.discovery import subspaces
 from probes.discovery.subspaces import Candidate, SubspaceSearch
-from probes.discovery.swaps import Place, balanced_donors
+from probes.discovery.swaps import Place, Swapping
 from probes.engine import make_engine
 from probes.measures.truth_table.design import balanced_design
 from tests.support import own_task, random_transformer, rng
@@ -19,7 +19,8 @@ from tests.support import own_task, random_transformer, rng
 def search_for(variable, bits, count):
     task = own_task("counter", bits=bits)
     design = balanced_design(task.table_examples(count, rng()), task.variable_values, rng())
-    return SubspaceSearch(task, variable, design, balanced_donors(design, rng()), rng())
+    swapping = Swapping(task, variable, design)
+    return SubspaceSearch(swapping, swapping.donors(rng()), rng())
 
 
 def heads(*names):
@@ -42,7 +43,7 @@ def counter():
 )
 def test_a_swap_equals_one_by_hand(place, positions, hook, plain):
     model, search = random_transformer(n_layers=2, d_vocab=3), search_for("bit", 6, 200)
-    items, donors = search.design.fit, search.donors
+    items, donors = search.swapping.design.fit, search.donors
     swapper = search._swapper(make_engine(model, plain), Candidate(place, positions), items)
     bases = torch.linalg.qr(search._random((swapper.values.shape[1], 16, 3))).Q
     for batch, _, final in swapper.runs(np.arange(len(items)), donors, bases):

@@ -1,6 +1,7 @@
 """Truth tables on planted activations."""
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from probes.core.records import to_record
 from probes.measures.truth_table.design import balanced_design
 from probes.measures.truth_table.gates import (
     cell_names,
-    cell_of,
     deciding,
     gate_names,
     readout_gates,
@@ -22,6 +22,14 @@ from probes.measures.truth_table.neurons import neuron_results
 from tests.support import own_task, rng
 
 VARIABLES = dict.fromkeys(("bit", "carry"), BOOLEAN)
+
+
+def every_cell(variables):
+    cells = product(*(range(len(values)) for values in variables.values()))
+    return [dict(zip(variables, cell, strict=True)) for cell in cells]
+
+
+GATES, READOUTS = (names(VARIABLES, every_cell(VARIABLES)) for names in (gate_names, readout_gates))
 
 
 def design_for(bits, count):
@@ -47,7 +55,8 @@ def groupings(design):
 
 def test_gate_names_say_what_the_gates_do():
     words = {"XNOR": "==", "XOR": "!=", "NOT": "not", "AND": "and", "OR": "or"}
-    gates = gate_names(dict.fromkeys("ab", BOOLEAN))
+    variables = dict.fromkeys("ab", BOOLEAN)
+    gates = gate_names(variables, every_cell(variables))
     assert len(gates) == 14
     for gate, name in gates.items():
         plain = {"a NAND b": "NOT a OR NOT b", "a NOR b": "NOT a AND NOT b"}.get(name, name)
@@ -57,16 +66,17 @@ def test_gate_names_say_what_the_gates_do():
 
 def test_gates_of_a_variable_with_three_values():
     variables = {"kind": ("x", "y", "z"), "on": BOOLEAN}
-    assert cell_names(variables)[:3] == ["kind=x,on=0", "kind=x,on=1", "kind=y,on=0"]
-    assert cell_of({"on": 1, "kind": 2}, variables) == 5
+    cells = every_cell(variables)
+    assert cell_names(variables, cells)[:3] == ["kind=x,on=0", "kind=x,on=1", "kind=y,on=0"]
     tables = {
-        name: "".join(map(str, map(int, gate))) for gate, name in gate_names(variables).items()
+        name: "".join(map(str, map(int, gate)))
+        for gate, name in gate_names(variables, cells).items()
     }
     assert tables["kind is y"] == "001100" and tables["NOT (kind is y)"] == "110011"
     assert tables["on"] == "010101" and tables["kind is z AND NOT on"] == "000010"
-    assert len(readout_gates(variables)) == 3 + 1 + 6
-    assert deciding([0, 0, 1, 1, 0, 0], variables) == ["kind"]
-    assert deciding([0, 0, 0, 0, 0, 1], variables) == ["kind", "on"]
+    assert len(readout_gates(variables, cells)) == 3 + 1 + 6
+    assert deciding([0, 0, 1, 1, 0, 0], cells) == ["kind"]
+    assert deciding([0, 0, 0, 0, 0, 1], cells) == ["kind", "on"]
 
 
 def test_cells_are_balanced_within_position_and_the_halves_share_no_sequence(design):
@@ -85,7 +95,7 @@ def test_cells_are_balanced_within_position_and_the_halves_share_no_sequence(des
 
 def test_too_few_states_are_a_reason_not_a_number():
     with pytest.raises(Unavailable, match="two distinct prompts"):
-        design_for(2, 100)
+        design_for(2, 1)
 
 
 def test_neurons_get_their_own_gate_and_noise_gets_none(design):
@@ -97,7 +107,7 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
         lambda bit, carry, position: position,
         padding=3000,
     )
-    found = to_record(neuron_results([layer], groupings(design), VARIABLES))
+    found = to_record(neuron_results([layer], groupings(design), GATES))
     expected = {"L0N0": "bit XOR carry", "L0N1": "bit AND NOT carry", "L0N2": "NOT carry"}
     assert found["named"] == expected
     assert found["best"]["L0N1"]["table"] == pytest.approx([0, 0, 1, 0], abs=0.03)
@@ -106,7 +116,7 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
 def test_one_bad_cell_fails_a_gate(design):
     half_hearted = planted(design, lambda bit, carry, _: bit ^ carry)
     half_hearted[1, np.flatnonzero(design.cells == 1)[::5]] = 0
-    found = to_record(neuron_results([half_hearted], groupings(design), VARIABLES))["best"]["L0N0"]
+    found = to_record(neuron_results([half_hearted], groupings(design), GATES))["best"]["L0N0"]
     assert np.mean([cell["mean"] for cell in found["fidelity"]]) > 0.94
     assert (found["gate"], found["nearest_gate"]) == (None, "bit XOR carry")
 
@@ -114,7 +124,7 @@ def test_one_bad_cell_fails_a_gate(design):
 def test_a_perfect_score_that_chance_also_reaches_is_not_named():
     small = design_for(5, 500)
     found = to_record(
-        neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), VARIABLES)
+        neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), GATES)
     )
     assert next(iter(found["best"].values()))["worst_cell"] == 1
     assert found["named"] == {}
@@ -128,7 +138,7 @@ def test_a_gate_that_is_new_is_told_from_one_that_was_received(design):
     xor, blank = (lambda b, c, _: b ^ c), (lambda b, c, _: 0 * b)
     inputs = [stream(bit, carry, seed=1), stream(bit, carry, xor, seed=2), stream(bit, seed=3)]
     outputs = [stream(blank, blank, xor, seed=4), stream(blank, blank, xor, seed=5), stream(seed=6)]
-    found = to_record(mlp_results(inputs, outputs, groupings(design), VARIABLES)[0])
+    found = to_record(mlp_results(inputs, outputs, groupings(design), READOUTS)[0])
     assert [(mlp["gate"], mlp["role"]) for mlp in found.values()] == [
         ("bit XOR carry", "readable"),
         ("bit XOR carry", "receives"),

@@ -23,7 +23,7 @@ from probes.engine import AT_QUERY, Given, Intervention
 from probes.measures.study import ScoredPairs, Study
 from probes.measures.truth_table.design import Design
 from probes.measures.truth_table.fitting import Grouping, Readout
-from probes.measures.truth_table.gates import Gate, cell_of, deciding, readout_gates
+from probes.measures.truth_table.gates import Cell, Gate, changed, deciding
 from probes.measures.truth_table.null import FIDELITY
 
 MIN_PAIRS = 8
@@ -66,15 +66,20 @@ class TableTest:
 
 
 def support(
-    study: Study, mlp: Component, name: str, fit: Float[Tensor, "item d_model"], cells: Grouping
+    study: Study,
+    mlp: Component,
+    gate: Gate,
+    table: Sequence[Cell],
+    fit: Float[Tensor, "item d_model"],
+    cells: Grouping,
 ) -> Support:
     """Does the MLP's gate respond to each of its inputs, and does the answer depend on that?"""
-    variables = study.task.variable_values
-    gate = next(gate for gate, each in readout_gates(variables).items() if each == name)
     inputs = {
-        variable: _test_input(study, mlp, gate, _flipping(study, gate, variable), fit, cells)
-        for variable in deciding(gate, variables)
+        name: _test_input(study, mlp, gate, table, _flipping(study, gate, table, name), fit, cells)
+        for name in deciding(gate, table)
     }
+    if not inputs:
+        return Support(False, "no variable changes it alone", inputs)
     for variable, test in inputs.items():
         if test is None:
             return Support(False, f"no minimal pairs flip it through {variable} alone", inputs)
@@ -85,15 +90,12 @@ def support(
     return Support(True, "it follows each input, and patching it moves the answer", inputs)
 
 
-def _flipping(study: Study, gate: Gate, variable: str) -> list[Pair]:
+def _flipping(study: Study, gate: Gate, table: Sequence[Cell], variable: str) -> list[Pair]:
     def flips(clean: Example, corrupt: Example) -> bool:
         first, second = (example.targets[0].variables for example in (clean, corrupt))
-        if not (first and second) or {v for v in first if first[v] != second[v]} != {variable}:
+        if first not in table or second not in table or changed(first, second) != [variable]:
             return False
-        return (
-            len({gate[cell_of(values, study.task.variable_values)] for values in (first, second)})
-            == 2
-        )
+        return gate[table.index(first)] != gate[table.index(second)]
 
     return [
         Pair(*sides)
@@ -107,6 +109,7 @@ def _test_input(
     study: Study,
     mlp: Component,
     gate: Gate,
+    table: Sequence[Cell],
     pairs: Sequence[Pair],
     fit: Float[Tensor, "item d_model"],
     cells: Grouping,
@@ -117,7 +120,7 @@ def _test_input(
     both = [*scored.clean, *scored.corrupt]
     outputs = study.engine.at_queries(both, [mlp.site])[mlp.site]
     read = Readout(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
-    truth = [gate[cell_of(each.targets[0].variables, study.task.variable_values)] for each in both]
+    truth = [gate[table.index(each.targets[0].variables)] for each in both]
     follows = statistics.proportion((read == truth).reshape(2, -1).all(0))
     effect = scored.noising.patch({mlp.name: Intervention((mlp,), AT_QUERY)})[mlp.name]
     passes = follows.mean >= FIDELITY and effect.named and effect.estimate.mean > 0

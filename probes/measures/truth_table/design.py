@@ -1,7 +1,7 @@
 """Choose which predictions a truth table is fitted and scored on."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import Example
-from probes.measures.truth_table.gates import MAX_CELLS, Variables, cell_of
+from probes.measures.truth_table.gates import MAX_CELLS, Cell, Variables
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,15 @@ class Design:
 
     fit: list[Example]
     held_out: list[Example]
+    table: list[Cell]
+    """The cells, in order: the most that occur together at a position, twice or more each."""
     cells: Int[np.ndarray, "item"]
+    """Each item's index in `table`."""
     positions: Int[np.ndarray, "item"]
+
+    def empty_cells(self, variables: Variables) -> int:
+        """How many combinations of the variables' values are not in the table."""
+        return math.prod(map(len, variables.values())) - len(self.table)
 
     def groupings(self, shuffles: int, rng: Generator) -> Int[np.ndarray, "labelling cell member"]:
         """The items in each cell: by the true labels first, then by labels shuffled in position."""
@@ -33,19 +40,27 @@ class Design:
         for position in np.unique(self.positions):
             here = self.positions == position
             labels[1:, here] = rng.permuted(labels[1:, here], axis=1)
-        return labels.argsort(1, kind="stable").reshape(shuffles + 1, self.cells.max() + 1, -1)
+        return labels.argsort(1, kind="stable").reshape(shuffles + 1, len(self.table), -1)
 
 
 def balanced_design(examples: Sequence[Example], variables: Variables, rng: Generator) -> Design:
     distinct = list({example.tokens: example for example in examples}.values())
-    cells = range(math.prod(map(len, variables.values())))
-    if not 1 < len(cells) <= MAX_CELLS:
-        raise Unavailable(f"a table needs 2 to {MAX_CELLS} combinations of the variables' values")
-    offers: dict[int, list[list[tuple[int, int]]]] = defaultdict(lambda: [[] for _ in cells])
+    found: dict[int, dict[tuple[int, ...], list[tuple[int, int]]]] = defaultdict(dict)
     for row in rng.permutation(len(distinct)).tolist():
         for index, target in enumerate(distinct[row].targets):
             if target.variables:
-                offers[target.query][cell_of(target.variables, variables)].append((row, index))
+                cell = tuple(int(target.variables[name]) for name in variables)
+                found[target.query].setdefault(cell, []).append((row, index))
+    if len({cell for here in found.values() for cell in here}) > MAX_CELLS:
+        raise Unavailable(f"a table takes at most {MAX_CELLS} combinations of the variables")
+    # Of equally many cells, those that the most positions have.
+    filled = Counter(
+        tuple(sorted(cell for cell in here if len(here[cell]) > 1)) for here in found.values()
+    )
+    table = max(filled, key=lambda cells: (len(cells), filled[cells]), default=())
+    if len(table) < 2:
+        raise Unavailable("no position has two distinct prompts in each of two cells of the table")
+    offers = {at: [here.get(cell, []) for cell in table] for at, here in found.items()}
 
     used: set[int] = set()
 
@@ -69,10 +84,9 @@ def balanced_design(examples: Sequence[Example], variables: Variables, rng: Gene
             used.update(row for taken in block for row, _ in taken)
             items += block
             positions += [position] * len(block)
-    if not items:
-        raise Unavailable("no position has two distinct prompts in every cell of the table")
     fit, held_out = (
         [distinct[row].scored_on(distinct[row].targets[index]) for row, index in half]
         for half in zip(*items, strict=True)
     )
-    return Design(fit, held_out, np.resize(cells, len(items)), np.array(positions))
+    cells: list[Cell] = [dict(zip(variables, cell, strict=True)) for cell in table]
+    return Design(fit, held_out, cells, np.arange(len(items)) % len(table), np.array(positions))

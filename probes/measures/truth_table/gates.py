@@ -1,14 +1,16 @@
 """Cells and gates. A cell is one assignment of the variables, and the last changes fastest."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import combinations
 
 from circuits.tasks.base import BOOLEAN
 
 Variables = Mapping[str, Sequence[str]]
 """The names of each variable's values, as `Task.variable_values` gives them."""
+Cell = Mapping[str, int]
+"""The index of every variable's value."""
 Gate = tuple[bool, ...]
-"""A Boolean function, as its value in each cell."""
+"""A Boolean function, as its value in each of a table's cells."""
 
 _TWO_VARIABLES = {
     "0011": "{a}",
@@ -30,56 +32,53 @@ _ONE_VARIABLE = {"01": "{a}", "10": "NOT {a}"}
 MAX_VARIABLES, MAX_CELLS = 2, 32
 
 
-def cells_of(variables: Variables) -> list[dict[str, int]]:
-    """Each cell, in order, as the index of every variable's value."""
-    cells = product(*(range(len(values)) for values in variables.values()))
-    return [dict(zip(variables, cell, strict=True)) for cell in cells]
-
-
-def cell_names(variables: Variables) -> list[str]:
-    cells = cells_of(variables)
+def cell_names(variables: Variables, cells: Sequence[Cell]) -> list[str]:
     return [",".join(f"{v}={variables[v][x]}" for v, x in cell.items()) for cell in cells]
 
 
-def cell_of(values: Mapping[str, int], variables: Variables) -> int:
-    cell = 0
-    for name, possible in variables.items():
-        cell = cell * len(possible) + values[name]
-    return cell
+def changed(first: Cell, second: Cell) -> list[str]:
+    """The variables in which two cells differ."""
+    return [name for name in first if first[name] != second[name]]
 
 
-def deciding(outcomes: Sequence[int], variables: Variables) -> list[str]:
-    """The variables that can change a function, such as a gate, from its outcome in each cell."""
-    cells = list(zip(cells_of(variables), outcomes, strict=True))
-    return [
-        name
-        for name in variables
-        if any(own != outcomes[cell_of(cell | {name: 0}, variables)] for cell, own in cells)
-    ]
+def deciding(gate: Gate, cells: Sequence[Cell]) -> list[str]:
+    """The variables that change the gate somewhere, while the others keep their values."""
+    pairs = combinations(zip(cells, gate, strict=True), 2)
+    changes = [changed(first, second) for (first, x), (second, y) in pairs if x != y]
+    return [name for name in cells[0] if [name] in changes]
 
 
-def gate_names(variables: Variables) -> dict[Gate, str]:
-    """Of Boolean variables, every function but the two constants. Of others, tests for a value."""
+def gate_names(variables: Variables, cells: Sequence[Cell]) -> dict[Gate, str]:
+    """Of Boolean variables, every function but the two constants. Of others, tests for a value.
+
+    Functions that differ only outside `cells` are one gate, which gets the simplest name.
+    """
     if not _all_boolean(variables):
-        tests = _value_tests(variables)
+        tests = _value_tests(variables, cells)
         return {_negated(gate): f"NOT ({name})" for gate, name in tests.items()} | tests
-    order = list(variables)
-    names = _ONE_VARIABLE if len(variables) == 1 else _TWO_VARIABLES
-    return {
-        tuple(value == "1" for value in table): name.format(a=order[0], b=order[-1])
-        for table, name in names.items()
-    }
+    order, found = list(variables), dict[Gate, str]()
+    rows = [sum(cell[name] << bit for bit, name in enumerate(reversed(order))) for cell in cells]
+    for table, name in (_ONE_VARIABLE if len(order) == 1 else _TWO_VARIABLES).items():
+        gate = tuple(table[row] == "1" for row in rows)
+        if any(gate) and not all(gate):
+            found[gate] = min(found.get(gate, name), name, key=_complexity)
+    return {gate: name.format(a=order[0], b=order[-1]) for gate, name in found.items()}
 
 
-def readout_gates(variables: Variables) -> dict[Gate, str]:
+def readout_gates(variables: Variables, cells: Sequence[Cell]) -> dict[Gate, str]:
     """One of each gate and its negation, since a linear readout cannot tell them apart."""
     if _all_boolean(variables):
-        return {gate: name for gate, name in gate_names(variables).items() if not gate[0]}
+        return {gate: name for gate, name in gate_names(variables, cells).items() if not gate[0]}
     kept: dict[Gate, str] = {}
-    for gate, name in _value_tests(variables).items():
+    for gate, name in _value_tests(variables, cells).items():
         if _negated(gate) not in kept:
             kept[gate] = name
     return kept
+
+
+def _complexity(template: str) -> tuple[int, bool, int]:
+    """Fewer variables first, then what one threshold can compute, then the shorter."""
+    return template.count("{"), "XOR" in template or "XNOR" in template, len(template)
 
 
 def _all_boolean(variables: Variables) -> bool:
@@ -90,7 +89,7 @@ def _negated(gate: Gate) -> Gate:
     return tuple(not on for on in gate)
 
 
-def _value_tests(variables: Variables) -> dict[Gate, str]:
+def _value_tests(variables: Variables, cells: Sequence[Cell]) -> dict[Gate, str]:
     """That one variable has one value, and that each variable has."""
 
     def words(name: str, value: int) -> str:
@@ -98,10 +97,10 @@ def _value_tests(variables: Variables) -> dict[Gate, str]:
             return name if value else f"NOT {name}"
         return f"{name} is {variables[name][value]}"
 
-    cells, tests = cells_of(variables), dict[Gate, str]()
+    tests: dict[Gate, str] = {}
     singles = [{name: x} for name, values in variables.items() for x in range(len(values))]
     for wanted in (*reversed(singles), *cells):
         gate = tuple(wanted.items() <= cell.items() for cell in cells)
-        if not all(gate):
+        if any(gate) and not all(gate):
             tests.setdefault(gate, " AND ".join(words(*each) for each in wanted.items()))
     return tests

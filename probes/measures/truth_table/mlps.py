@@ -1,6 +1,6 @@
 """Which gates each MLP's output holds, and whether they are new there or were handed to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from probes.core.records import IfAny
 from probes.core.statistics import Estimate
 from probes.measures.truth_table.causal import Support, TableTest
 from probes.measures.truth_table.fitting import Readout
-from probes.measures.truth_table.gates import Variables, readout_gates
+from probes.measures.truth_table.gates import Gate
 from probes.measures.truth_table.null import Null, NullSummary, accurate, fidelity
 
 Halves = Float[Tensor, "half item d_model"]
@@ -53,10 +53,9 @@ def mlp_results(
     inputs: Sequence[Halves],
     outputs: Sequence[Halves],
     groupings: Int[Tensor, "half labelling cell member"],
-    variables: Variables,
+    known: Mapping[Gate, str],
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> tuple[dict[str, MlpTable], NullSummary]:
-    known = readout_gates(variables)
     gates, names = torch.tensor(list(known)), list(known.values())
     truth, shuffled = groupings[:, 0], groupings[:, 1:].unbind(1)
     best, found = np.zeros(len(shuffled)), []

@@ -1,6 +1,6 @@
 """Every neuron's table, gate and fidelity."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probes.core.statistics import Estimate
 from probes.measures.truth_table.fitting import fit_neurons
-from probes.measures.truth_table.gates import Variables, gate_names
+from probes.measures.truth_table.gates import Gate
 from probes.measures.truth_table.null import Null, NullSummary, fidelity
 
 SHOWN = 12
@@ -49,7 +49,7 @@ class NeuronResults:
 def neuron_results(
     layers: Sequence[Float[Tensor, "half item neuron"]],
     groupings: Int[Tensor, "half labelling cell member"],
-    variables: Variables,
+    known: Mapping[Gate, str],
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> NeuronResults:
     labellings, members = groupings.shape[1], groupings.shape[3]
@@ -65,7 +65,7 @@ def neuron_results(
         torch.cat([getattr(gates, field) for gates in fitted], 1).T.numpy()
         for field in ("table", "high", "fidelity")
     )
-    known, null, worst = gate_names(variables), Null(best[1:]), shares.min(1)
+    null, worst = Null(best[1:]), shares.min(1)
     nearest = [known.get(tuple(row)) for row in high.tolist()]
     passes, p = null.passes(worst), null.p(worst)
     width = layers[0].shape[-1]

@@ -14,7 +14,7 @@ from probes.core.options import TruthTableOptions
 from probes.measures.study import Study
 from probes.measures.truth_table import causal
 from probes.measures.truth_table.design import Design, balanced_design
-from probes.measures.truth_table.gates import MAX_VARIABLES, cell_names
+from probes.measures.truth_table.gates import MAX_VARIABLES, cell_names, gate_names, readout_gates
 from probes.measures.truth_table.mlps import MlpTable, mlp_results
 from probes.measures.truth_table.neurons import NeuronResults, neuron_results
 from probes.measures.truth_table.null import FIDELITY, SHUFFLES, NullSummary
@@ -30,6 +30,8 @@ KEPT_FLOATS = 32_000_000
 class TruthTableResult:
     variables: tuple[str, ...]
     cells: list[str]
+    empty_cells: int
+    """How many combinations of the variables' values were left out, for lack of prompts."""
     prompts: int
     items_per_cell: int
     enough_prompts: bool
@@ -55,14 +57,19 @@ def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableRes
     study.announce("reading activations", 0.15)
     seen = _read(study, design)
     progress = study.engine.on_progress
+    every_gate, gates = gate_names(variables, design.table), readout_gates(variables, design.table)
     study.announce("neurons, against shuffled labels", 0.15)
-    neurons = neuron_results(seen.pop("neurons"), groupings, variables, progress)
+    neurons = neuron_results(seen.pop("neurons"), groupings, every_gate, progress)
     study.announce("MLPs, against shuffled labels", 0.15)
-    mlps, null = mlp_results(seen["mlp_in"], seen["mlp"], groupings, variables, progress)
+    mlps, null = mlp_results(seen["mlp_in"], seen["mlp"], groupings, gates, progress)
     for layer, test in enumerate(causal.replace_by_tables(study, design, seen["mlp"])):
         mlp = Component("mlp", layer)
         fit, found = seen["mlp"][layer][0], mlps[mlp.name]
-        support = {g: causal.support(study, mlp, g, fit, groupings[0, 0]) for g in found.readable}
+        support = {
+            name: causal.support(study, mlp, gate, design.table, fit, groupings[0, 0])
+            for gate, name in gates.items()
+            if name in found.readable
+        }
         computes = [gate for gate in support if support[gate].supported]
         mlps[mlp.name] = replace(
             found,
@@ -74,7 +81,8 @@ def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableRes
         )
     return TruthTableResult(
         variables=tuple(variables),
-        cells=cell_names(variables),
+        cells=cell_names(variables, design.table),
+        empty_cells=design.empty_cells(variables),
         prompts=prompts,
         items_per_cell=groupings.shape[-1],
         enough_prompts=groupings.shape[-1] >= MIN_ITEMS,
