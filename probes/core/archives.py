@@ -43,7 +43,7 @@ def to_archive(result: Any) -> bytes:
         if isinstance(value, dict):
             return ["dict", *map(outline, value.items())]
         if kind is Units:
-            return ["units", outline(value.labels)]
+            return ["units", *map(outline, (value.labels, value.draws, value.weighted))]
         if isinstance(value, Metric):
             return ["metric", value.name]
         members = [outline(getattr(value, name)) for name in _field_names(kind)]
@@ -71,7 +71,7 @@ def from_archive(content: bytes) -> Any:
             case "dict":
                 return dict(members)
             case "units":
-                return Units(members[0])
+                return Units(*members)
             case "metric":
                 return METRICS[members[0]]
         return _instance(kind, members)

@@ -28,7 +28,7 @@ class Effect:
     q: float
     """`p`, adjusted for the false-discovery rate across the table."""
     named: bool
-    per_example: Float[np.ndarray, "unit"]
+    per_example: Float[np.ndarray, "draw"]
     normalised: IfAny[Estimate] = None
     """As a share of the gap, if the table has one that is surely not zero."""
     accuracy: IfAny[Estimate] = None
@@ -83,5 +83,7 @@ class EffectTable(Mapping[str, Effect]):
                 extras["accuracy"] = statistics.proportion(self.right[i])
                 extras["accuracy_drop"] = float((self.right_when_intact - self.right[i]).mean)
             named = bool(q <= statistics.ALPHA and abs(estimate.mean) >= self.threshold)
-            rows[name] = Effect(estimate, float(p[i]), float(q), named, effect.values, **extras)
+            rows[name] = Effect(
+                estimate, float(p[i]), float(q), named, effect.per_example, **extras
+            )
         return rows

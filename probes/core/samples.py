@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,14 +16,47 @@ Rows = Sequence[int] | Int[np.ndarray, "row"]
 
 
 class Units:
-    """Examples that are not independent, such as a pair and its mirror image, count once."""
+    """The independent observations. Repeats of a prompt are one, as are a pair and its mirror."""
 
-    def __init__(self, labels: Rows) -> None:
-        """Examples with the same label are one unit."""
+    def __init__(self, labels: Rows, draws: Rows | None = None, weighted: bool = False) -> None:
+        """Examples with the same label are one unit.
+
+        `draws` is finer: it joins only the rows that stem from one pair of a file. If `weighted`,
+        a unit weighs as much in a mean as it has examples. If not, all units weigh the same.
+        """
         _, self.firsts, self.labels = np.unique(labels, return_index=True, return_inverse=True)
+        self.draws = np.arange(len(labels)) if draws is None else np.asarray(draws)
+        self.weighted = weighted
+
+    @classmethod
+    def of_draws(cls, prompts: Iterable[Hashable]) -> Units:
+        """For a task's prompts. One that it draws often weighs more, so means stay unbiased."""
+        return cls(_numbered(prompts), weighted=True)
+
+    @classmethod
+    def of_file(cls, prompts: Sequence[Hashable], pairs: Sequence[int]) -> Units:
+        """For a file's clean prompts. `pairs` gives a pair and its mirror image the same number.
+
+        A prompt that is in only one pair joins its mirror image's unit. Two prompts that are both
+        in several stay apart, so no chain of pairs makes one unit of a whole file.
+        """
+        rows = list(zip(prompts, pairs, strict=True))
+        uses = Counter(prompt for prompt, _ in set(rows))
+        most_used = {pair: prompt for prompt, pair in sorted(rows, key=lambda row: uses[row[0]])}
+        keys = (prompt if uses[prompt] > 1 else most_used[pair] for prompt, pair in rows)
+        return cls(_numbered(keys), pairs)
 
     def __len__(self) -> int:
         return len(self.firsts)
+
+    @property
+    def weights(self) -> Float[np.ndarray, "unit"]:
+        """Their mean is 1."""
+        sizes = np.bincount(self.labels)
+        return sizes / sizes.mean() if self.weighted else np.ones(len(self))
+
+    def of_rows(self, rows: Rows) -> Units:
+        return Units(self.labels[rows], self.draws[rows], self.weighted)
 
     def pool(self, values: ArrayLike) -> Float[np.ndarray, "... unit"]:
         """The mean within each unit, along the last axis."""
@@ -33,6 +67,12 @@ class Units:
 
     def sample(self, values: ArrayLike) -> Sample:
         return Sample(np.asarray(values, float), self)
+
+
+def _numbered(keys: Iterable[Hashable]) -> list[int]:
+    """Equal keys get equal numbers, in order of first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return [numbers.setdefault(key, len(numbers)) for key in keys]
 
 
 @dataclass(frozen=True)
@@ -76,7 +116,19 @@ class Sample:
 
     @property
     def mean(self) -> Any:
-        return self.values.mean(-1)
+        return (self.values * self.units.weights).mean(-1)
+
+    @cached_property
+    def deviations(self) -> Float[np.ndarray, "... unit"]:
+        """How far each unit pulls the mean. Their variance, over their count, is the mean's."""
+        shifted = self.values - self.values[..., :1]  # so that a constant gives exact zeros
+        weights = self.units.weights
+        return (shifted - (shifted * weights).mean(-1, keepdims=True)) * weights
+
+    @property
+    def per_example(self) -> Float[np.ndarray, "... draw"]:
+        """As results list them: repeats stay apart, and a pair has one value with its mirror."""
+        return Units(self.units.draws).pool(self.by_example)
 
     @property
     def shared_shifts(self) -> Float[np.ndarray, "... replicate"]:
@@ -115,7 +167,7 @@ class Sample:
             kept = np.isin(noise.examples, rows)
             places = np.searchsorted(rows, noise.examples[kept])
             noise = SharedNoise(noise.shifts[..., kept], places, noise.replicates[kept])
-        return Sample(self.by_example[..., rows], Units(self.units.labels[rows]), noise)
+        return Sample(self.by_example[..., rows], self.units.of_rows(rows), noise)
 
     def _linear(self, function: Callable[[np.ndarray], np.ndarray]) -> Sample:
         noise = self.noise

@@ -44,11 +44,10 @@ class _Uncertainty(NamedTuple):
         return special.stdtrit(self.freedom, 1 - ALPHA / 2)
 
 
-def _uncertainty(values: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
+def _uncertainty(deviations: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
     """Of the mean along the last axis, given its shifts under the replicates of shared noise."""
-    count, replicates = values.shape[-1], shifts.shape[-1]
-    own = values.var(-1, ddof=1) / count if count > 1 else np.zeros(values.shape[:-1])
-    own = np.where(np.ptp(values, -1) == 0, 0.0, own)
+    count, replicates = deviations.shape[-1], shifts.shape[-1]
+    own = np.square(deviations).mean(-1) / max(count - 1, 1)
     if not replicates:
         return _Uncertainty(own, max(count - 1, 1))
     shared = np.square(shifts).mean(-1)
@@ -60,8 +59,8 @@ def _uncertainty(values: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
 def mean_estimate(data: Data, unit: bool = False) -> Estimate:
     """Student's t interval. `unit` clips it to [0, 1]. A constant, or one value, gets [x, x]."""
     sample = Sample.of(data)
-    values, spread = sample.values, _uncertainty(sample.values, sample.shared_shifts)
-    mean = values[0] if np.ptp(values) == 0 else values.mean()
+    values, spread = sample.values, _uncertainty(sample.deviations, sample.shared_shifts)
+    mean = values[0] if np.ptp(values) == 0 else sample.mean
     half = spread.critical * np.sqrt(spread.variance) if len(values) > 1 else 0
     bounds = np.array([mean, mean - half, mean + half])
     return Estimate(*(bounds.clip(0, 1) if unit else bounds).tolist())
@@ -75,7 +74,8 @@ def proportion(outcomes: Data) -> Estimate:
     number of trials to that at which independent ones would be as uncertain.
     """
     sample = Sample.of(outcomes)
-    count, share, shifts = len(sample.values), float(sample.mean), sample.shared_shifts
+    count, shifts = len(sample.values), sample.shared_shifts
+    share = mean_estimate(sample, unit=True).mean
     trials = float(count)
     if shifts.any():
         smoothed = (share * count + 1) / (count + 2)
@@ -109,7 +109,7 @@ def ratio_estimate(top: Data, bottom: Data) -> Estimate | None:
     replicates = max(len(over.shared_shifts), len(under.shared_shifts))
     moves = [np.resize(each.shared_shifts, replicates) for each in (over, under)]
     # In terms of the residual `top - ratio * bottom`, the quadratic keeps its precision.
-    values = np.stack([over.values - ratio * under.values, under.values])
+    values = np.stack([over.deviations - ratio * under.deviations, under.deviations])
     shifts = np.stack([moves[0] - ratio * moves[1], moves[1]])
     covariance = np.cov(values) / count + shifts @ shifts.T / max(replicates, 1)
     critical, for_bottom = np.resize(_uncertainty(values, shifts).critical, 2)
@@ -142,7 +142,7 @@ def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     values, mean = sample.values, sample.mean
     if values.shape[1] < 2:
         return np.ones(len(values))
-    spread = _uncertainty(values, sample.shared_shifts)
+    spread = _uncertainty(sample.deviations, sample.shared_shifts)
     error = np.sqrt(spread.variance)
     t = np.divide(mean, error, out=np.where(mean == 0, 0.0, np.inf), where=error > 0)
     floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(values, axis=1)))

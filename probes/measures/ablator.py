@@ -41,7 +41,7 @@ class Ablator:
         engine, examples, sample = study.engine, study.examples, study.units.sample
         if method == "corrupt":
             pairs = study.first_family
-            intact = Outcomes(pairs.on_clean, sample(pairs.clean_scores.right))
+            intact = Outcomes(pairs.on_clean, pairs.units.sample(pairs.clean_scores.right))
             return cls(method, engine, study.metric, pairs.clean, intact, Donors(pairs.corrupt))
         plain = study.metric is LOGIT_DIFFERENCE
         scores = study.scores if plain else engine.score(examples, study.metric)

@@ -34,7 +34,7 @@ def what_to_try(
         accuracy = measured[best].accuracy
         clearly = verdict == "fails" or accuracy.low > own.accuracy.high
         if clearly and measured[best].verdict != "fails":
-            right = f"{round(accuracy.mean * len(study.units))} of {len(study.units)}"
+            right = f"{round(accuracy.mean * (accuracy.n or 0))} of {accuracy.n}"
             return f"Try {best}, in which this model gets {right} right."
     if verdict != "fails":
         return None
@@ -59,7 +59,7 @@ def _in_format(study: Study, task: Task) -> InFormat | Skipped:
             return Skipped(str(reason))
         scores = study.engine.score(examples)
     accuracy, token_accuracy = (
-        statistics.proportion(study.units.sample(each))
+        statistics.proportion(study.units_of(examples).sample(each))
         for each in (scores.right, scores.share_right)
     )
     chance = mean_chance(task, examples)

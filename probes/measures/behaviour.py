@@ -102,8 +102,8 @@ def run(study: Study, every_format: bool = False) -> Behaviour:
     else:
         chance = mean_chance(study.task, examples)
         verdict = verdict_on_task(accuracy, token_accuracy, chance, commonest_share(examples))
-    strata = np.array([example.stratum for example in examples])[study.units.firsts]
-    right = study.units.pool(scores.right)
+    strata = np.array([example.stratum for example in examples])
+    right = sample(scores.right)
     formats = by_format(study) if every_format or verdict == "fails" else {}
     return Behaviour(
         examples=len(study.units),
@@ -115,7 +115,10 @@ def run(study: Study, every_format: bool = False) -> Behaviour:
         open_ended=open_ended,
         logit_difference=statistics.mean_estimate(sample(scores.metric)),
         stratum=study.task.stratum_meaning,
-        by_stratum={int(k): statistics.proportion(right[strata == k]) for k in np.unique(strata)},
+        by_stratum={
+            int(k): statistics.proportion(right.of_rows(np.flatnonzero(strata == k)))
+            for k in np.unique(strata)
+        },
         pairs={name: _pairs(each, study.task.encoding) for name, each in study.families.items()},
         digits_with_own_token=_digits_with_own_token(examples),
         example=_shown(study),
@@ -150,7 +153,7 @@ def _pairs(pairs: ScoredPairs, encoding: Encoding) -> PairBehaviour:
         pairs=len(pairs.units),
         clean=statistics.mean_estimate(pairs.on_clean),
         corrupt=statistics.mean_estimate(pairs.on_corrupt),
-        gap=Gap(statistics.mean_estimate(pairs.gap), pairs.gap.values),
+        gap=Gap(statistics.mean_estimate(pairs.gap), pairs.gap.per_example),
         gap_excludes_zero=statistics.excludes_zero(pairs.gap),
         threshold=pairs.threshold,
         top1_accuracy=statistics.proportion(sample(scores.right)),

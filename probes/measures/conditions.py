@@ -72,7 +72,7 @@ class Conditions:
         labels = (label, self.baseline)
         own, other = (np.unique(sample.units.labels[self.rows[each]]) for each in labels)
         _, *places = np.intersect1d(own, other, return_indices=True)
-        first, second = (parts[each].values - parts[each].mean for each in labels)
+        first, second = (parts[each].deviations for each in labels)
         scale = np.linalg.norm(first) * np.linalg.norm(second)
         return float(first[places[0]] @ second[places[1]] / scale) if scale else 0.0
 

@@ -61,7 +61,7 @@ def run(main: Study) -> ControlResult:
         attends=attends,
         causal=causal,
         bos=task.encoding.bos is not None,
-        token_accuracy=statistics.proportion(study.scores.share_right),
+        token_accuracy=statistics.proportion(study.units.sample(study.scores.share_right)),
         heads={name: attention[name] for name in ranked[:size]},
         gap=statistics.mean_estimate(pairs.gap),
         patching={name: JointEffect(patched[name], heads) for name, heads in groups.items()},

@@ -9,6 +9,7 @@ from circuits.errors import Unavailable
 from circuits.tasks.examples import EditFamily, Example
 from probes.core.options import CounterfactualOptions
 from probes.core.records import IfAny, Skipped
+from probes.core.samples import Units
 from probes.core.statistics import Estimate, proportion
 from probes.measures.study import Study
 
@@ -57,22 +58,26 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
     def measure(family: EditFamily) -> EditResult:
         (base, base_answer), (edited, answer) = outcomes(family.bases), outcomes(family.edited)
         changed, base_right = edited != base, base == base_answer
+        sample = Units.of_draws(example.tokens for example in family.bases).sample
         return EditResult(
             family.description,
             expected_change_rate=float(np.mean(base_answer != answer)),
-            base_accuracy=proportion(base_right),
-            accuracy=proportion(edited == answer),
-            change_rate=proportion(changed),
-            change_rate_given_correct_base=proportion(changed[base_right])
+            base_accuracy=proportion(sample(base_right)),
+            accuracy=proportion(sample(edited == answer)),
+            change_rate=proportion(sample(changed)),
+            change_rate_given_correct_base=proportion(
+                sample(changed).of_rows(np.flatnonzero(base_right))
+            )
             if base_right.any()
             else Skipped("no base was answered correctly"),
         )
 
     def sweep() -> LastDigitSweep:
         right = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
-        by_digit = {digit: proportion(column) for digit, column in enumerate(right.T)}
-        accuracy, all_right = proportion(right.mean(1)), proportion(right.all(1))
-        return LastDigitSweep(len(right), accuracy, all_right, by_digit)
+        units = Units.of_draws(group[0].tokens for group in edits.sweep)
+        by_digit = {digit: proportion(units.sample(column)) for digit, column in enumerate(right.T)}
+        accuracy, all_right = (proportion(units.sample(x)) for x in (right.mean(1), right.all(1)))
+        return LastDigitSweep(len(units), accuracy, all_right, by_digit)
 
     measured = {
         name: Skipped(family) if isinstance(family, str) else measure(family)

@@ -12,6 +12,7 @@ from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.core import statistics
 from probes.core.records import IfAny, Inline
+from probes.core.samples import Units
 from probes.core.statistics import Estimate
 from probes.measures.positions import CHANGED, Place, place_of
 
@@ -83,12 +84,13 @@ def run(looks: Sequence[Look], encoding: Encoding) -> Reading:
         bool(where) and look.row[where].max() >= look.row[0 if 0 in where else 1 :].max()
         for look, where in paired
     ]
+    sample = Units.of_draws(look.example.tokens for look in looks).sample
     reads = Reads(
         kind,
         detail,
         place_of(positions, [look.example for look in looks], encoding),
-        statistics.mean_estimate(masses, unit=True),
-        statistics.proportion(on_top),
+        statistics.mean_estimate(sample(masses), unit=True),
+        statistics.proportion(sample(on_top)),
         float(np.mean([look.row[0] for look in looks])),
     )
     order = np.argsort(masses.round(4), kind="stable")

@@ -110,7 +110,7 @@ def _stability(study: Study, table: EffectTable) -> Stability | Skipped:
     """The halves are random, since a file's rows are often sorted by template."""
     if table.unmeasured:
         return Skipped("a screen chose the heads on all of the pairs")
-    effects = np.array([table[head.name].per_example for head in study.engine.heads])
+    effects = table.effects[[table.names.index(head.name) for head in study.engine.heads]].values
     if effects.shape[1] < 2:
         return Skipped("one pair cannot be halved")
     order = study.rng("halves").permutation(effects.shape[1])

@@ -11,6 +11,7 @@ from circuits.tasks.examples import Example
 from probes.core.graph import Component
 from probes.core.options import PROBES, ScanOptions
 from probes.core.records import IfAny, Skipped, or_skipped
+from probes.core.samples import Units
 from probes.measures import (
     ablation,
     attention_views,
@@ -175,11 +176,15 @@ def _data(study: Study) -> dict[str, Any]:
         } | ({"choices": [c._asdict() for c in example.choices]} if example.choices else {})
 
     def texts(examples: list[Example]) -> list[str]:
-        return [study.task.encoding.text(examples[row].tokens) for row in study.units.firsts]
+        return [study.task.encoding.text(examples[row].tokens) for row in draws.firsts]
 
-    labels = study.task.conditions(study.count)
+    draws, labels = Units(study.units.draws), study.task.conditions(study.count)
     return {
-        "units": study.units.labels,
+        "units": draws.labels,
+        "observations": {
+            "examples": study.units.labels,
+            "pairs": {name: pairs.units.labels for name, pairs in study.families.items()},
+        },
         "examples": [record(example) for example in study.examples],
         "pairs": {
             name: [

@@ -98,7 +98,7 @@ def shortlist(
     everything, rng = study.engine.components, study.rng(f"screen/{purpose}")
     if size is None or size + (sample := max(LEAST_SAMPLE, size // 2)) >= len(everything):
         return Shortlist(everything)
-    effects = study.units.pool(_estimates(study, examples, replacement, rng))
+    effects = study.units.sample(_estimates(study, examples, replacement, rng)).per_example
     order = by_promise(effects)
     chosen = [*order[:size], *rng.permutation(np.sort(order[size:]))[:sample]]
     means = effects.mean(1) * (-1 if restores else 1)

@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
+from circuits.pairs.task import PairTask
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair
 from probes.core.effects import EffectTable, naming_threshold
@@ -127,13 +128,20 @@ class Study:
         self.journal = Journal()
         """Keeps the long steps' results, if the command can be resumed."""
         self.examples: list[Example] = task.sample(count, self.rng("examples"))
-        self.units = Units(task.units(count))
+        self.units = self.units_of(self.examples)
         self._pairs = task.pairs(count, self.rng("pairs"))
         self._use(metric)
 
     def rng(self, purpose: str) -> Generator:
         """A stream of its own for each purpose, so no probe's draws depend on which others ran."""
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+    def units_of(self, examples: Sequence[Example]) -> Units:
+        """For the study's examples, or for the clean prompts of one of its families."""
+        prompts = [example.tokens for example in examples]
+        if isinstance(self.task, PairTask):
+            return Units.of_file(prompts, self.task.units(self.count))
+        return Units.of_draws(prompts)
 
     def with_metric(self, metric: Metric) -> Self:
         """The same examples and pairs under another metric."""
@@ -155,6 +163,6 @@ class Study:
     def _use(self, metric: Metric) -> None:
         self.metric = metric
         self.families = {
-            name: ScoredPairs(self.engine, pairs, self.units, metric)
+            name: ScoredPairs(self.engine, pairs, self.units_of([p.clean for p in pairs]), metric)
             for name, pairs in self._pairs.items()
         }

@@ -21,7 +21,9 @@ def behaviour_score(results: Results) -> str:
     """In parentheses."""
     behaviour = results["behaviour"]
     accuracy = behaviour["accuracy"]
-    score = f"{round(accuracy['mean'] * accuracy['n'], 1):g} of {accuracy['n']} examples right"
+    right = round(accuracy["mean"] * accuracy["n"], 6)  # not whole if repeats are averaged in it
+    share = f"{right:.0f}" if right.is_integer() else percent(accuracy["mean"])
+    score = f"{share} of {accuracy['n']} examples right"
     if behaviour["open_ended"]:
         score += (
             f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"

@@ -1,0 +1,74 @@
+"""Repeats of one prompt are one observation, in counts and in intervals."""
+
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from probes.core import statistics
+from probes.core.archives import from_archive, to_archive
+from probes.core.samples import Units
+
+
+def units_of_file(pairs):
+    """Each pair is two letters: its clean prompt and its corrupt one."""
+    numbers = {}
+    draws = [numbers.setdefault(frozenset(pair), len(numbers)) for pair in pairs]
+    return Units.of_file([clean for clean, _ in pairs], draws)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "labels"),
+    [
+        ("ab ac ad be bf", [0, 0, 0, 1, 1]),
+        ("ab ba cd", [0, 0, 1]),
+        ("ba ab ac ca de", [0, 0, 0, 0, 1]),
+        ("az bz cz", [0, 1, 2]),  # one baseline for all
+        ("ab bc cd da", [0, 1, 2, 3]),  # shuffled clean prompts as the corrupt ones
+    ],
+)
+def test_a_file_has_a_unit_for_each_clean_prompt(pairs, labels):
+    assert units_of_file(pairs.split()).labels.tolist() == labels
+
+
+def test_chains_of_mirror_images_do_not_collapse_a_file():
+    assert len(units_of_file(list(permutations("abcdefgh", 2)))) == 8
+
+
+@given(st.lists(st.permutations("abcdef").map(lambda x: (x[0], x[1])), min_size=1, max_size=20))
+def test_no_clean_prompt_is_in_two_units_and_no_unit_is_a_chain(pairs):
+    units, prompts = units_of_file(pairs), [clean for clean, _ in pairs]
+    assert len(set(zip(prompts, units.labels, strict=True))) == len(set(prompts))
+    for unit in range(len(units)):
+        members = [set(pairs[row]) for row in np.flatnonzero(units.labels == unit)]
+        assert set.intersection(*members)
+
+
+@pytest.mark.parametrize("times", [1, 30])
+def test_repeating_every_prompt_changes_no_figure(times):
+    values, gaps, right = [1.0, 2, 3, 4], [9.0, 10, 11, 10], [1, 1, 0, 1]
+    units = Units.of_draws("abcd" * times)
+    found = statistics.mean_estimate(units.sample(values * times))
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(expected)
+    rate = statistics.proportion(units.sample(right * times))
+    assert (rate.low, rate.high, rate.n) == pytest.approx(
+        (*stats.binomtest(3, 4).proportion_ci(), 4)
+    )
+    ratio = statistics.ratio_estimate(units.sample(values * times), units.sample(gaps * times))
+    assert ratio.to_record() == pytest.approx(statistics.ratio_estimate(values, gaps).to_record())
+    assert statistics.p_values(units.sample([values * times])) == [2**-3]
+
+
+def test_a_task_weighs_a_prompt_by_its_draws_and_a_file_weighs_it_once():
+    values = [1, 1, 1, 1, 6]
+    drawn = Units.of_draws("aaaab").sample(values)
+    listed = units_of_file(["ac", "ad", "ae", "af", "bc"]).sample(values)
+    assert (drawn.mean, listed.mean) == pytest.approx((2, 3.5))
+    assert drawn.per_example.tolist() == listed.per_example.tolist() == values
+    assert from_archive(to_archive(drawn)).mean == pytest.approx(2)
+    # The cluster variance is 2 / (2 - 1) * (4^2 + 4^2) / 5^2, and t(1) = 12.706.
+    assert statistics.mean_estimate(drawn).high == pytest.approx(2 + 12.706 * 1.6, abs=1e-3)
