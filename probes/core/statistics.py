@@ -136,7 +136,8 @@ def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Est
 def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     """Two-sided t-tests of a zero mean, never below what an exact sign-flip test could give.
 
-    Without that floor, two equal values would count as certainty.
+    Without that floor, two equal values would count as certainty. For it, a task's draws all count:
+    if many of them bring up only two prompts, those two are nearly all of the task.
     """
     sample = Sample.of(effects)
     values, mean = sample.values, sample.mean
@@ -145,7 +146,8 @@ def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     spread = _uncertainty(sample.deviations, sample.shared_shifts)
     error = np.sqrt(spread.variance)
     t = np.divide(mean, error, out=np.where(mean == 0, 0.0, np.inf), where=error > 0)
-    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(values, axis=1)))
+    signs = sample.by_example if sample.units.weighted else values
+    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(signs, axis=1)))
     return np.maximum(2 * stats.t.sf(np.abs(t), spread.freedom), floor)
 
 

@@ -10,10 +10,15 @@ _PROBES = {"diagonal": "attention", "truth_table": "logic functions", "counterfa
 
 
 def other_model(model: str, circuit: Results | None) -> list[str]:
-    source = circuit and circuit["model"]
-    return (
-        [f"The circuit was found in {source}, not {model}."] if source not in (None, model) else []
-    )
+    source, same_weights = ((circuit or {}).get(key) for key in ("model", "same_weights"))
+    if same_weights is False:
+        return [f"The circuit was found in a model with other weights ({source})."]
+    if same_weights is None and source not in (None, model):
+        return [
+            f"The circuit was found in {source}, not {model}, and its file does not say whether "
+            "their weights differ."
+        ]
+    return []
 
 
 def run_warnings(run: Results) -> list[str]:

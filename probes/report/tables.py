@@ -159,7 +159,7 @@ def _edges(results: Results) -> Iterator[Row]:
         ends = {"sender": effect["from"], "receiver": effect["to"], "input": effect["into"]}
         row = {"edge": name} | ends | _figures(effect)
         if "kl" in effect:
-            row |= estimate_columns("kl", effect["kl"]) | {"chosen_again": effect["chosen_again"]}
+            row |= estimate_columns("kl", effect["kl"])
         yield row
 
 
@@ -229,7 +229,7 @@ TABLES = {
     "neuron_gates": Table(_neuron_gates, "it needs a scan with truth tables"),
     "sets": Table(_sets, "scan with sets or a circuit"),
     "per_example": Table(_per_example, _CAUSAL),
-    "edges": Table(_edges, 'find a circuit with edges=True or level="edges"'),
+    "edges": Table(_edges, 'find a circuit with path_patching=True or level="edges"'),
     "curve": Table(_curve, "it needs a circuit"),
     "conditions": Table(_conditions, "give pairs, and group_by"),
     "other_metrics": Table(_other_metrics, "scan with compare_metrics=True"),

@@ -60,7 +60,12 @@ def test_repeating_every_prompt_changes_no_figure(times):
     )
     ratio = statistics.ratio_estimate(units.sample(values * times), units.sample(gaps * times))
     assert ratio.to_record() == pytest.approx(statistics.ratio_estimate(values, gaps).to_record())
-    assert statistics.p_values(units.sample([values * times])) == [2**-3]
+
+
+def test_repeats_add_no_significance_to_effects_that_vary():
+    values = [1.0, -2, 3, 4]
+    found = statistics.p_values(Units.of_draws("abcd" * 30).sample([values * 30]))
+    assert found == pytest.approx([stats.ttest_1samp(values, 0).pvalue])
 
 
 def test_a_task_weighs_a_prompt_by_its_draws_and_a_file_weighs_it_once():
