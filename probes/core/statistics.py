@@ -4,7 +4,7 @@ Each function takes plain numbers, which it treats as independent, or a `Sample`
 noise adds to the variance of its mean, with Satterthwaite's degrees of freedom for the sum.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
-from probes.core.samples import Sample
+from probes.core.samples import Sample, Units
 
 ALPHA = 0.05
 
@@ -136,18 +136,21 @@ def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Est
 def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     """Two-sided t-tests of a zero mean, never below what an exact sign-flip test could give.
 
-    Without that floor, two equal values would count as certainty. For it, a task's draws all count:
-    if many of them bring up only two prompts, those two are nearly all of the task.
+    Without that floor, two equal values would count as certainty.
+
+    A task's draws all count here. They are independent, and if they keep bringing up the same few
+    prompts, the mean over those is the task's: its circuit can be found however small the task is.
     """
     sample = Sample.of(effects)
+    if sample.units.weighted:
+        sample = replace(sample, units=Units(sample.units.draws))
     values, mean = sample.values, sample.mean
     if values.shape[1] < 2:
         return np.ones(len(values))
     spread = _uncertainty(sample.deviations, sample.shared_shifts)
     error = np.sqrt(spread.variance)
     t = np.divide(mean, error, out=np.where(mean == 0, 0.0, np.inf), where=error > 0)
-    signs = sample.by_example if sample.units.weighted else values
-    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(signs, axis=1)))
+    floor = np.minimum(1, 2.0 ** (1 - np.count_nonzero(values, axis=1)))
     return np.maximum(2 * stats.t.sf(np.abs(t), spread.freedom), floor)
 
 

@@ -58,7 +58,7 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
     def measure(family: EditFamily) -> EditResult:
         (base, base_answer), (edited, answer) = outcomes(family.bases), outcomes(family.edited)
         changed, base_right = edited != base, base == base_answer
-        sample = Units.of_draws(example.tokens for example in family.bases).sample
+        sample = Units.of_draws(example.prompt for example in family.bases).sample
         return EditResult(
             family.description,
             expected_change_rate=float(np.mean(base_answer != answer)),
@@ -74,7 +74,7 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
 
     def sweep() -> LastDigitSweep:
         right = np.array([np.equal(*outcomes(group)) for group in edits.sweep])
-        units = Units.of_draws(group[0].tokens for group in edits.sweep)
+        units = Units.of_draws(group[0].prompt for group in edits.sweep)
         by_digit = {digit: proportion(units.sample(column)) for digit, column in enumerate(right.T)}
         accuracy, all_right = (proportion(units.sample(x)) for x in (right.mean(1), right.all(1)))
         return LastDigitSweep(len(units), accuracy, all_right, by_digit)

@@ -29,7 +29,7 @@ class SourceAttention:
     mass: Inline[Estimate]
     q: float
     named: bool
-    per_example: Float[np.ndarray, "unit"]
+    per_example: Float[np.ndarray, "draw"]
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,12 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
     def per_head(measure: str) -> dict[str, Estimate]:
         return _estimates(names, measures[measure][:-1], measure)
 
-    sinks = measures["sink"][:-1].mean(1)
+    sinks = measures["sink"][:-1].mean
     result = DiagonalResult(
         sources=Skipped("the task names no source positions"),
         first_token=per_head("first_token"),
         sinks=[name for name, mass in zip(names, sinks, strict=True) if mass > SINK],
-        s_diag=AtOffset(offset, per_head("s_diag"), float(measures["s_diag"][-1].mean())),
+        s_diag=AtOffset(offset, per_head("s_diag"), float(measures["s_diag"][-1].mean)),
         offset_profile={
             kind: OffsetProfile(dict(zip(names, rows[:-1], strict=True)), rows[-1])
             for kind, rows in profiles.items()
@@ -99,8 +99,8 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
 
     # The test is on the excess over uniform attention; the figure reported is the mass itself.
     masses, away, components = per_head("sources"), measures["sources_past_first"], {}
-    excess = EffectTable(names, Sample.of(away[:-1] - away[-1]), EXCESS)
-    for name, per_example in zip(names, measures["sources"], strict=False):
+    excess = EffectTable(names, away[:-1] - away[-1], EXCESS)
+    for name, per_example in zip(names, measures["sources"].per_example, strict=False):
         named = excess[name].named and excess[name].estimate.mean > 0
         components[name] = SourceAttention(masses[name], excess[name].q, named, per_example)
     named_heads = [name for name in names if components[name].named]
@@ -113,7 +113,7 @@ def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
     )
 
 
-def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+def _measure(study: Study, offset: int) -> tuple[dict[str, Sample], dict[str, np.ndarray]]:
     """Measures as [head, example] and profiles as [head, offset].
 
     The last "head" is uniform attention, so every measure gets its baseline from the same code.
@@ -139,7 +139,7 @@ def _measure(study: Study, offset: int) -> tuple[dict[str, np.ndarray], dict[str
         found["s_diag"] = literal[:, offset] if offset < length else np.zeros(heads)
         for name, values in found.items():
             measures[name][:, row] = values
-    return {name: study.units.pool(values) for name, values in measures.items()}, profiles
+    return {name: study.units.sample(values) for name, values in measures.items()}, profiles
 
 
 def _source_measures(pattern: AtTargets, example: Example) -> dict[str, np.ndarray]:
@@ -179,26 +179,26 @@ def _digit_measures(rows: AtTargets, example: Example) -> dict[str, np.ndarray]:
 
 
 def _digit_results(
-    measures: dict[str, np.ndarray], names: list[str], layers: int
+    measures: dict[str, Sample], names: list[str], layers: int
 ) -> dict[str, DigitMeasure] | Skipped:
     found = {}
     for key, values in measures.items():
         group, _, measure = key.partition("/")
         if group == "digits":
-            by_layer = values[:-1].reshape(layers, -1, values.shape[1]).mean(1)
+            by_head = values.by_example[:-1]
+            by_layer = values.units.sample(by_head.reshape(layers, -1, by_head.shape[1]).mean(1))
             found[measure] = DigitMeasure(
                 heads=_estimates(names, values[:-1], measure),
                 layers=_estimates([f"L{i}" for i in range(layers)], by_layer, measure),
-                uniform=float(values[-1].mean()),
+                uniform=float(values[-1].mean),
             )
     return found or Skipped("the task has no digits")
 
 
-def _estimates(
-    names: list[str], values: Float[np.ndarray, "head example"], measure: str
-) -> dict[str, Estimate]:
+def _estimates(names: list[str], values: Sample, measure: str) -> dict[str, Estimate]:
     rate = measure == "top1_rate"
+    rows = {name: values[i] for i, name in enumerate(names)}
     return {
         name: statistics.proportion(row) if rate else statistics.mean_estimate(row, unit=True)
-        for name, row in zip(names, values, strict=True)
+        for name, row in rows.items()
     }

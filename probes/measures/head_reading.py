@@ -84,7 +84,7 @@ def run(looks: Sequence[Look], encoding: Encoding) -> Reading:
         bool(where) and look.row[where].max() >= look.row[0 if 0 in where else 1 :].max()
         for look, where in paired
     ]
-    sample = Units.of_draws(look.example.tokens for look in looks).sample
+    sample = Units.of_draws(look.example.prompt for look in looks).sample
     reads = Reads(
         kind,
         detail,

@@ -138,7 +138,7 @@ class Study:
 
     def units_of(self, examples: Sequence[Example]) -> Units:
         """For the study's examples, or for the clean prompts of one of its families."""
-        prompts = [example.tokens for example in examples]
+        prompts = [example.prompt for example in examples]
         if isinstance(self.task, PairTask):
             return Units.of_file(prompts, self.task.units(self.count))
         return Units.of_draws(prompts)

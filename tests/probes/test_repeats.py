@@ -62,9 +62,9 @@ def test_repeating_every_prompt_changes_no_figure(times):
     assert ratio.to_record() == pytest.approx(statistics.ratio_estimate(values, gaps).to_record())
 
 
-def test_repeats_add_no_significance_to_effects_that_vary():
+def test_repeats_add_no_significance_in_a_file():
     values = [1.0, -2, 3, 4]
-    found = statistics.p_values(Units.of_draws("abcd" * 30).sample([values * 30]))
+    found = statistics.p_values(Units.of_file("abcd" * 30, range(120)).sample([values * 30]))
     assert found == pytest.approx([stats.ttest_1samp(values, 0).pvalue])
 
 
