@@ -180,6 +180,14 @@ def reading_heads(edge: Edge, sizes: Sizes) -> range:
     return range(first, first + size)
 
 
+def for_each_head(edge: Edge, sizes: Sizes) -> list[Edge]:
+    """An edge into a group's K or V as one for each of its heads. Any other stays as it is."""
+    if edge.receiver is None or not edge.port:
+        return [edge]
+    heads = (Component("head", edge.receiver.layer, head) for head in reading_heads(edge, sizes))
+    return [Edge(edge.sender, head, edge.port) for head in heads]
+
+
 def edges_among(members: Sequence[Component], sizes: Sizes) -> list[Edge]:
     """Every edge among the embedding, these heads and MLPs, and the logits."""
     senders = [EMBEDDING, *members]

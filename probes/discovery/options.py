@@ -22,12 +22,12 @@ class SearchOptions(Options):
     """What takes the place of everything outside the circuit. corrupt is its output on the pair's
     corrupt prompt. Unset: mean, but corrupt for --pairs at the level of edges."""
     target: float = 0.9
-    """The faithfulness that the circuit must keep, on the half that chooses it."""
+    """The faithfulness that the circuit must keep. With --size, it only judges the result."""
     keep_mlps: bool | None = None
     """Search among the heads alone. Unset: yes for a pretrained model, at the level of nodes."""
-    edges: bool | None = None
-    """Run path patching on a circuit of nodes. Unset: yes for a small model, and no for a
-    pretrained one."""
+    path_patching: bool | None = None
+    """Measure the connections within a circuit of nodes. Unset: yes for a small model, and no for
+    a pretrained one."""
     subspaces: bool | None = None
     """For a circuit of nodes, train a subspace for each of the task's variables that no single
     direction holds. Unset: yes for a small model, and no for a pretrained one."""
@@ -51,10 +51,9 @@ class SearchOptions(Options):
             raise InputError(f"--target must be above 0 and below 1, not {self.target}")
         if self.size is not None and self.size < 1:
             raise InputError(f"--size must be at least 1, not {self.size}")
-        if self.on_edges and self.keep_mlps:
-            raise InputError("--keep-mlps applies only to --level nodes")
-        if self.on_edges and self.subspaces:
-            raise InputError("--subspaces applies only to --level nodes")
+        for name in ("keep_mlps", "path_patching", "subspaces") if self.on_edges else ():
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} applies only to --level nodes")
         for name in () if self.on_edges else ("size", "method", "evaluate"):
             if getattr(self, name) is not None:
                 raise InputError(f"--{name} needs --level edges")

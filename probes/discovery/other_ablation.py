@@ -1,13 +1,12 @@
 """A circuit is also tested under the usual ablations that did not choose it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from circuits.errors import Unavailable
-from circuits.tasks.examples import Example
 from probes.core.graph import Site
-from probes.discovery.halves import unseen_rows
+from probes.discovery.halves import Halves, unseen_rows
 from probes.measures.ablator import Ablator
 from probes.measures.study import Study
 
@@ -24,15 +23,8 @@ class UnderAblation(Generic[Performance]):
     removed: Performance
 
 
-def held_out_ablator(
-    study: Study,
-    method: str,
-    sites: Collection[Site],
-    choosing: Sequence[Example],
-    held_out: Sequence[int],
-) -> Ablator:
+def held_out_ablator(study: Study, method: str, sites: Collection[Site], halves: Halves) -> Ablator:
     """Another method may run on other prompts. None of them may have chosen the circuit."""
-    ablator = Ablator.for_study(study, method, sites)
-    if not (rows := sorted(set(held_out) & set(unseen_rows(ablator.examples, choosing)))):
+    if not (rows := unseen_rows(study, method, halves.seen, halves.judged)):
         raise Unavailable(NO_COST)
-    return ablator.of_rows(rows)
+    return Ablator.for_study(study, method, sites).of_rows(rows)

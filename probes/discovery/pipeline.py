@@ -10,10 +10,11 @@ from probes.core.records import IfAny, Inline, Skipped, or_skipped
 from probes.discovery.edges.pipeline import (
     EdgeCircuit,
     NoEdgeCircuit,
+    edge_halves,
     find_edge_circuit,
     require_edge_search,
 )
-from probes.discovery.halves import split_rows
+from probes.discovery.halves import Halves
 from probes.discovery.nodes.pipeline import NodeCircuit, find_node_circuit
 from probes.discovery.options import CircuitOptions
 from probes.measures import behaviour, conditions, roles
@@ -54,8 +55,9 @@ def require_searchable(prepared: Prepared, options: CircuitOptions) -> None:
     search = _settled(prepared, options).search
     if search.on_edges:
         require_edge_search(study, search)
-    on_pairs = search.ablation == "corrupt"
-    split_rows(study, study.first_family.clean if on_pairs else study.examples)
+        edge_halves(prepared, search)
+    else:
+        Halves.at_random(study, search.ablation_method)
 
 
 def run_circuit(

@@ -18,6 +18,7 @@ from probes.measures import screening
 from probes.measures.ablator import Ablator
 from probes.measures.edge_ablation import ablate_edges, require_edges_of
 from probes.measures.screening import Screen
+from probes.measures.series import checkpoint_digest
 from probes.measures.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
@@ -73,6 +74,7 @@ def run(
         for name in options.ablation
     }
     circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
+    circuit = circuit and circuit.used_in(checkpoint_digest(study.engine.model))
     if sets and "corrupt" not in methods:
         joint = {name: Intervention(members) for name, members in sets.items()}
         table = ablate(study, "corrupt", joint)

@@ -25,17 +25,24 @@ def require_edges(engine: Engine, flag: str) -> None:
         raise InputError(f"{flag}: the model has {feature}, which edge circuits do not cover")
 
 
+def engine_for(circuit: SavedCircuit | None, engine: Engine) -> Engine:
+    """The model with the inputs that the circuit's edges name."""
+    return engine.ungrouped() if circuit and circuit.per_head else engine
+
+
 def require_edges_of(circuit: SavedCircuit, engine: Engine, flag: str) -> None:
     """Refuse a model that the edge pass does not cover, or a circuit that is not of this model."""
     require_edges(engine, flag)
-    circuit.edge_ids(EdgeGraph(engine.sizes), flag)
+    circuit.edge_ids(EdgeGraph(engine_for(circuit, engine).sizes), flag)
 
 
 def ablate_edges(study: Study, method: str, circuit: SavedCircuit) -> EffectTable:
     """The effects of two sets of edges: `circuit`, and `all the rest`."""
     ablator = Ablator.for_study(study, method, edge_sites(study.engine))
     run, intact = ablator.with_repeats(), ablator.intact
-    scorer = EdgeScorer(ablator.engine, run.rows, run.replacement, ablator.metric)
+    scorer = EdgeScorer(
+        engine_for(circuit, study.engine), run.rows, run.replacement, ablator.metric
+    )
     graph = scorer.runner.graph
     edges = circuit.edge_ids(graph, "--circuit")
     scores = scorer.score([np.delete(graph.every_edge, edges), edges])

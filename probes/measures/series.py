@@ -86,7 +86,16 @@ def snapshots(run: Path) -> list[Entry]:
 
 def weights_digest(model: nn.Module) -> str:
     """The same for two models only if every parameter is, bit for bit."""
+    return _digest(model.parameters())
+
+
+def checkpoint_digest(model: nn.Module) -> str:
+    """Tells models apart by their weights, whether loaded in float32 or in bfloat16."""
+    return _digest(weight.to(torch.bfloat16) for weight in model.parameters())[:16]
+
+
+def _digest(weights: Iterable[torch.Tensor]) -> str:
     found = hashlib.sha256()
-    for weight in model.parameters():
+    for weight in weights:
         found.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return found.hexdigest()

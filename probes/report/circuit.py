@@ -9,6 +9,7 @@ from probes.report.formats import (
     listed,
     number,
     percent,
+    plural,
     rate,
 )
 from probes.report.terminal import Row, story_rows
@@ -23,7 +24,30 @@ def headline(results: Results) -> str:
     found, kept = found_and_kept(results)
     size = f"a circuit of {_count(found)}" + f", beside its {_count(kept)}," * bool(kept)
     share = rate(results["faithfulness"])
-    return f"{behaviour}; {size} keeps {share} of its performance on held-out examples."
+    target, verdict = results["run"]["flags"]["target"], ""
+    alone, intact = (results[part]["accuracy"]["mean"] for part in ("alone", "intact"))
+    if results["faithfulness"]["mean"] < target:
+        verdict = f", which misses the {percent(target)} that it was chosen for"
+    elif results["search"]["kept_accuracy"] and alone < target * intact:
+        verdict = f", but misses its bar on accuracy ({percent(alone)} against {percent(intact)})"
+    verdict += no_better_than_random(results, "faithfulness")
+    return f"{behaviour}; {size} keeps {share} of its performance on {judged_on(results)}{verdict}."
+
+
+def is_held_out(results: Results) -> bool:
+    return "split" in results and results["split"]["held_out"]
+
+
+def judged_on(results: Results) -> str:
+    return "held-out examples" if is_held_out(results) else "examples that may have chosen it"
+
+
+def no_better_than_random(results: Results, figure: str) -> str:
+    """A clause for the headline, unless the circuit clearly beats the random ones."""
+    own, others = results[figure], [each[figure]["mean"] for each in results["random_circuits"]]
+    if not others or (own["mean"] > max(others) and own["low"] > mean(others)):
+        return ""
+    return "; that is not clearly better than random circuits of its size"
 
 
 def found_and_kept(results: Results) -> tuple[list[str], list[str]]:
@@ -42,6 +66,13 @@ def _count(names: list[str]) -> str:
     mlps = sum(name.endswith("MLP") for name in names)
     counts = {"head": len(names) - mlps, "MLP": mlps}
     return listed([f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n]) or "no head"
+
+
+def left_out_sentence(results: Results) -> str | None:
+    if not (rows := results.get("split", {}).get("left_out")):
+        return None
+    count = plural(len(rows), "row" if "audit" in results else "example")
+    return f"{count} left out, so that no prompt both chooses the circuit and tests it"
 
 
 def control_sentence(results: Results) -> str:
@@ -63,8 +94,6 @@ def warnings(results: Results) -> list[str]:
     found += cautions.coverage_warning(results["search"]["held_out_examples"])
     method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
     found += cautions.floor_warning(nothing, results["alone"]["accuracy"], method)
-    if results["faithfulness"]["high"] < target:
-        found.append(f"Held-out faithfulness is below the {target:g} it was chosen for.")
     if results["faithfulness"]["low"] > 2 - target:
         found.append("The circuit overshoots the model: it leaves out parts that work against it.")
     alone, intact = (results[part]["accuracy"]["mean"] for part in ("alone", "intact"))
@@ -92,6 +121,7 @@ def rows(results: Results) -> list[Row]:
     wired = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
     method = f"{results['run']['flags']['ablation']} ablation of the rest"
     return [
+        ("split", left_out_sentence(results)),
         ("circuit", ", ".join(found) or "no head is needed"),
         ("", f"and all {len(kept)} MLPs, which were kept without being searched" if kept else None),
         *story_rows(results),

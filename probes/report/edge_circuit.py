@@ -3,6 +3,7 @@
 from statistics import mean
 
 from probes.report import cautions, details, findings, wiring
+from probes.report.circuit import is_held_out, judged_on, left_out_sentence, no_better_than_random
 from probes.report.formats import Results, interval, listed, number, percent, plural, rate
 from probes.report.terminal import Row, labelled, story_rows
 
@@ -22,10 +23,19 @@ def headline(results: Results) -> str:
             "single edge can go."
         )
     removed, agreement = (percent(results[key]["mean"]) for key in ("kl_removed", "agreement"))
+    search, missed = results["search"], ""
+    if search["examples"] and not (results["run"]["flags"]["size"] or search["meets_bar"]):
+        missed = f", which misses the bar that they were chosen for ({_bar(results)})"
     return (
         f"{size} alone get {removed} of the way to its predictions (KL removed), and give its "
-        f"top-1 token on {agreement} of held-out examples."
+        f"top-1 token on {agreement} of {judged_on(results)}{missed}"
+        f"{no_better_than_random(results, 'kl_removed')}."
     )
+
+
+def _bar(results: Results) -> str:
+    removed, least = (results["search"]["bar"][key] for key in ("kl_removed", "faithfulness"))
+    return f"a KL removed of {removed:g} or more, and a faithfulness of {least:g} to {2 - least:g}"
 
 
 def origin(results: Results) -> str:
@@ -38,6 +48,8 @@ def origin(results: Results) -> str:
         source = f"Found by {_METHODS.get(search['method'], search['method'])}"
     chosen = f", chosen on {search['examples']} examples" if search["examples"] else ""
     tested = plural(search["held_out_examples"], "held-out example")
+    if not is_held_out(results):
+        tested = f"{plural(search['held_out_examples'], 'example')}, which may have chosen it"
     return f"{source}{chosen} and tested on {tested}, {ablation}"
 
 
@@ -48,17 +60,6 @@ def control_sentence(results: Results) -> str:
     return (
         f"{len(scores)} random circuits of that size have a KL removed of "
         f"{number(mean(scores))} on average and {number(max(scores))} at best"
-    )
-
-
-def stability_sentence(results: Results) -> str | None:
-    if not (resamples := results["search"]["resamples"]) or "exact" in results:
-        return None
-    shares = [edge["chosen_again"] for edge in results["edges"]["effects"].values()]
-    return (
-        f"Of {len(shares):,} edges, {shares.count(1):,} are chosen again on each of "
-        f"{resamples} random halves of the examples, and "
-        f"{sum(share < 0.5 for share in shares):,} on fewer than half"
     )
 
 
@@ -78,18 +79,19 @@ def warnings(results: Results) -> list[str]:
     if "no_circuit" in results:
         return []
     found, search = cautions.run_warnings(results["run"]), results["search"]
-    found += cautions.other_model(results["run"]["model"], {"model": search.get("found_in")})
+    source = {"model": search.get("found_in"), "same_weights": search.get("same_weights")}
+    found += cautions.other_model(results["run"]["model"], source)
+    if idle := [wiring.edge_label(name) for name in results["edges"].get("idle", ())]:
+        found.append(
+            f"Nothing of the prompt can pass along {listed(idle)}: the sender has no way in."
+        )
     if search["held_out_examples"] < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     found += cautions.coverage_warning(search["held_out_examples"])
     method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
     found += cautions.floor_warning(nothing, results["alone"]["accuracy"], method)
     if not search["meets_bar"]:
-        removed, least = search["bar"]["kl_removed"], search["bar"]["faithfulness"]
-        found.append(
-            f"This circuit is not the whole story: a complete one has a KL removed of {removed:g} "
-            f"or more on held-out examples, and a faithfulness between {least:g} and {2 - least:g}."
-        )
+        found.append(f"This circuit is not the whole story: a complete one has {_bar(results)}.")
     agreement, floor = (results[part]["agreement"]["mean"] for part in ("alone", "nothing"))
     if floor > agreement / 2:
         found.append(
@@ -116,6 +118,7 @@ def rows(results: Results) -> list[Row]:
     edges = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
     return [
         ("origin", origin(results)),
+        ("split", left_out_sentence(results)),
         *story_rows(results),
         ("edges", f"the most needed first: {listed(edges, _SHOWN_EDGES)}"),
         ("alone", scored(results["alone"])),
@@ -123,7 +126,6 @@ def rows(results: Results) -> list[Row]:
         ("control", control_sentence(results)),
         *labelled("also", details.other_ablations(results)),
         *labelled("groups", by_condition),
-        ("stability", stability_sentence(results)),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results)),
         *(("warning", warning) for warning in warnings(results)),

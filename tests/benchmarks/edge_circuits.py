@@ -23,7 +23,7 @@ RUNS = {
     "ioi-64": f"{IOI} --size 64",
     "ioi-162": f"{IOI} --size 162",
     "ioi-64-unseen": f"{UNSEEN} {KEPT}/ioi-64.json",
-    "ioi-162-unseen": f"{UNSEEN} {FOLDERS}/ioi-162/mib.json",
+    "ioi-162-unseen": f"{UNSEEN} {KEPT}/ioi-162.json",
     "greater-than-64": "--model gpt2 --pairs artifacts/greater-than.jsonl --level edges --size 64",
     "agreement-64": "--model pythia-70m --pairs artifacts/agreement.csv --level edges --size 64",
     "ioi-smallest": IOI,
@@ -71,7 +71,7 @@ def figures(name, results):
             {"size": point["size"]} | means(point) for point in results["curve"] if "edges" in point
         ],
         "effects": {
-            edge: {"kl": each["kl"]["mean"], "metric": each["mean"], "again": each["chosen_again"]}
+            edge: {"kl": each["kl"]["mean"], "metric": each["mean"]}
             for edge, each in results["edges"]["effects"].items()
         },
     }

@@ -44,7 +44,7 @@ def test_the_built_counter_gives_exactly_its_edges(scramble, ablation, flags):
     assert found["removed"]["kl_removed"]["mean"] == pytest.approx(0, abs=1e-4)
     assert max(each["kl_removed"]["mean"] for each in found["random_circuits"]) < 0.6
     for effect in found["edges"]["effects"].values():
-        assert effect["low"] > 1 and effect["kl"]["mean"] > 0.1 and effect["chosen_again"] > 0.5
+        assert effect["low"] > 1 and effect["kl"]["mean"] > 0.1
 
 
 def test_an_untrained_model_has_no_edges(tmp_path):

@@ -48,10 +48,10 @@ def test_both_files_list_the_kept_edges(folder):
     kept = {name for name, node in mib["nodes"].items() if node["in_graph"]}
     assert kept == {"input", "a0.h0", "m0", "a1.h0", "m1", "logits"}
     table = Results.load(folder).to_dataframe("edges")
-    assert set(table["edge"]) == set(EDGES.values()) and (table["chosen_again"] == 1).all()
+    assert set(table["edge"]) == set(EDGES.values())
 
 
-@pytest.mark.parametrize("name", ["circuit.json", "mib.json", "results.json"])
+@pytest.mark.parametrize("name", ["circuit.json", "results.json"])
 def test_judging_our_own_circuit_repeats_its_figures(name, folder, tmp_path):
     again = results_of(circuit, tmp_path, f"{BUILT} --evaluate {folder / name}")
     first = Results.load(folder)
@@ -137,10 +137,12 @@ def test_mib_files_read_back_as_written(layers, groups, parallel, seed):
     graph, random = EdgeGraph(Sizes(layers, 4, groups, 8, 2, 4, parallel)), rng(seed)
     kept, scores = random.permutation(len(graph))[:9], random.normal(size=len(graph))
     record = mib_record(graph.sizes, graph.edges(kept), scores.tolist())
-    assert len(record["edges"]) == len(EdgeGraph(Sizes(layers, 4, 4, 8, 2, 4, parallel)))
+    per_head = EdgeGraph(Sizes(layers, 4, 4, 8, 2, 4, parallel))
+    assert len(record["edges"]) == len(per_head)
     saved = circuit_from_results(json.loads(json.dumps(record)))
     assert sorted(saved.edge_ids(graph, "")) == sorted(kept)
-    np.testing.assert_allclose(saved.edge_scores(graph), scores)
+    in_groups = [graph.id_of(edge) for edge in per_head.edges(per_head.every_edge)]
+    np.testing.assert_allclose(saved.edge_scores(per_head), scores[in_groups])
 
 
 KEPT = {"score": 1, "in_graph": True}
@@ -152,6 +154,13 @@ KEPT = {"score": 1, "in_graph": True}
         ("--size 4", None, "--size needs --level edges"),
         ("--level edges --size 0", None, "at least 1"),
         ("--level edges --keep-mlps", None, "only to --level nodes"),
+        ("--level edges --no-keep-mlps", None, "only to --level nodes"),
+        ("--level edges --path-patching", None, "only to --level nodes"),
+        ("", {"neurons": {"m0": [1, 0]}, "edges": {"m0->logits": KEPT}}, "neurons"),
+        ("", {"neurons": {"m0": [0, 0]}, "edges": {"m0->logits": KEPT}}, "holds no circuit"),
+        ("", {"neurons": ["L0N1"], "circuit": ["L0H0"]}, "neurons"),
+        ("", {"nodes": {"m9": {"score": 1}}}, "has no L9MLP"),
+        ("", {"edges": ["embed -> logits"], "origin": {"prompts": 3}}, "damaged"),
         ("--evaluate nowhere.json", None, "not a circuit file"),
         ("--level nodes", {"edges": ["embed -> logits"]}, "--evaluate needs --level edges"),
         ("--method eap", {"edges": ["embed -> logits"]}, "no --method"),
@@ -185,7 +194,8 @@ def test_evaluating_a_circuit_leaves_the_search_in_its_default_folder(
     folder, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    other = json.loads((folder / "circuit.json").read_text()) | {"model": "another"}
+    other = json.loads((folder / "circuit.json").read_text())
+    other["origin"] = {"model": "another"}
     (tmp_path / "other.json").write_text(json.dumps(other))
     for flags in ("--level edges --method eap --size 6", "--evaluate other.json"):
         assert circuit.main(f"{BUILT} {flags}".split()) == 0

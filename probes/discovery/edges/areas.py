@@ -1,17 +1,19 @@
 """The two areas by which the MIB benchmark (Mueller et al., 2025) scores a ranking of edges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import Float
 from scipy.integrate import trapezoid
 
+from probes.core.circuit_file import SavedCircuit
 from probes.core.edge_graph import EdgeIds
+from probes.core.graph import Edge, for_each_head
 from probes.discovery.edges.judging import Judge
-from probes.discovery.edges.search import Choice
+from probes.discovery.edges.ranking import Ranking
+from probes.measures.ablator import Ablator
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-"""Of the model's edges."""
+"""Of the model's edges, with a K and a V input for each head, or of a file's scored nodes."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,23 @@ class Areas:
     """False for a circuit without scores, which is used whole at every larger share below 1."""
 
 
-def mib_areas(judge: Judge, choice: Choice) -> Areas:
-    graph = judge.runner.graph
+def mib_areas(ablator: Ablator, saved: SavedCircuit, kept: list[Edge]) -> Areas:
+    """`kept` stands in for a ranking if the file has no scores."""
+    judge = Judge(replace(ablator, engine=ablator.engine.ungrouped()))
+    graph, sizes = judge.runner.graph, ablator.engine.sizes
+    of_edges, of_nodes = saved.edge_scores(graph), saved.node_scores(graph)
+    if of_edges is not None:
+        rankings = [Ranking(np.argsort(-x, kind="stable")) for x in (of_edges, np.abs(of_edges))]
+    elif of_nodes is not None:
+        rankings = [Ranking.of_nodes(graph, each) for each in (of_nodes, np.abs(of_nodes))]
+    else:
+        rankings = [Ranking(graph.ids(x for edge in kept for x in for_each_head(edge, sizes)))] * 2
 
-    def nested(order: EdgeIds) -> list[EdgeIds]:
-        tops = [order[: int(share * len(graph))] for share in SHARES[:-1]]
+    def nested(ranking: Ranking) -> list[EdgeIds]:
+        tops = [ranking.best(share, graph) for share in SHARES[:-1]]
         return [*(top[graph.connected(top)] for top in tops), graph.every_edge]
 
-    def descending(scores: Float[np.ndarray, "edge"]) -> EdgeIds:
-        return np.argsort(-scores, kind="stable")
-
-    if choice.scores is None:
-        series = [nested(choice.ranking.edges)] * 2
-    else:
-        series = [nested(descending(each)) for each in (choice.scores, np.abs(choice.scores))]
+    series = [nested(ranking) for ranking in rankings]
     distinct = {edges.tobytes(): edges for circuits in series for edges in circuits}
     found = dict(zip(distinct, judge.performances(list(distinct.values())), strict=True))
     signed, absolute = ([found[e.tobytes()].faithfulness.mean for e in each] for each in series)
@@ -51,5 +56,5 @@ def mib_areas(judge: Judge, choice: Choice) -> Areas:
         shares=SHARES,
         by_signed_score=signed,
         by_absolute_score=absolute,
-        scored=choice.scores is not None,
+        scored=of_edges is not None or of_nodes is not None,
     )

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from numpy.random import Generator
 from torch import Tensor
 
-from probes.discovery.edges.mask import Scores, Subsets
+from probes.discovery.edges.mask import Scores
 from probes.engine.edges import Baseline, EdgeRunner, Run, divergence, halving_batches
 
 IG_STEPS = 5
@@ -18,9 +18,7 @@ _PASSES_PER_BATCH = 2
 Objective = Callable[[Baseline, Run], Float[Tensor, "row"]]
 
 
-def integrated_gradients(
-    runner: EdgeRunner, rng: Generator, steps: int = IG_STEPS, subsets: Subsets | None = None
-) -> Scores:
+def integrated_gradients(runner: EdgeRunner, rng: Generator, steps: int = IG_STEPS) -> Scores:
     """How much of the empty circuit's KL each edge removes, as all are raised together to 1.
 
     Each example takes `steps` evenly spaced strengths from an offset of its own, so even one step
@@ -32,7 +30,7 @@ def integrated_gradients(
     def closeness(baseline: Baseline, run: Run) -> Float[Tensor, "row"]:
         return -baseline.mean_over_targets(divergence(baseline, runner.log_probs(run)))
 
-    return mean_gradients(runner, closeness, (np.arange(steps)[:, None] + offsets) / steps, subsets)
+    return mean_gradients(runner, closeness, (np.arange(steps)[:, None] + offsets) / steps)
 
 
 @halving_batches
@@ -40,16 +38,13 @@ def mean_gradients(
     runner: EdgeRunner,
     objective: Objective,
     levels: Float[np.ndarray, "step example"],
-    subsets: Subsets | None = None,
 ) -> Scores:
     """The objective's gradient in each edge's strength, where all edges are at an example's level.
 
-    The result is a mean over the steps and over each subset of the examples, or over all of them.
+    The result is a mean over the steps and the examples.
     """
     graph, count, done = runner.graph, len(runner.examples), 0
-    subsets = np.ones((1, count), bool) if subsets is None else subsets
-    shares = subsets / subsets.sum(1, keepdims=True) / len(levels)
-    plan, total = runner.plan(graph.every_edge), np.zeros((len(subsets), len(graph)))
+    plan, total = runner.plan(graph.every_edge), np.zeros(len(graph))
     with runner.differentiating():
         for whole in runner.baselines():
             for rows in torch.arange(len(whole)).chunk(_PASSES_PER_BATCH):
@@ -59,7 +54,7 @@ def mean_gradients(
                     strengths = baseline.final.new_tensor(level)[:, None].repeat(1, len(graph))
                     run = runner.run(baseline, plan, strengths.requires_grad_())
                     (gradient,) = torch.autograd.grad(objective(baseline, run).sum(), strengths)
-                    total += shares[:, examples] @ gradient.cpu().double().numpy()
+                    total += gradient.cpu().double().numpy().sum(0) / levels.size
                 done += len(rows)
                 runner.engine.on_progress(done / count)
     return total

@@ -26,13 +26,11 @@ class EdgeEffect:
     per_example: Float[np.ndarray, "unit"]
     kl: Estimate
     """What the circuit's KL divergence from the model gains without it."""
-    chosen_again: float | None
-    """The share of resamples whose circuit has it too."""
 
     def to_record(self) -> dict[str, Any]:
         edge = self.edge
         ends = {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
-        more = {"kl": self.kl, "chosen_again": self.chosen_again, "per_example": self.per_example}
+        more = {"kl": self.kl, "per_example": self.per_example}
         return self.effect.to_record() | ends | more
 
 
@@ -45,12 +43,13 @@ class KeptEdges:
     examples: int
     """On how many held-out examples the effects were measured."""
     effects: dict[str, EdgeEffect]
+    idle: list[Edge]
+    """Those whose sender has no way in from the input, so that they carry nothing of it."""
 
 
 def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
     assert choice.edges is not None
-    graph, counts = judge.runner.graph, choice.chosen_again
-    edges = choice.edges
+    graph, edges = judge.runner.graph, choice.edges
     measured = edges if len(edges) <= _MOST_MEASURED_WHOLE else edges[:_MEASURED_OF_MORE]
     judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // len(edges)))
     whole, *without = judge.removals(edges, measured)
@@ -60,9 +59,9 @@ def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
             effect=statistics.mean_estimate(whole.metric - without[place].metric),
             per_example=(whole.metric - without[place].metric).values,
             kl=statistics.mean_estimate(without[place].kl - whole.kl),
-            chosen_again=None if counts is None else float(counts[place] / choice.resamples),
         )
         for place, edge in enumerate(graph.edges(measured))
     }
     named = [edge.name for edge in graph.edges(edges)]
-    return KeptEdges(named, len(graph), len(judge.ablator.units), effects)
+    idle = graph.edges(edges[~graph.downstream(edges, [0])[graph.sender_of[edges]]])
+    return KeptEdges(named, len(graph), len(judge.ablator.units), effects, idle)

@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
 
-from probes.core.edge_graph import EdgeIds
-from probes.discovery.edges.mask import Schedule, Scores, Subsets, starting_scores, train_masks
+from probes.discovery.edges.mask import Schedule, starting_scores, train_mask
 from probes.discovery.edges.ranking import Ranking
 from probes.engine.edges import EdgeRunner
 
-BROAD_STEPS, FOCUSED_STEPS, REPEAT_STEPS = 100, 110, 60
+BROAD_STEPS, FOCUSED_STEPS = 100, 110
 _LEAST_CANDIDATES = 2500
 SHORTLIST = 4
 """After the broad stage, this many times the size are still candidates."""
@@ -64,21 +63,6 @@ class LearnedMask:
     def _trained(self, runner: EdgeRunner, count: int, schedule: Schedule, rng: Generator) -> Self:
         scores = self.scores[:count]
         candidates = self.ranking.edges[: len(scores)]
-        (scores,) = train_masks(runner, candidates, scores[None], schedule, rng)
+        scores = train_mask(runner, candidates, scores, schedule, rng)
         order = np.argsort(-scores, kind="stable")
         return type(self)(self.ranking.led_by(candidates[order]), scores[order])
-
-
-def relearned(
-    runner: EdgeRunner,
-    shortlist: EdgeIds,
-    attributions: Scores,
-    subsets: Subsets,
-    size: int,
-    rng: Generator,
-) -> list[Ranking]:
-    """For each subset, a new mask starts from its attribution and ranks the shortlist."""
-    places = np.argsort(np.argsort(-np.abs(attributions[:, shortlist]), 1, kind="stable"), 1)
-    schedule = Schedule((size / 1.3, size * 1.3), REPEAT_STEPS, (0.5, 0.2), rate=0.25, settles=True)
-    scores = train_masks(runner, shortlist, starting_scores(places), schedule, rng, subsets)
-    return [Ranking(shortlist[np.argsort(-each, kind="stable")]) for each in scores]

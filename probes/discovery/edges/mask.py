@@ -12,16 +12,14 @@ from itertools import islice
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from numpy.random import Generator
 from torch import Tensor
 
 from probes.core.edge_graph import EdgeIds
 from probes.engine.edges import Baseline, EdgeRunner, divergence, halving_batches
 
-Scores = Float[np.ndarray, "mask edge"]
-Subsets = Bool[np.ndarray, "mask example"]
-"""Which of a runner's examples each mask learns from."""
+Scores = Float[np.ndarray, "edge"]
 
 _LEAST_ROWS, _MOST_ROWS = 8, 32
 _KL_FLOOR = 0.01
@@ -42,21 +40,20 @@ class Schedule:
     """Whether the rate falls to zero over the second half."""
 
 
-def starting_scores(places: Int[np.ndarray, "*mask edge"]) -> Float[np.ndarray, "*mask edge"]:
+def starting_scores(places: Int[np.ndarray, "edge"]) -> Float[np.ndarray, "edge"]:
     """From each edge's place in a ranking, counted from 0. Only differences of scores matter."""
     return -1.5 * np.log(places + 20)
 
 
 @halving_batches
-def train_masks(
+def train_mask(
     runner: EdgeRunner,
     candidates: EdgeIds,
     scores: Scores,
     schedule: Schedule,
     rng: Generator,
-    subsets: Subsets | None = None,
 ) -> Scores:
-    """Train several masks side by side, or one, and give their new scores.
+    """The candidates' scores after training.
 
     Every edge outside `candidates` stays replaced, so fewer candidates make a cheaper step.
     """
@@ -65,23 +62,22 @@ def train_masks(
     plan, optimiser = runner.plan(candidates), torch.optim.Adam([trained], schedule.rate)
     if not plan.logits.senders:
         return scores
-    if subsets is None:
-        subsets = np.ones((len(scores), len(runner.examples)), bool)
-    steps = islice(_minibatches(runner, subsets, rng), schedule.steps)
+    steps = islice(_minibatches(runner, rng), schedule.steps)
     with runner.differentiating():
-        for step, (baseline, owners) in enumerate(steps):
-            done = step / schedule.steps
+        for step, baseline in enumerate(steps):
+            done, rows = step / schedule.steps, len(baseline)
             if schedule.settles:
                 optimiser.param_groups[0]["lr"] = schedule.rate * min(1, 2 * (1 - done))
-            spread = (rng.permutation(len(owners)) + rng.random(len(owners))) / len(owners)
+            spread = (rng.permutation(rows) + rng.random(rows)) / rows
             sizes = np.minimum(_between(*schedule.sizes, spread), 0.9 * len(candidates))
             temperature = float(_between(*schedule.temperatures, done))
-            strengths = _summing_to(trained[owners] / temperature, trained.new_tensor(sizes))
+            strengths = _summing_to(
+                trained.expand(rows, -1) / temperature, trained.new_tensor(sizes)
+            )
             log_probs = runner.log_probs(runner.run(baseline, plan, strengths))
             kl = baseline.mean_over_targets(divergence(baseline, log_probs))
-            means = torch.stack([kl[owners == mask].mean() for mask in np.unique(owners)])
             optimiser.zero_grad()
-            (means + _KL_FLOOR).log().sum().backward()
+            (kl.mean() + _KL_FLOOR).log().backward()
             optimiser.step()
             runner.engine.on_progress(done)
     return trained.detach().cpu().double().numpy()
@@ -108,20 +104,13 @@ def _summing_to(
     return (logits - low - (moved - moved.detach())).sigmoid()
 
 
-def _minibatches(
-    runner: EdgeRunner, subsets: Subsets, rng: Generator
-) -> Iterator[tuple[Baseline, Int[np.ndarray, "row"]]]:
-    """Endless rows to learn from, with the mask that each is for."""
+def _minibatches(runner: EdgeRunner, rng: Generator) -> Iterator[Baseline]:
+    """Endless rows to learn from."""
     largest = max(map(len, runner.batch_rows))
     rows = int(np.clip(largest // 4, _LEAST_ROWS, _MOST_ROWS))
-    rows = rows if len(subsets) == 1 else rows // 2
     while True:
         for batch in rng.permutation(len(runner.batch_rows)).tolist():
-            members = [np.flatnonzero(subset[runner.batch_rows[batch]]) for subset in subsets]
-            if not (most := max(map(len, members))):
-                continue
-            baseline, steps = runner.baseline(batch), max(1, round(most / rows))
-            dealt = [np.array_split(rng.permutation(each), steps) for each in members]
-            for parts in zip(*dealt, strict=True):
-                owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-                yield baseline.select(torch.from_numpy(np.concatenate(parts))), owners
+            baseline = runner.baseline(batch)
+            steps = max(1, round(len(baseline) / rows))
+            for part in np.array_split(rng.permutation(len(baseline)), steps):
+                yield baseline.select(torch.from_numpy(part))

@@ -8,7 +8,7 @@ import numpy as np
 
 from circuits.models.sizes import Sizes
 from circuits.progress import Progress
-from probes.core.circuit_file import SavedCircuit
+from probes.core.circuit_file import Origin, SavedCircuit
 from probes.core.edge_graph import EdgeIds
 from probes.core.graph import Circuit, Component
 from probes.core.records import IfAny, Inline, Skipped, or_skipped
@@ -20,14 +20,16 @@ from probes.discovery.edges.ranking import Ranking
 from probes.discovery.edges.search import Choice, cut, search
 from probes.discovery.edges.sizing import Bar
 from probes.discovery.exact import Proof, exact_circuit
-from probes.discovery.halves import split_rows
+from probes.discovery.halves import Halves, Split, choosing_ablator
 from probes.discovery.options import SearchOptions
 from probes.discovery.other_ablation import USUAL_ABLATIONS, UnderAblation, held_out_ablator
+from probes.engine import Engine
 from probes.measures.ablator import Ablator
 from probes.measures.conditions import Compared, Conditions
-from probes.measures.edge_ablation import edge_sites, require_edges, require_edges_of
+from probes.measures.edge_ablation import edge_sites, engine_for, require_edges, require_edges_of
 from probes.measures.findings import Calibration, calibration
 from probes.measures.preparation import Prepared
+from probes.measures.series import checkpoint_digest
 from probes.measures.study import Study
 from probes.verification.states import every_state
 
@@ -43,7 +45,6 @@ class SearchRecord:
     examples: int
     held_out_examples: int
     references: int
-    resamples: int
     bar: Bar
     meets_bar: bool
     """On the held-out examples."""
@@ -51,6 +52,8 @@ class SearchRecord:
     """On the examples that chose the circuit."""
     found_in: IfAny[str] = None
     """The model that a circuit's file names."""
+    same_weights: IfAny[bool] = None
+    """Whether that model is this one, if the file has a digest of its weights."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ class EdgeCircuit:
     faithfulness_by_condition: IfAny[Compared | Skipped] = None
     areas: IfAny[Areas] = None
     search: SearchRecord
+    split: Split
+    origin: Origin
+    per_head: IfAny[bool] = None
+    """Set if, under grouped queries, an edge into K or V reaches one head alone."""
     edges: KeptEdges
     exact: IfAny[Proof] = None
     calibration: IfAny[Calibration] = None
@@ -100,6 +107,16 @@ def require_edge_search(study: Study, options: SearchOptions) -> None:
         require_edges(study.engine, "--level edges")
 
 
+def edge_halves(prepared: Prepared, options: SearchOptions) -> Halves:
+    """A stored circuit is judged on every example that had no say in it."""
+    study, method, saved = prepared.study, options.ablation_method, options.circuit_to_evaluate()
+    if saved and (saved.components or saved.edges or options.size):
+        return Halves.for_stored(study, method, saved.origin.seen)
+    halves = Halves.at_random(study, method, MOST_CHOOSING if prepared.subject.pretrained else None)
+    # Every state has a say in an exact circuit, and any prompt may have had one in a ranking.
+    return replace(halves, seen=None) if saved or options.exact else halves
+
+
 def find_edge_circuit(
     prepared: Prepared, options: SearchOptions, progress: Progress
 ) -> EdgeCircuit | NoEdgeCircuit:
@@ -110,8 +127,17 @@ def find_edge_circuit(
     ablator = Ablator.for_study(study, options.ablation_method, edge_sites(study.engine))
     if states is not None:
         ablator = replace(ablator, replacement=states.replacement, references=states.references)
-    choosing, held_out = _split(study, ablator, prepared.subject.pretrained)
-    choice, when_chosen = _choose(study, ablator.of_rows(choosing), options, saved, progress)
+    halves, engine = edge_halves(prepared, options), engine_for(saved, study.engine)
+    judge, choosing = Judge(replace(ablator.of_rows(halves.judged), engine=engine), _REPEATS), None
+    if halves.choosing:
+        own = choosing_ablator(study, ablator, halves.choosing, edge_sites(study.engine))
+        choosing = Judge(replace(own, engine=engine))
+    choice = _choose(study, choosing or judge, options, saved, progress)
+    when_chosen = None
+    if choosing and choice.edges is not None:
+        (when_chosen,) = choosing.performances([choice.edges])
+    chosen_on = len(choosing.ablator.units) if choosing and states is None else 0
+    del choosing  # and with it the activations that it keeps
     proof = None
     if states is not None:
         make_exact = partial(exact_circuit, states, choice, study.rng("exact"), progress)
@@ -119,13 +145,13 @@ def find_edge_circuit(
         when_chosen = None  # every state had a say
 
     progress.step("testing it", 0.12 if saved is None else 0.3)
-    judge = Judge(ablator.of_rows(held_out), _REPEATS)
 
     def areas_of_file() -> Areas | None:
         if saved is None:
             return None
         progress.step("MIB's areas", 0.3)
-        return study.journal.step("areas", lambda: mib_areas(judge, choice))
+        kept = judge.runner.graph.edges(choice.ranking.edges if choice.scores is None else ())
+        return study.journal.step("areas", lambda: mib_areas(judge.ablator, saved, kept))
 
     if choice.edges is None:
         none = _none_suffices(bar, curve_to_the_limit(judge, choice.ranking))
@@ -142,31 +168,34 @@ def find_edge_circuit(
         )
     }
     for other in (each for each in USUAL_ABLATIONS if each != ablator.method):
-        under = partial(_under, study, other, choice.edges, ablator.of_rows(choosing), held_out)
+        under = partial(_under, study, other, engine, choice.edges, halves)
         by_ablation[other] = study.journal.step(f"{other} ablation", partial(or_skipped, under))
     areas = areas_of_file()
     progress.step("each edge's effect", 0.2 if saved is None else 0.34)
     kept = study.journal.step("edge effects", lambda: edge_effects(judge, choice))
-    expected = prepared.subject.expected
+    expected, weights = prepared.subject.expected, checkpoint_digest(prepared.subject.model)
     named = {f"edges/{ablator.method}": kept.named}
     scores = None if choice.scores is None else [float(f"{x:.6g}") for x in choice.scores]
     return EdgeCircuit(
         circuit=Circuit.of_edges(graph.edges(choice.edges)).components,
         evaluation=evaluation,
         by_ablation=by_ablation,
-        faithfulness_by_condition=_by_condition(study, judge, held_out, evaluation),
+        faithfulness_by_condition=_by_condition(study, judge, halves.judged, evaluation),
         areas=areas,
         search=SearchRecord(
             method=options.method,
-            examples=len(ablator.of_rows(choosing).units) if when_chosen else 0,
+            examples=chosen_on,
             held_out_examples=len(judge.ablator.units),
             references=ablator.references,
-            resamples=choice.resamples,
             bar=bar,
             meets_bar=bar.is_met(evaluation.alone),
             when_chosen=when_chosen,
-            found_in=saved.model if saved else None,
+            found_in=saved.origin.model if saved else None,
+            same_weights=saved.origin.same_weights(weights) if saved else None,
         ),
+        split=halves.record(study),
+        origin=saved.origin if saved else Origin.of(prepared.subject.name, weights, halves.seen),
+        per_head=engine is not study.engine or None,
         edges=kept,
         exact=proof,
         calibration=calibration(named, expected) if expected else None,
@@ -174,42 +203,35 @@ def find_edge_circuit(
     )
 
 
-def _split(study: Study, ablator: Ablator, pretrained: bool) -> tuple[list[int], list[int]]:
-    return split_rows(study, ablator.examples, MOST_CHOOSING if pretrained else None)
-
-
 def _choose(
     study: Study,
-    ablator: Ablator,
+    judge: Judge,
     options: SearchOptions,
     saved: SavedCircuit | None,
     progress: Progress,
-) -> tuple[Choice, Performance | None]:
-    """Also how the circuit does on these examples, if they had a say in it."""
-    judge, bar = Judge(ablator), Bar(options.target)
+) -> Choice:
+    """The judge measures nothing for a file that keeps some edges, or that is cut to a size."""
+    bar, graph = Bar(options.target), judge.runner.graph
     if saved is None:
         judge.performance(judge.empty)  # stops here if there is nothing to explain
         progress.step("searching", 0.05 if options.exact else 0.62)
         method, rng = options.method or "learned", study.rng("edges")
-        choice = search(judge, method, options.size, bar, rng, progress, study.journal)
-    else:
-        graph = judge.runner.graph
-        edges, scores = saved.edge_ids(graph, "--evaluate"), saved.edge_scores(graph)
-        ranking = Ranking(edges) if scores is None else Ranking.of_file(scores, edges)
-        if len(edges) and options.size is None:
-            edges = ranking.edges[np.isin(ranking.edges, edges)]
-            return Choice(edges, ranking, scores), None
-        choice = Choice(cut(judge, ranking, options.size, bar), ranking, scores)
-        if options.size is not None:
-            return choice, None
-    return choice, None if choice.edges is None else judge.performances([choice.edges])[0]
+        return search(judge, method, options.size, bar, rng, progress, study.journal)
+    edges, scores = saved.edge_ids(graph, "--evaluate"), saved.edge_scores(graph)
+    ranking = Ranking(edges) if scores is None else Ranking.of_file(scores, edges)
+    keeps_some = len(edges) and options.size is None
+    if (of_nodes := saved.node_scores(graph)) is not None and not keeps_some:
+        ranking = Ranking.of_nodes(graph, np.abs(of_nodes))
+    if keeps_some:
+        return Choice(ranking.edges[np.isin(ranking.edges, edges)], ranking, scores)
+    return Choice(cut(judge, ranking, options.size, bar), ranking, scores)
 
 
 def _under(
-    study: Study, method: str, edges: EdgeIds, choosing: Ablator, held_out: list[int]
+    study: Study, method: str, engine: Engine, edges: EdgeIds, halves: Halves
 ) -> UnderAblation[Performance]:
-    sites = edge_sites(study.engine)
-    judge = Judge(held_out_ablator(study, method, sites, choosing.examples, held_out), _REPEATS)
+    ablator = held_out_ablator(study, method, edge_sites(study.engine), halves)
+    judge = Judge(replace(ablator, engine=engine), _REPEATS)
     alone, removed = judge.performances([edges, np.delete(judge.runner.graph.every_edge, edges)])
     return UnderAblation(len(judge.ablator.units), alone, removed)
 

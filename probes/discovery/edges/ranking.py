@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from probes.core.edge_graph import EdgeIds
+from probes.core.edge_graph import EdgeGraph, EdgeIds
 from probes.engine.edges import EdgeRunner
 
 _MOST_PASSED_OVER = 8
@@ -17,6 +17,9 @@ _MOST_PASSED_OVER = 8
 class Ranking:
     edges: EdgeIds
     """The best first."""
+    whole_nodes: Int[np.ndarray, "count"] | None = None
+    """For a ranking of nodes: how many edges lie among the best 0, 1, 2, ... of those with a score.
+    It is cut only there."""
 
     @classmethod
     def by_magnitude(cls, scores: Float[np.ndarray, "edge"]) -> Self:
@@ -28,6 +31,23 @@ class Ranking:
         """An edge that the file neither scores nor keeps is in none of its circuits."""
         order = cls.by_magnitude(scores).edges
         return cls(order[(scores[order] != 0) | np.isin(order, kept)])
+
+    @classmethod
+    def of_nodes(cls, graph: EdgeGraph, scores: Float[np.ndarray, "sender"]) -> Self:
+        """The highest score first. An edge comes with the later of its ends, and NaN before all."""
+        scored = np.flatnonzero(~np.isnan(scores))
+        turns = np.zeros(len(scores), int)
+        turns[scored[np.argsort(-scores[scored], kind="stable")]] = 1 + np.arange(len(scored))
+        of_ports = np.array([min(turns[readers], default=0) for readers in graph.readers])
+        of_edges = np.maximum(turns[graph.sender_of], of_ports[graph.port_of])
+        counts = np.bincount(of_edges, minlength=len(scored) + 1).cumsum()
+        return cls(np.argsort(of_edges, kind="stable"), counts)
+
+    def best(self, share: float, graph: EdgeGraph) -> EdgeIds:
+        """This share of the graph's edges or, for a ranking of nodes, of its nodes."""
+        if self.whole_nodes is None:
+            return self.edges[: int(share * len(graph))]
+        return self.edges[: self.whole_nodes[int(share * (len(self.whole_nodes) - 1))]]
 
     def led_by(self, best: EdgeIds) -> Self:
         """These edges first, and then the others as they were."""
@@ -41,6 +61,9 @@ class Ranking:
         the first circuit to join up is trimmed instead.
         """
         line = self.edges
+        if self.whole_nodes is not None:
+            fitting = self.whole_nodes[self.whole_nodes <= _longest_prefix(runner, line, size)]
+            return runner.connected(line[: max(fitting, default=0)])
         for _ in range(_MOST_PASSED_OVER):
             count = _longest_prefix(runner, line, size)
             found = runner.connected(line[:count])

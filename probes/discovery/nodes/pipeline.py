@@ -8,11 +8,12 @@ from typing import TypeVar
 from circuits.errors import Unavailable
 from circuits.models.architecture import untrained_twin
 from circuits.progress import Progress
+from probes.core.circuit_file import Origin
 from probes.core.graph import EMBEDDING, Component, Site
 from probes.core.records import IfAny, Inline, Skipped, or_skipped
 from probes.core.statistics import Estimate
 from probes.discovery import formation, interchange
-from probes.discovery.halves import split_rows
+from probes.discovery.halves import Halves, Split, choosing_ablator
 from probes.discovery.labels import NodeLabel, node_labels
 from probes.discovery.nodes.evaluation import Evaluation, evaluate
 from probes.discovery.nodes.scoring import CircuitScorer, Performance
@@ -32,6 +33,7 @@ from probes.measures.behaviour import Behaviour
 from probes.measures.conditions import Compared, Conditions
 from probes.measures.findings import Calibration, calibration, ran
 from probes.measures.preparation import Prepared
+from probes.measures.series import checkpoint_digest
 from probes.measures.study import Study
 
 Result = TypeVar("Result")
@@ -53,6 +55,7 @@ class SearchRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeCircuit:
+    level: str = "nodes"
     circuit: list[Component]
     """What was `found` by the search, together with what was `kept` without being searched."""
     found: list[Component]
@@ -61,6 +64,8 @@ class NodeCircuit:
     by_ablation: dict[str, UnderAblation[Performance] | Skipped]
     faithfulness_by_condition: IfAny[Compared | Skipped] = None
     search: SearchRecord
+    split: Split
+    origin: Origin
     edges: Wiring | Skipped
     attribution: logit_attribution.Attribution | Skipped
     interchange: interchange.Interchange | Skipped
@@ -75,12 +80,13 @@ def find_node_circuit(
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
     subject, study = prepared.subject, prepared.study
     engine, method = study.engine, options.ablation_method
-    with_edges = not subject.pretrained if options.edges is None else options.edges
+    with_edges = not subject.pretrained if options.path_patching is None else options.path_patching
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
     progress.step("ablating everything", 0.03)
     ablator = Ablator.for_study(study, method, _sites(study))
-    rows = split_rows(study, ablator.examples)
-    choosing, testing = (CircuitScorer(ablator.of_rows(half)) for half in rows)
+    halves = Halves.at_random(study, method)
+    choosing = CircuitScorer(choosing_ablator(study, ablator, halves.choosing, _sites(study)))
+    testing = CircuitScorer(ablator.of_rows(halves.judged))
     if not (choosing.can_judge and testing.can_judge):
         raise Unavailable("ablating every head and MLP has no significant cost on these examples")
 
@@ -102,7 +108,7 @@ def find_node_circuit(
 
     def wiring() -> Wiring:
         if not with_edges:
-            raise Unavailable("path patching was not asked for; add --edges")
+            raise Unavailable("path patching was not asked for; add --path-patching")
         return path_patching(testing, circuit)
 
     def swaps() -> interchange.Interchange:
@@ -119,9 +125,7 @@ def find_node_circuit(
         method: UnderAblation(len(testing.ablator.units), evaluation.alone, evaluation.removed)
     }
     for other in (each for each in USUAL_ABLATIONS if each != method):
-        by_ablation[other] = or_skipped(
-            partial(_under, study, other, ranking, choosing.ablator, rows[1])
-        )
+        by_ablation[other] = or_skipped(partial(_under, study, other, ranking, halves))
     edges = step("path patching", rest / 2 * with_edges, wiring)
     interchanged = step("interchange interventions", rest / 4, swaps)
     progress.step("labelling", rest / 8)
@@ -134,7 +138,7 @@ def find_node_circuit(
         kept=kept,
         evaluation=evaluation,
         by_ablation=by_ablation,
-        faithfulness_by_condition=_by_condition(study, testing, rows[1], circuit),
+        faithfulness_by_condition=_by_condition(study, testing, halves.judged, circuit),
         search=SearchRecord(
             examples=len(choosing.ablator.units),
             held_out_examples=len(held_out.units),
@@ -146,6 +150,8 @@ def find_node_circuit(
             order=ranking.order,
             faithfulness=choosing.performances([circuit])[0].faithfulness,
         ),
+        split=halves.record(study),
+        origin=Origin.of(subject.name, checkpoint_digest(subject.model), halves.seen),
         edges=edges,
         attribution=or_skipped(
             lambda: logit_attribution.run(engine, held_out.examples, held_out.units, circuit)
@@ -164,9 +170,9 @@ def _sites(study: Study) -> set[Site]:
 
 
 def _under(
-    study: Study, method: str, ranking: Ranking, choosing: Ablator, held_out: list[int]
+    study: Study, method: str, ranking: Ranking, halves: Halves
 ) -> UnderAblation[Performance]:
-    ablator = held_out_ablator(study, method, _sites(study), choosing.examples, held_out)
+    ablator = held_out_ablator(study, method, _sites(study), halves)
     if not (scorer := CircuitScorer(ablator)).can_judge:
         raise Unavailable(NO_COST)
     alone, removed = scorer.performances([ranking.circuit, scorer.outside(ranking.found)])
