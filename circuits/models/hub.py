@@ -1,13 +1,16 @@
 """Find a pretrained model's files: by TransformerLens alias, by Hub name or in a folder."""
 
 import re
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from http import HTTPStatus
 from pathlib import Path
 
 from huggingface_hub import (
     HfApi,
+    ModelInfo,
     get_hf_file_metadata,
     hf_hub_download,
     hf_hub_url,
@@ -15,19 +18,23 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import (
     GatedRepoError,
+    HfHubHTTPError,
     HFValidationError,
+    HTTPError,
+    LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
 from huggingface_hub.utils import filter_repo_objects
 
-from circuits.errors import InputError, first_line, unknown_name
+from circuits.errors import InputError, Notice, first_line, unknown_name
 from circuits.models.families import read_config
 from circuits.models.lens import official_names
 
 # No pickles and no code.
 _TEXT_FILES = ["*.json", "merges.txt", "*.model"]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+_WHOLE = "model.safetensors"
 _CONFIGS = ("config.json", "adapter_config.json")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _PICKLES_ONLY = ("NeelNanda/", "ArthurConmy/", "Baidicoot/")
@@ -58,14 +65,17 @@ def only_pickles(name: str) -> InputError:
 def locate(
     name: str, revision: str | None = None, other_names: Iterable[str] = (), weights: bool = True
 ) -> Checkpoint:
-    """Download the model unless it is cached. `other_names` are suggested for a misspelling."""
+    """Download the model unless it is cached. `other_names` are suggested for a misspelling.
+
+    A folder wins over an alias or a Hub name, as it does in `transformers`.
+    """
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        require_no_revision(f"the folder {name}", revision)
+        return Checkpoint(path)
     aliases = official_names()
     official = aliases.get(name.lower())
     if official is None:
-        path = Path(name).expanduser()
-        if name and path.is_dir():
-            require_no_revision(name, revision)
-            return Checkpoint(path)
         if path.is_file():
             raise InputError(f"{name!r} is a file; give the folder that holds the model")
         if not _HUB_NAME.fullmatch(name) or path.parent.is_dir():
@@ -102,17 +112,31 @@ def locate(
 
 
 def _download(repository: str, revision: str | None, weights: bool) -> Path:
-    """The current files or, if the Hub fails or falls silent, a cached copy that can be loaded."""
+    """The current files or, if the Hub cannot be reached, a cached copy that can be loaded."""
     cached = _cached_folder(repository, revision)
     usable = cached if cached and (not weights or any(cached.glob("*.safetensors"))) else None
     try:
         return _current_files(repository, revision, weights, usable)
-    except InputError:
-        raise
-    except Exception:
-        if usable is None:
+    except Exception as error:
+        if usable is None or not _is_unreachable(error):
             raise
+        said = (
+            f"could not reach the Hub ({first_line(error, 80)}), so using the cached commit "
+            f"{usable.name} of {repository}, which may be out of date"
+        )
+        warnings.warn(said, Notice, stacklevel=1)
         return usable
+
+
+def _is_unreachable(error: BaseException | None) -> bool:
+    """Whether the Hub is silent or out of service. A refusal, or a full disk, is neither."""
+    if isinstance(error, LocalEntryNotFoundError):  # a download's word for any failed request
+        return _is_unreachable(error.__cause__)
+    if isinstance(error, HfHubHTTPError):
+        answer = error.response
+        return answer.is_server_error or answer.status_code == HTTPStatus.TOO_MANY_REQUESTS
+    # Any other `HTTPError` came without an answer. Offline mode raises a `ConnectionError`.
+    return isinstance(error, HTTPError | ConnectionError | TimeoutError)
 
 
 def _current_files(
@@ -120,13 +144,18 @@ def _current_files(
 ) -> Path:
     """File by file, because `snapshot_download` waits for ever on a silent Hub."""
     seconds = SECONDS_IF_CACHED if cached else SECONDS_OTHERWISE
-    listing = HfApi().model_info(repository, revision=revision, timeout=seconds)
+    compared = weights and revision not in (None, "main")
+    listing = HfApi().model_info(
+        repository, revision=revision, timeout=seconds, files_metadata=compared
+    )
     listed = [file.rfilename for file in listing.siblings or []]
     patterns = [*_TEXT_FILES, *_WEIGHTS] if weights else _TEXT_FILES
     wanted = list(filter_repo_objects(listed, allow_patterns=patterns))
     config = next((name for name in _CONFIGS if name in wanted), None)
     if config is None:
         raise InputError(f"{repository} has no config.json at its top level")
+    if compared:
+        _mention_weights_of_main(repository, str(revision), listing, seconds)
     if cached and cached.name == listing.sha and all((cached / file).is_file() for file in wanted):
         return cached
 
@@ -140,6 +169,32 @@ def _current_files(
     # Only this points the cache's branch at the new commit, so until now the old one was usable.
     hf_hub_download(repository, config, revision=revision)
     return folder
+
+
+def _mention_weights_of_main(
+    repository: str, revision: str, listing: ModelInfo, seconds: float
+) -> None:
+    """Many of pythia-2.8b's training checkpoints, for one, hold the final weights by mistake."""
+    try:
+        main = HfApi().model_info(repository, timeout=seconds, files_metadata=True)
+    except RevisionNotFoundError:  # a repository need not have a main branch
+        return
+    if str(main.sha).startswith(revision):  # this asks for main, by its commit
+        return
+    own, of_main = _weight_digests(listing), _weight_digests(main).values()
+    if same := sorted(file for file, digest in own.items() if digest in of_main):
+        which = "the same weights" if len(same) == len(own) else f"the same {', '.join(same)}"
+        said = f"revision {revision} of {repository} has {which} as its main branch, byte for byte"
+        warnings.warn(said, Notice, stacklevel=1)
+
+
+def _weight_digests(listing: ModelInfo) -> dict[str, str]:
+    """By file. Where there is a whole file, its shards are never read."""
+    files = filter_repo_objects(
+        listing.siblings or [], allow_patterns=_WEIGHTS, key=lambda file: file.rfilename
+    )
+    found = {file.rfilename: file.lfs.sha256 for file in files if file.lfs}
+    return {_WHOLE: found[_WHOLE]} if _WHOLE in found else found
 
 
 def _cached_folder(repository: str, revision: str | None) -> Path | None:
