@@ -1,7 +1,6 @@
 """Apply a LoRA adapter that was saved by `peft`, or refuse it. It is never ignored."""
 
 import json
-import sys
 import warnings
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ import torch
 from circuits.errors import InputError, first_line
 from circuits.models.agreement import disagreement, last_logits
 from circuits.models.hub import Checkpoint, locate, only_pickles
-from circuits.text import printable
+from circuits.text import note
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _REMEDY = "merge it with peft's merge_and_unload, save the result and give that folder"
@@ -118,5 +117,4 @@ def _mention_named_adapters(name: str, checkpoint: Checkpoint) -> None:
     where = f"an adapter in the subfolder {' and '.join(found[:3])}"
     if not (checkpoint.folder / "config.json").is_file():
         raise InputError(f"{name} has no model of its own, but {where}; {remedy}")
-    notice = f"{name} has {where}, which is not applied; to apply one, {remedy}"
-    print(printable(notice), file=sys.stderr)
+    note(f"{name} has {where}, which is not applied; to apply one, {remedy}")

@@ -149,8 +149,7 @@ class Subject:
                 f"{self.name} cannot encode the {task} task: "
                 f"it has only the {self.task} task's vocabulary"
             )
-        if bos:
-            raise InputError(f"--bos: {self.name} has no BOS token")
+        self._require_no_bos(bos)
         for option, value in self.fixed_options.items():
             if options.get(option, value) != value and option not in kind.adjustable:
                 flag = "--" + option.replace("_", "-")
@@ -160,6 +159,12 @@ class Subject:
 
     def _pose_own(self, task: TextTask, bos: bool | None) -> Custom:
         symbols = () if self.pretrained else symbols_of(task)
+        if symbols:
+            self._require_no_bos(bos)
         encoding = self.vocabulary(symbols) if symbols else self.tokenized(bos)
         source = compared(source_of(task), self.task_source, self.name)
         return Custom(encoding, task, source=source)
+
+    def _require_no_bos(self, bos: bool | None) -> None:
+        if bos:
+            raise InputError(f"--bos: {self.name} has no BOS token")
