@@ -53,7 +53,7 @@ def has_wrong_layers(bridge: Any, rows: Rows, expected: Logits) -> bool:
 
 def known_to_be_wrong(bridge: Any) -> bool:
     """Its RoPE for Cohere is, which the rounding of half precision could hide."""
-    return bridge.original_model.config.model_type == "cohere"
+    return bridge.original_model.config.model_type.startswith("cohere")
 
 
 def _hold_to(original: Any, bridge: Any, name: str, rows: Rows) -> None:
