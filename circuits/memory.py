@@ -10,15 +10,28 @@ from circuits.errors import Failure, InputError
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 """PyTorch's words on a GPU, on a CPU and on Windows's CPU. Only CUDA has an error class for it."""
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+"""By the controller that Linux names: none under cgroup v2, and `memory` under v1."""
 
 
 def machine_memory() -> int:
-    """In bytes: all of this machine's memory, or a container's limit if that is lower."""
-    total = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # there is no such file, or it says "max"
-        return min(total, int(_CONTAINER_LIMIT.read_text()))
-    return total
+    """In bytes: all of this machine's memory, or a container's or Slurm job's limit if lower."""
+    limits = [psutil.virtual_memory().total]
+    for file in _limit_files():
+        with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _limit_files() -> Iterator[Path]:
+    """Of this process's control group and of all above it, where Slurm puts a job's limit."""
+    with suppress(OSError):  # only Linux has control groups
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controller, place = line.split(":", 2)
+            if file := _LIMIT_FILES.get(controller):
+                own = Path(place.lstrip("/"))
+                yield from (_CGROUPS / controller / group / file for group in (own, *own.parents))
 
 
 def free_memory() -> int:

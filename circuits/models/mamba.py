@@ -5,7 +5,6 @@ uses `mambapy`'s parallel scan, and Mamba-2 its own chunked one.
 """
 
 import logging
-import sys
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -14,7 +13,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import Mamba2Config, Mamba2Model, MambaConfig, MambaModel
 
-from circuits.errors import first_line
+from circuits.errors import InputError, first_line
+from circuits.text import note
 
 # Plain PyTorch is the expected path on a CPU. On a GPU, `kernel_status` says more than this does.
 logging.getLogger("transformers.integrations.hub_kernels").addFilter(
@@ -24,10 +24,13 @@ logging.getLogger("transformers.integrations.hub_kernels").addFilter(
 _HEAD_DIM = 16
 _ALIGNMENT = 8
 """causal-conv1d refuses an input whose strides this does not divide."""
-_KERNEL_MODULES = (
-    "causal_conv1d",
-    "mamba_ssm.ops.selective_scan_interface",
-    "mamba_ssm.ops.triton.ssd_combined",
+_KERNEL_MODULES = {
+    "mamba": ("mamba_ssm.ops.selective_scan_interface", "selective_scan_cuda", "causal_conv1d"),
+    "mamba2": ("mamba_ssm.ops.triton.ssd_combined", "causal_conv1d"),
+}
+_INSTALL = (
+    "MAMBA_KEEP_CUDA_BUILD=TRUE pip install --no-build-isolation --no-cache-dir "
+    "'circuit-probes[mamba]'"
 )
 _CHUNK = 16
 """Mamba-2 pads every sequence to a multiple of this. Its default of 256 is mostly padding here."""
@@ -50,11 +53,11 @@ class Mamba(nn.Module):
             for layer in self.backbone.layers:
                 if layer.mixer.in_proj.out_features % _ALIGNMENT:  # unless 64 divides the width
                     layer.mixer.in_proj.register_forward_hook(_with_aligned_rows)
-        self.head = head
+        self.head, self._kind = head, kind
 
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos output"]:
         if tokens.is_cuda:
-            _report_kernels()
+            _report_kernels(self._kind)
         return self.head(self.backbone(tokens).last_hidden_state)
 
 
@@ -64,21 +67,27 @@ def _with_aligned_rows(module: nn.Module, inputs: tuple[Tensor], projected: Tens
     return nn.functional.pad(projected, (0, -size % _ALIGNMENT))[..., :size]
 
 
-def kernel_status() -> str:
+def kernel_status(kind: str) -> str:
     """Whether a GPU will use the CUDA kernels. transformers hides why they cannot be imported."""
-    for name in _KERNEL_MODULES:
+    for name in _KERNEL_MODULES[kind]:
         try:
             import_module(name)
         except Exception as error:  # a build for another PyTorch or CUDA fails in many ways
+            failure = f"importing {name} failed ({first_line(error)})"
+            if name == "selective_scan_cuda":  # transformers would call it all the same
+                raise InputError(
+                    f"mamba-ssm is installed without the kernel that Mamba needs on a GPU: "
+                    f"{failure}. Uninstall it, and for the kernel then run: {_INSTALL}"
+                ) from error
             return (
-                f"Mamba is not using all of its CUDA kernels, so it is slower: importing {name} "
-                f"failed ({first_line(error)}). To get them: "
-                "pip install --no-build-isolation 'circuit-probes[mamba]'"
+                f"Mamba is not using all of its CUDA kernels, so it is slower: {failure}. "
+                f"To get them: {_INSTALL}"
             )
     return "Mamba is using the CUDA kernels of mamba-ssm and causal-conv1d."
 
 
 @cache
-def _report_kernels() -> None:
+def _report_kernels(kind: str) -> None:
+    status = kernel_status(kind)
     with suppress(OSError):  # a sweep's worker may have nobody reading its output
-        print(kernel_status(), file=sys.stderr)
+        note(status)

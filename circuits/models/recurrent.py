@@ -1,8 +1,12 @@
 """The LSTM and GRU baselines."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from torch.backends import cudnn
 
 EMBEDDING = 64
 
@@ -30,4 +34,19 @@ class Recurrent(nn.Module):
                     gates[1].fill_(name.startswith("bias_ih"))
 
     def forward(self, tokens: Int[Tensor, "batch pos"]) -> Float[Tensor, "batch pos output"]:
-        return self.head(self.rnn(self.embed(tokens))[0])
+        judging_on_gpu = tokens.is_cuda and not torch.is_grad_enabled()
+        with _without_cudnn() if judging_on_gpu else nullcontext():
+            return self.head(self.rnn(self.embed(tokens))[0])
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """cuDNN's default, TF32, keeps only 10 bits of each factor, which can flip a narrow answer.
+
+    Its `allow_tf32` switch would fail in a program that has used PyTorch's newer `fp32_precision`.
+    """
+    enabled, cudnn.enabled = cudnn.enabled, False
+    try:
+        yield
+    finally:
+        cudnn.enabled = enabled

@@ -59,10 +59,13 @@ class Mean(Replacement):
                 slots, real = self._slots(batch)
                 cells = (slots + size * fold_of[first:][batch.rows, None])[real]
                 counts += torch.bincount(cells, minlength=len(counts))
+                widths = real.sum(1).tolist()
                 for site, values in activations.items():
                     if site not in sums:
                         sums[site] = values.new_zeros(len(counts), *values.shape[2:])
-                    sums[site].index_add_(0, cells, values[real])
+                    # Row by row: a GPU adds to a cell that one call names twice in any order.
+                    for own, row in zip(cells.split(widths), values, strict=True):
+                        sums[site].index_add_(0, own, row[: len(own)])
         self.replicates = count if count > 1 else 0
         self._tables = {
             site: _means(total.unflatten(0, (count, size)), counts.view(count, size))

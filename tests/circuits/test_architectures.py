@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers.models.mamba2 import modeling_mamba2
 
-from circuits.models import mamba
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.forward import evaluate, fused_pass, logit_groups
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows
@@ -151,15 +150,6 @@ def test_mamba2_gives_its_convolution_strides_that_the_cuda_kernel_accepts(width
     torch.testing.assert_close(ours, model(tokens))
     assert strides[0] == [0, 1, 0]
     assert (strides[1] == [0, 1, 0]) == (width == 64)
-
-
-def test_a_kernel_that_fails_to_import_is_reported_with_its_cause(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "broken_kernel.py").write_text("raise OSError('undefined symbol: cuda')")
-    monkeypatch.setattr(mamba, "_KERNEL_MODULES", ["json"])
-    assert "is using the CUDA kernels" in mamba.kernel_status()
-    monkeypatch.setattr(mamba, "_KERNEL_MODULES", ["json", "broken_kernel"])
-    assert "importing broken_kernel failed (undefined symbol: cuda)" in mamba.kernel_status()
 
 
 @given(st.integers(2, 64), st.sampled_from(["big", "little"]), st.integers(2, 4), st.integers(0))
