@@ -1,12 +1,12 @@
 """`circuit-probes`: list the commands, or run one. Each is imported only when it is chosen."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module, metadata
 from typing import NamedTuple
 
 from circuits.errors import unknown_name
-from circuits.text import printable
+from circuits.text import note
 
 PROGRAM = "circuit-probes"
 
@@ -16,8 +16,6 @@ class Command(NamedTuple):
     summary: str
     example: str
     """Its flags."""
-    groups: Mapping[str, str] = {}
-    """For `--help`, where the flags are one flat list: a group's title, and its first flag."""
 
 
 COMMANDS = {
@@ -40,32 +38,21 @@ COMMANDS = {
         "probes.verify",
         "Check a model, or its circuit, on every possible input",
         "--model counter",
-        {"model": "model", "coverage": "max_states", "running": "device"},
     ),
     "train": Command(
         "trainers.train",
         "Train a small model on a task",
         "--task counter --out runs/counter",
-        {
-            "run": "task",
-            "model": "width",
-            "data": "curriculum",
-            "optimiser": "steps",
-            "saving": "checkpoint_every",
-            "task_settings": "digits",
-        },
     ),
     "sweep": Command(
         "trainers.sweep",
         "Train a grid of models",
         "--preset quick --out runs/quick",
-        {"grid": "out", "running": "workers"},
     ),
     "claims": Command(
         "probes.claims",
         "Judge the claims of the two papers that the probes come from",
         "--out scans/claims",
-        {"folder": "out", "measuring": "measure"},
     ),
 }
 
@@ -80,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif name in ("-h", "--help", "help"):
         print(_listing())
     else:
-        print(printable(f"error: {unknown_name('command', name, COMMANDS)}"), file=sys.stderr)
+        note(f"error: {unknown_name('command', name, COMMANDS)}")
         return 2
     return 0
 

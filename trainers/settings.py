@@ -15,7 +15,12 @@ FILES = ("curves.png", "summary.json")
 
 @dataclass(frozen=True)
 class _RunFlags:
-    task: Annotated[str, tyro.conf.arg(help=f"{TASK_NAMES}.")]
+    task: Annotated[
+        str,
+        tyro.conf.arg(
+            help=f"{TASK_NAMES}. With this flag, --help also lists the built-in tasks' settings."
+        ),
+    ]
     out: Path
     """The run folder."""
     arch: str = "transformer"

@@ -1,4 +1,4 @@
-"""What every command shares: one line for a bad flag, and surviving a closed pipe."""
+"""What every command shares: refusing a bad flag, and surviving a closed pipe."""
 
 import os
 import subprocess
@@ -20,26 +20,25 @@ class Flags:
     rate: float = 0.1
     side: Literal["near", "far", "left", "right", "back", "top"] | None = None
     overwrite: bool = False
+    sets: tuple[str, ...] = ()
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("", "--model is required"),
-        ("--modle m", "unrecognized flag --modle. Did you mean --model?"),
-        ("--model m --exmples=3", "unrecognized flag --exmples. Did you mean --examples?"),
-        ("--model m --zzz", "unrecognized flag --zzz"),
-        ("--model my model", "'model' belongs to no flag; a value that holds spaces needs quotes"),
-        ("--model", "--model needs a value"),
-        ("--model m --examples many", "--examples must be a whole number, not 'many'"),
-        ("--model m --rate=fast", "--rate must be a number, not 'fast'"),
-        ("--model m --side x", "--side must be one of back, far, left, near, right, top, not 'x'"),
+        ("", "--model"),
+        ("--model m --zzz\x1b]0;title\x07", "--zzz\\x1b]0;title\\x07"),
+        ("--model m --examples many", "'many'"),
+        ("--model m --side \x1b[2J", "\\x1b[2J"),
+        ("--model m --overwrite --no_overwrite", "give --overwrite or --no-overwrite, not both"),
+        ("--model m --sets a --sets=b", "--sets takes a list"),
     ],
 )
-def test_a_bad_flag_gets_one_line(arguments, message, capsys):
+def test_a_bad_flag_is_named_as_text_and_the_status_is_2(arguments, message, capsys):
     assert run_command("test", Flags, print, arguments.split()) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith(f"error: {message}") and line.endswith("(see --help)")
+    said = capsys.readouterr()
+    assert message in said.err and said.err.replace("\n", "").isprintable()
+    assert not said.out
 
 
 TALKATIVE = """

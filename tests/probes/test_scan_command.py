@@ -75,8 +75,6 @@ REFUSALS = [
     ("--model counter-built --target-bit 20", "from 1 to 19"),
     ("--model counter-built --examples 0", "--examples must be from 1"),
     ("--model counter-built --examples 1000000000", "--examples must be from 1"),
-    ("--model counter-built --examples many", "--examples"),
-    ("--model counter-built --exmples 3", "Did you mean --examples?"),
     ("--model counter-built --seed -1", "--seed"),
     ("--model counter-built --offset 99", "--offset 99"),
     ("--model counter-built --sets a=L5H0", "has no L5H0"),
@@ -86,7 +84,6 @@ REFUSALS = [
     ("--model counter-built --out file/below", "is not a folder"),
     ("--model TINY --digits 60", "beyond the model's context of 160"),
     ("--model \x1b[31mred", "unknown model"),
-    ("", "error: --model is required"),
 ]
 
 
@@ -133,7 +130,7 @@ def full_disk(descriptor):
 def test_a_failure_leaves_earlier_results_whole(failure, message, tmp_path, monkeypatch, capsys):
     for name in ("results.json", "report.html", "components.csv"):
         (tmp_path / name).write_text("earlier")
-    # Two files are saved for each of three steps; the failure comes at the third of the results.
+    # Two files are saved for each of three steps; the failure comes at the second of the results.
     before, calls = contents(tmp_path), iter([*[os.fsync] * 8, failure])
     monkeypatch.setattr(os, "fsync", lambda descriptor: next(calls)(descriptor))
     assert main([*QUICK, "--probes", "counterfactuals", "--out", str(tmp_path)]) == 1

@@ -50,16 +50,9 @@ def test_the_console_lists_its_commands_and_refuses_another(capsys):
 
 
 @pytest.mark.parametrize("name", console.COMMANDS)
-def test_help_groups_every_flag_and_ends_with_an_example_that_parses(name, capsys, monkeypatch):
-    with pytest.raises(SystemExit, match="0"):
-        console.main([name, "--help"])
-    shown = capsys.readouterr().out
-    titles = re.findall(r"^\W*([\w.-]+) options\W*$", shown, re.MULTILINE)
-    assert len(titles) >= 2 and set(titles) >= {
-        k.replace("_", "-") for k in console.COMMANDS[name].groups
-    }
-    assert not any("." in title or title == "main" for title in titles)
-
+def test_help_gives_an_example_that_parses(name, capsys, monkeypatch):
+    assert console.main([name, "--help"]) == 0
+    (line,) = re.findall(r"^Example: (.*)", capsys.readouterr().out, re.MULTILINE)
     parsed, parse = [], commands.parse_flags
 
     def only_parse(*arguments):
@@ -67,6 +60,15 @@ def test_help_groups_every_flag_and_ends_with_an_example_that_parses(name, capsy
         raise KeyboardInterrupt
 
     monkeypatch.setattr(commands, "parse_flags", only_parse)
-    program, command, *example = shlex.split(shown.splitlines()[-1])
+    program, command, *example = shlex.split(line)
     import_module(console.COMMANDS[command].module).main(example)
     assert (program, command, len(parsed)) == (console.PROGRAM, name, 1)
+
+
+@pytest.mark.parametrize("name", ["scan", "circuit", "compare", "train"])
+def test_help_lists_the_tasks_settings_only_with_a_task(name, capsys):
+    assert console.main([name, "--help"]) == 0
+    shown = capsys.readouterr().out
+    assert "--endian" not in shown and "Seeds" in shown
+    assert console.main([name, "--task", "counter", "--help"]) == 0
+    assert "--endian" in capsys.readouterr().out
