@@ -2,16 +2,19 @@
 
 import os
 import signal
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from itertools import count
+from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from circuits.errors import InputError
-from circuits.text import printable
+from circuits.text import note
+
+_LOCK = ".circuit-probes.lock"
 
 
 def require_writable(folder: Path, names: Iterable[str]) -> None:
@@ -27,6 +30,35 @@ def require_writable(folder: Path, names: Iterable[str]) -> None:
     except OSError as error:
         reason = "it is not writable" if isinstance(error, FileNotFoundError) else error.strerror
         raise InputError(f"cannot write to --out {folder}: {reason}") from error
+
+
+@contextmanager
+def locked(folder: Path, names: Iterable[str] = ()) -> Iterator[None]:
+    """Take the folder for this run alone, and refuse one that `names` could not be written to.
+
+    The lock ends with the process, however that ends. A run that writes nothing leaves nothing.
+    """
+    require_writable(folder, names)
+    created = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is using {folder}; wait, or give another --out") from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # a folder is removed only if it is empty
+                (folder / _LOCK).unlink()  # filelock does not accept a lock on a deleted file
+                for path in created:
+                    path.rmdir()
+
+
+def holds(path: Path, content: bytes) -> bool:
+    """Whether writing this content to the path would change nothing."""
+    same_size = path.is_file() and not path.is_symlink() and path.stat().st_size == len(content)
+    return same_size and path.read_bytes() == content
 
 
 def write_files(
@@ -57,12 +89,12 @@ def write_files(
             path.unlink(missing_ok=True)
 
 
-def set_aside(path: Path) -> None:
-    """Rename someone else's file that stands where one of ours will go, and say so."""
-    if os.path.lexists(path):
+def set_aside(path: Path, content: bytes | None = None) -> None:
+    """Rename a file that is in the way, and say so, unless it has the `content` that is to come."""
+    if os.path.lexists(path) and not (content is not None and holds(path, content)):
         names = (path.with_name("earlier-" * n + path.name) for n in count(1))
         aside = path.rename(next(name for name in names if not os.path.lexists(name)))
-        print(printable(f"moved {path} to {aside}, to make room"), file=sys.stderr)
+        note(f"moved {path} to {aside}, to make room")
 
 
 @contextmanager

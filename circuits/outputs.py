@@ -1,4 +1,8 @@
-"""Where a command's results go, and how they get there without destroying anything else."""
+"""Where a command's results go, and how they get there without destroying anything.
+
+One rule serves every command: if a file that is about to be written is there already with other
+contents, the folder's earlier output first moves to a new subfolder. Nothing asks who wrote it.
+"""
 
 import hashlib
 import json
@@ -6,52 +10,50 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from circuits import earlier_output
-from circuits.earlier_output import CIRCUIT, FILE_LIST, FIXED_NAMES, RESULTS, EarlierOutput, located
-from circuits.files import require_writable, write_files
+from circuits.files import holds, write_files
+
+RESULTS, CIRCUIT = "results.json", "circuit.json"
+FILE_LIST = ".circuit-probes.json"
+"""Names the files that were written to a folder, with their digests, so that they move together."""
+_ONCE_UNLISTED = (RESULTS, CIRCUIT, "report.html", "components.csv")
+"""Earlier releases left these out of the list."""
 
 
-def default_folder(model: str, *about: str | None, pairs: Path | None = None) -> Path:
+def default_folder(model: str, *about: str | None, **inputs: Path | None) -> Path:
     """The folder under `scans/` that is named after the model and the words in `about`.
 
-    Two models or two pair files can give the same name, as a/pairs.csv and b/pairs.csv do. The
-    first to be studied keeps it, and the others' names end in a digest of where they lie.
+    `inputs` are files, by their flags. Two of them or two models can give the same name, as
+    a/pairs.csv and b/pairs.csv do. The first to be studied keeps it, and the others' names end in a
+    digest of where they lie.
     """
     # The end of the model's path, so that two runs' snapshots do not share a name.
     parts = [part for part in Path(model).parts if part not in ("snapshots", "..", "/")][-3:]
     words = " ".join([*(parts or [Path(model).resolve().name]), *filter(None, about)])
     plain = Path("scans") / "-".join(re.findall(r"[\w.]+", words))
 
-    studied = located(model, pairs)
-    digest = hashlib.sha256(repr(studied).encode()).hexdigest()[:6]
-    distinct = plain.with_name(f"{plain.name}-{digest}")
-    flags = earlier_output.recorded_flags(plain / RESULTS)
-    taken = "model" in flags and located(flags["model"], flags.get("pairs")) != studied
-    return distinct if taken or os.path.lexists(distinct) else plain
+    def located(flags: Mapping[str, str | Path | None]) -> list[str | None]:
+        paths = (flags[name] for name in ("model", *inputs))
+        return [None if path is None else os.path.realpath(path) for path in paths]
+
+    studied = recorded = located({"model": model, **inputs})
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        recorded = located(json.loads((plain / RESULTS).read_bytes())["run"]["flags"])
+    distinct = plain.with_name(f"{plain.name}-{_digest(repr(studied).encode())[:6]}")
+    return distinct if recorded != studied or os.path.lexists(distinct) else plain
 
 
 class OutputFolder:
-    """The folder that one command writes its results to.
+    """The folder that one command writes its results to. Write while holding `files.locked`.
 
-    The command's own earlier output about the same model and prompts is replaced. Anything else in
-    the way is moved to a subfolder, unless `overwrite` is set. An input is never moved or replaced.
+    With `overwrite`, earlier output is deleted rather than moved. An input is never touched.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        command: str,
-        names: Sequence[str],
-        inputs: Sequence[Path] = (),
-        overwrite: bool = False,
-    ) -> None:
-        """Raises `InputError` if `names` could not be written to `path`. Creates nothing."""
-        self.path, self._command, self._overwrite = path, command, overwrite
-        require_writable(path, [name for name in names if name in FIXED_NAMES])
-        self._inputs = list(inputs)
+    def __init__(self, path: Path, inputs: Sequence[Path] = (), overwrite: bool = False) -> None:
+        self.path, self._inputs, self._overwrite = path, list(inputs), overwrite
 
     def path_of(self, name: str) -> Path:
         """Where the file of this name goes: under that name, unless an input has it."""
@@ -65,10 +67,69 @@ class OutputFolder:
             if self._free_name(name) != name
         ]
         placed = {self._free_name(name): content for name, content in files.items()}
-        placed = earlier_output.file_list(placed) | placed
-        studied = earlier_output.studied_in(json.loads(files.get(RESULTS, b"{}")))
-        write_files(self.path, placed, lambda: notes.extend(self._make_room(list(placed), studied)))
+        digests = {name: _digest(content) for name, content in placed.items()}
+        listing = json.dumps({"format": 1, "files": digests}, indent=1) + "\n"
+        everything = {FILE_LIST: listing.encode()} | placed
+        write_files(self.path, everything, lambda: notes.extend(self._make_room(placed)))
         return notes
+
+    def _make_room(self, files: Mapping[str, bytes]) -> list[str]:
+        changed = (name for name, content in files.items() if not holds(self.path / name, content))
+        in_the_way = {blocker for name in changed if (blocker := self._blocker(name))}
+        if not in_the_way:
+            return []
+        listed = self._listed()
+        unlisted = () if self._free_name(RESULTS) in listed else _ONCE_UNLISTED
+        earlier = in_the_way | {x for x in (*listed, *unlisted) if (self.path / x).is_file()}
+        # Later commands look for a circuit file here, so it stays until another takes its place.
+        staying = {name for name in earlier - in_the_way if name == CIRCUIT or self._is_input(name)}
+        if self._overwrite:
+            unedited = {name for name in earlier if self._digest_of(name) == listed.get(name, "")}
+            # A whole folder, or an edited file that is not in the way, is more than was asked for.
+            expendable = (in_the_way | unedited | earlier & set(files)) - staying
+            deleted = {name for name in expendable if not (self.path / name).is_dir()}
+            for name in deleted:
+                (self.path / name).unlink()
+            earlier -= deleted | staying
+        return [self._move_aside(sorted(earlier), staying)] if earlier else []
+
+    def _move_aside(self, names: Sequence[str], staying: set[str]) -> str:
+        numbered = (self.path / f"earlier-{number}" for number in count(1))
+        aside = next(each for each in numbered if not os.path.lexists(each))
+        for name in names:
+            source, target = self.path / name, aside / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if name in staying:
+                shutil.copy2(source, target)
+            elif source.is_symlink():  # a relative link would point at nothing from another folder
+                target.symlink_to(os.path.realpath(source))
+                source.unlink()
+            else:
+                shutil.move(source, target)
+        shown = ", ".join(dict.fromkeys(Path(name).parts[0] for name in names))
+        return f"kept the earlier {shown} in {aside}; --overwrite replaces instead"
+
+    def _listed(self) -> dict[str, str]:
+        """The list may have been edited, so it speaks only for files that lie in the folder."""
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            digests = json.loads((self.path / FILE_LIST).read_bytes())["files"]
+            return {
+                name: digest
+                for name, digest in digests.items()
+                if not Path(name).is_absolute() and ".." not in Path(name).parts
+            }
+        return {}
+
+    def _digest_of(self, name: str) -> str | None:
+        path = self.path / name
+        return _digest(path.read_bytes()) if path.is_file() else None
+
+    def _blocker(self, name: str) -> str | None:
+        """What stands where this file must go: something of its name, or a file for its folder."""
+        for parent in reversed(Path(name).parents):
+            if os.path.lexists(self.path / parent) and not (self.path / parent).is_dir():
+                return parent.as_posix()
+        return name if os.path.lexists(self.path / name) else None
 
     def _free_name(self, name: str) -> str:
         while self._holds_input(name) or self._is_input(Path(name).parts[0]):
@@ -86,51 +147,6 @@ class OutputFolder:
             each.exists() and os.path.realpath(each).startswith(inside) for each in self._inputs
         )
 
-    def _make_room(self, names: Sequence[str], studied: tuple[object, ...] | None) -> list[str]:
-        earlier = EarlierOutput.found_in(self.path, self._free_name(RESULTS))
-        rerun = earlier.command == self._command and earlier.studied == studied
-        in_the_way = {blocker for name in names if (blocker := self._blocker(name))}
-        # A circuit file says what it is about, and later commands look for it here, so it stays.
-        left_over = {name for name in earlier.names - {CIRCUIT} if not self._is_input(name)}
-        leaving = in_the_way | left_over
-        if self._overwrite:
-            # Even then, only files are replaced: a whole folder is more than was asked for.
-            expendable = {name for name in leaving if not (self.path / name).is_dir()}
-        else:
-            expendable = leaving & earlier.names & {*names, *earlier.listed} if rerun else set()
 
-        notes = []
-        if moving := sorted(leaving - expendable):
-            whole_set = not rerun and earlier.command is not None
-            aside = self._new_subfolder(f"earlier-{earlier.command if whole_set else 'files'}")
-            if whole_set and CIRCUIT in earlier.names - leaving:
-                shutil.copy2(self.path / CIRCUIT, aside / CIRCUIT)
-            for name in moving:
-                _move(self.path / name, aside / name)
-            shown = ", ".join(name for name in moving if name != FILE_LIST) or FILE_LIST
-            notes.append(f"moved {shown} to {aside}, to make room; --overwrite replaces instead")
-        for name in expendable - set(names):
-            (self.path / name).unlink()
-        return notes
-
-    def _blocker(self, name: str) -> str | None:
-        """What stands where this file must go: something of its name, or a file for its folder."""
-        for parent in reversed(Path(name).parents):
-            if os.path.lexists(self.path / parent) and not (self.path / parent).is_dir():
-                return parent.as_posix()
-        return name if os.path.lexists(self.path / name) else None
-
-    def _new_subfolder(self, name: str) -> Path:
-        numbered = (self.path / (name if n == 1 else f"{name}-{n}") for n in count(1))
-        folder = next(each for each in numbered if not os.path.lexists(each))
-        folder.mkdir()
-        return folder
-
-
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_symlink():  # a relative link would point at nothing from another folder
-        target.symlink_to(os.path.realpath(source))
-        source.unlink()
-    else:
-        shutil.move(source, target)
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

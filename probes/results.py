@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from circuits.errors import InputError, first_line, unknown_name
+from circuits.files import locked
 from circuits.outputs import OutputFolder
-from circuits.text import printable
+from circuits.text import say
 from probes.core.storage import RESULTS, kind_of, read_results
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
@@ -99,17 +100,18 @@ class Results(Mapping[str, Any]):
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the files that the command writes.
 
-        Anything in their way but earlier results of the same kind is moved to a subfolder, whose
-        name is printed, unless `overwrite` is set.
+        If that would change a file, the folder's earlier output is moved to a subfolder, whose name
+        is printed. With `overwrite`, it is replaced.
         """
         from probes.report import output_files
 
         with self._blaming_the_file():
             files, flags = output_files(self), self["run"].get("flags", {})
         inputs = [Path(flags[name]) for name in ("pairs", "circuit", "evaluate") if flags.get(name)]
-        output = OutputFolder(Path(folder), self.kind, list(files), inputs, overwrite)
-        for note in output.write(files):
-            print(printable(note))
+        with locked(Path(folder), [RESULTS]):
+            notes = OutputFolder(Path(folder), inputs, overwrite).write(files)
+        for note in notes:
+            say(note)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tyro
 
-from circuits.files import require_writable
+from circuits.files import locked, require_writable
 from circuits.outputs import OutputFolder, default_folder
-from circuits.text import printable
+from circuits.text import note, say
+from probes.core.circuit_file import circuit_path
 from probes.core.keywords import to_keywords
 from probes.core.options import ScanOptions, StudyOptions
 from probes.core.storage import RESULTS
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from probes.core.journal import FolderJournal
     from probes.measures.preparation import Prepared
 
-_FILES = {
+FILES = {
     "scan": ("components.csv", "report.html", RESULTS),
     "circuit": ("circuit.json", "report.html", RESULTS),
     "verify": (RESULTS,),
@@ -40,11 +41,11 @@ class OutputFlags:
     out: Path | None = None
     """The folder for the results. Unset: one under scans/, named after the model and the task."""
     overwrite: bool = False
-    """Replace whatever is in the way in that folder, rather than moving it aside."""
+    """Replace the earlier output in that folder, rather than moving it to a subfolder."""
 
-    def folder(self, kind: str, default: Path, inputs: Sequence[Path | None]) -> OutputFolder:
+    def folder(self, default: Path, inputs: Sequence[Path | None]) -> OutputFolder:
         given = [path for path in inputs if path is not None]
-        return OutputFolder(self.out or default, kind, _FILES[kind], given, self.overwrite)
+        return OutputFolder(self.out or default, given, self.overwrite)
 
 
 @tyro.conf.configure(tyro.conf.OmitArgPrefixes)
@@ -72,15 +73,16 @@ class VerifyFlags(VerifyOptions):
 
 
 def scan(flags: ScanFlags, command: str) -> None:
-    _study("scan", scan_study, flags, command, [flags.ablation.circuit], suffix=None)
+    file = flags.ablation.circuit and circuit_path(flags.ablation.circuit)
+    _study("scan", scan_study, flags, command, file, suffix=None)
 
 
 def circuit(flags: CircuitFlags, command: str) -> None:
-    _study("circuit", circuit_study, flags, command, [flags.search.evaluate], _search_name(flags))
+    _study("circuit", circuit_study, flags, command, flags.search.evaluate, _search_name(flags))
 
 
 def _search_name(flags: CircuitFlags) -> str:
-    """Ends the default folder's name, so that one kind of search never replaces another."""
+    """Ends the default folder's name, so that each kind of search has its own."""
     search = flags.search
     if search.evaluate or search.exact:
         return "evaluated" if search.evaluate else "exact"
@@ -94,9 +96,10 @@ def verify(flags: VerifyFlags, command: str) -> None:
     width = f"{flags.bits} bits" if flags.bits else None
     task, alone = (flags.task or "").partition(".py:")[2], "circuit" if flags.circuit else None
     default = default_folder(flags.model, task, width, alone, "verify")
-    folder = flags.output.folder("verify", default, [Path(flags.model), flags.circuit])
+    folder = flags.output.folder(default, [Path(flags.model), flags.circuit])
     keywords = to_keywords(without_output(flags))
-    write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
+    with locked(folder.path, FILES["verify"]):
+        write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
 
 
 def _study(
@@ -104,46 +107,52 @@ def _study(
     measure: Callable[..., Results],
     flags: ScanFlags | CircuitFlags,
     command: str,
-    inputs: Sequence[Path | None],
+    circuit_file: Path | None,
     suffix: str | None,
 ) -> None:
     options: StudyOptions = flags.study
     measured = without_output(flags)
     model, pairs = options.model, options.pair_file.pairs
-    task_names: list[str] = []
+    files = [path for path in (pairs, circuit_file) if path is not None]
+    # The file that is evaluated is the subject of a run, as its model and its prompts are.
+    evaluated = {"evaluate": circuit_file} if kind == "circuit" and circuit_file else {}
+    folders: list[OutputFolder] = []
     journals: list[FolderJournal] = []
-    require_writable(flags.output.out or Path("scans"), _FILES[kind])
-
-    def folder() -> OutputFolder:
-        about = pairs.stem if pairs else task_names[0]
-        default = default_folder(model.model, model.revision, about, suffix, pairs=pairs)
-        return flags.output.folder(kind, default, [Path(model.model), pairs, *inputs])
+    require_writable(flags.output.out or Path("scans"), FILES[kind])
 
     def announce(prepared: Prepared) -> None:
         """Once the task is known, and before any long work."""
         from probes.cli.resuming import open_journal, opening_note
         from probes.report.audit import audit_lines, audit_summary
 
-        task_names.append(prepared.study.task.name)
-        out = folder().path  # refuses one that cannot be written to
-        files = [path for path in (pairs, *inputs) if path is not None]
-        prepared.study.journal = journal = open_journal(out, kind, prepared, measured, files)
+        about = model.revision, pairs.stem if pairs else prepared.study.task.name, suffix
+        default = default_folder(model.model, *about, pairs=pairs, **evaluated)
+        folder = flags.output.folder(default, [Path(model.model), *files])
+        folders.append(folder)
+        held.enter_context(locked(folder.path, FILES[kind]))
+        journal = open_journal(folder.path, kind, prepared, measured, files)
+        prepared.study.journal = journal
         journals.append(journal)
-        if note := opening_note(journal):
-            print(note, file=sys.stderr, flush=True)
+        if opening := opening_note(journal):
+            note(opening)
         if audit := prepared.audit:
-            lines = [f"token audit: {audit_summary(audit)}", *audit_lines(audit)]
-            print(*map(printable, lines), sep="\n  ", end="\n\n", flush=True)
+            details = (f"  {line}" for line in audit_lines(audit))
+            say(f"token audit: {audit_summary(audit)}", *details, "")
 
-    try:
+    with ExitStack() as held, offering_to_resume(journals):
         results = measure(measured, command=command, progress=True, on_prepared=announce)
+        write_and_show(results, folders[0])
+        journals[0].clear()
+
+
+@contextmanager
+def offering_to_resume(journals: Sequence[FolderJournal]) -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
-        if journals and journals[0].finished_steps:
-            print("the same command will resume from the last finished step", file=sys.stderr)
+        if any(journal.finished_steps for journal in journals):
+            note("the same command will resume from the last finished step")
         raise
-    # Chosen again, since a command running beside this one may have taken the default name.
-    write_and_show(results, folder())
-    journals[0].clear()
 
 
 def without_output(flags: Any) -> Any:
@@ -158,4 +167,4 @@ def write_and_show(results: Results, folder: OutputFolder) -> None:
     notes = folder.write(output_files(results))
     print_results(results)
     main = RESULTS if results.kind == "verify" else "report.html"
-    print(*map(printable, [*notes, f"{Path(main).stem}: {folder.path_of(main)}"]), sep="\n")
+    say(*notes, f"{Path(main).stem}: {folder.path_of(main)}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +9,16 @@ from typing import TYPE_CHECKING
 import tyro
 
 from circuits.errors import Failure
+from circuits.files import locked
 from circuits.outputs import default_folder
-from circuits.text import printable
-from probes.cli.commands import OutputFlags, without_output, write_and_show
+from circuits.text import note
+from probes.cli.commands import (
+    FILES,
+    OutputFlags,
+    offering_to_resume,
+    without_output,
+    write_and_show,
+)
 from probes.comparison.api import Watcher, comparison_study
 from probes.comparison.options import CompareOptions, OneModel
 
@@ -34,7 +40,7 @@ def compare(flags: CompareFlags, command: str) -> None:
     task = pairs.stem if pairs else (flags.prompts.task or "").rpartition(":")[2]
     default = default_folder(first, f"and {len(others)} more" if others else None, task, "compare")
     inputs = [*map(Path, flags.listed.models), pairs]
-    folder = flags.output.folder("compare", default, inputs)
+    folder = flags.output.folder(default, inputs)
     journals: list[FolderJournal] = []
 
     def resume(label: str, prepared: Prepared, options: OneModel) -> None:
@@ -45,23 +51,16 @@ def compare(flags: CompareFlags, command: str) -> None:
         prepared.study.journal = journal
         journals.append(journal)
         if steps := journal.finished_steps:
-            _note(f"{label}: resuming, with {steps} of its steps finished")
+            note(f"{label}: resuming, with {steps} of its steps finished")
 
-    watcher = Watcher(resume, lambda label, reason: _note(f"{label} is left out: {reason}"))
-    try:
+    watcher = Watcher(resume, lambda label, reason: note(f"{label} is left out: {reason}"))
+    with locked(folder.path, FILES["compare"]), offering_to_resume(journals):
         results = comparison_study(without_output(flags), None, command, True, watcher)
-    except KeyboardInterrupt:
-        if any(journal.finished_steps for journal in journals):
-            _note("the same command will resume from the last finished step")
-        raise
-    write_and_show(results, folder)
-    if failed := [label for label, model in results["models"].items() if "failed" in model]:
-        raise Failure(
-            f"could not measure {', '.join(failed)}; "
-            "a rerun with the same --out will not measure the others again"
-        )
-    journals[0].clear()
-
-
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+        write_and_show(results, folder)
+        if failed := [label for label, model in results["models"].items() if "failed" in model]:
+            raise Failure(
+                f"could not measure {', '.join(failed)}; "
+                "a rerun with the same --out will not measure the others again"
+            )
+        for journal in journals:
+            journal.clear()

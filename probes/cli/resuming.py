@@ -1,16 +1,26 @@
 """When may a command go on from a stopped run? Only if all that decides its results is the same."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+
+from numpy.random import default_rng
 
 import circuits
 import probes
 from circuits.models.subject import Subject
+from circuits.tasks.base import Task
+from circuits.tasks.custom import Custom
 from probes.core.journal import FolderJournal, digest
 from probes.core.keywords import Options
 from probes.measures.preparation import Prepared
 from probes.measures.series import weights_digest
+from probes.verification.options import MAX_STATES
+
+_SURVEYED = 4096
+"""How often a user's task is drawn from, to notice a change in the data that it reads."""
 
 
 def open_journal(
@@ -20,10 +30,13 @@ def open_journal(
     study, run = prepared.study, prepared.provenance(options, "")
     pairs = [(family.clean, family.corrupt) for family in study.families.values()]
     packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
+    own_prompts = hashlib.sha256()
+    for prompts in _own_prompts(study.task, run.flags.get("exact", False)):
+        own_prompts.update(repr(prompts).encode())
     key = {
         "flags": digest(run.flags),
         "input files": _files(inputs),
-        "prompts": digest((study.examples, pairs, run.task_source)),
+        "prompts": digest((study.examples, pairs, run.task_source, own_prompts.digest())),
         "model": digest((_weights(prepared.subject), run.revision, run.loading, run.dtype)),
         "device": digest((run.device, run.engine)),
         "version": digest((run.versions, [_files(each.rglob("*.py")) for each in packages])),
@@ -37,6 +50,18 @@ def opening_note(journal: FolderJournal) -> str | None:
     if changes := journal.changes():
         return f"starting afresh: a stopped run in this folder differs in its {', '.join(changes)}"
     return None
+
+
+def _own_prompts(task: Task, exact: bool) -> Iterator[object]:
+    """What a user's task gives beyond the study's examples. Its code may read that anywhere."""
+    if not isinstance(task, Custom):
+        return
+    if exact:
+        yield from islice(task.listed() or (), MAX_STATES)
+    for draw in (task.defined.pair, task.defined.edits):
+        rng = default_rng(0)
+        with suppress(Exception):  # a fault is reported, at its line, by the step that meets it
+            yield from (draw(rng) for _ in range(_SURVEYED))
 
 
 def _weights(subject: Subject) -> str:

@@ -16,8 +16,7 @@ from probes.core.archives import DamagedArchive, from_archive, to_archive
 Result = TypeVar("Result")
 
 _KEY = "key.json"
-_DIGEST = "[0-9a-f]{16}"
-_OUR_FILE = re.compile(rf"\.?(key\.json|{_DIGEST}\.npz)(\.\d+\.partial)?")
+_OUR_FILE = re.compile(r"\.?(key\.json|[0-9a-f]{16}\.npz)(\.\d+\.partial)?")
 
 
 def digest(value: Any) -> str:
@@ -60,7 +59,7 @@ class FolderJournal(Journal):
     def changes(self) -> list[str]:
         """In which parts the key differs from that of the nearest other stopped run in `out`."""
         found = []
-        for folder in set(self._stopped_runs()) - {self.folder}:
+        for folder in set(self._out.glob(f"{self._prefix}*")) - {self.folder}:
             with suppress(OSError, ValueError, AttributeError):
                 other = json.loads((folder / _KEY).read_bytes())
                 found.append([part for part, own in self._key.items() if other.get(part) != own])
@@ -87,20 +86,12 @@ class FolderJournal(Journal):
         return result
 
     def clear(self) -> None:
-        """Once the results are written: remove this command's stopped runs, and nothing else."""
-        for folder in self._stopped_runs():
-            with suppress(OSError):  # it holds a stranger's file, or another run is clearing it
-                for file in folder.iterdir():
-                    if _OUR_FILE.fullmatch(file.name):
-                        file.unlink()
-                folder.rmdir()
+        """Once the results are written: remove these steps, and no other run's."""
+        with suppress(OSError):  # there was no step, or the folder holds someone else's file
+            for file in self.folder.iterdir():
+                if _OUR_FILE.fullmatch(file.name):
+                    file.unlink()
+            self.folder.rmdir()
 
     def _file(self, name: str) -> Path:
         return self.folder / f"{digest(name)}.npz"
-
-    def _stopped_runs(self) -> list[Path]:
-        return [
-            path
-            for path in self._out.glob(f"{self._prefix}*")
-            if re.fullmatch(_DIGEST, path.name.removeprefix(self._prefix)) and not path.is_symlink()
-        ]

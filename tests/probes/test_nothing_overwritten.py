@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 
 import probes
-from probes import circuit, scan, verify
+from circuits import InputError
+from circuits.files import locked
+from probes import circuit, compare, scan, verify
 
 BUILT = ["--model", "counter-built", "--bits", "4"]
 PAIRS = "clean,corrupt,answer,wrong_answer\na b c,a d c, x, y\né b c,é d c, y, x\n"
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
 
 
 @pytest.fixture(autouse=True)
@@ -40,21 +42,29 @@ def test_the_commands_share_a_folder_and_lose_nothing(capsys):
     assert contents(out) == found and "earlier-" not in capsys.readouterr().out
 
     assert verify.main([*BUILT, "--circuit", "out", "--out", "out"]) == 0
-    assert str(out / "earlier-circuit") in capsys.readouterr().out
-    assert contents(out / "earlier-circuit") == found
+    assert str(out / "earlier-1") in capsys.readouterr().out
+    assert contents(out / "earlier-1") == found
     verified = contents(out)
     assert set(verified) == {"circuit.json", "results.json"}
 
     results = probes.run("counter-built", bits=4, examples=4, probes="diagonal")
     results.save(out)
-    assert contents(out / "earlier-verify") == verified
+    assert contents(out / "earlier-2") == {"results.json": verified["results.json"]}
     results.save(out)
     assert verify.main([*BUILT, "--out", "out", "--overwrite"]) == 0
-    assert sorted(path.name for path in out.glob("earlier-*")) == [
-        "earlier-circuit",
-        "earlier-verify",
-    ]
+    assert sorted(path.name for path in out.glob("earlier-*")) == ["earlier-1", "earlier-2"]
     assert set(contents(out)) == {"circuit.json", "results.json"}
+
+
+def test_no_command_writes_to_a_folder_that_another_is_using(capsys):
+    both = ["--models", "counter-built", "counter"]
+    with locked(Path("out")):
+        for command, flags in [(scan, BUILT), (circuit, BUILT), (verify, BUILT), (compare, both)]:
+            assert command.main([*flags, "--out", "out"]) == 2
+            assert "another run is using out" in capsys.readouterr().err
+        with pytest.raises(InputError, match="another run"):
+            probes.verify_model("counter-built", bits=4).save("out")
+    assert not Path("out").exists()
 
 
 def test_a_pair_file_with_an_outputs_name_survives(scan_pairs, capsys):

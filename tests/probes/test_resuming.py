@@ -13,10 +13,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from circuits import Prompt, TextTask
+from probes.cli.resuming import open_journal
 from probes.core.archives import DamagedArchive, from_archive, to_archive
 from probes.core.graph import Component, Site
 from probes.core.journal import FolderJournal
-from tests.support import rng, save_tiny_checkpoint
+from probes.discovery.options import CircuitOptions
+from probes.steps import Given, prepared_study
+from tests.support import random_transformer, rng, save_tiny_checkpoint
 from trainers.sweeps.local import process_context
 
 SMALL = "--model counter-built --bits 4 --examples 32"
@@ -116,6 +120,39 @@ def test_any_change_to_what_decides_the_results_starts_afresh(tmp_path, monkeypa
     assert "differs in its version\n" in stopped(flags)
 
 
+class FromData(TextTask):
+    """`data` stands for files that the task reads, which leave its source unchanged."""
+
+    name, symbols = "from-data", tuple("abcdefghijklmnopq")
+
+    def __init__(self, **data):
+        self.data = {"listed": "ab", "edited": "c", "rare": "d"} | data
+
+    def pair(self, rng):
+        filler = self.data["rare"] if rng.random() < 0.002 else "e"
+        return Prompt(["a", filler], "a"), Prompt(["b", filler], "b")
+
+    def every_prompt(self):
+        return (Prompt([letter, "e"], letter) for letter in self.data["listed"])
+
+    def edits(self, rng):
+        return {"swap": (Prompt(["a", "e"], "a"), Prompt(["a", self.data["edited"]], "a"))}
+
+
+@pytest.mark.parametrize("change", [{"listed": "abc"}, {"edited": "f"}, {"rare": "g"}])
+def test_a_journal_serves_only_the_same_prompts_wherever_they_came_from(change, tmp_path):
+    def journal(**data):
+        given = Given(random_transformer(), FromData(**data))
+        options = given.options(CircuitOptions, exact=True, examples=8)
+        with prepared_study(options.study, given) as prepared:
+            folder = open_journal(tmp_path, "circuit", prepared, options, []).folder
+            return folder, prepared.study.examples
+
+    (first, examples), (changed, same_examples) = journal(), journal(**change)
+    assert examples == same_examples
+    assert first == journal()[0] != changed
+
+
 def test_a_step_read_back_leaves_the_generator_as_it_did(tmp_path):
     def draws():
         generator, journal = rng(), FolderJournal(tmp_path, "scan", {})
@@ -125,7 +162,7 @@ def test_a_step_read_back_leaves_the_generator_as_it_did(tmp_path):
 
 
 def test_a_damaged_step_is_measured_again_and_no_other_file_is_removed(tmp_path):
-    journal, other = (FolderJournal(tmp_path, kind, {"flags": "1"}) for kind in ("scan", "circuit"))
+    journal, other = (FolderJournal(tmp_path, "scan", {"flags": flags}) for flags in "12")
     for each in (journal, other):
         each.step("a", lambda: np.full(100, 7, np.uint8))
     (file,) = journal.folder.glob("*.npz")
