@@ -33,6 +33,7 @@ def run(
     task: str | TextTask | None = None,
     *,
     pairs: Pairs | None = None,
+    tokenizer: Any = None,
     probes: str | Sequence[str] = PROBES,
     examples: int | None = None,
     seed: int = 0,
@@ -40,14 +41,17 @@ def run(
     progress: bool = False,
     **options: Any,
 ) -> Results:
-    """Scan a `HookedTransformer`, a `TransformerBridge` or a model's name with the probes.
+    """Scan a model with the probes.
+
+    `model` is a name, a `HookedTransformer`, a `TransformerBridge`, or a Hugging Face model with
+    its `tokenizer`.
 
     Give a `task`, or `pairs` as a file, a DataFrame or dictionaries. `metric` is a name, or a torch
     function from logits [row, vocabulary] to one number for each row, where higher is better; if it
     has more parameters, they get the right token, the wrong token and the intact model's logits.
     `options` are the scan's other flags, such as `bos=False` or `by_position=True`.
     """
-    given = Given(model, task, pairs, metric)
+    given = Given(model, task, pairs, metric, tokenizer)
     chosen = given.options(ScanOptions, probes=probes, examples=examples, seed=seed, **options)
     return scan_study(chosen, given, progress=progress)
 
@@ -57,6 +61,7 @@ def find_circuit(
     task: str | TextTask | None = None,
     *,
     pairs: Pairs | None = None,
+    tokenizer: Any = None,
     metric: str | Callable[..., Tensor] = "logit-diff",
     progress: bool = False,
     **options: Any,
@@ -66,12 +71,17 @@ def find_circuit(
     The arguments are as for `run`, and `options` are the flags of `python -m probes.circuit`. If
     the model does not do the task, the results have an empty `circuit` and say why in `no_circuit`.
     """
-    given = Given(model, task, pairs, metric)
+    given = Given(model, task, pairs, metric, tokenizer)
     return circuit_study(given.options(CircuitOptions, **options), given, progress=progress)
 
 
 def verify_model(
-    model: Model, task: str | TextTask | None = None, *, progress: bool = False, **options: Any
+    model: Model,
+    task: str | TextTask | None = None,
+    *,
+    tokenizer: Any = None,
+    progress: bool = False,
+    **options: Any,
 ) -> Results:
     """Count the prompts that a model gets wrong: among all there are, or a sample with a bound.
 
@@ -79,9 +89,9 @@ def verify_model(
     `"FILE.py:Class"`, which is checked exhaustively if it defines `every_prompt`. `options` are the
     flags of `python -m probes.verify`. For a model in memory they may also be the settings that it
     was trained with, such as `endian="little"`. `circuit` may be a file, or the results of
-    `find_circuit`.
+    `find_circuit`. `tokenizer` is as for `run`.
     """
-    return verification(Given(model, task), options, progress=progress)
+    return verification(Given(model, task, tokenizer=tokenizer), options, progress=progress)
 
 
 def show_attention(
@@ -90,6 +100,7 @@ def show_attention(
     heads: str | Sequence[str],
     *,
     task: str | TextTask | None = None,
+    tokenizer: Any = None,
     bos: bool | None = None,
     **options: Any,
 ) -> AttentionViewer:
@@ -101,7 +112,7 @@ def show_attention(
     from probes.measures.attention_views import attention_on_prompt
     from probes.report.attention import AttentionViewer
 
-    given = Given(model)
+    given = Given(model, tokenizer=tokenizer)
     chosen = given.options(ModelOptions, **options)
     with opened(chosen, given, task=task if isinstance(task, str) else None) as subject:
         plain = chosen.engine == "plain"

@@ -16,6 +16,7 @@ from circuits.memory import one_line_if_out_of_memory
 from circuits.progress import Progress, show_progress, waiting
 from circuits.tasks.flags import TaskFlags, task_options
 from circuits.tasks.task_file import own_task
+from circuits.typed_values import flag_name
 from probes.core.circuit_file import circuit_from_results, read_circuit
 from probes.core.keywords import from_keywords
 from probes.core.options import ModelOptions, ScanOptions, StudyOptions
@@ -40,6 +41,7 @@ class Given:
     task: Any = None
     pairs: Any = None
     metric: Any = None
+    tokenizer: Any = None
 
     def __post_init__(self) -> None:
         if self.task is not None and self.pairs is not None:
@@ -48,6 +50,8 @@ class Given:
             raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
         if not (isinstance(self.metric, str | None) or callable(self.metric)):
             raise InputError("metric must be one metric's name, or a torch function")
+        if self.tokenizer is not None and not self.model_in_memory:
+            raise InputError("tokenizer= applies only to a Hugging Face model in memory")
         rows = self.rows
         is_sequence = isinstance(rows, Iterable) or hasattr(rows, "__getitem__")
         if rows is not None and (hasattr(rows, "keys") or not is_sequence):
@@ -86,9 +90,11 @@ def scan_study(
     on_prepared: OnPrepared = lambda prepared: None,
 ) -> Results:
     with prepared_study(options.study, given, progress) as prepared:
+        from probes.measures.applicability import require_applicable
         from probes.measures.scan import require_scannable, run_scan
 
         require_scannable(prepared.study, options)
+        require_applicable(prepared.study, options)
         on_prepared(prepared)
         with _progress(progress) as shown:
             return Results(stored_form("scan", run_scan(prepared, options, command, shown)))
@@ -137,6 +143,12 @@ def verification(
             bits = {} if options.bits is None else {"bits": options.bits}
             subject = replace(subject, fixed_options=trained_with | bits)
         task = task_to_verify(subject, options.task if defined is None else defined, options)
+        for name, value in trained_with.items():
+            if name not in task.trained_on:
+                raise InputError(f"{flag_name(name)} does not apply to verifying {task.name}")
+            if (own_value := task.settings()[name]) != value:
+                made_for = f"{flag_name(name)} {own_value}"
+                raise InputError(f"{subject.name} was made for {made_for}, not {value}")
         with _progress(progress) as shown:
             result = run_verification(subject, task, options, circuit, command, shown)
     return Results(stored_form("verify", result))
@@ -155,6 +167,7 @@ def opened(
         one_line_if_out_of_memory(),
         _waiting(progress, "loading the model (the first run downloads it)"),
     ):
+        from circuits.models.agreement import advice_on_overflow
         from circuits.models.in_memory import borrowed
         from circuits.models.loading import load_subject
         from circuits.models.subject import Subject
@@ -163,7 +176,7 @@ def opened(
         if isinstance(given.model, Subject):
             source = nullcontext(given.model)
         elif given.model_in_memory:
-            source = borrowed(given.model, task)
+            source = borrowed(given.model, task, given.tokenizer)
         else:
             loaded = load_subject(
                 options.model,
@@ -173,7 +186,7 @@ def opened(
                 dtype=options.dtype,
             )
             source = nullcontext(loaded)
-    with one_line_if_out_of_memory(), source as subject:
+    with one_line_if_out_of_memory(), source as subject, advice_on_overflow(subject.model):
         yield subject
 
 

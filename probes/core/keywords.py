@@ -63,6 +63,8 @@ def from_keywords(kind: type[Group], keywords: Mapping[str, Any]) -> Group:
         if name in known:
             given[name] = value
         elif negated in known and bool in alternatives(known[negated]):
+            if negated in keywords:
+                raise InputError(f"give {negated} or {name}, not both")
             given[negated] = not checked(flag_name(name), value, bool)
         elif name in ("out", "overwrite"):
             raise unknown_name("option", name, (), hint="Call save(folder) on the results.")
@@ -91,6 +93,12 @@ def to_keywords(options: Any) -> dict[str, Any]:
         else:
             found[field.name] = ",".join(value) if field.type is Names else value
     return found
+
+
+def changed_flags(options: Any) -> list[str]:
+    """The flags of a group that are not at their defaults, as the command line writes them."""
+    defaults = to_keywords(type(options)())
+    return [flag_name(k) for k, value in to_keywords(options).items() if value != defaults[k]]
 
 
 def _flags(group: Any) -> Iterable[tuple[str, Any]]:

@@ -17,9 +17,10 @@ from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
 from circuits.tasks.flags import TASK_NAMES, TaskFlags
 from circuits.tasks.registry import require_task
+from circuits.typed_values import flag_name
 from probes.core.circuit_file import SavedCircuit, read_circuit
 from probes.core.graph import Component
-from probes.core.keywords import Names, Options, to_keywords
+from probes.core.keywords import Names, Options, changed_flags
 
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 ABLATIONS = ("mean", "resample", "zero", "corrupt")
@@ -49,7 +50,11 @@ class PromptOptions(Options):
     """Which task the model is given, and how its answers are scored."""
 
     task: Annotated[
-        str | None, tyro.conf.arg(help=f"{TASK_NAMES}. Unset: the model's own, else addition.")
+        str | None,
+        tyro.conf.arg(
+            help=f"{TASK_NAMES}. Unset: the model's own, else addition. "
+            "With this flag, --help also lists the built-in tasks' settings."
+        ),
     ] = None
     examples: int | None = None
     """How many examples, and pairs in each family. Unset: 256 for a small model. For a pretrained
@@ -91,14 +96,21 @@ class PairOptions(Options):
     group_by: str | None = None
     """Also give the results for each value of this column, with the differences between them."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in (name for name, value in vars(self).items() if value == ""):
+            raise InputError(f"{flag_name(name)} cannot be empty")
+
     def open(self, rows: Iterable[Mapping[str, Any]] | None = None) -> PairSource | None:
         """The pair file, or else these rows, read and checked."""
         chosen = {role: name for role in ROLES if (name := getattr(self, f"{role}_column"))}
+        if self.encoding and rows is not None:
+            raise InputError("encoding applies only to pairs in a file")
         source = self.pairs or rows
         if source is not None:
             return PairSource(source, chosen, encoding=self.encoding, group_by=self.group_by)
-        for name in (name for name, value in to_keywords(self).items() if value):
-            raise InputError(f"--{name.replace('_', '-')} and its like need --pairs")
+        for flag in changed_flags(self):
+            raise InputError(f"{flag} and its like need --pairs")
         return None
 
 
@@ -121,7 +133,7 @@ class DiagonalOptions(Options):
     """Where each head looks."""
 
     offset: int | None = None
-    """The offset for S_diag. Unset: the paper's n + 1, or the usual source offset."""
+    """The offset for S_diag. Unset: the usual distance from a query back to its source."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -236,7 +248,7 @@ class Selection(Options):
             require_range("--screen", self.screen, 1, MAX_SCREEN)
         for name in ("neurons", "screen", "compare_metrics"):
             if getattr(self, name) and not {"patching", "ablation"} & set(self.probes):
-                flag = "--" + name.replace("_", "-")
+                flag = flag_name(name)
                 raise InputError(f"{flag} needs patching or ablation, which --probes leaves out")
 
 
@@ -255,10 +267,7 @@ class ScanOptions(Options):
     def __post_init__(self) -> None:
         self.study.require_valid()
         for probe in sorted(set(PROBES) - set(self.selection.probes)):
-            group = getattr(self, probe)
-            defaults = to_keywords(type(group)())
-            for name in (k for k, value in to_keywords(group).items() if value != defaults[k]):
-                flag = "--" + name.replace("_", "-")
+            for flag in changed_flags(getattr(self, probe)):
                 raise InputError(f"{flag} belongs to the {probe} probe, which --probes leaves out")
 
 

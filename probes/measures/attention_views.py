@@ -82,7 +82,11 @@ def attention_on_prompt(
     plain: bool,
 ) -> tuple[list[str], dict[str, Float[np.ndarray, "query key"]]]:
     """The prompt's tokens as text, and each of these heads' attention on them."""
-    encoding = subject.tokenized(bos) if subject.pretrained else subject.pose(task).encoding
+    if subject.pretrained and task is not None:
+        raise InputError("task applies only to a model without a tokenizer")
+    encoding = (
+        subject.tokenized(bos) if subject.pretrained else subject.pose(task, bos=bos).encoding
+    )
     pieces = [prompt] if isinstance(prompt, str) else list(prompt)
     if isinstance(encoding, Vocabulary) and isinstance(prompt, str):
         longest_first = sorted(encoding.symbols, key=len, reverse=True)

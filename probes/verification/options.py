@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from circuits.errors import require_range
+from circuits.errors import InputError, require_range
 from circuits.tasks.registry import require_task
 from probes.core.keywords import Options
 from probes.core.options import MAX_SEED
 
-MAX_STATES = 2**22
+MAX_STATES, SAMPLES = 2**22, 100_000
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class VerifyOptions(Options):
     """counter: the width to test at. Unset: the one it was trained at."""
     max_states: int = MAX_STATES
     """Check every state if there are at most this many, and sample otherwise."""
-    samples: int = 100_000
+    samples: int = SAMPLES
     """How many states to check where there are too many to check them all."""
     seed: int = 0
-    """Seeds the samples."""
+    """Seeds the samples, and the means that replace what lies outside a circuit."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
     circuit: Path | None = None
@@ -43,3 +43,18 @@ class VerifyOptions(Options):
         require_range("--max-states", self.max_states, 1, 2**36)
         require_range("--samples", self.samples, 100, 100_000_000)
         require_range("--seed", self.seed, 0, MAX_SEED)
+
+    def require_used(self, listed: bool, exhaustive: bool, on_circuit: bool) -> None:
+        """Refuse a flag that plays no part, once it is known how the states will be chosen.
+
+        `listed` says whether the task can go through all its states. Together, `--max-states` and
+        the flags for a sample are a rule that suits either case.
+        """
+        if self.max_states != MAX_STATES and not listed:
+            raise InputError("--max-states does not apply: this task's states are always sampled")
+        if exhaustive and self.max_states == MAX_STATES:
+            advice = "does not apply, as every state is checked; lower --max-states to sample"
+            if self.samples != SAMPLES:
+                raise InputError(f"--samples {advice}")
+            if self.seed and not on_circuit:
+                raise InputError(f"--seed {advice}")
