@@ -157,7 +157,7 @@ KEPT = {"score": 1, "in_graph": True}
         ("--level edges --no-keep-mlps", None, "only to --level nodes"),
         ("--level edges --path-patching", None, "only to --level nodes"),
         ("", {"neurons": {"m0": [1, 0]}, "edges": {"m0->logits": KEPT}}, "neurons"),
-        ("", {"neurons": {"m0": [0, 0]}, "edges": {"m0->logits": KEPT}}, "holds no circuit"),
+        ("", {"neurons": {"m0": [0]}, "edges": {"m0->logits": {"in_graph": 1}}}, "no circuit"),
         ("", {"neurons": ["L0N1"], "circuit": ["L0H0"]}, "neurons"),
         ("", {"nodes": {"m9": {"score": 1}}}, "has no L9MLP"),
         ("", {"edges": ["embed -> logits"], "origin": {"prompts": 3}}, "damaged"),

@@ -57,7 +57,7 @@ def edge_effects(judge: Judge, choice: Choice) -> KeptEdges:
         edge.name: EdgeEffect(
             edge,
             effect=statistics.mean_estimate(whole.metric - without[place].metric),
-            per_example=(whole.metric - without[place].metric).values,
+            per_example=(whole.metric - without[place].metric).per_example,
             kl=statistics.mean_estimate(without[place].kl - whole.kl),
         )
         for place, edge in enumerate(graph.edges(measured))

@@ -112,7 +112,7 @@ def find_node_circuit(
         return path_patching(testing, circuit)
 
     def swaps() -> interchange.Interchange:
-        interchange.deciding_variables(study.task)  # before a second model is built
+        interchange.require_program(study.task)  # before a second model is built
         twin = make_engine(untrained_twin(subject.model, study.seed), engine.name == "plain")
         trained = not subject.pretrained if options.subspaces is None else options.subspaces
         return interchange.run(study, circuit, twin, trained)
