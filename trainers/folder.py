@@ -45,8 +45,9 @@ class RunFolder:
         tensors, notes = runs.read_tensors(saved[-1], earlier)
         if not {"step", "metrics"} <= set(notes):
             raise InputError(f"{saved[-1]} is not a checkpoint{earlier}")
+        published = None
         if (self.path / WEIGHTS).exists():
-            runs.read_tensors(self.path / WEIGHTS, _RESTORABLE)
+            published = runs.read_tensors(self.path / WEIGHTS, _RESTORABLE)[1].get("step")
         if (self.path / METRICS).exists():
             runs.read_metrics(self.path, _RESTORABLE)
         weights = {key: values for key, values in tensors.items() if "/" not in key}
@@ -56,6 +57,8 @@ class RunFolder:
             _, index, name = key.split("/")
             state.setdefault(int(index), {})[name] = tensors[key]
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+        if published in (None, notes["step"]):  # those of another step are left from a stopped run
+            set_aside(self.path / WEIGHTS, _weights(model, notes["step"]))
         self._publish(model, notes["step"], notes["metrics"])
         return notes["step"], notes["metrics"]
 

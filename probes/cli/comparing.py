@@ -46,8 +46,10 @@ def compare(flags: CompareFlags, command: str) -> None:
     def resume(label: str, prepared: Prepared, options: OneModel) -> None:
         """Each model has a journal of its own, which serves whatever the other models are."""
         from probes.cli.resuming import open_journal
+        from probes.core.journal import digest
 
-        journal = open_journal(folder.path, "compare", prepared, options, [pairs] if pairs else [])
+        files, run = [pairs] if pairs else [], digest(flags.listed)
+        journal = open_journal(folder.path, "compare", prepared, options, files, run)
         prepared.study.journal = journal
         journals.append(journal)
         if steps := journal.finished_steps:

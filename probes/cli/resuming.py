@@ -24,24 +24,29 @@ _SURVEYED = 4096
 
 
 def open_journal(
-    out: Path, command: str, prepared: Prepared, options: Options, inputs: Sequence[Path]
+    out: Path,
+    command: str,
+    prepared: Prepared,
+    options: Options,
+    inputs: Sequence[Path],
+    run: str = "",
 ) -> FolderJournal:
-    """`inputs` are the files that the flags name."""
-    study, run = prepared.study, prepared.provenance(options, "")
+    """`inputs` are the files that the flags name. `run` is as for `FolderJournal`."""
+    study, made = prepared.study, prepared.provenance(options, "")
     pairs = [(family.clean, family.corrupt) for family in study.families.values()]
     packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
     own_prompts = hashlib.sha256()
-    for prompts in _own_prompts(study.task, run.flags.get("exact", False)):
+    for prompts in _own_prompts(study.task, made.flags.get("exact", False)):
         own_prompts.update(repr(prompts).encode())
     key = {
-        "flags": digest(run.flags),
+        "flags": digest(made.flags),
         "input files": _files(inputs),
-        "prompts": digest((study.examples, pairs, run.task_source, own_prompts.digest())),
-        "model": digest((_weights(prepared.subject), run.revision, run.loading, run.dtype)),
-        "device": digest((run.device, run.engine)),
-        "version": digest((run.versions, [_files(each.rglob("*.py")) for each in packages])),
+        "prompts": digest((study.examples, pairs, made.task_source, own_prompts.digest())),
+        "model": digest((_weights(prepared.subject), made.revision, made.loading, made.dtype)),
+        "device": digest((made.device, made.engine)),
+        "version": digest((made.versions, [_files(each.rglob("*.py")) for each in packages])),
     }
-    return FolderJournal(out, command, key)
+    return FolderJournal(out, command, key, run)
 
 
 def opening_note(journal: FolderJournal) -> str | None:

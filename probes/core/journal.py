@@ -45,12 +45,14 @@ class FolderJournal(Journal):
     """A hidden subfolder of `out`, with a file for each finished step.
 
     `key` has a digest of each thing that decides the results, and the subfolder is named after it.
-    So a mistyped command neither uses nor destroys the work of the right one.
+    So a mistyped command neither uses nor destroys the work of the right one. Where different runs
+    share steps, as comparisons share a model's, `run` tells them apart, and the first owns them.
     """
 
-    def __init__(self, out: Path, command: str, key: Mapping[str, str]) -> None:
+    def __init__(self, out: Path, command: str, key: Mapping[str, str], run: str = "") -> None:
         self._out, self._prefix, self._key = out, f".unfinished-{command}-", dict(key)
         self.folder = out / f"{self._prefix}{digest(sorted(key.items()))}"
+        self._run, self._owner = run, _read_key(self.folder).get("run", run)
 
     @property
     def finished_steps(self) -> int:
@@ -58,11 +60,8 @@ class FolderJournal(Journal):
 
     def changes(self) -> list[str]:
         """In which parts the key differs from that of the nearest other stopped run in `out`."""
-        found = []
-        for folder in set(self._out.glob(f"{self._prefix}*")) - {self.folder}:
-            with suppress(OSError, ValueError, AttributeError):
-                other = json.loads((folder / _KEY).read_bytes())
-                found.append([part for part, own in self._key.items() if other.get(part) != own])
+        others = (_read_key(x) for x in self._out.glob(f"{self._prefix}*") if x != self.folder)
+        found = [[k for k, own in self._key.items() if x.get(k) != own] for x in others if x]
         return min(sorted(found), key=len, default=[])
 
     def has(self, name: str) -> bool:
@@ -82,11 +81,14 @@ class FolderJournal(Journal):
             return result
         result = measure()
         archive = to_archive((result, None if rng is None else rng.bit_generator.state))
-        write_files(self.folder, {_KEY: json.dumps(self._key).encode(), file.name: archive})
+        key = json.dumps(self._key | {"run": self._owner}).encode()
+        write_files(self.folder, {_KEY: key, file.name: archive})
         return result
 
     def clear(self) -> None:
-        """Once the results are written: remove these steps, and no other run's."""
+        """Once the results are written: remove these steps, unless they are another run's."""
+        if self._owner != self._run:
+            return
         with suppress(OSError):  # there was no step, or the folder holds someone else's file
             for file in self.folder.iterdir():
                 if _OUR_FILE.fullmatch(file.name):
@@ -95,3 +97,9 @@ class FolderJournal(Journal):
 
     def _file(self, name: str) -> Path:
         return self.folder / f"{digest(name)}.npz"
+
+
+def _read_key(folder: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / _KEY).read_bytes()))
+    return {}

@@ -176,6 +176,17 @@ def test_a_damaged_step_is_measured_again_and_no_other_file_is_removed(tmp_path)
     assert other.has("a")
 
 
+def test_steps_that_two_comparisons_share_stay_until_the_first_is_finished(tmp_path):
+    FolderJournal(tmp_path, "compare", {}, "stopped").step("a", lambda: 1)
+    other = FolderJournal(tmp_path, "compare", {}, "other")
+    assert (other.step("a", lambda: 0), other.step("b", lambda: 2)) == (1, 2)
+    other.clear()
+    resumed = FolderJournal(tmp_path, "compare", {}, "stopped")
+    assert resumed.finished_steps == 2
+    resumed.clear()
+    assert not any(tmp_path.iterdir())
+
+
 def test_an_archive_keeps_types_and_every_bit():
     value = {3: (Component("head", 1, 2), Site("mlp", 0)), "x": [np.float32(0.1), 0.1 + 0.2, None]}
     value["y"] = torch.tensor([[1.5, 3]], dtype=torch.bfloat16).T

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import circuits
 from circuits import runs
@@ -198,6 +198,14 @@ def test_a_strangers_summary_is_moved_aside(tmp_path, capsys):
     assert "earlier-earlier-summary.json" in capsys.readouterr().err
     assert (tmp_path / "earlier-earlier-summary.json").read_text() == "summary.json"
     assert (tmp_path / "earlier-summary.json").read_text() == "earlier-summary.json"
+
+
+def test_a_rerun_keeps_the_files_that_the_user_edited(copy, finished):
+    weights = load_file(copy / "model.safetensors")
+    save_file({name: 0 * values for name, values in weights.items()}, copy / "model.safetensors")
+    edited = {"model.safetensors": (copy / "model.safetensors").read_bytes()}
+    assert run(SHORT, copy) == run(SHORT, copy) == 0
+    assert contents(copy) == contents(finished) | {f"earlier-{k}": x for k, x in edited.items()}
 
 
 def test_the_plain_engine_never_uses_the_fused_pass(tmp_path, monkeypatch):
