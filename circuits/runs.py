@@ -63,6 +63,7 @@ class RunConfig:
         require_format(path, stored.get("format"))
         with _reading(path, advice):
             check_config(stored)
+            stored["task_settings"].pop("delimited", None)  # older addition runs have it, as true
             return cls(
                 stored["task"],
                 stored["task_settings"],

@@ -38,13 +38,10 @@ _COLUMN_NAMES = ("units", "tens", "hundreds", "thousands")
 @dataclass(frozen=True)
 class Addition(Task):
     digits: int = setting(3, "digits of both operands and of the sum")
-    delimited: bool = setting(
-        True, "put spaces between digits, unless --prompt-format is given", probes_only=True
-    )
-    prompt_format: str | None = setting(
-        None,
+    prompt_format: str = setting(
+        "paper",
         "paper (1 2 + 3 4 = 4 6), compact (12+34=46), natural (12 + 34 = 46), or a template such "
-        "as '{a} plus {b} is {sum}'. Unset: paper, or compact with --no-delimited",
+        "as '{a} plus {b} is {sum}', for a pretrained model",
         probes_only=True,
     )
     column: int | None = setting(
@@ -62,7 +59,7 @@ class Addition(Task):
     )
 
     name: ClassVar[str] = "addition"
-    trained_on: ClassVar[tuple[str, ...]] = ("digits", "delimited")
+    trained_on: ClassVar[tuple[str, ...]] = ("digits",)
     symbols: ClassVar[tuple[str, ...]] = (*"0123456789", "+", "=")
     variables: ClassVar[tuple[str, ...]] = ("carry_in", "sum_ge_9")
     stratum_meaning: ClassVar[str] = "number of carries"
@@ -73,9 +70,8 @@ class Addition(Task):
     def __post_init__(self) -> None:
         require_range("--digits", self.digits, 2, 10_000)
         require_range("--column", self._scored, 0, self.digits - 1)
-        if self._format.between_digits and not self.delimited:
-            raise InputError("--prompt-format paper has spaces between digits; drop --no-delimited")
-        object.__setattr__(self, "delimited", bool(self._format.between_digits))
+        if self._format != FORMATS["paper"] and not self.encoding.natural_language:
+            raise InputError("--prompt-format applies only to a model with a tokenizer")
         for family in (each for each in self._families if each not in FAMILIES):
             raise unknown_name("kind of pair", family, FAMILIES)
         if self._scored == UNITS and "carry" in self._families:
@@ -85,16 +81,17 @@ class Addition(Task):
             raise InputError(f"--flip chain needs two columns below the scored one; use {flags}")
 
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings().items() if value is not None}
+        unused = {} if self.encoding.natural_language else {"prompt_format": None}
+        return {k: x for k, x in (super().settings() | unused).items() if x is not None}
 
     def formats(self) -> dict[str, Task]:
         if not self.encoding.natural_language:
             return {}
         return {
             f"--prompt-format {name}": self
-            if name == self._format_name
-            else replace(self, prompt_format=name, delimited=True)
-            for name in dict.fromkeys([self._format_name, *FORMATS])
+            if name == self.prompt_format
+            else replace(self, prompt_format=name)
+            for name in dict.fromkeys([self.prompt_format, *FORMATS])
         }
 
     @property
@@ -112,7 +109,7 @@ class Addition(Task):
         shots = [self._shots] if self.encoding.natural_language else []
         pieces = [*shots, *pieces]
         tokens, where = encoded = self.encoding.encode(pieces)
-        if self.delimited:
+        if self._format.between_digits:
             require_own_tokens(encoded, self.name)
 
         def position(number: int, column: int) -> int:
@@ -239,15 +236,9 @@ class Addition(Task):
         ]
         return Counterfactuals(families, sweep)
 
-    @property
-    def _format_name(self) -> str:
-        if self.prompt_format is None:
-            return "paper" if self.delimited else "compact"
-        return self.prompt_format
-
     @cached_property
     def _format(self) -> SumFormat:
-        return FORMATS.get(self._format_name) or SumFormat.parse(self._format_name)
+        return FORMATS.get(self.prompt_format) or SumFormat.parse(self.prompt_format)
 
     @cached_property
     def _shots(self) -> str:
@@ -277,7 +268,7 @@ class Addition(Task):
 
     def _rival(self, pieces: list[str], where: Sequence[int], at: int, digits: list[str]) -> int:
         """The token for the first of `digits` that leaves the sum split into tokens as it was."""
-        if not self.delimited:
+        if not self._format.between_digits:
             for digit in digits:
                 other = self.encoding.encode([*pieces[:at], digit, *pieces[at + 1 :]])
                 if other.where == where:

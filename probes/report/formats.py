@@ -121,7 +121,6 @@ def on_edges(results: Results) -> bool:
 
 def settings_line(run: Results) -> str:
     task = ", ".join(f"{k.replace('_', ' ')} {v}" for k, v in run["task_settings"].items())
-    task = task.replace("delimited True", "delimited").replace("delimited False", "undelimited")
     revision = re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"revision \1", run["revision"] or "")
     task = re.sub(r"endian (\w+)", r"\1-endian", task)
     first = "EOS in place of BOS" if run.get("first_token") == "EOS" else "BOS"

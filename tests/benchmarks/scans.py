@@ -80,13 +80,13 @@ def steps(bench, model="pythia-160m"):
 
 
 def adder(bench):
-    flags = "--no-delimited --probes diagonal,patching --screen 40 --no-control"
+    flags = "--prompt-format compact --probes diagonal,patching --screen 40 --no-control"
     yield f"SmolLM2-360M {figures(scan(bench, SMOLLM2, flags))}"
 
 
 def smollm2(bench):
     """The batches of `adder`, and so about its memory, with a tenth of its screen."""
-    flags = "--no-delimited --probes diagonal,patching --screen 4 --no-control"
+    flags = "--prompt-format compact --probes diagonal,patching --screen 4 --no-control"
     yield f"SmolLM2-360M {figures(scan(bench, SMOLLM2, flags))}"
 
 

@@ -53,7 +53,6 @@ def require_scored_on(column, task, example):
     ("settings", "first", "last"),
     [
         ({}, "8 3 + 2 9 = 1 1 2\n", "\n1 2 8 + 3 4 5 = 4 7 3"),
-        ({"delimited": False}, "83+29=112\n", "\n128+345=473"),
         ({"prompt_format": "compact"}, "83+29=112\n", "\n128+345=473"),
         ({"prompt_format": "natural"}, "83 + 29 = 112\n", "\n128 + 345 = 473"),
         ({"prompt_format": "{a} {b} {sum}"}, "83 29 112\n", "\n128 345 473"),
@@ -72,7 +71,7 @@ def test_each_format_writes_its_shots_and_finds_its_digits(encoding, settings, f
     read = [[tokens[i].strip() for i in (*t.sources, t.query + 1)] for t in example.targets]
     assert read == [["1", "3", "4"], ["2", "4", "7"], ["8", "5", "3"]]
     assert [encoding.text([t.rival]).strip() for t in example.targets] == ["5", "6", "4"]
-    assert task.settings()["delimited"] == (not settings)
+    assert task.settings()["prompt_format"] == settings.get("prompt_format", "paper")
     assert task.program({"carry_in": True})
 
 
@@ -140,7 +139,7 @@ def test_merged_digits_never_pair_tokens_of_different_columns(flip):
     tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(vocabulary)}, merges))
     tokenizer.decoder = decoders.Fuse()
     merging = Tokenized(PreTrainedTokenizerFast(tokenizer_object=tokenizer), 2048, False)
-    task = Addition(merging, digits=6, delimited=False, column=2, flip=flip)
+    task = Addition(merging, digits=6, prompt_format="compact", column=2, flip=flip)
     for pair in task.pairs(100, rng())[flip]:
         clean, corrupt = (text(task, e).rpartition("=")[2] for e in (pair.clean, pair.corrupt))
         assert clean == corrupt
@@ -169,7 +168,7 @@ def test_the_units_have_digit_pairs_and_nothing_that_needs_a_carry():
         ({"prompt_format": ""}, "or a template"),
         ({"prompt_format": "{a}{b}={sum}"}, "with text between"),
         ({"prompt_format": "{a}+{a}+{b}={sum}"}, "once each"),
-        ({"prompt_format": "paper", "delimited": False}, "drop --no-delimited"),
+        ({"prompt_format": "compact"}, "only to a model with a tokenizer"),
         ({"column": 3}, "--column must be"),
         ({"column": 0, "flip": "carry"}, "no carry enters the units"),
         ({"flip": "chain"}, "use --column 2"),

@@ -17,10 +17,10 @@ from circuits.tasks.setting import setting
 def test_the_flags_are_the_released_ones():
     trained = {"bits", "endian", "numbers", "sampling", "digits", "modulus", "length"}
     assert {field.name for field in fields(TrainingTaskFlags)} == trained | {"brackets", "depth"}
-    assert {field.name for field in fields(TaskFlags)} >= trained | {"target_bit", "delimited"}
-    flags = parse_flags("test", TaskFlags, ["--no-delimited", "--digits", "4", "--endian", "big"])
+    assert {field.name for field in fields(TaskFlags)} >= trained | {"target_bit", "column"}
+    flags = parse_flags("test", TaskFlags, ["--column", "0", "--digits", "4", "--endian", "big"])
     assert task_options(pickle.loads(pickle.dumps(flags))) == {
-        "delimited": False,
+        "column": 0,
         "digits": 4,
         "endian": "big",
     }
@@ -48,7 +48,7 @@ def test_a_new_task_brings_its_flags_and_their_help(capsys):
         ({"bits": "8"}, "--bits must be a whole number, not '8'"),
         ({"target_bit": 2.5}, "--target-bit must be a whole number"),
         ({"bits": True}, "--bits must be a whole number"),
-        ({"delimited": "no"}, "--delimited must be true or false"),
+        ({"prompt_format": 1}, "--prompt-format must be"),
         ({"endian": "litle"}, "unknown endian 'litle'. Did you mean 'little'"),
         ({"sampling": ["uniform"]}, "Choose from mixed, stratified, uniform"),
     ],

@@ -138,7 +138,7 @@ class TestThroughPythiasTokenizer:
         assert read == [["1", "3", "4"], ["2", "4", "7"], ["8", "5", "3"]]
 
     def test_undelimited_numbers_are_single_tokens(self, pythia_tokenizer):
-        task = Addition(Tokenized(pythia_tokenizer, 2048, False), delimited=False)
+        task = Addition(Tokenized(pythia_tokenizer, 2048, False), prompt_format="compact")
         example = task.example(list(self.problem))
         tokens, (target,) = task.encoding.decode(example.tokens), example.targets
         assert tokens[-5:] == ["128", "+", "345", "=", "473"]  # the paper's Table 3

@@ -43,7 +43,7 @@ SWEEP = "trainers.sweep --grid grid.toml --out sweep --workers 1 --device cpu"
 _PATCHING = f"probes.scan {TINY} --probes patching"
 _SMALL = "trainers.train --width 8 --layers 1 --batch-size 4 --arch gru"
 OTHERS = {
-    "addition": f"{_PATCHING} --task addition --digits 2 --delimited",
+    "addition": f"{_PATCHING} --task addition --digits 2",
     "induction": f"{_PATCHING} --task induction --length 3",
     "trained-modular": f"{_SMALL} --task modular --modulus 3 --train-size 4 --epochs 1",
     "quick": "trainers.sweep --preset quick --only *gru* --dry-run",
@@ -54,8 +54,8 @@ REFUSED = {
     "probes.circuit --model counter --revision main": "--revision",
     "probes.circuit --model counter --answer-tokenizer tiny": "need --pairs",
     "probes.scan --model counter --answer-tokenizer tiny": "need --pairs",
-    "probes.scan --model counter --modulus 5 --no-delimited": "does not apply",
-    "probes.circuit --model counter --digits 2 --delimited --modulus 5 --length 3": "not apply",
+    "probes.scan --model counter --modulus 5": "does not apply",
+    "probes.circuit --model counter --digits 2 --modulus 5 --length 3": "not apply",
     "trainers.train --task counter --digits 2 --length 3": "does not apply",
     "trainers.sweep --preset quick --workers 1 --scheduler tcp://127.0.0.1:8786": "has its own",
     "probes.claims --sweep missing --measure --device cpu": "is not a folder",
