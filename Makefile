@@ -3,7 +3,7 @@ VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 
-.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage replication
+.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -97,7 +97,11 @@ adder: install
 	$(BIN)/python -m probes.circuit $(ADDER) compact --flip carry --level edges --ablation corrupt \
 		--method eap-ig --size 150 --examples 64 --out scans/adder/edges-carry
 	$(BIN)/python -m probes.claims.adder_record
-	$(BIN)/python -m probes.claims --out docs/replication
+	$(MAKE) claims
+
+# The shipped measurements, if the code that made them has changed, and the claims page.
+claims: install
+	$(BIN)/python -m probes.claims --sweep artifacts/replication --out docs/replication
 
 # The cpu preset, its compact results and the claims page. It takes hours, and resumes.
 replication: install

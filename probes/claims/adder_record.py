@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import write_files
+from circuits.text import say
 from probes.claims.adder import REPEAT, Runs, setting_of
 from probes.claims.evidence import read_json
 from probes.core.records import to_record
@@ -47,7 +48,7 @@ def condense(settings: RecordSettings, command: str) -> None:
     _check_one_study(runs)
     text = to_json(_brief(to_record({"format": FORMAT, "runs": runs})))
     write_files(settings.out.parent, {settings.out.name: f"{text}\n".encode()})
-    print(f"Recorded {len(given)} of the {len(runs)} runs in {settings.out}.")
+    say(f"Recorded {len(given)} of the {len(runs)} runs in {settings.out}.")
 
 
 def _check_one_study(runs: Runs) -> None:

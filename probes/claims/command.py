@@ -9,7 +9,7 @@ from pathlib import Path
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import require_writable, set_aside, write_files
-from circuits.text import printable
+from circuits.text import say
 from probes.core.storage import to_json
 
 CLAIMS, PAGE = "claims.json", "claims.md"
@@ -64,9 +64,9 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     write_files(settings.out, files | {CLAIMS: f"{to_json(claims)}\n".encode()})
 
     for claim in claims:
-        print(f"{claim['verdict']:<15} {claim['id']}")
-    print("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
-    print(printable(f"page: {settings.out / PAGE}"))
+        say(f"{claim['verdict']:<15} {claim['id']}")
+    say("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
+    say(f"page: {settings.out / PAGE}")
 
 
 def _holds_claims(folder: Path) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from circuits.figures import dispensable_figure, labels_as_text
 from probes.claims import wording
 from probes.claims.adder_figure import draw_adder
 from probes.claims.architectures import comparable
@@ -27,11 +28,13 @@ _SHARE = (-0.03, 1.03)
 def draw_figures(evidence: Evidence) -> dict[str, bytes]:
     files = {}
     for draw in (_outcome, _architectures, _dynamics, _mechanism, _pythia, _parity, draw_adder):
-        figure = Figure(layout="constrained")
-        if draw(figure, evidence):
-            png = io.BytesIO()
-            figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
-            files[f"{draw.__name__.rpartition('_')[2]}.png"] = png.getvalue()
+        name, figure = f"{draw.__name__.rpartition('_')[2]}.png", Figure(layout="constrained")
+        with dispensable_figure(name):
+            if draw(figure, evidence):
+                labels_as_text(figure)
+                png = io.BytesIO()
+                figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
+                files[name] = png.getvalue()
     return files
 
 

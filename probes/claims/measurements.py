@@ -25,18 +25,19 @@ from probes.results import Results
 FILE, FORMAT = "measurements.json", 1
 SIZES, PYTHIA = "sizes", "pythia"
 _FEW_WRONG = 20
+_PACKAGES = [Path(__file__).parents[2] / name for name in ("circuits", "probes")]
+_UNUSED = {"cli", "comparison", "discovery", "report"}
+"""The packages' folders whose code takes no part in these measurements."""
 Measured = dict[str, Any]
 
 
 def gather(
     runs: list[Run], sweep: Path, keep_in: Path, again: bool, device: str, progress: Progress
 ) -> Measured:
-    """Measure whatever the sweep's file lacks or holds for other weights, saving as it goes."""
-    stored = (
-        {}
-        if again or not (sweep / FILE).exists()
-        else read_json(sweep / FILE, FORMAT, "measured")["measured"]
-    )
+    """Measure whatever this code has not yet measured on these weights, saving as it goes."""
+    code, paths = code_digest(), [] if again else [sweep / FILE, keep_in / FILE]
+    files = (read_json(path, FORMAT, "measured") for path in paths if path.exists())
+    stored: Measured = next((each["measured"] for each in files if each.get("code") == code), {})
     evidence = Evidence(runs)
     wanted: dict[str, tuple[Path | None, Callable[[Subject], Measured]]] = {
         PYTHIA: (None, _pythia),
@@ -61,7 +62,7 @@ def gather(
 
     def keep(name: str, measured: Measured) -> None:
         found[name] = {"weights": marks.get(name), **measured}
-        contents = {"format": FORMAT, "versions": versions(), "measured": found}
+        contents = {"format": FORMAT, "code": code, "versions": versions(), "measured": found}
         write_files(keep_in, {FILE: f"{to_json(contents)}\n".encode()})
 
     def measure_one(entry: Entry, model: Subject) -> Measured:
@@ -74,6 +75,17 @@ def gather(
         keep(entry.label, measured)
         progress.update(1)
     return found
+
+
+def code_digest() -> str:
+    """Of the source that measures, whatever its line endings and wherever it is installed."""
+    digest = hashlib.sha256()
+    for package in _PACKAGES:
+        for name in sorted(path.relative_to(package).parts for path in package.rglob("*.py")):
+            if name[0] not in _UNUSED:
+                lines = package.joinpath(*name).read_bytes().splitlines()
+                digest.update(repr((name, lines)).encode())
+    return digest.hexdigest()
 
 
 def _fingerprint(folder: Path | None) -> str | None:
@@ -97,14 +109,6 @@ def _sizes() -> Measured:
 
 def _scan(model: Subject, probes: str, **flags: Any) -> Results:
     return run(model, probes=probes, control=False, **flags)
-
-
-def _verified(model: Subject) -> Measured:
-    """A shipped model comes with its verification."""
-    folder = model.folder
-    if folder and folder.is_relative_to(ARTIFACTS) and (folder / "verification.json").exists():
-        return dict(Results.load(folder / "verification.json"))
-    return dict(verify_model(model))
 
 
 def _brief(table: Mapping[str, Any]) -> Measured:
@@ -163,7 +167,7 @@ def _parity(model: Subject) -> Measured:
     """At the paper's sizes, except that the edits and the sweep share 1,000 bases."""
     probes = _scan(model, "diagonal,counterfactuals", examples=1000, bases=1000)["probes"]
     checked, digits, edits = (
-        _verified(model),
+        verify_model(model),
         probes["diagonal"]["digits"],
         probes["counterfactuals"],
     )
@@ -191,21 +195,18 @@ def _parity(model: Subject) -> Measured:
 
 def _pythia(model: Subject) -> Measured:
     found = {}
-    for form in ("delimited", "undelimited"):
-        results = _scan(model, "diagonal", delimited=form == "delimited", examples=96)
+    for form, prompt_format in {"delimited": "paper", "undelimited": "compact"}.items():
+        results = _scan(model, "diagonal", prompt_format=prompt_format, examples=96)
         found[form] = {
             key: results["behaviour"][key] for key in ("accuracy", "digits_with_own_token")
         }
         if form == "delimited":
             diagonal = results["probes"]["diagonal"]
-            usual = max(diagonal["source_offsets"], key=diagonal["source_offsets"].get)
+            usual = diagonal["s_diag"]["offset"]
             profiles = diagonal["offset_profile"]["all_queries"]["components"]
             found[form] |= {
                 "attention": _brief(diagonal["components"]),
-                "s_diag": {
-                    "offset": int(usual),
-                    "heads": {k: x[int(usual)] for k, x in profiles.items()},
-                },
+                "s_diag": {"offset": usual, "heads": {k: x[usual] for k, x in profiles.items()}},
                 "best_offset": {
                     name: {"s_diag": max(x[1:]), "offset": x.index(max(x[1:]), 1)}
                     for name, x in profiles.items()

@@ -50,7 +50,14 @@ def changed(evidence, task, kind, accuracy=None, dynamics=None, **training):
     return replace(evidence, runs=runs)
 
 
-def test_the_committed_page_is_what_the_committed_results_give(tmp_path):
+@pytest.fixture
+def as_when_measured(monkeypatch):
+    """Later code would measure everything again, which takes minutes."""
+    code = json.loads((RESULTS / "measurements.json").read_text()).get("code")
+    monkeypatch.setattr(measurements, "code_digest", lambda: code)
+
+
+def test_the_committed_page_is_what_the_committed_results_give(tmp_path, as_when_measured):
     (tmp_path / "claims.md").write_text("my notes")
     assert main(["--out", str(tmp_path)]) == 0
     assert (tmp_path / "earlier-claims.md").read_text() == "my notes"
@@ -171,7 +178,7 @@ def test_a_runs_name_stays_text(evidence):
     assert r"\<b\>\`x\`" in page
 
 
-def test_changed_weights_are_measured_again(tmp_path, monkeypatch):
+def test_changed_weights_are_measured_again(tmp_path, monkeypatch, as_when_measured):
     shutil.copytree(RESULTS / "exact_seed=0", tmp_path / "exact_seed=0")
     shutil.copy(RESULTS / "measurements.json", tmp_path)
     shutil.copy(ARTIFACTS / "counter" / "model.safetensors", tmp_path / "exact_seed=0")
@@ -180,6 +187,32 @@ def test_changed_weights_are_measured_again(tmp_path, monkeypatch):
     found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", measurements.Progress())
     assert found["exact_seed=0"]["from"] == "exact_seed=0"
     assert json.loads((tmp_path / "measurements.json").read_text())["measured"] == found
+
+
+def test_measurements_last_until_the_code_that_made_them_changes(tmp_path, monkeypatch):
+    source, calls = tmp_path / "probes", []
+    for folder in ("measures", "report"):
+        (source / folder).mkdir(parents=True)
+        (source / folder / "some.py").write_bytes(b"x = 1\n")
+
+    def measure_each(entries, *_):
+        calls.append(len(entries))
+        return [(entry, {"call": len(calls)}) for entry in entries]
+
+    def gather():
+        progress = measurements.Progress()
+        return measurements.gather([], RESULTS, tmp_path / "out", False, "cpu", progress)
+
+    monkeypatch.setattr(measurements, "_PACKAGES", [source])
+    monkeypatch.setattr(measurements, "_sizes", dict)
+    monkeypatch.setattr(measurements, "measure_each", measure_each)
+    assert set(gather()) == {"sizes", "pythia", "shipped parity"}  # and none of the shipped runs
+    (source / "report" / "some.py").write_bytes(b"x = 2\n")
+    (source / "measures" / "some.py").write_bytes(b"x = 1\r\n")
+    assert gather()["pythia"]["call"] == 1
+    (source / "measures" / "some.py").write_bytes(b"x = 2\n")
+    assert gather()["pythia"]["call"] == 3
+    assert calls == [2, 0, 2]
 
 
 def test_the_probes_still_measure_what_is_stored_for_one_run(evidence):
