@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import combinations
 
 from circuits.errors import InputError
 
@@ -72,6 +73,12 @@ def resolve(header: Sequence[str], chosen: Mapping[str, str], where: str) -> dic
             remedy = f"choose with {flag(role)}" if len(set(names)) > 1 else "rename one"
             raise InputError(f"{where}: {' and '.join(names)} could both be {role}; {remedy}")
     columns = {role: indices[0] for role, indices in found.items()}
+    for first, second in combinations(ROLES, 2):
+        if columns[first] == columns[second]:
+            raise InputError(
+                f"{where}: {header[columns[first]].strip()!r} cannot be both {first} and {second}; "
+                f"give {flag(first)} and {flag(second)} different columns"
+            )
     for index, name in enumerate(header):
         if span := re.fullmatch(r"(?:span[_. -]|spans\.)\s*(\S.*)", name.strip(), re.IGNORECASE):
             columns.setdefault(SPAN + span[1], index)

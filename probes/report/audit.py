@@ -46,6 +46,6 @@ def _encoding_line(encoding: Results) -> str:
     if not encoding["assumed"]:
         return f"read as {encoding['name']} (--encoding), so {sample}"
     return (
-        f"the file is not Unicode, and was assumed to be Windows-1252 ({encoding['name']}), "
+        f"the file was assumed to be Windows-1252 ({encoding['name']}), "
         f"so {sample}; if that is wrong, name its encoding with --encoding"
     )

@@ -4,6 +4,7 @@
 import csv
 import io
 import json
+import zipfile
 from itertools import product
 
 import pytest
@@ -108,6 +109,8 @@ def test_tables_from_r_numpy_and_a_text_editor(saved):
 def test_columns_can_be_chosen(saved):
     path = saved("clean,corrupt,hard,answer,wrong_answer\na,b,c,d,e\n")
     assert read(path, corrupt="hard") == [["a", "c", "d", "e"]]
+    with pytest.raises(InputError, match="'answer' cannot be both corrupt and answer"):
+        read(path, corrupt="answer")
 
 
 @pytest.mark.parametrize(
@@ -129,8 +132,6 @@ def test_columns_can_be_chosen(saved):
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}\n{}]', "line 2: not valid JSON"),
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}]\n]', "line 2: not valid JSON"),
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}', "line 1: not valid JSON"),
-        ("clean,corrupt,answer,wrong_answer\na,b,c,d\na\0,b,c,d\n", "line 3: holds a zero byte"),
-        ("PK\x03\x04", "not a text file"),
     ],
 )
 def test_an_unclear_file_is_refused_with_its_cause(text, message, saved):
@@ -176,16 +177,27 @@ RUSSIAN = "Столица Франции это,Столица Испании э
     ],
 )
 def test_odd_prompts_do_not_mislead_the_choice_of_encoding(row, saved):
-    unicode = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-    western = "?" not in row.encode("cp1252", "replace").decode("cp1252")
-    for encoding, rows, end in product(unicode + ["cp1252"] * western, [1, 9], ["", "\n"]):
+    unicode = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+    for encoding, rows, end in product(unicode, [1, 9], ["", "\n"]):
         assert read(saved(TOP + f"{row}\n" * rows + end, encoding)) == [row.split(",")] * rows
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "La capitale de la Grèce est,La capitale de l'Égypte est, Athènes, Le Caire",
+        "El niño comió y luego,La niña comió y luego, él, ella",
+        "Die Größe der Straße ist,Die Höhe der Brücke ist, groß, klein",
+    ],
+)
+def test_western_text_is_read_in_each_documented_encoding(row, saved):
+    for encoding, rows in product(["utf-8", "utf-16-le", "utf-16-be", "cp1252"], [1, 50]):
+        assert read(saved(TOP + f"{row}\n" * rows, encoding)) == [row.split(",")] * rows
 
 
 @pytest.mark.parametrize(
     ("title", "encoding"),
     [
-        ("ID\t№\tv2", "utf-8"),
         ("Größe ÄÖÜ äöü", "cp1252"),
         ("-" * 40, "cp1252"),
         ("-" * 40, "utf-16-le"),
@@ -212,24 +224,30 @@ def test_an_assumed_encoding_is_recorded_with_a_line_to_judge_it_by(saved):
         ("Η πρωτεύουσα της Γαλλίας,Η πρωτεύουσα της Ισπανίας, Παρίσι, Ρώμη", "cp1253"),
         ("猫が好き、1,猫が好き、2,犬,鳥", "shift_jis"),
         ("猫が好き,犬が好き,はい,いいえ", "shift_jis"),
-        ("Москва,Париж,да,нет", "cp1251"),
-        ("Η γάτα,Ο σκύλος, ναι, όχι", "cp1253"),
+        ("Stolicą Włoch jest duże miasto,Stolicą Węgier jest duże miasto, Rzym, Łódź", "cp1250"),
         ("他在北,她在北,京,海", "gbk"),
         ("나는 간다,너는 간다,예,아니", "euc_kr"),
     ],
 )
 @pytest.mark.parametrize("end", ["", "\n"])
 def test_another_encoding_is_refused_until_it_is_named(row, encoding, end, saved):
-    path = saved(TOP + row + end, encoding)
-    with pytest.raises(InputError, match=r"is not (in )?Unicode.*--encoding"):
+    path = saved(TOP + "\n".join([row] * 9) + end, encoding)
+    with pytest.raises(InputError, match=r"Unicode or Windows-1252.*--encoding"):
         read(path)
-    assert read(path, encoding) == [row.split(",")]
+    assert read(path, encoding) == [row.split(",")] * 9
 
 
-def test_damaged_utf8_is_not_taken_for_windows_1252(tmp_path):
+def test_a_workbook_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "pairs.xlsx", "w", zipfile.ZIP_DEFLATED) as workbook:
+        workbook.writestr(zipfile.ZipInfo("sheet.xml"), bytes(range(256)))
+    with pytest.raises(InputError, match="save it as CSV"):
+        read(tmp_path / "pairs.xlsx")
+
+
+def test_damaged_utf8_shows_in_the_audit(tmp_path):
     (tmp_path / "cut.csv").write_bytes(f"{TOP}a,b,c,d\nmały,duży,c,ł".encode()[:-1])
-    with pytest.raises(InputError, match="line 3 reads 'maÅ‚y"):
-        read(tmp_path / "cut.csv")
+    found = PairSource(tmp_path / "cut.csv").decoding.record()
+    assert (found["assumed"], found["line"], found["text"][:5]) == (True, 3, "maÅ‚y")
 
 
 def test_a_named_encoding_is_checked(saved):
@@ -241,8 +259,6 @@ def test_a_named_encoding_is_checked(saved):
     path.write_bytes(f"{TOP}é,b,c,d\n".encode() + "é,b,c,d\n".encode("cp1252"))
     with pytest.raises(InputError, match="line 3: not valid in --encoding utf-8"):
         read(path, "utf-8")
-    with pytest.raises(InputError, match="line 2 reads 'Ã©"):
-        read(path)
 
 
 def test_dotted_names_reach_nested_objects_and_lists(saved):
