@@ -17,7 +17,6 @@ from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target
 from circuits.tasks.setting import setting
 from circuits.tasks.sum_columns import (
-    Column,
     Problem,
     Problems,
     carries_into,
@@ -165,24 +164,7 @@ class Addition(Task):
         }
 
     def table_examples(self, count: int, rng: Generator) -> list[Example]:
-        self._require_a_carry()
-        if self._problems.at_top:
-            raise Unavailable(
-                f"in a {'two' if self.digits == 2 else self.digits}-digit sum, no carry can enter "
-                f"a {_name(self._scored)} column that adds up to 9 or more"
-            )
-        cells = [
-            (columns_where(below), columns_where(scored))
-            for below in (lambda a, b: a + b < 10, lambda a, b: a + b >= 10)
-            for scored in (lambda a, b: a + b < 9, lambda a, b: a + b >= 9)
-        ]
-        problems: dict[tuple[Column, ...], None] = {}
-        while len(problems) < count:
-            both = [pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
-            problems[tuple(self._problems.complete([*self._problems.lowest(rng), *both], rng))] = (
-                None
-            )
-        return [self._at_column(list(problem)) for problem in problems]
+        return [self._at_column(problem) for problem in self._problems.over_cells(count, rng)]
 
     def program(self, variables: Mapping[str, bool]) -> bool:
         self._require_a_carry()

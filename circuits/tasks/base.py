@@ -82,13 +82,16 @@ class Task(ABC):
         return self.sample(count, rng)
 
     def table_examples(self, count: int, rng: Generator) -> list[Example]:
-        """Examples whose targets reach every combination of the variables."""
+        """Examples whose targets reach every possible combination of the variables."""
         if not self.variables:
             raise Unavailable(f"the {self.name} task has no variables")
         return self.sample_whole(count, rng)
 
-    def program(self, variables: Mapping[str, Any]) -> int:
-        """The outcome of the algorithm's last step, which `with_outcome` turns into an answer."""
+    def program(self, variables: Mapping[str, Any]) -> int | None:
+        """The outcome of the algorithm's last step, which `with_outcome` turns into an answer.
+
+        None if it is not known for these values, since no prompt has them.
+        """
         raise Unavailable(f"the {self.name} task has no program over Boolean variables")
 
     def with_outcome(self, example: Example, outcome: int) -> Example:

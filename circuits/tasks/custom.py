@@ -9,7 +9,6 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from numpy.random import Generator, default_rng
 
 from circuits.errors import InputError, Notice, Unavailable, require_range
@@ -113,9 +112,9 @@ class Custom(Task):
             raise Unavailable(f"the {self.name} task defines no edits()")
         return Counterfactuals({name: _family(name, found) for name, found in drawn.items()})
 
-    def program(self, variables: Mapping[str, Any]) -> int:
+    def program(self, variables: Mapping[str, Any]) -> int | None:
         """The answer's token. The program is read off the prompts, so the user need give none."""
-        return self._answers[tuple(int(variables[name]) for name in self.variables)]
+        return self._answers.get(tuple(int(variables[name]) for name in self.variables))
 
     def with_outcome(self, example: Example, outcome: int) -> Example:
         (target,) = example.targets
@@ -226,8 +225,6 @@ class Custom(Task):
                 found[cell].add(example.choices[0].answers[0])
         if any(len(answers) > 1 for answers in found.values()):
             raise Unavailable(f"the {self.name} task's variables do not settle its answer")
-        if len(found) < np.prod([len(each) for each in self.variable_values.values()], dtype=float):
-            raise Unavailable("some combination of the variables' values never occurs")
         if any(len(answer) > 1 for (answer,) in found.values()):
             raise Unavailable("swapping a variable needs answers of one token")
         return {cell: answer[0] for cell, (answer,) in found.items()}

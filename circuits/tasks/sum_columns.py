@@ -42,6 +42,31 @@ class Problems:
         problem, corrupt = self._above(low, rng), pick(neighbours(source, same_carry=False), rng)
         return problem, with_column(problem, self.scored - 2, corrupt)
 
+    def over_cells(self, count: int, rng: Generator) -> list[Problem]:
+        """Distinct problems, evenly with and without a carry in, and a column sum of 9 or more.
+
+        A cell that cannot occur is left out. There are fewer than `count` if a cell runs out.
+        """
+        cells = [self._cell(*cell) for cell in product((False, True), repeat=2)]
+        cells = [cell for cell in cells if cell]
+        problems: dict[tuple[Column, ...], None] = {}
+        for _ in range(4 * count):
+            if len(problems) == count:
+                break
+            drawn = [pick(columns, rng) for columns in cells[len(problems) % len(cells)]]
+            low = [*self.lowest(rng), *drawn]
+            problems[tuple(low if self.at_top else self.complete(low, rng))] = None
+        return [list(problem) for problem in problems]
+
+    def _cell(self, carry: bool, large: bool) -> list[list[Column]]:
+        """The choices for the column below, if any, and for the scored one. Empty if impossible."""
+        scored = columns_where(lambda a, b: (a + b >= 9) == large)
+        if self.at_top:
+            scored = [column for column in scored if min(column) and sum(column) + carry < 10]
+        if not self.scored:
+            return [] if carry else [scored]
+        return [passing(False, carry), scored] if scored else []
+
     @property
     def at_top(self) -> bool:
         return self.scored == self.digits - 1

@@ -106,7 +106,7 @@ def test_carry_pairs_tables_and_edits_follow_the_column(shape, seed):
             require_scored_on(column, task, edited)
             changed = base.targets[0].answer != edited.targets[0].answer
             assert changed == (name == "last_digit_opposite")
-    for example in task.table_examples(8, rng(seed)) if column < digits - 1 else ():
+    for example in task.table_examples(8, rng(seed)):
         a, b = operands(task, example)
         large = digit(a, column) + digit(b, column) >= 9
         assert example.targets[0].variables == {
@@ -156,9 +156,10 @@ def test_a_family_of_pairs_does_not_depend_on_the_others():
 def test_the_units_have_digit_pairs_and_nothing_that_needs_a_carry():
     task = own_task("addition", column=0)
     assert list(task.pairs(2, rng())) == ["digit"]
-    for draw in (task.table_examples, task.counterfactuals):
-        with pytest.raises(Unavailable, match="no carry enters the units"):
-            draw(8, rng())
+    cells = {tuple(x.targets[0].variables.values()) for x in task.table_examples(8, rng())}
+    assert cells == {(0, 0), (0, 1)}
+    with pytest.raises(Unavailable, match="no carry enters the units"):
+        task.counterfactuals(8, rng())
 
 
 @pytest.mark.parametrize(

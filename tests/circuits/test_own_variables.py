@@ -34,6 +34,11 @@ def test_values_are_found_in_order_and_a_swap_gives_the_programs_answer():
         assert swapped.answer == 10 and (swapped.rival == number) == (number != 10)
 
 
+def test_a_combination_that_never_occurs_has_no_outcome():
+    task = posed(lambda first, second: {"number": second, "big": second > 9})
+    assert [task.program({"number": 0, "big": big}) for big in (False, True)] == [8, None]
+
+
 def test_a_value_that_never_came_up_leaves_only_the_tables():
     task = posed(lambda first, second: {"number": second})
     example = task.example(Prompt(["0", "3"], "3", variables={"number": 3}), "4")
@@ -73,7 +78,6 @@ def test_one_prompt_with_two_answers_is_no_pair():
     [
         (lambda first, second: {}, "no variables"),
         (lambda first, second: {"big": second > 9}, "do not settle"),
-        (lambda first, second: {"number": second, "big": second > 9}, "never occurs"),
     ],
 )
 def test_without_a_program_the_reason_is_given(variables, reason):

@@ -59,8 +59,10 @@ def test_addition_tables_fill_every_cell_evenly():
         assert example.targets[0].variables == {"carry_in": cell[0], "sum_ge_9": cell[1]}
         cells[cell] += 1
     assert list(cells.values()) == [50] * 4
-    with pytest.raises(Unavailable, match="two-digit"):
-        own_task("addition", digits=2).table_examples(8, rng())
+    # No carry leaves the top column, and only 55 x 8 two-digit sums have 9 there.
+    drawn = own_task("addition", digits=2).table_examples(1500, rng())
+    cells = Counter(tuple(example.targets[0].variables.values()) for example in drawn)
+    assert set(cells) == {(0, 0), (0, 1), (1, 0)} and 400 < cells[0, 1] <= 440
 
 
 def true_answer(task, example):

@@ -19,7 +19,7 @@ def untrained(task, **config):
 @pytest.mark.parametrize(
     ("task", "flags", "skipped"),
     [
-        ("addition", {"digits": 2}, {"truth_table"}),
+        ("addition", {"digits": 2}, set()),
         ("counter", {"bits": 9, "endian": "little", "numbers": 3}, set()),
         ("induction", {"length": 6}, {"truth_table", "counterfactuals"}),
         ("parity", {"digits": 30}, set()),
