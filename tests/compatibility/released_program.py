@@ -24,13 +24,13 @@ TRAIN = (
 
 STORED = {
     "circuit": f"probes.circuit {BUILT} --sampling stratified --target-bit 2 --examples 32 "
-    "--ablation mean --target 0.95 --no-keep-mlps --edges --engine fast",
+    "--ablation mean --target 0.95 --no-keep-mlps --path-patching --engine fast",
     "scan": f"probes.scan {BUILT} --sampling uniform --target-bit 2 --examples 12 --offset 5 "
     "--denoise --residual --ablation mean,resample,zero --sets lookup=L0H0,L0H1 L1MLP "
     "--circuit circuit/circuit.json --table-prompts 64 --bases 8 --engine fast",
     "pairs": f"probes.scan {TINY} --pairs pairs.csv {COLUMNS} --bos --no-literal-answers",
     "pairs-circuit": f"probes.circuit {TINY} --pairs pairs.csv {COLUMNS} --no-bos "
-    "--literal-answers --ablation zero --keep-mlps --no-edges --engine plain",
+    "--literal-answers --ablation zero --keep-mlps --no-path-patching --engine plain",
     "verification": "probes.verify --model counter-built --bits 4 --max-states 16 --samples 100 "
     f"{STUDY} --circuit circuit/circuit.json --engine plain",
     "finished": TRAIN,
