@@ -9,7 +9,9 @@ from charset_normalizer import from_bytes
 
 from circuits.errors import InputError
 
-_DOCUMENTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_DOCUMENTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+"""The library settles for good UTF-8 only once it has tried ASCII. Without that, it reads "€5" as
+Windows-1252."""
 
 
 class Decoding(NamedTuple):
@@ -31,7 +33,7 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
         text, assumed = _decode(content, encoding, path), False
     elif (match := from_bytes(content, cp_isolation=_DOCUMENTED).best()) is not None:
         text, encoding = str(match), match.encoding
-        assumed = encoding != "utf_8" and not match.bom
+        assumed = encoding not in ("ascii", "utf_8") and not match.bom
     else:
         raise InputError(
             f"{path} does not read as text in Unicode or Windows-1252; save it as CSV or JSON in "

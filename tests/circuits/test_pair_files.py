@@ -188,6 +188,7 @@ def test_odd_prompts_do_not_mislead_the_choice_of_encoding(row, saved):
         "La capitale de la Grèce est,La capitale de l'Égypte est, Athènes, Le Caire",
         "El niño comió y luego,La niña comió y luego, él, ella",
         "Die Größe der Straße ist,Die Höhe der Brücke ist, groß, klein",
+        "It costs €5 and so I paid,It costs €7 and so I paid, five, seven",
     ],
 )
 def test_western_text_is_read_in_each_documented_encoding(row, saved):
@@ -198,6 +199,7 @@ def test_western_text_is_read_in_each_documented_encoding(row, saved):
 @pytest.mark.parametrize(
     ("title", "encoding"),
     [
+        ("ID\t№\tv2", "utf-8"),
         ("Größe ÄÖÜ äöü", "cp1252"),
         ("-" * 40, "cp1252"),
         ("-" * 40, "utf-16-le"),
