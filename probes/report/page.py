@@ -3,9 +3,10 @@
 import re
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BytecodeCache, Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from circuits.text import printable
@@ -41,6 +42,18 @@ class Page(NamedTuple):
     """Each as an SVG file, by name."""
 
 
+class _CompiledOnce(BytecodeCache):
+    """Keeps compiled templates for the next page, since compiling takes far longer than filling."""
+
+    _code: ClassVar[dict[str, bytes]] = {}
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(self._code.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        self._code[bucket.key] = bucket.bytecode_to_string()
+
+
 def report(results: Results) -> Page:
     components = inspector.components(results)
     linker = Linker(terms_for(results), components)
@@ -68,7 +81,10 @@ def render(template: str, results: Results, linker: Linker, **context: Any) -> P
         linker=linker,
         **context,
     )
-    templates.filters |= {"explained": linker.explained, "parts": linker.parts, "slug": slug}
+    # Jinja runs a filter on a constant while compiling, unless the filter takes the context.
+    templates.filters["explained"] = pass_context(lambda _, text: linker.explained(text))
+    templates.filters["parts"] = pass_context(lambda _, text: linker.parts(text))
+    templates.filters["slug"] = slug
     templates.globals["show"] = templates.get_template("macros.html").module
     html = templates.get_template(template).render()
     return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})
@@ -82,6 +98,7 @@ def environment(**names: Any) -> Environment:
     """The templates, with these names and the modules that word the results in their scope."""
     templates = Environment(
         loader=PackageLoader("probes.report"),
+        bytecode_cache=_CompiledOnce(),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -92,10 +93,13 @@ class Chart:
 
 def to_svg(figure: Figure, salt: str = "") -> str:
     """With text as text. Figures on one page need different salts, to keep their ids apart."""
-    svg = io.StringIO()
+    svg, canvas, dpi = io.StringIO(), figure.canvas, figure.dpi
     with warnings.catch_warnings(), mpl.rc_context(STYLE | {"svg.hashsalt": f"figure-{salt}"}):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's fonts draw the text
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        # savefig would draw everything twice.
+        FigureCanvasSVG(figure).print_svg(svg, metadata={"Date": None, "Creator": None})
+    figure.set_canvas(canvas)
+    figure.set_dpi(dpi)
     return svg.getvalue()
 
 
