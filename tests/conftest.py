@@ -18,6 +18,17 @@ def tiny_folder(tmp_path_factory):
     return support.save_tiny_checkpoint(tmp_path_factory.mktemp("tiny"))
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Reports get blank figures. Drawing the real ones takes longer than a tiny scan does."""
+    from probes.report.figures.export import Exported
+
+    def blank(name, chart):
+        return Exported(name, chart.title, chart.note, file="<svg/>")
+
+    monkeypatch.setattr("probes.report.page.export", blank)
+
+
 @pytest.fixture(scope="session")
 def pythia_tokenizer():
     from transformers import AutoTokenizer

@@ -48,7 +48,8 @@ def output_files(results: Results) -> dict[str, bytes]:
     if "graph" in results:
         sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
         kept = map(Edge.parse, results["edges"]["named"])
-        texts[mib.FILE] = to_json(mib.mib_record(sizes, kept, scores)) + "\n"
+        record = mib.mib_record(sizes, kept, scores, results["run"]["bos"])
+        texts[mib.FILE] = to_json(record) + "\n"
     if kind != "verify":
         page = _page(results)
         texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}

@@ -100,6 +100,7 @@ def environment(**names: Any) -> Environment:
         loader=PackageLoader("probes.report"),
         bytecode_cache=_CompiledOnce(),
         autoescape=True,
+        finalize=_shown,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -109,6 +110,11 @@ def environment(**names: Any) -> Environment:
     templates.globals |= {module.__name__.rpartition(".")[2]: module for module in _MODULES}
     templates.globals |= names | {"circuitsvis": _circuitsvis}
     return templates
+
+
+def _shown(value: object) -> object:
+    """Control characters are spelt out in everything on a page that is not our own markup."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _circuitsvis() -> Markup:

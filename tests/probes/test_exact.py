@@ -79,7 +79,7 @@ def test_the_fast_pass_equals_the_plain_twin(architecture, method, few_reference
     torch.testing.assert_close(evaluate(whole, rows), evaluate(engine.model, rows, plain=True))
 
 
-def test_the_built_counter_is_proved_and_verified(tmp_path, few_references):
+def test_the_built_counter_is_proved_and_verified(tmp_path, few_references, no_figures):
     model = ["--model", "counter-built", "--bits", "6"]
     search = ["--exact", "--method", "eap-ig", "--examples", "32", "--seed", "5"]
     assert circuit.main([*model, *search, "--out", str(tmp_path)]) == 0

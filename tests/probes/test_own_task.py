@@ -86,7 +86,7 @@ def test_a_variable_with_four_values_is_tabled_and_swapped(folder):
     assert found["controls"]["random_direction"]["when_it_should_change"]["mean"] < 0.2
 
 
-def test_edits_are_measured_and_shown(folder, tmp_path):
+def test_edits_are_measured_and_shown(folder, tmp_path, no_figures):
     edits = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     task = written(tmp_path, f"{EXAMPLE}\n{edits}")
     flags = f"--model {folder}/runs/lookup --probes counterfactuals --examples 16 --no-control"

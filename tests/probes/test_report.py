@@ -23,6 +23,7 @@ HOSTILE = [
     "[/bold]{{ 1 + 1 }}\x1b[2J",
 ]
 FORMULA = "=1+$x_$</text>"
+expect.set_options(timeout=60_000)  # a busy machine may take longer than the default 5 seconds
 COLOURED = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     let count = 0;

@@ -38,6 +38,11 @@ def circuit():
 
 
 @pytest.fixture(scope="module")
+def terms(circuit):
+    return terms_for(circuit)
+
+
+@pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     with tarfile.open(ROOT / "tests/compatibility/released.tar.xz") as archive:
@@ -57,7 +62,7 @@ def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
     assert output == "L1MLP computes bit XOR carry, and passes the result to the output"
 
 
-def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit):
+def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures):
     heads = [f"L{layer}H{head}" for layer in range(2, 6) for head in range(4)]
     large = json.loads(to_json(dict(circuit)))
     large["circuit"] += heads
@@ -138,9 +143,9 @@ def test_a_released_circuit_still_gets_its_graph(released):
 
 
 @given(st.lists(st.sampled_from(["L0H0", " gap ", "<b>", "&lt;", "“", "”", '"', "patched", " "])))
-def test_linking_changes_no_word(circuit, pieces):
+def test_linking_changes_no_word(terms, pieces):
     text = "".join(pieces)
-    linked = str(Linker(terms_for(circuit), {"L0H0"}).explained(text))
+    linked = str(Linker(terms, {"L0H0"}).explained(text))
     assert html.unescape(re.sub(r"</?(span|a)[^>]*>", "", linked)) == text
     assert "<b>" not in linked
 
@@ -150,7 +155,7 @@ def test_a_share_is_never_rounded_to_all_or_none():
     assert [percent(x) for x in shares] == ["0%", "<0.1%", "0.2%", "50%", "99.7%", ">99.9%", "100%"]
 
 
-def test_the_glossary_has_every_term_of_the_report(circuit):
+def test_the_glossary_has_every_term_of_the_report(terms):
     rows = (ROOT / "docs/glossary.md").read_text().lower().splitlines()
     entries = " ".join(row.split("|")[1] for row in rows if row.startswith("|"))
-    assert [term for term in terms_for(circuit) if term.lower() not in entries] == []
+    assert [term for term in terms if term.lower() not in entries] == []

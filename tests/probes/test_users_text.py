@@ -3,6 +3,7 @@
 import csv
 import json
 from itertools import product
+from xml.etree import ElementTree
 
 import pytest
 from matplotlib.figure import Figure
@@ -12,8 +13,10 @@ import trainers
 from circuits import Prompt, TextTask
 from circuits.errors import Notice
 from circuits.text import printable
-from probes.report import print_results
+from probes.report import print_results, render_page
 from probes.report.csv_table import components_csv
+from probes.report.figures.drawing import Chart, Drawing
+from probes.report.figures.export import export
 from tests.circuits.test_text import texts_in
 from trainers.curves import draw_curves
 
@@ -79,6 +82,15 @@ def test_the_terminal_gets_no_escape_code(run, results, capsys):
     assert "wrong by US$ 5% or CA$\\x1b[1m:" in shown and "=n\\x1b]0;t\\x07$\\q$[/x]" in shown
 
 
+def test_the_page_spells_out_escape_codes(results, no_figures):
+    page = render_page(results)
+    assert "\x1b" not in page and "=n\\x1b]0;t\\x07$\\q$[/x] task" in page
+
+
+def test_a_page_does_not_depend_on_those_made_before_it(results, no_figures):
+    assert render_page(results) == render_page(results)
+
+
 def test_a_figure_from_python_keeps_its_words_when_restyled(results):
     figure = results.figure("by-position")
     axes = figure.axes[0]
@@ -95,6 +107,19 @@ def test_a_variables_name_is_no_formula_in_components_csv(results):
     probed = results["probes"] | {"truth_table": {"mlps": {"L0MLP": gate}}}
     *_, row = csv.DictReader(components_csv({**results, "probes": probed}).splitlines())
     assert (row["gate"], row["gate_worst_cell"]) == ("'=v<b>x</b>\\x1b[2J$\\q$", "-0.5")
+
+
+def test_checkpoints_that_are_far_apart_get_powers_of_ten_and_not_their_source():
+    def draw():
+        drawing = Drawing.of_size(4, 2)
+        axes = drawing.figure.subplots()
+        axes.plot([1, 1000], [0, 1])
+        axes.set_xscale("symlog")
+        return drawing
+
+    texts = ElementTree.fromstring(export("steps", Chart("", "", draw)).file).findall(".//{*}text")
+    shown = ["".join("".join(each.itertext()).split()) for each in texts]
+    assert "103" in shown and "$" not in "".join(shown)
 
 
 def test_results_are_saved_without_a_figure_that_fails(results, tmp_path, monkeypatch):

@@ -104,7 +104,8 @@ def _circuit(results: Results) -> Charts:
         for name, each in wiring.subcircuits(results).items():
             yield name, Chart(each.title, each.note, partial(graph.draw, results, each))
     if results.get("curve"):
-        note = "on held-out examples; " * ("exact" not in results) + "1 is the whole model"
+        held_out = results.get("split", {}).get("held_out") and "exact" not in results
+        note = "on held-out examples; " * bool(held_out) + "1 is the whole model"
         yield "size", Chart("Against size", note, partial(curves.against_size, results))
     if formed := measured(results, "formation"):
         draw = partial(curves.formation, formed["snapshots"], metric_of(results)["unit"])
