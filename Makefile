@@ -101,12 +101,12 @@ adder: install
 
 # The shipped measurements, if the code that made them has changed, and the claims page.
 claims: install
-	$(BIN)/python -m probes.claims --sweep artifacts/replication --out docs/replication
+	$(BIN)/python -m probes.claims --sweep artifacts/replication --out docs/replication --overwrite
 
 # The cpu preset, its compact results and the claims page. It takes hours, and resumes.
 replication: install
 	$(BIN)/python -m trainers.sweep --preset cpu --out runs/cpu
-	$(BIN)/python -m probes.claims --sweep runs/cpu --out docs/replication
+	$(BIN)/python -m probes.claims --sweep runs/cpu --out docs/replication --overwrite
 	rm -rf artifacts/replication && mkdir artifacts/replication
 	cd runs/cpu && tar -c runs.csv measurements.json */config.json */metrics.jsonl */summary.json \
 		exact_*/model.safetensors short_*/model.safetensors parity_*/model.safetensors \

@@ -98,6 +98,8 @@ class _Layout:
     def fault(self, cells: list[str], line: str) -> str | None:
         remedy = f"a prompt that holds {self._delimiter!r} needs double quotes around it"
         counted = f"{len(cells)} cell{'s' * (len(cells) > 1)} under a header of {self._named}"
+        if "\0" in "".join(cells):
+            return "holds a zero byte, as no text does"
         if "".join(cells[self._named :]).strip():
             return f"{counted}; {remedy}"
         if len(cells) < self._width:

@@ -1,14 +1,13 @@
 """The command's flags and its steps. This imports nothing heavy."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from circuits.commands import run_command
 from circuits.errors import InputError
-from circuits.files import require_writable, set_aside, write_files
+from circuits.files import locked
+from circuits.outputs import OutputFolder
 from circuits.text import say
 from probes.core.storage import to_json
 
@@ -21,6 +20,8 @@ class ClaimsSettings:
 
     out: Path = Path("scans/claims")
     """The folder for claims.json, claims.md and the figures."""
+    overwrite: bool = False
+    """Replace the earlier output in that folder, rather than moving it to a subfolder."""
     sweep: Path | None = None
     """The folder of a trainers.sweep. Unset: the shipped results of the cpu preset."""
     measure: bool = False
@@ -35,9 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _claims(settings: ClaimsSettings, command: str) -> None:
-    require_writable(settings.out, [CLAIMS, PAGE])
     if settings.sweep is not None and not settings.sweep.is_dir():
         raise InputError(f"--sweep {settings.sweep} is not a folder")
+    with locked(settings.out, [CLAIMS, PAGE]):
+        _judge_and_write(settings)
+
+
+def _judge_and_write(settings: ClaimsSettings) -> None:
     from circuits.devices import pick_device
     from circuits.models.loading import ARTIFACTS
     from circuits.progress import show_progress
@@ -59,20 +64,11 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
     evidence = Evidence(runs, measured | {adder.KEY: study["runs"]})
     claims, files = judge_all(evidence), draw_figures(evidence)
     files[PAGE] = render_claims(claims, len(runs), list(files)).encode()
-    for name in () if _holds_claims(settings.out) else [*files, CLAIMS]:
-        set_aside(settings.out / name)
-    write_files(settings.out, files | {CLAIMS: f"{to_json(claims)}\n".encode()})
+    files[CLAIMS] = f"{to_json(claims)}\n".encode()
+    for note in OutputFolder(settings.out, overwrite=settings.overwrite).write(files):
+        say(note)
 
     for claim in claims:
         say(f"{claim['verdict']:<15} {claim['id']}")
     say("the papers' claims: " + ", ".join(f"{n} {each}" for each, n in tally(claims).items()))
     say(f"page: {settings.out / PAGE}")
-
-
-def _holds_claims(folder: Path) -> bool:
-    """Whether this command wrote to the folder before, so that its files may be replaced."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        return {"format", "verdict", "paper_budget"} <= set(
-            json.loads((folder / CLAIMS).read_bytes())[0]
-        )
-    return False

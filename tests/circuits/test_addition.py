@@ -1,6 +1,8 @@
 """Addition's prompt formats, columns and kinds of pair, checked by reading the prompts back."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +12,13 @@ from tokenizers import Tokenizer, decoders, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from circuits.errors import InputError, Unavailable
+from circuits.runs import RunConfig
 from circuits.tasks.addition import Addition
 from circuits.tasks.encoding import Tokenized
 from tests.support import own_task, rng, text
 from tests.tiny_models import byte_tokenizer
+from trainers.plan import make_plan
+from trainers.settings import TrainSettings
 
 seeds = st.integers(0, 2**32)
 widths_and_columns = st.integers(2, 6).flatmap(
@@ -180,3 +185,10 @@ def test_the_units_have_digit_pairs_and_nothing_that_needs_a_carry():
 def test_settings_that_make_no_sense_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         own_task("addition", **settings)
+
+
+def test_a_run_that_stored_the_delimited_setting_is_still_the_same_run():
+    config = make_plan(TrainSettings(task="addition", out=Path("run"), digits=2)).config
+    stored = json.loads(config.to_bytes())
+    stored["task_settings"] = {"digits": 2, "delimited": True}
+    assert RunConfig.parse(json.dumps(stored), Path("config.json")) == config

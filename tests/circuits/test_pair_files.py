@@ -132,6 +132,7 @@ def test_columns_can_be_chosen(saved):
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}\n{}]', "line 2: not valid JSON"),
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}]\n]', "line 2: not valid JSON"),
         ('[{"clean":"a","corrupt":"b","answer":"c","wrong":"d"}', "line 1: not valid JSON"),
+        ("clean,corrupt,answer,wrong_answer\na,b,c,d\na\0,b,c,d\n", "row 3: holds a zero byte"),
     ],
 )
 def test_an_unclear_file_is_refused_with_its_cause(text, message, saved):

@@ -60,10 +60,10 @@ def as_when_measured(monkeypatch):
 def test_the_committed_page_is_what_the_committed_results_give(tmp_path, as_when_measured):
     (tmp_path / "claims.md").write_text("my notes")
     assert main(["--out", str(tmp_path)]) == 0
-    assert (tmp_path / "earlier-claims.md").read_text() == "my notes"
-    (tmp_path / "earlier-claims.md").unlink()
+    assert (tmp_path / "earlier-1" / "claims.md").read_text() == "my notes"
     committed = ROOT / "docs" / "replication"
-    assert {path.name for path in tmp_path.iterdir()} == {path.name for path in committed.iterdir()}
+    written, kept = ({path.name for path in each.glob("[!.]*.*")} for each in (tmp_path, committed))
+    assert written == kept
     for name in ("claims.md", "claims.json"):
         assert (tmp_path / name).read_text() == (committed / name).read_text()
     claims = json.loads((tmp_path / "claims.json").read_text())
