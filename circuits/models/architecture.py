@@ -135,7 +135,8 @@ def untrained_twin(model: Any, seed: int) -> Any:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             fresh = AutoModelForCausalLM.from_config(config, dtype=weight.dtype)
-        return bridged(fresh.to(weight.device).eval(), model.tokenizer, model.cfg.model_name)
+        fresh = fresh.to(weight.device).eval()
+        return bridged(fresh, type(fresh).__name__, model.cfg.model_name, model.tokenizer)
     config = copy(model.cfg)
     config.tokenizer_name, config.init_weights = None, False
     with torch.random.fork_rng(devices=[]):

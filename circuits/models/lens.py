@@ -95,7 +95,7 @@ def has_bridge(architecture: str) -> bool:
     return architecture in SUPPORTED_ARCHITECTURES
 
 
-def bridged(original: Any, architecture: str, name: str, tokenizer: Any = None) -> Any:
+def bridged(original: Any, architecture: str, name: str, tokenizer: Any) -> TransformerBridge:
     """Wrap a Hugging Face model, which shares its weights with the bridge and is changed by it.
 
     The bridge reads the tokenizer anew from its folder. `TransformerBridge.boot_transformers` is
