@@ -59,6 +59,8 @@ def _expand(model: Any, number: int, listed: ModelList) -> Iterator[Entry]:
     name = os.fspath(model)
     path = Path(name).expanduser()
     if listed.snapshots or (path.name == "snapshots" and path.is_dir()):
+        if listed.revisions:
+            raise InputError(f"--revisions applies to a model on the Hub, not to {name}")
         if not (found := series.snapshots(path.parent if path.name == "snapshots" else path)):
             raise InputError(f"{name} has no snapshots; trainers.train --snapshot-every keeps them")
         yield from found

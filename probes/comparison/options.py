@@ -60,12 +60,20 @@ class Searching(Options):
 
     find_circuit: bool | None = None
     """Unset: yes for a small model if patching or ablation is run, and no for a pretrained one."""
-    target: float = SearchOptions.target
-    """The faithfulness that a circuit must keep, on the half of the examples that chooses it."""
+    target: float | None = None
+    """The faithfulness that a circuit must keep, on the half of the examples that chooses it.
+    Unset: 0.9. Giving it asks for the search."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        SearchOptions(target=self.target)
+        if self.target is not None:
+            SearchOptions(target=self.target)
+            if self.find_circuit is False:
+                raise InputError("give --target or --no-find-circuit, not both")
+
+    @property
+    def asked(self) -> bool:
+        return bool(self.find_circuit) or self.target is not None
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,10 @@ class CompareOptions(Options):
 
     def __post_init__(self) -> None:
         study = self.for_model("any").scan.study  # refuses what a scan would
-        study.require_valid(LEAST_EXAMPLES if self.search.find_circuit else 1)
+        study.require_valid(LEAST_EXAMPLES if self.search.asked else 1)
+        has_parts = self.search.asked or {"patching", "ablation"} & set(self.probing.probes)
+        if self.listed.match and not has_parts:
+            raise InputError("--match needs patching or ablation, which --probes leaves out")
 
     def for_model(
         self, name: str, revision: str | None = None, task: str | None = None

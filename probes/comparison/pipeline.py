@@ -1,7 +1,8 @@
 """A whole comparison: from the list of models to its typed results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from circuits.progress import PartOf, Progress
 from circuits.tasks.flags import task_options
 from circuits.tasks.registry import TASKS
 from probes.comparison import profile
-from probes.comparison.agreement import Finding, findings
+from probes.comparison.agreement import Finding, findings, same_wiring
 from probes.comparison.api import Watcher
 from probes.comparison.entries import name_of, one_training_run
 from probes.comparison.options import CompareOptions, OneModel
@@ -41,6 +42,10 @@ class Measured:
     """An earlier model with the same weights, prompts and outputs. A copy counts in no finding."""
     prompts: str
     """A digest of the text of its examples and pairs."""
+    starts_with: IfAny[str]
+    """The token that is put before each prompt."""
+    own_start: IfAny[str]
+    """What a scan of this model would put there, if that is not the same. Empty for nothing."""
     run: Provenance
     profile: Inline[Profile]
 
@@ -92,10 +97,12 @@ def run_comparison(
 
     lineage = one_training_run(entries)
     match: Match = options.listed.match or ("number" if lineage else "role")
-    shapes = {(each.profile.layers, each.profile.heads) for each in measured.values()}
-    match = match if len(shapes - {(None, None)}) == 1 else "role"  # else a number means nothing
+    match = match if len(_shapes(measured)) == 1 else "role"  # else a number means nothing
     distinct = {label: each.profile for label, each in measured.items() if not each.copy_of}
     compared, first = SideBySide(distinct, match), next(iter(measured.values())).run
+    found, circuits = findings(compared), compared.circuits()
+    if circuits:
+        circuits = replace(circuits, same_wiring=same_wiring(found, circuits.parts))
     return CompareResult(
         run=SharedRun(
             model=", ".join(each.name for each in measured.values()),
@@ -108,8 +115,8 @@ def run_comparison(
         ),
         matched_by=match,
         one_training_run=lineage,
-        findings=findings(compared),
-        circuits=compared.circuits(),
+        findings=found,
+        circuits=circuits,
         parts=compared.parts,
         models=models,
     )
@@ -130,12 +137,20 @@ class _Measuring:
         self._progress, self._watcher = progress, watcher
         self._task: str | None = None
         """Unless the user chose one, the first model's own task is posed to the others."""
+        self._starts: dict[str, tuple[str | None, bool]] = {}
+        """For each vocabulary, the first model's BOS token and whether it is used by default."""
         self._by_weights: dict[str, str] = {}
         self._by_outputs: dict[tuple[str, ...], tuple[str, Profile]] = {}
 
     def run(self) -> dict[str, Measured | Failed]:
-        found = series.measure_each(self._entries, self._open, self._measure, self._failed)
-        return {entry.label: result for entry, result in found}
+        found = {}
+        for entry, result in series.measure_each(
+            self._entries, self._open, self._measure, self._failed
+        ):
+            found[entry.label] = result
+            if self._options.listed.match == "number" and len(_shapes(found)) > 1:
+                raise InputError(f"--match number: {entry.label} has other layers or heads")
+        return found
 
     def _options_for(self, entry: Entry) -> OneModel:
         name = entry.model if isinstance(entry.model, str) else "in memory"
@@ -155,8 +170,28 @@ class _Measuring:
         self._watcher.on_failure(entry.label, reason)
         return Failed(name_of(entry), reason)
 
+    def _with_shared_start(self, subject: Subject) -> Subject:
+        """A fine-tune may name another BOS token than its base model, or differ in using one."""
+        if not subject.pretrained:
+            return subject
+        tokenizer = subject.tokenizer
+        known, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
+        vocabulary = digest(sorted(item for item in known.items() if item[0] not in added))
+        own = tokenizer.bos_token, subject.default_bos and tokenizer.bos_token is not None
+        token, used = self._starts.setdefault(vocabulary, own)
+        if token != tokenizer.bos_token and token in known:
+            tokenizer = deepcopy(tokenizer)  # it may be the user's
+            tokenizer.bos_token = token
+        return replace(subject, tokenizer=tokenizer, default_bos=used)
+
+    def _start(self, subject: Subject) -> str:
+        used = subject.pretrained and subject.tokenized(self._options.prompts.bos).bos is not None
+        return subject.tokenizer.bos_token if used else ""
+
     def _measure(self, entry: Entry, subject: Subject) -> Measured | Failed:
         options, progress = self._options_for(entry), self._progress_of(entry)
+        own_start, subject = self._start(subject), self._with_shared_start(subject)
+        start = self._start(subject)
         with prepared_study(options.scan.study, replace(self._given, model=subject)) as prepared:
             study = prepared.study
             require_scannable(study, options.scan)
@@ -181,9 +216,16 @@ class _Measuring:
                 same_weights_as=None if first == entry.label else first,
                 copy_of=original,
                 prompts=prompts,
+                starts_with=start or None,
+                own_start=None if own_start == start else own_start,
                 run=prepared.provenance(options, ""),
                 profile=found,
             )
+
+
+def _shapes(models: Mapping[str, Measured | Failed]) -> set[tuple[int | None, int | None]]:
+    profiles = (each.profile for each in models.values() if isinstance(each, Measured))
+    return {(each.layers, each.heads) for each in profiles if each.layers}
 
 
 def _prompts(study: Study) -> str:

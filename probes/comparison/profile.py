@@ -15,8 +15,9 @@ from probes.comparison.options import OneModel
 from probes.comparison.search import FoundCircuit
 from probes.core.effects import Effect, EffectTable
 from probes.core.graph import Component
-from probes.core.records import IfAny, Inline, Skipped, or_skipped
+from probes.core.records import IfAny, Inline, Skipped, Unrecorded, or_skipped
 from probes.core.statistics import Estimate
+from probes.discovery.options import SearchOptions
 from probes.engine import Intervention
 from probes.measures import ablation, conditions
 from probes.measures.behaviour import Behaviour
@@ -27,6 +28,7 @@ from probes.measures.findings import Findings, Judged, ran
 from probes.measures.preparation import Prepared
 from probes.measures.scan import run_probes
 from probes.measures.study import Study
+from probes.measures.truth_table.mlps import MlpTable
 
 PROBES_SHARE = 0.6
 """About how much of a model's time goes to the scan's probes."""
@@ -62,6 +64,8 @@ class Profile:
     layers: IfAny[int]
     """None, like `heads`, for a model that is not a transformer."""
     heads: IfAny[int]
+    components: Unrecorded[int]
+    """How many heads and MLPs it has."""
     behaviour: Behaviour
     audit: IfAny[dict[str, Any]]
     conditions: IfAny[ByCondition]
@@ -72,6 +76,7 @@ class Profile:
     effects: dict[str, Effects]
     gates: IfAny[dict[str, list[str]]]
     """What each MLP computes."""
+    tables: Unrecorded[dict[str, MlpTable]]
     edits: IfAny[dict[str, Estimate]]
     """How often each kind of counterfactual edit changes the answer."""
     players: dict[str, Player]
@@ -87,9 +92,9 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
         progress.step(name, (1 - PROBES_SHARE) / 3)
         return study.journal.step(name, work)
 
-    circuit, wanted = None, options.search.find_circuit
-    if wanted or (wanted is None and tables and not prepared.subject.pretrained):
-        how = (does.verdict, scan.ablation.ablation[0], options.search.target)
+    circuit, wanted, target = None, options.search.find_circuit, options.search.target
+    if options.search.asked or (wanted is None and tables and not prepared.subject.pretrained):
+        how = (does.verdict, scan.ablation.ablation[0], target or SearchOptions.target)
         circuit = step("circuit", partial(or_skipped, partial(search.run, prepared, *how)))
     players = step("roles", lambda: _players(study, findings, ran(circuit)))
     effects = step("effects of roles", lambda: _effects(study, tables, players))
@@ -105,6 +110,7 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
         parameters=_parameters(prepared.subject),
         layers=sizes.layers if sizes else None,
         heads=sizes.heads if sizes else None,
+        components=len(study.engine.components) if sizes else 0,
         behaviour=does,
         audit=prepared.audit,
         conditions=conditions.run(study, column, tables) if column else None,
@@ -113,6 +119,7 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
         attention={k: Judged(x.mass, x.named) for k, x in attention.items()} if attention else None,
         effects=effects,
         gates={name: mlp.computes for name, mlp in truth.mlps.items()} if truth else None,
+        tables=truth.mlps if truth else {},
         edits={k: x.change_rate for k, x in edits.families.items() if isinstance(x, EditResult)}
         if edits
         else None,

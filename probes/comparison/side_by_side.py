@@ -1,10 +1,10 @@
 """Set the models' heads, MLPs and circuits side by side."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import mean
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from probes.comparison.profile import Figure, Profile
 from probes.core.graph import EMBEDDING, Component, Edge
@@ -15,11 +15,6 @@ Match = Literal["role", "number"]
 Profiles = Mapping[str, Profile]
 Link = tuple[str, str, str]
 """A sender, a receiver, and which of its inputs."""
-
-
-class Wiring(NamedTuple):
-    named: set[Link]
-    unclear: set[Link]
 
 
 @dataclass(frozen=True)
@@ -40,10 +35,10 @@ class Circuits:
     shared: list[str]
     alike: list[list[str]]
     """The models, in groups whose circuits have the same parts."""
-    same_wiring: IfAny[bool]
-    """Whether they have the same edges. None unless path patching settles that."""
     repeated: list[str]
     """The models in which the search finds the same parts on the other half of the examples."""
+    same_wiring: IfAny[bool] = None
+    """Whether they have the same edges. None unless path patching settles that."""
 
 
 class SideBySide:
@@ -54,6 +49,9 @@ class SideBySide:
         self.named_parts = {x for p in profiles.values() for x in p.players if self.by_name(x)}
         """The parts that are one head or MLP, rather than a role."""
         self.parts = self._parts()
+
+    def has_part(self, profile: Profile, name: str) -> bool:
+        return self.by_name(name) or name in profile.players
 
     def part_of(self, profile: Profile, name: str) -> str:
         return name if self.by_name(name) else profile.players[name].role
@@ -70,7 +68,6 @@ class SideBySide:
             parts,
             shared=[part for part in self.parts if all(part in own for own in parts.values())],
             alike=sorted(alike.values(), key=len, reverse=True),
-            same_wiring=_same([self.wiring(profile) for profile, _ in found.values()]),
             repeated=[
                 k for k, (p, c) in found.items() if self.parts_among(p, c.on_other_half) == parts[k]
             ],
@@ -80,21 +77,15 @@ class SideBySide:
         own = {self.part_of(profile, component.name) for component in components}
         return [part for part in self.parts if part in own]
 
-    def wiring(self, profile: Profile) -> Wiring | None:
-        """The edges of a model's circuit, as edges between parts."""
-        circuit = ran(profile.circuit)
-        if circuit is None or circuit.edges is None:
-            return None
+    def link(self, profile: Profile, edge: Edge) -> Link:
+        """An edge of a model's circuit, as an edge between parts."""
 
         def end(component: Component | None) -> str:
             if component is None or component == EMBEDDING:
                 return "logits" if component is None else EMBEDDING.name
             return self.part_of(profile, component.name)
 
-        def links(edges: Iterable[Edge]) -> set[Link]:
-            return {(end(edge.sender), end(edge.receiver), edge.port) for edge in edges}
-
-        return Wiring(links(circuit.edges), links(circuit.unclear_edges or ()))
+        return end(edge.sender), end(edge.receiver), edge.port
 
     def by_name(self, name: str) -> bool:
         return self.match == "number" or (name.endswith("MLP") and self._one_depth)
@@ -122,11 +113,3 @@ class SideBySide:
 
         order = sorted(members, key=lambda part: (round(mean(depths[part]), 6), len(part), part))
         return {part: compared(part) for part in order}
-
-
-def _same(wirings: Sequence[Wiring | None]) -> bool | None:
-    known = [each for each in wirings if each is not None]
-    anywhere = {link for each in known for link in each.named}
-    if any(anywhere - each.named - each.unclear for each in known):
-        return False
-    return all(each is not None and each.named == anywhere for each in wirings) or None

@@ -174,9 +174,6 @@ def require_program(task: Task) -> None:
     task.program(dict.fromkeys(task.variables, 0))
 
 
-deciding_variables = require_program
-
-
 def _design(task: Task, prompts: int, rng: Generator) -> Design:
     """Of the prompts for which the program's outcome is known."""
     examples = [

@@ -116,7 +116,7 @@ def test_the_figures_are_those_of_a_scan_and_a_search(built):
     ours = table[table.measure == "ablation"].set_index("component")
     assert ours["mean"].to_dict() == scan.ablation_mean.to_dict()
     assert ours["low"].to_dict() == scan.ablation_mean_low.to_dict()
-    found = probes.find_circuit(subject, examples=EXAMPLES, edges=False, subspaces=False)
+    found = probes.find_circuit(subject, examples=EXAMPLES, path_patching=False, subspaces=False)
     assert model["circuit"]["members"] == found["circuit"]
     assert model["circuit"]["faithfulness"] == pytest.approx(found["faithfulness"], abs=1e-5)
 
@@ -135,7 +135,7 @@ def test_saved_results_open_again_and_labels_stay_text(built, tmp_path):
     results = Results(json.loads(json.dumps(dict(built)).replace("no carry", label)))
     (tmp_path / "comparison.csv").write_text("mine")
     results.save(tmp_path)
-    assert (tmp_path / "earlier-files" / "comparison.csv").read_text() == "mine"
+    assert (tmp_path / "earlier-1" / "comparison.csv").read_text() == "mine"
     loaded = Results.load(tmp_path)
     assert loaded == results and loaded.kind == "compare"
     assert {path.stem for path in tmp_path.glob("figures/*.svg")} == set(loaded.figures) != set()

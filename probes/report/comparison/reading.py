@@ -31,8 +31,18 @@ def agreed(results: Results) -> list[Results]:
     return [finding for finding in results["findings"] if holds_in_all(finding)]
 
 
+def differs(finding: Results) -> bool:
+    """Whether some model falls significantly short of one in which it holds."""
+    return "no" in finding["by_model"].values()
+
+
 def disputed(results: Results) -> list[Results]:
-    return [finding for finding in results["findings"] if not holds_in_all(finding)]
+    return [finding for finding in results["findings"] if differs(finding)]
+
+
+def undecided(results: Results) -> list[Results]:
+    """Those that were measured in one model only, or whose differences are not significant."""
+    return [x for x in results["findings"] if not (holds_in_all(x) or differs(x))]
 
 
 def members_in_circuit(results: Results, part: str, label: str) -> list[str]:

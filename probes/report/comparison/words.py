@@ -11,6 +11,7 @@ from probes.report.comparison.reading import (
     first_model,
     holds_from,
     measured_models,
+    undecided,
 )
 from probes.report.formats import Results, listed, plural, rate, setting_label
 from probes.report.terminal import Row, Screen, labelled
@@ -45,6 +46,11 @@ def headline(results: Results) -> str:
     share = f"{holding or 'None'} of {plural(len(findings), 'finding')} hold{'s' * (holding < 2)}"
     in_fewer = any(finding["measured_in"] < count for finding in agreed(results))
     share += " wherever measured." if in_fewer else f" in {every}."
+    differing, unsettled = len(disputed(results)), len(undecided(results))
+    if differing or unsettled:
+        share += f" {differing or 'None'} differ{'s' * (differing < 2)} between the models"
+        verb = "is" if unsettled == 1 else "are"
+        share += f", and {unsettled} {verb} undecided." if unsettled else "."
     return " ".join(filter(None, [f"{does}.", _circuit_verdict(results), share]))
 
 
@@ -55,6 +61,8 @@ def _circuit_verdict(results: Results) -> str | None:
     found = len(circuits["parts"])
     whose = "Their circuits" if found == len(distinct_models(results)) else f"The {found} circuits"
     if len(circuits["alike"]) > 1:
+        if not any(finding["kind"] == "node" for finding in disputed(results)):
+            return f"{whose} differ only in parts that the search does not choose reliably."
         shared = len(circuits["shared"])
         return (
             f"{whose} differ, but share {plural(shared, 'part')}." if shared else f"{whose} differ."
@@ -131,7 +139,9 @@ def head_sentences(model: Results) -> list[str]:
 def tally(results: Results, finding: Results) -> str:
     if results["one_training_run"] and (step := holds_from(results, finding)) is not None:
         return f"from step {step:,}"
-    return f"{finding['holds_in']} of {finding['measured_in']}"
+    unclear = list(finding["by_model"].values()).count("unclear")
+    counted = f"{finding['holds_in']} of {finding['measured_in']}"
+    return counted + f" (unclear in {unclear})" * bool(unclear)
 
 
 def warnings(results: Results) -> list[str]:
@@ -159,10 +169,9 @@ def warnings(results: Results) -> list[str]:
             f"The prompts are not the same for all ({sets}): the task's settings differ, or the "
             "number of examples, or the rows that each tokenizer can take."
         )
-    if len(groups := _grouped(models, lambda model: model["run"]["bos"])) > 1:
-        found.append(f"Only the prompts of {listed(groups[True])} start with BOS; see --bos.")
-    if results["run"]["flags"].get("match") == "number" != results["matched_by"]:
-        found.append("The models differ in layers or heads, so heads cannot be matched by number.")
+    if len(groups := _grouped(models, _start)) > 1:
+        starts = "; ".join(f"{listed(labels)} with {start}" for start, labels in groups.items())
+        found.append(f"The prompts start differently: {starts}. --no-bos leaves that token out.")
     by_warning = defaultdict(list)
     for label, model in models.items():
         for warning in _of_one_model(model):
@@ -180,8 +189,17 @@ def _grouped(models: Results, key: Callable[[Results], object]) -> dict[object, 
     return groups
 
 
+def _start(model: Results) -> str:
+    return model.get("starts_with") or ("BOS" if model["run"]["bos"] else "no BOS")
+
+
 def _of_one_model(model: Results) -> list[str]:
     found = cautions.coverage_warning(model["behaviour"]["examples"])
+    if "own_start" in model:
+        found.append(
+            f"Its prompts start with {_start(model)}, like those of the first model with its "
+            f"tokenizer. In a scan, they start with {model['own_start'] or 'no BOS'}."
+        )
     if "layers" not in model:
         found.append("It is not a transformer, so only its behaviour is compared.")
     if model.get("control", {}).get("passed") is False:
@@ -206,9 +224,10 @@ def screen(results: Results) -> Screen:
         *labelled("circuits", circuit_sentences(results)),
     ]
     if len(distinct_models(results)) > 1:
-        others = sorted(disputed(results), key=lambda finding: -finding["holds_in"])
         rows += labelled("in all", _some([_agreed_line(results, x) for x in agreed(results)]))
-        rows += labelled("in some", _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
+        for label, group in (("differs", disputed), ("undecided", undecided)):
+            others = sorted(group(results), key=lambda finding: -finding["holds_in"])
+            rows += labelled(label, _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
     rows += [("warning", warning) for warning in warnings(results)]
     return Screen(headline(results), rows)
 
