@@ -36,6 +36,19 @@ def test_one_head_that_is_not_clearly_weaker_keeps_a_finding_open(counts):
     assert statuses({"a": right_on(90), "b": heads + right_on(88)})["b"] == "unclear"
 
 
+@pytest.mark.parametrize(
+    ("verdicts", "said"),
+    [
+        ("prefers prefers", "Both models prefer the right answer"),
+        ("prefers fails", "1 of 2 models prefers the right answer"),
+        ("solves prefers", "1 of 2 models solves the task, and 1 prefers the right answer"),
+        ("partial fails", "None of 2 models solves the task, and 1 partly solves the task"),
+    ],
+)
+def test_models_that_prefer_the_right_answer_are_said_to(verdicts, said):
+    assert words.behaviour_clause(verdicts.split(), "models") == said
+
+
 def test_what_a_screen_passed_over_does_not_differ(monkeypatch):
     monkeypatch.setattr(screening, "LEAST_SAMPLE", 1)
     models = {"plain": built_subject(5), "no carry": built_subject(5)}

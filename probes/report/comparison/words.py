@@ -19,7 +19,17 @@ from probes.report.terminal import Row, Screen, labelled
 _ON_SCREEN = 8
 _PORTS = {"Q": "queries", "K": "keys", "V": "values"}
 _ENDS = {"embed": "the embedding", "logits": "the output"}
-VERDICTS = {"solves": "solves it", "partial": "partly solves it", "fails": "fails"}
+VERDICTS = {
+    "solves": "solves it",
+    "prefers": "prefers the right answer",
+    "partial": "partly solves it",
+    "fails": "fails",
+}
+_DOES = {
+    "solves": "solve{s} the task",
+    "prefers": "prefer{s} the right answer",
+    "partial": "partly solve{s} the task",
+}
 
 
 def headline(results: Results) -> str:
@@ -29,14 +39,8 @@ def headline(results: Results) -> str:
             return "These models are identical, so there is nothing to compare."
         return f"Only {next(iter(models))} could be measured, so there is nothing to compare."
     count, verdicts = len(models), [model["behaviour"]["verdict"] for model in models.values()]
-    solving, partly = verdicts.count("solves"), verdicts.count("partial")
     noun = "training steps" if results["one_training_run"] else "models"
-    every = "both" if count == 2 else f"all {count}"
-    if solving == count:
-        does = f"{every.capitalize()} {noun} solve the task"
-    else:
-        does = f"{solving or 'None'} of {count} {noun} solve{'s' * (solving < 2)} the task"
-        does += f", and {partly} partly solve{'s' * (partly < 2)} it" * bool(partly)
+    does = behaviour_clause(verdicts, noun)
     if not findings:
         return f"{does}. The probes find nothing in any of them."
     if results["one_training_run"]:
@@ -45,13 +49,27 @@ def headline(results: Results) -> str:
     holding = len(agreed(results))
     share = f"{holding or 'None'} of {plural(len(findings), 'finding')} hold{'s' * (holding < 2)}"
     in_fewer = any(finding["measured_in"] < count for finding in agreed(results))
-    share += " wherever measured." if in_fewer else f" in {every}."
+    share += " wherever measured." if in_fewer else f" in {_every(count)}."
     differing, unsettled = len(disputed(results)), len(undecided(results))
     if differing or unsettled:
         share += f" {differing or 'None'} differ{'s' * (differing < 2)} between the models"
         verb = "is" if unsettled == 1 else "are"
         share += f", and {unsettled} {verb} undecided." if unsettled else "."
     return " ".join(filter(None, [f"{does}.", _circuit_verdict(results), share]))
+
+
+def behaviour_clause(verdicts: list[str], noun: str) -> str:
+    counts = {verdict: verdicts.count(verdict) for verdict in _DOES}
+    does = {k: text.format(s="s" * (counts[k] < 2)) for k, text in _DOES.items()}
+    first = "prefers" if counts["prefers"] and not counts["solves"] else "solves"
+    if counts[first] == len(verdicts):
+        return f"{_every(len(verdicts)).capitalize()} {noun} {does[first]}"
+    others = (f", and {n} {does[k]}" for k, n in counts.items() if n and k != first)
+    return f"{counts[first] or 'None'} of {len(verdicts)} {noun} {does[first]}{''.join(others)}"
+
+
+def _every(count: int) -> str:
+    return "both" if count == 2 else f"all {count}"
 
 
 def _circuit_verdict(results: Results) -> str | None:
