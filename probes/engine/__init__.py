@@ -6,13 +6,13 @@ Probes reach a model only through `Engine`, so how it computes can change withou
 from torch import nn
 
 from circuits.models.adapter import Adapter, is_transformer
-from probes.engine.base import Engine
+from probes.engine.base import Engine, Replacement
 from probes.engine.fast import FastEngine
 from probes.engine.interventions import AT_QUERY, BeforeQuery, Blend, InSpan, Intervention
 from probes.engine.means import Mean
 from probes.engine.opaque import OpaqueEngine
 from probes.engine.plain import PlainEngine
-from probes.engine.replacements import Donors, Given, Replacement, Zero
+from probes.engine.replacements import Donors, Given, Zero
 from probes.engine.scores import Scores
 
 __all__ = [

@@ -1,8 +1,10 @@
-"""What every engine offers. A subclass supplies the forward passes."""
+"""What every engine offers, and what it asks of a replacement. A subclass supplies the passes."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Self, TypeVar
 
@@ -12,15 +14,15 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from circuits.errors import Unavailable
-from circuits.memory import is_out_of_memory
 from circuits.models.adapter import Adapter, Sizes
+from circuits.models.layers import Transformer
 from circuits.models.maps import Unembedding, working_dtype
 from circuits.tasks.examples import Example, Target, shared_prefix
 from probes.core.graph import Component, Site, components_of
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
-from probes.engine.batches import Batch, plan_batches
+from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
-from probes.engine.budget import Budget
+from probes.engine.budget import Budget, Planner
 from probes.engine.interventions import (
     Activations,
     Intervention,
@@ -30,7 +32,6 @@ from probes.engine.interventions import (
     sites_of,
 )
 from probes.engine.readout import Final, FiniteChecks, Readout
-from probes.engine.replacements import Replacement
 from probes.engine.scores import Scores
 
 NOT_A_TRANSFORMER = "the model is not a transformer, so it has no attention heads or MLPs"
@@ -44,6 +45,23 @@ Summary = Callable[[Batch, Site, Tensor], Tensor]
 
 def _all_of_it(batch: Batch, site: Site, values: Tensor) -> Tensor:
     return values.contiguous()
+
+
+class Replacement(ABC):
+    """A source of activations for the positions and sites that a sweep edits."""
+
+    same_for_every_row = False
+
+    def for_rows(self, owners: list[int]) -> "Replacement":
+        """The replacement for a list whose rows stem from these examples."""
+        return self
+
+    @abstractmethod
+    def first_change(self, row: int, example: Example) -> int:
+        """Before this position, the replacement equals the example's own activations."""
+
+    @abstractmethod
+    def values(self, engine: "Engine", batch: Batch, sites: Collection[Site]) -> Activations: ...
 
 
 class Engine(ABC):
@@ -78,6 +96,12 @@ class Engine(ABC):
         other = copy(self)
         other._adapter = self.adapter.ungrouped()
         return other
+
+    @cached_property
+    def transformer(self) -> Transformer:
+        """Raises `Unavailable` for a model that the layer functions do not cover."""
+        with torch.no_grad():
+            return self.adapter.transformer(with_extras=True)
 
     @cached_property
     def unembedding(self) -> Unembedding:
@@ -225,49 +249,39 @@ class Engine(ABC):
         copies: int = 1,
         weight: int = 1,
     ) -> Iterator[tuple[Batch, Result]]:
-        """Each of `batches`, with what `work` gives for it.
-
-        If memory runs out, this and all later work goes on in batches of half the size.
-        """
-        done: set[int] = set()
-        while len(done) < len(examples):
-            for batch in self.batches(examples, starts, whole, shared, copies, weight, done):
-                try:
-                    result = work(batch)
-                except (RuntimeError, MemoryError) as error:
-                    rows, length = batch.tokens.shape
-                    per_token = weight * self._floats_per_token(length)
-                    if not is_out_of_memory(error) or self.budget.floats < per_token:
-                        raise
-                    self.budget.halve(rows * (length - batch.shared) * per_token)
-                    break
-                done.update(batch.rows)
-                yield batch, result
-                del result  # it would otherwise be held beside the next one
-
-    def batches(
-        self,
-        examples: Sequence[Example],
-        starts: Sequence[int],
-        whole: bool = False,
-        shared: int | None = None,
-        copies: int = 1,
-        weight: int = 1,
-        done: Container[int] = (),
-    ) -> Iterator[Batch]:
-        """Batches in which nothing is read or edited before each example's start.
+        """Each batch, with what `work` gives for it. Nothing is read or edited before `starts`.
 
         `whole` keeps the tokens after the last query. `shared` is how many leading tokens run once
         for all rows; by default, as many as can. `copies` is how many variants will run at once.
         `weight` is how many times as much the work holds for a token as a forward pass does.
+        If memory runs out, this and all later work goes on in batches of half the size.
         """
         if not examples:
-            return iter(())
+            return
         ends = [len(e.tokens) if whole else e.targets[-1].query + 1 for e in examples]
-        shared = min(self.shared_length(examples), *starts) if shared is None else shared
-        budget = self.budget.floats // (weight * self._floats_per_token(max(ends)))
-        copies = copies if self._pads else 2 * budget + 1
-        return plan_batches(examples, starts, ends, shared, budget, self.device, copies, done)
+        prefix = min(self.shared_length(examples), *starts) if shared is None else shared
+        offsets = target_offsets(examples)
+        planner = Planner(
+            self.budget,
+            windows=[(max(start, prefix), end) for start, end in zip(starts, ends, strict=True)],
+            tokens=[end - prefix for end in ends],
+            floats_per_token=weight * self._floats_per_token(max(ends)),
+            copies=copies if self._pads else sys.maxsize,
+        )
+
+        def on_next_batch() -> tuple[Batch, Result]:
+            rows = planner.batches[0]
+            start, end = min(starts[row] for row in rows), max(ends[row] for row in rows)
+            batch = Batch.of([examples[row] for row in rows], end, self.device)
+            batch = replace(batch.as_rows(rows, offsets), shared=prefix, start=start)
+            return batch, work(batch)
+
+        while planner.batches:
+            yield planner.retrying(on_next_batch)
+            del planner.batches[0]
+
+    def batches(self, examples: Sequence[Example], starts: Sequence[int]) -> Iterator[Batch]:
+        return (batch for batch, _ in self.in_batches(lambda batch: None, examples, starts))
 
     @abstractmethod
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:

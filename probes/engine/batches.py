@@ -1,7 +1,8 @@
-"""Examples as padded tensors, grouped so that little is spent on padding."""
+"""Examples as padded tensors."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,11 +10,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example
-
-_MAX_PADDING = 0.2
-"""How much padding a batch may have for each real token, once it is past `_SMALL_BATCH`."""
-_SMALL_BATCH = 0.05
-"""The share of the token budget below which the cost of another pass outweighs padding."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +30,31 @@ class Batch:
     """Both are padded with -1."""
     slots: Int[np.ndarray, "batch target"]
     """Where each target is among the targets of all the examples."""
-    shared: int
+    shared: int = 0
     """Every row has the same tokens before this position."""
-    start: int
+    start: int = 0
     """Nothing is read or replaced before this position."""
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], end: int, device: torch.device) -> Self:
+        """All these examples in their own order, with their tokens up to `end`."""
+        width, offsets = max(len(e.targets) for e in examples), target_offsets(examples)[:, None]
+        targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in examples]
+        return cls(
+            rows=list(range(len(examples))),
+            examples=list(examples),
+            tokens=padded([e.tokens for e in examples], end, device),
+            lengths=torch.tensor([len(e.tokens) - e.continuation for e in examples], device=device),
+            continued=any(e.continuation for e in examples),
+            queries=torch.tensor([[t.query for t in row] for row in targets], device=device),
+            answers=_sets([[(t.answer, *t.also_right) for t in row] for row in targets], device),
+            rivals=_sets([[(t.rival, *t.also_wrong) for t in row] for row in targets], device),
+            slots=np.minimum(offsets[:-1] + np.arange(width), offsets[1:] - 1),
+        )
+
+    def as_rows(self, rows: list[int], offsets: Int[np.ndarray, "examples_plus_one"]) -> Self:
+        """As these rows of a longer list of examples, whose `target_offsets` are given."""
+        return replace(self, rows=rows, slots=self.slots - self.slots[:, :1] + offsets[rows, None])
 
     def at_queries(
         self, values: Float[Tensor, "batch span ..."]
@@ -59,68 +76,9 @@ def target_offsets(examples: Sequence[Example]) -> Int[np.ndarray, "examples_plu
     return np.cumsum([0, *(len(example.targets) for example in examples)])
 
 
-def plan_batches(
-    examples: Sequence[Example],
-    starts: Sequence[int],
-    ends: Sequence[int],
-    shared: int,
-    budget: int,
-    device: torch.device,
-    copies: int = 1,
-    done: Container[int] = (),
-) -> Iterator[Batch]:
-    """Batches of at most `budget` tokens past the shared prefix, or of a single row.
-
-    `copies` is how many times over a batch will be run at once, which makes its padding dearer.
-    The rows in `done` are left out.
-    """
-    offsets = target_offsets(examples)
-    firsts = {row: max(start, shared) for row, start in enumerate(starts) if row not in done}
-    for rows in _groups(firsts, ends, shared, budget, copies):
-        chosen = [examples[row] for row in rows]
-        width = max(len(example.targets) for example in chosen)
-        targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in chosen]
-        first, last = offsets[rows][:, None], offsets[1:][rows][:, None] - 1
-        yield Batch(
-            rows=rows,
-            examples=chosen,
-            tokens=padded([e.tokens for e in chosen], max(ends[row] for row in rows), device),
-            lengths=torch.tensor([len(e.tokens) - e.continuation for e in chosen], device=device),
-            continued=any(e.continuation for e in chosen),
-            queries=torch.tensor([[t.query for t in row] for row in targets], device=device),
-            answers=_sets([[(t.answer, *t.also_right) for t in row] for row in targets], device),
-            rivals=_sets([[(t.rival, *t.also_wrong) for t in row] for row in targets], device),
-            slots=np.minimum(first + np.arange(width), last),
-            shared=shared,
-            start=min(starts[row] for row in rows),
-        )
-
-
 def _sets(
     rows: list[list[tuple[int, ...]]], device: torch.device
 ) -> Int[Tensor, "batch target token"]:
     size = max(len(tokens) for row in rows for tokens in row)
     filled = [[tokens + (-1,) * (size - len(tokens)) for tokens in row] for row in rows]
     return torch.tensor(filled, device=device)
-
-
-def _groups(
-    starts: Mapping[int, int], ends: Sequence[int], shared: int, budget: int, copies: int
-) -> Iterator[list[int]]:
-    group: list[int] = []
-    end = needed = 0
-    for row in sorted(starts, key=lambda row: (starts[row], ends[row])):
-        span = ends[row] - starts[row]
-        if group:
-            size, longest = len(group) + 1, max(end, ends[row])
-            work = size * (longest - starts[group[0]])
-            wasteful = (work - needed - span) * copies > _MAX_PADDING * (
-                needed + span
-            ) + _SMALL_BATCH * budget
-            if wasteful or size * (longest - shared) > budget:
-                yield group
-                group, end, needed = [], 0, 0
-        group.append(row)
-        end, needed = max(end, ends[row]), needed + span
-    if group:
-        yield group

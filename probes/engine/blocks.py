@@ -5,22 +5,38 @@ Either leading axis may be 1 and then broadcasts, so work that does not depend o
 the intervention is done once.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.models.layers import Layer
-from probes.core.graph import Site
-from probes.engine.interventions import Visitor
+from circuits.models.layers import Layer, Transformer
+from probes.core.graph import EMBEDDING, Site
+from probes.engine.interventions import Visitor, leave
 
 Stream = Float[Tensor, "#batch #variant span d_model"]
 Heads = Float[Tensor, "#batch #variant span head d_head"]
 
 _LONG_SPAN = 24
 """From this many queries on, a fused kernel repays copying the shared keys for every row."""
+
+
+class Stretch(NamedTuple):
+    """Where a run is in the prompts."""
+
+    positions: Int[Tensor, "#batch span"]
+    key_positions: Int[Tensor, "#batch key"]
+    """Of the earlier keys and then the run's own. A key that is padding lies in the future."""
+    end: int
+    """No position reaches this."""
+
+    @classmethod
+    def between(cls, start: int, end: int, device: torch.device) -> Self:
+        keys = torch.arange(end, device=device)[None]
+        return cls(keys[:, start:], keys, end)
 
 
 class Memory(NamedTuple):
@@ -32,6 +48,13 @@ class Memory(NamedTuple):
     def first(self, count: int) -> "Memory":
         return Memory(self.keys[..., :count, :], self.values[..., :count, :])
 
+    @classmethod
+    def joined(cls, memories: Sequence["Memory"]) -> "Memory":
+        """One after the other."""
+        leading = torch.broadcast_shapes(*(x.shape[:2] for memory in memories for x in memory))
+        sides = zip(*memories, strict=True)
+        return cls(*(torch.cat([x.expand(*leading, -1, -1, -1) for x in s], 3) for s in sides))
+
 
 class Inside(NamedTuple):
     """What a layer computed on the way to its output."""
@@ -42,6 +65,39 @@ class Inside(NamedTuple):
     mlp: Stream
 
 
+@dataclass
+class Trace:
+    """What a run over a stretch of positions leaves behind, by layer."""
+
+    inputs: dict[int, Stream] = field(default_factory=dict)
+    memories: dict[int, Memory] = field(default_factory=dict)
+    insides: dict[int, Inside] = field(default_factory=dict)
+    output: Stream = field(default_factory=lambda: torch.empty(0))
+
+    @classmethod
+    def of_outputs(cls, transformer: Transformer, outputs: Mapping[Site, Tensor]) -> Self:
+        """The streams that these outputs of the embedding, the heads and the MLPs add up to."""
+        trace = cls(output=outputs[EMBEDDING.site][:, None])
+        for index, layer in enumerate(transformer.layers):
+            heads, trace.inputs[index] = outputs[Site("head", index)][:, None], trace.output
+            after = trace.output + layer.attention.write(heads)
+            mlp = outputs[Site("mlp", index)][:, None] if layer.mlp else after
+            trace.insides[index] = Inside(heads, after, mlp)
+            trace.output = after + mlp if layer.mlp else after
+        return trace
+
+    def __getitem__(self, site: Site) -> Float[Tensor, "#batch span ..."]:
+        """The first variant's stream entering a layer, or its heads' or its MLP's output."""
+        if site.kind == "resid":
+            return self.inputs[site.layer][:, 0]
+        inside = self.insides[site.layer]
+        return {"head": inside.heads, "mlp": inside.mlp}[site.kind][:, 0]
+
+    def mlp_input(self, transformer: Transformer, layer: int) -> Float[Tensor, "#batch span d"]:
+        parallel = transformer.layers[layer].parallel
+        return (self.inputs[layer] if parallel else self.insides[layer].after)[:, 0]
+
+
 class Block:
     def __init__(self, layer: Layer, index: int) -> None:
         self.layer, self.attention, self.index = layer, layer.attention, index
@@ -49,18 +105,17 @@ class Block:
     def __call__(
         self,
         resid: Stream,
-        start: int,
+        stretch: Stretch,
         past: Sequence[Memory],
         visit: Visitor,
         only: Int[Tensor, "batch target"] | None = None,
         pattern: bool = False,
     ) -> tuple[Stream, Memory, Inside]:
-        """`past` covers the positions before `start`. With `only`, output just those positions.
+        """`past` covers the positions before the stretch. With `only`, output just those.
 
         `visit` is sure to see the attention weights only if `pattern` is set.
         """
-        attention, end = self.attention, start + resid.shape[2]
-        positions = torch.arange(start, end, device=resid.device)[None]
+        attention, (positions, key_positions, end) = self.attention, stretch
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
             return visit(Site(kind, self.index), activation, positions)
@@ -68,18 +123,19 @@ class Block:
         resid = seen("resid", resid)
         normed = attention.norm(resid)
         keys, values = (seen(part, attention.project(part, normed)) for part in "KV")
-        keys = attention.rotate(keys, positions, end)
+        keys = attention.rotate(keys, positions[:, None], end)
         memory = Memory(keys.transpose(2, 3).contiguous(), values.transpose(2, 3).contiguous())
         if only is not None:
-            resid, normed = (select(x, only - start) for x in (resid, normed))
+            resid, normed = (select(x, only - positions[:, :1]) for x in (resid, normed))
             positions = only
         queries = seen("Q", attention.project("Q", normed))
         queries = attention.rotate(queries, positions[:, None], end)
 
+        visible = attention.sees(positions, key_positions)
         if pattern or queries.shape[2] < _LONG_SPAN:
-            mixed = seen("head", self._attend(queries, [*past, memory], positions, seen))
+            mixed = seen("head", self._attend(queries, [*past, memory], visible, seen))
         else:
-            mixed = seen("head", self._attend_fused(queries, [*past, memory], positions))
+            mixed = seen("head", self._attend_fused(queries, [*past, memory], visible))
         after = resid + attention.write(mixed)
         if self.layer.mlp is None:
             return after, memory, Inside(mixed, after, after)
@@ -121,7 +177,7 @@ class Block:
         self,
         queries: Heads,
         memories: Sequence[Memory],
-        positions: Int[Tensor, "#batch span"],
+        visible: Bool[Tensor, "#batch span key"],
         seen: Callable[[str, Tensor], Tensor],
     ) -> Heads:
         # einsum folds a broadcast axis into the matrix product rather than copying the memory.
@@ -132,7 +188,6 @@ class Block:
         leading = torch.broadcast_shapes(*(part.shape[:-1] for part in parts))
         scores = torch.cat([part.expand(*leading, -1) for part in parts], -1).flatten(2, 3)
         del parts  # on a long prompt, each of these copies is large
-        visible = attention.sees(positions, torch.arange(sum(sizes), device=scores.device))
         pattern = attention.pattern(scores, visible[:, None, None])
         del scores
         pattern = seen("pattern", pattern.transpose(2, 3)).transpose(2, 3)
@@ -144,22 +199,56 @@ class Block:
         return sum(others, first).flatten(3, 4)
 
     def _attend_fused(
-        self, queries: Heads, memories: Sequence[Memory], positions: Int[Tensor, "#batch span"]
+        self, queries: Heads, memories: Sequence[Memory], visible: Bool[Tensor, "#batch span key"]
     ) -> Heads:
-        leading = torch.broadcast_shapes(
-            queries.shape[:2], *(x.shape[:2] for memory in memories for x in memory)
-        )
-
-        def joined(parts: Sequence[Tensor]) -> Tensor:
-            return torch.cat([part.expand(*leading, -1, -1, -1) for part in parts], 3).flatten(0, 1)
-
-        keys, values = map(joined, zip(*memories, strict=True))
-        visible = self.attention.sees(positions, torch.arange(keys.shape[2], device=keys.device))
+        parts = queries.transpose(2, 3), *Memory.joined(memories)
+        leading = torch.broadcast_shapes(*(part.shape[:2] for part in parts))
+        asking, keys, values = (x.expand(*leading, -1, -1, -1).flatten(0, 1) for x in parts)
         if len(visible) > 1:
             visible = visible.repeat_interleave(leading[1], 0)
-        asking = joined([queries.transpose(2, 3)])
         mixed = self.attention.attend(asking, keys, values, visible[:, None])
         return mixed.transpose(1, 2).unflatten(0, leading)
+
+
+def run_blocks(
+    transformer: Transformer,
+    resid: Stream,
+    stretch: Stretch,
+    past: Sequence[Trace],
+    layers: slice = slice(None),
+    visit: Visitor = leave,
+    record: Trace | None = None,
+    only: Int[Tensor, "batch target"] | None = None,
+    wanted: Collection[Site] = (),
+) -> Stream:
+    """With `only`, the model's last layer runs on just those positions."""
+    for index, layer in list(enumerate(transformer.layers))[layers]:
+        memories = [earlier.memories[index] for earlier in past]
+        asked = only if layer is transformer.layers[-1] else None
+        output, memory, inside = Block(layer, index)(
+            resid, stretch, memories, visit, asked, Site("pattern", index) in wanted
+        )
+        if record is not None:
+            record.inputs[index], record.memories[index] = resid, memory
+            record.insides[index] = inside
+        resid = output
+    return resid
+
+
+def traced(
+    transformer: Transformer,
+    tokens: Int[Tensor, "batch span"],
+    stretch: Stretch,
+    past: Sequence[Trace] = (),
+    visit: Visitor = leave,
+    only: Int[Tensor, "batch target"] | None = None,
+) -> Trace:
+    """A run of the whole model on the tokens of a stretch."""
+    trace, resid = Trace(), transformer.embed(tokens, stretch.positions)[:, None]
+    trace.output = run_blocks(
+        transformer, resid, stretch, past, visit=visit, record=trace, only=only
+    )
+    return trace
 
 
 def select(

@@ -9,7 +9,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ from circuits.models.adapter import Adapter
 from circuits.tasks.examples import Example
 from probes.core.graph import Component, Edge, Site, reading_heads
 from probes.engine import paths
-from probes.engine.base import Engine
+from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
-from probes.engine.blocks import Block, Inside, Memory, Stream, select
+from probes.engine.blocks import Block, Inside, Stream, Stretch, Trace, run_blocks, select, traced
 from probes.engine.interventions import (
     Activations,
     Editor,
@@ -33,31 +33,16 @@ from probes.engine.interventions import (
     leave,
 )
 from probes.engine.readout import Final
-from probes.engine.replacements import Replacement
-
-
-@dataclass
-class _Pass:
-    """What a run over a stretch of positions leaves behind, by layer."""
-
-    inputs: dict[int, Stream] = field(default_factory=dict)
-    memories: dict[int, Memory] = field(default_factory=dict)
-    insides: dict[int, Inside] = field(default_factory=dict)
-    sent: dict[Site, Tensor] = field(default_factory=dict)
-    """The activations of the edges' senders."""
-    output: Final = field(default_factory=lambda: torch.empty(0))
 
 
 class FastEngine(Engine):
     name = "fast"
 
-    @torch.no_grad()
     def __init__(self, adapter: Adapter) -> None:
         """Raises `Unavailable` for a model that the layer functions do not cover."""
         super().__init__(adapter.model, adapter)
-        self.transformer = adapter.transformer(with_extras=True)
         self._blocks = [Block(layer, i) for i, layer in enumerate(self.transformer.layers)]
-        self._cached_prefix: tuple[tuple[int, ...], _Pass] = (), _Pass()
+        self._cached_prefix: tuple[tuple[int, ...], Trace] = (), Trace()
 
     def _first_change(self, replacement: Replacement, row: int, example: Example) -> int:
         return replacement.first_change(row, example)
@@ -66,7 +51,7 @@ class FastEngine(Engine):
         return min(each.first_position(example) for each in interventions)
 
     def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
-        stream = self._forward(batch, visit, only=batch.queries, wanted=sites)
+        stream = self._forward(batch, visit=visit, only=batch.queries, wanted=sites)
         return self.transformer.final_norm(stream)
 
     def _show(
@@ -78,7 +63,7 @@ class FastEngine(Engine):
             return activation
 
         depth = 1 + max((site.layer for site in sites), default=-1)
-        self._forward(batch, visit, wanted=sites, depth=depth)
+        self._forward(batch, visit=visit, wanted=sites, layers=slice(depth))
 
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
@@ -99,31 +84,34 @@ class FastEngine(Engine):
         interventions: Sequence[Intervention],
         common: Collection[Component],
         values: Activations,
-    ) -> tuple[_Pass, list[_Pass]]:
+    ) -> tuple[Trace, list[Trace]]:
         """The run that interventions resume from, and the runs over the positions before it."""
-        prefix, intact = self._prefix(batch), _Pass()
-        untouched = max(batch.start - batch.shared, 0)
-        senders = {each.edge.sender.site for each in interventions if each.edge}
-        if untouched or not (common or senders):
-            intact.output = self._forward(batch, record=intact, only=batch.queries)
-        earlier = _Pass(memories={i: each.first(untouched) for i, each in intact.memories.items()})
-        past = [prefix] * (batch.shared > 0) + [earlier] * (untouched > 0)
-        if common or senders:
-            return self._background(batch, past, Intervention(tuple(common)), values, senders), past
+        past, start = self._before(batch), max(batch.start, batch.shared)
+        untouched, edited = start - batch.shared, common or any(e.edge for e in interventions)
+        if untouched or not edited:
+            intact = self._traced(batch, batch.shared, past, only=batch.queries)
+        if untouched:
+            memories = {layer: each.first(untouched) for layer, each in intact.memories.items()}
+            past.append(Trace(memories=memories))
+        if edited:  # with only what every intervention replaces
+            base = self._traced(
+                batch, start, past, Editor([Intervention((*common,))], values, batch)
+            )
+            return replace(base, output=select(base.output, batch.queries - start)), past
         inputs = {layer: resid[:, :, untouched:] for layer, resid in intact.inputs.items()}
         insides = {
             layer: Inside(*(x[:, :, untouched:] for x in inside))
             for layer, inside in intact.insides.items()
         }
-        return _Pass(inputs, insides=insides, output=intact.output), past
+        return Trace(inputs, insides=insides, output=intact.output), past
 
     def _from_layer(
         self,
         batch: Batch,
         stack: Sequence[Intervention],
         layer: int,
-        base: _Pass,
-        past: list[_Pass],
+        base: Trace,
+        past: list[Trace],
         values: Activations,
         common: set[Component],
     ) -> Final:
@@ -135,54 +123,34 @@ class FastEngine(Engine):
         here = {c for each in stack for c in each.components if c.layer == layer} - common
         if batch.start < batch.shared:
             # The edit reaches into the shared prefix, which is then rerun once for all rows.
-            past = [_Pass()]
-            self._run(self._prefix(batch).inputs[layer], layer, 0, [], visit, past[0])
+            past = [Trace()]
+            stretch = Stretch.between(0, batch.shared, self.device)
+            prefix = self._before(batch)[0].inputs[layer]
+            run_blocks(self.transformer, prefix, stretch, [], slice(layer, None), visit, past[0])
         elif layer < len(self._blocks) - 1 and all(c.kind in ("head", "mlp") for c in here):
             heads = sorted(c.head for c in here if c.head is not None)
             resid = self._blocks[layer].resume(base.insides[layer], start, heads, visit)
             layer += 1
-        return self._run(resid, layer, start, past, visit, only=batch.queries)
+        return self._resumed(batch, resid, layer, past, visit)
 
     def _along_edges(
         self,
         batch: Batch,
         stack: Sequence[Intervention],
         layer: int,
-        base: _Pass,
-        past: list[_Pass],
+        base: Trace,
+        past: list[Trace],
         values: Activations,
     ) -> Final:
         """The last stream under path patches that all have the same receiver."""
         edges = [each.edge for each in stack if each.edge]
-        changes = (paths.change(self.transformer, e.sender, base.sent, values) for e in edges)
+        changes = (paths.change(self.transformer, e.sender, base, values) for e in edges)
         moved = torch.stack([paths.in_prompt(batch, change) for change in changes], 1)
         if edges[0].receiver is None:
             return base.output + select(moved, batch.queries - batch.start)
         resid, editor = base.inputs[layer], Editor(stack, values, batch)
         visit = self._detour(editor, edges[0], resid, moved, batch.start)
-        return self._run(resid, layer, batch.start, past, visit, only=batch.queries)
-
-    def _background(
-        self,
-        batch: Batch,
-        past: Sequence[_Pass],
-        common: Intervention,
-        values: Activations,
-        senders: Collection[Site],
-    ) -> _Pass:
-        """The run with only what every intervention replaces, from which each of them resumes."""
-        record, editor = _Pass(), Editor([common], values, batch)
-
-        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            activation = editor(site, activation, positions)
-            if site in senders:
-                record.sent[site] = activation[:, 0]
-            return activation
-
-        resid = self._embed(batch.tokens[:, batch.start :], batch.start)
-        output = self._run(resid, 0, batch.start, past, visit, record)
-        record.output = select(output, batch.queries - batch.start)
-        return record
+        return self._resumed(batch, resid, layer, past, visit)
 
     def _detour(
         self, editor: Visitor, edge: Edge, resid: Stream, moved: Stream, start: int
@@ -221,53 +189,40 @@ class FastEngine(Engine):
             for stack in np.array_split(indices, -(-len(indices) // most)):
                 yield layer, stack.tolist()
 
-    def _prefix(self, batch: Batch) -> _Pass:
-        prefix = batch.examples[0].tokens[: batch.shared]
-        if prefix and prefix != self._cached_prefix[0]:
-            self._cached_prefix, record = ((), _Pass()), _Pass()
-            self._run(self._embed(batch.tokens[:1, : batch.shared], 0), 0, 0, [], record=record)
-            self._cached_prefix = prefix, record
-        return self._cached_prefix[1]
+    def _before(self, batch: Batch) -> list[Trace]:
+        """The run over the shared prefix, if there is one."""
+        if not (prefix := batch.examples[0].tokens[: batch.shared]):
+            return []
+        if prefix != self._cached_prefix[0]:
+            self._cached_prefix = (), Trace()  # so that the two are never held at once
+            tokens = batch.tokens[:1, : batch.shared]
+            stretch = Stretch.between(0, batch.shared, self.device)
+            self._cached_prefix = prefix, traced(self.transformer, tokens, stretch)
+        return [self._cached_prefix[1]]
 
-    def _forward(
+    def _from(self, start: int, batch: Batch) -> Stretch:
+        return Stretch.between(start, batch.tokens.shape[1], self.device)
+
+    def _traced(
         self,
         batch: Batch,
-        visit: Visitor = leave,
-        record: _Pass | None = None,
-        only: Int[Tensor, "batch target"] | None = None,
-        wanted: Collection[Site] = (),
-        depth: int | None = None,
-    ) -> Stream:
-        """The first `depth` layers or all of them, on the positions after the shared prefix."""
-        resid = self._embed(batch.tokens[:, batch.shared :], batch.shared)
-        past = [self._prefix(batch)] if batch.shared else []
-        return self._run(resid, 0, batch.shared, past, visit, record, only, wanted, depth)
-
-    def _embed(self, tokens: Int[Tensor, "batch span"], start: int) -> Stream:
-        positions = torch.arange(start, start + tokens.shape[1], device=tokens.device)
-        return self.transformer.embed(tokens, positions)[:, None]
-
-    def _run(
-        self,
-        resid: Stream,
-        first_layer: int,
         start: int,
-        past: Sequence[_Pass],
+        past: Sequence[Trace],
         visit: Visitor = leave,
-        record: _Pass | None = None,
         only: Int[Tensor, "batch target"] | None = None,
-        wanted: Collection[Site] = (),
-        depth: int | None = None,
+    ) -> Trace:
+        tokens = batch.tokens[:, start:]
+        return traced(self.transformer, tokens, self._from(start, batch), past, visit, only)
+
+    def _forward(self, batch: Batch, **how: Any) -> Stream:
+        """`run_blocks`, on the positions after the shared prefix."""
+        stretch = self._from(batch.shared, batch)
+        resid = self.transformer.embed(batch.tokens[:, batch.shared :], stretch.positions)[:, None]
+        return run_blocks(self.transformer, resid, stretch, self._before(batch), **how)
+
+    def _resumed(
+        self, batch: Batch, resid: Stream, layer: int, past: Sequence[Trace], visit: Visitor
     ) -> Stream:
-        for block in self._blocks[first_layer:depth]:
-            memories = [earlier.memories[block.index] for earlier in past]
-            last = block is self._blocks[-1]
-            pattern = Site("pattern", block.index) in wanted
-            output, memory, inside = block(
-                resid, start, memories, visit, only if last else None, pattern
-            )
-            if record is not None:
-                record.inputs[block.index], record.memories[block.index] = resid, memory
-                record.insides[block.index] = inside
-            resid = output
-        return resid
+        """From the stream that enters a layer to the last one, at the queries."""
+        stretch, layers = self._from(max(batch.start, batch.shared), batch), slice(layer, None)
+        return run_blocks(self.transformer, resid, stretch, past, layers, visit, only=batch.queries)

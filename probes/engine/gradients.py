@@ -12,12 +12,11 @@ from torch import Tensor
 from circuits.tasks.examples import Example
 from probes.core.graph import Component, Site
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
-from probes.engine.base import Engine, to_numpy
+from probes.engine.base import Engine, Replacement, to_numpy
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.interventions import Activations
 from probes.engine.readout import Readout
-from probes.engine.replacements import Replacement
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from circuits.models.layers import Transformer
 from circuits.models.maps import Linear
 from probes.core.graph import Component
 from probes.engine.batches import Batch
+from probes.engine.blocks import Trace
 from probes.engine.interventions import Activations
 
 
@@ -23,7 +24,7 @@ def written(
 
 
 def change(
-    transformer: Transformer, sender: Component, own: Activations, values: Activations
+    transformer: Transformer, sender: Component, own: Trace, values: Activations
 ) -> Float[Tensor, "batch span d_model"]:
     """What a receiver reads on top of the residual stream when this sender is replaced for it."""
     mine, other = own[sender.site], values[sender.site]

@@ -1,11 +1,7 @@
 """What an intervention puts in a component's place."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Float
@@ -13,28 +9,9 @@ from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
 from probes.core.graph import Site
+from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch, padded
 from probes.engine.interventions import Activations
-
-if TYPE_CHECKING:
-    from probes.engine.base import Engine
-
-
-class Replacement(ABC):
-    """A source of activations for the positions and sites that a sweep edits."""
-
-    same_for_every_row = False
-
-    def for_rows(self, owners: list[int]) -> Replacement:
-        """The replacement for a list whose rows stem from these examples."""
-        return self
-
-    @abstractmethod
-    def first_change(self, row: int, example: Example) -> int:
-        """Before this position, the replacement equals the example's own activations."""
-
-    @abstractmethod
-    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations: ...
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ from circuits.tasks.examples import Example, Target
 from probes.core.edge_graph import EdgeGraph, EdgeIds, Port
 from probes.core.graph import EMBEDDING, Component, Site
 from probes.engine import Engine, Mean, Zero
-from probes.engine.batches import plan_batches
+from probes.engine.batches import Batch
+from probes.engine.blocks import Trace
 from probes.engine.edges.twin import PlainTwin
 from probes.measures.edge_ablation import edge_sites
 
@@ -39,10 +40,10 @@ Head = Float[Tensor, "node d_head"]
 class _Circuit:
     transformer: Transformer
     senders: dict[Port, Senders]
+    """Every head of a group has an entry for the K and V ports that they share."""
     live: set[Component]
-    replaced: dict[Site, Float[Tensor, "pos ..."]]
-    empty: dict[Site | None, Float[Tensor, "pos d_model"]]
-    """What the heads and the MLP of each layer, and the logits, read in the empty circuit."""
+    empty: Trace
+    """The run of the empty circuit, on one row that stands for all."""
 
 
 class EdgeModel(WithOwnPass):
@@ -69,36 +70,23 @@ class EdgeModel(WithOwnPass):
     @torch.no_grad()
     def fast_pass(self) -> ScoredPass | None:
         engine, graph, edges, length = self._engine, self._graph, self._edges, self._length
-        if (transformer := engine.adapter.transformer(with_extras=True)).extra:
+        if (transformer := engine.transformer).extra:
             return None
         senders: dict[Port, Senders] = dict.fromkeys(graph.ports, ())
         for edge in graph.edges(np.sort(edges[graph.connected(edges, from_embedding=False)])):
             senders[edge.receiver, edge.port] += (edge.sender,)
-        (batch,) = plan_batches([self._as_example([])], [0], [length], 0, length, engine.device)
+        batch = Batch.of([self._as_example([])], length, engine.device)
         found = self._replacement.values(engine, batch, edge_sites(engine))
-        replaced = {site: values[0] for site, values in found.items()}
-        empty, live = _empty_streams(transformer, replaced), set().union(*senders.values())
-        circuit = _Circuit(transformer, senders, live, replaced, empty)
+        for port, readers in zip(graph.ports, graph.readers, strict=True):
+            senders |= {(graph.senders[reader], port[1]): senders[port] for reader in readers}
+        live = set().union(*senders.values())
+        circuit = _Circuit(transformer, senders, live, Trace.of_outputs(transformer, found))
         return lambda tokens, queries: _Pass(circuit, tokens).logits(queries)
 
     def _as_example(self, tokens: list[int]) -> Example:
         """Padded to the whole length, since a mean goes by the distance from the prompt's end."""
         padding = [0] * (self._length - len(tokens))
         return Example((*tokens, *padding), (Target(self._length - 1, 0, 0),))
-
-
-def _empty_streams(
-    transformer: Transformer, replaced: dict[Site, Tensor]
-) -> dict[Site | None, Tensor]:
-    stream, read = replaced[EMBEDDING.site], dict[Site | None, Tensor]()
-    for depth, layer in enumerate(transformer.layers):
-        heads, mlp = Site("head", depth), Site("mlp", depth)
-        read[heads] = stream
-        stream = stream + layer.attention.output(replaced[heads].flatten(1))
-        if layer.mlp is not None:
-            read[mlp] = read[heads] if layer.parallel else stream
-            stream = stream + replaced[mlp]
-    return read | {None: stream}
 
 
 @dataclass
@@ -108,8 +96,11 @@ class _Points:
     positions: Int[Tensor, "node"]
     changes: dict[Component, Stream]
 
-    def read(self, empty: Float[Tensor, "pos d_model"], senders: Senders) -> Stream:
-        stream = empty.index_select(0, self.positions)
+    def pick(self, table: Float[Tensor, "1 pos width"]) -> Float[Tensor, "node width"]:
+        return table[0].index_select(0, self.positions)
+
+    def read(self, empty: Float[Tensor, "1 pos d_model"], senders: Senders) -> Stream:
+        stream = self.pick(empty)
         for sender in senders:
             stream += self.changes[sender]
         return stream
@@ -144,20 +135,19 @@ class _Pass:
                     mixed = (
                         self._attend(head, queries if last else None) if mixed is None else mixed
                     )
-                    mixed = mixed - circuit.replaced[site][:, index].index_select(
-                        0, points.positions
-                    )
+                    mixed = mixed - points.pick(circuit.empty[site][:, :, index])
                     points.changes[head] = Linear(layer.attention.output_by_head[index])(mixed)
             if layer.mlp is not None and (mlp := Component("mlp", depth)) in circuit.live:
-                output = layer.mlp(points.read(circuit.empty[mlp.site], circuit.senders[mlp, ""]))
-                output -= circuit.replaced[mlp.site].index_select(0, points.positions)
+                empty = circuit.empty.mlp_input(circuit.transformer, depth)
+                output = layer.mlp(points.read(empty, circuit.senders[mlp, ""]))
+                output -= points.pick(circuit.empty[mlp.site])
                 points.changes[mlp] = output
-        final = points.read(circuit.empty[None], circuit.senders[None, ""])
+        final = points.read(circuit.empty.output[:, 0], circuit.senders[None, ""])
         logits = circuit.transformer.unembedding(circuit.transformer.final_norm(final))
         return logits.unflatten(0, queries.shape)
 
     def _embedded(self, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> _Points:
-        replaced = self._circuit.replaced[EMBEDDING.site].index_select(0, positions)
+        replaced = self._circuit.empty[EMBEDDING.site][0].index_select(0, positions)
         change = self._circuit.transformer.embed(tokens, positions) - replaced
         return _Points(positions, {EMBEDDING: change})
 
@@ -183,7 +173,7 @@ class _Pass:
 
     def _by_table(self, head: Component) -> Head | None:
         """The same at every node, if the head mixes one vector for each symbol."""
-        if head.layer or self._grid is None or not self._circuit.senders[self._port(head, "V")]:
+        if head.layer or self._grid is None or not self._circuit.senders[head, "V"]:
             return None
         shape = self._nodes.length, -1
         queries, keys, values = (self._project(head, p)[0].unflatten(0, shape) for p in "QKV")
@@ -194,20 +184,14 @@ class _Pass:
     def _project(self, head: Component, part: str) -> tuple[Head, _Points]:
         """The head's queries, keys or values, and the points that they are for."""
         attention = self._circuit.transformer.layers[head.layer].attention
-        senders = self._circuit.senders[self._port(head, part)]
+        senders = self._circuit.senders[head, part]
         points = self._grid if self._grid and set(senders) <= {EMBEDDING} else self._at_nodes
         if (key := (head.layer, senders)) not in self._normed:
-            self._normed[key] = attention.norm(points.read(self._circuit.empty[head.site], senders))
+            empty = self._circuit.empty[Site("resid", head.layer)]
+            self._normed[key] = attention.norm(points.read(empty, senders))
         index = (head.index or 0) // (1 if part == "Q" else attention.heads // attention.groups)
-        own = slice(index * attention.d_head, (index + 1) * attention.d_head)
-        projected = attention.projection(part).outputs(own)(self._normed[key])
+        projected = attention.project_one(part, index, self._normed[key])
         if part != "V":
             turned = attention.rotate(projected[:, None], points.positions, self._nodes.length)
             projected = turned[:, 0]
         return projected, points
-
-    def _port(self, head: Component, part: str) -> Port:
-        """A group's keys and values go by the name of its first head."""
-        attention = self._circuit.transformer.layers[head.layer].attention
-        size = 1 if part == "Q" else attention.heads // attention.groups
-        return Component("head", head.layer, (head.index or 0) // size * size), part

@@ -90,7 +90,7 @@ def test_any_set_of_edges_equals_the_twin(architecture, kind, seed, density, sof
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
 def test_every_edge_is_the_model_and_none_is_the_corrupt_run(architecture, monkeypatch):
-    monkeypatch.setattr(runner_module, "_BATCH_FLOATS", 2500)
+    monkeypatch.setattr(runner_module, "_OVERHEAD", 25_000)
     runner, _ = make_runner(architecture, 5, "donors", count=6)
     every, model = runner.graph.every_edge, runner.engine.model
     for baseline in runner.baselines():

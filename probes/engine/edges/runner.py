@@ -6,24 +6,21 @@ from copy import copy
 from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from circuits.devices import free_memory_on
-from circuits.memory import is_out_of_memory
 from circuits.tasks.examples import Example
 from probes.core.edge_graph import EdgeGraph, EdgeIds
 from probes.engine import Donors, Engine, Replacement
-from probes.engine.budget import for_device
+from probes.engine.budget import Planner, for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
 
-_BATCH_FLOATS = 22_000_000
-"""Roughly how many of the senders' outputs and of the logits one batch may hold, where
-the engine's budget is that of a small model on a CPU."""
+_OVERHEAD = 64 / 22
+"""How much of the budget a batch takes for each number in its senders' outputs and its logits."""
 _KEPT_PER_LAYER = 4
 """About how many vectors a layer holds for each token before an example's window."""
 _LEAST_CACHE_BYTES = 200_000_000
@@ -43,9 +40,7 @@ class EdgeRunner:
     def __init__(
         self, engine: Engine, examples: Sequence[Example], replacement: Replacement
     ) -> None:
-        self.engine, self.adapter = engine, engine.adapter
-        with torch.no_grad():
-            self.transformer = self.adapter.transformer(with_extras=True)
+        self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
         self.graph = EdgeGraph(self.adapter.sizes)
         self._load(examples, replacement)
 
@@ -57,26 +52,29 @@ class EdgeRunner:
 
     def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
         self.examples, self.replacement = examples, replacement
-        self.batch_rows = self._group()
-        """The examples of each batch."""
+        self._planner = self._plan_batches()
+        self._forget()
+
+    def _forget(self) -> None:
         self._cache: dict[int, Baseline] = {}
         weights = sum(weight.nbytes for weight in self.engine.model.parameters())
         wanted = max(for_device(_LEAST_CACHE_BYTES, self.engine.device), weights * 3 // 4)
         self._room = min(wanted, free_memory_on(self.engine.device) // 3)
 
-    def halve_batches(self) -> None:
-        largest = max(map(len, self.batch_rows))
-        while max(map(len, self.batch_rows)) > (largest + 1) // 2:
-            self.engine.budget.halve(self.engine.budget.floats)
-            self._load(self.examples, self.replacement)
+    @property
+    def batch_rows(self) -> list[list[int]]:
+        """The examples of each batch."""
+        return self._planner.batches
+
+    def retrying(self, work: Callable[[], Result]) -> Result:
+        """If memory runs out, `work` starts again, with batches half as large."""
+        return self._planner.retrying(work, self._forget)
 
     def baseline(self, batch: int, keep: bool = True) -> Baseline:
         """Memory does not grow with the examples: what does not fit is computed each time."""
         if batch in self._cache:
             return self._cache[batch]
-        made = make_baseline(
-            self.engine, self.transformer, self.examples, self.replacement, self.batch_rows[batch]
-        )
+        made = make_baseline(self.engine, self.examples, self.replacement, self.batch_rows[batch])
         if keep and made.bytes <= self._room:
             self._cache[batch], self._room = made, self._room - made.bytes
         return made
@@ -122,27 +120,19 @@ class EdgeRunner:
         with torch.set_grad_enabled(run.normed.requires_grad):
             return self.transformer.unembedding(run.normed).log_softmax(-1)
 
-    def _group(self) -> list[list[int]]:
-        """Examples with windows of like length go together."""
-        spans = [
-            example.targets[-1].query + 1 - window_start(self.replacement, row, example)
-            for row, example in enumerate(self.examples)
-        ]
-        per_token = len(self.graph.senders) * self.adapter.sizes.d_model
-        per_earlier_token = _KEPT_PER_LAYER * self.adapter.sizes.layers * self.adapter.sizes.d_model
-        vocabulary = self.transformer.unembedding.weight.shape[1]
-        groups: list[list[int]] = []
-        dearest, limit = 0, _BATCH_FLOATS * self.engine.budget.scale
-        for row in np.argsort(spans, kind="stable").tolist():
-            targets = self.examples[row].targets
-            earlier = (targets[-1].query + 1 - spans[row]) * per_earlier_token
-            floats = max(spans[row] * per_token, earlier) + len(targets) * vocabulary
-            dearest = max(dearest, floats)
-            if not groups or (len(groups[-1]) + 1) * dearest > limit:
-                groups.append([])
-                dearest = floats
-            groups[-1].append(row)
-        return groups
+    def _plan_batches(self) -> Planner:
+        """Windows are lined up at their ends, so only their lengths matter."""
+        sizes, vocabulary = self.adapter.sizes, self.transformer.unembedding.weight.shape[1]
+        per_token = len(self.graph.senders) * sizes.d_model
+        per_earlier_token = _KEPT_PER_LAYER * sizes.layers * sizes.d_model
+        windows, tokens = [], []
+        for row, example in enumerate(self.examples):
+            start = window_start(self.replacement, row, example)
+            span = example.targets[-1].query + 1 - start
+            floats = max(span * per_token, start * per_earlier_token)
+            windows.append((0, span))
+            tokens.append((floats + len(example.targets) * vocabulary) / per_token)
+        return Planner(self.engine.budget, windows, tokens, _OVERHEAD * per_token, copies=0)
 
 
 def halving_batches(
@@ -152,13 +142,7 @@ def halving_batches(
 
     @wraps(work)
     def retried(runner: EdgeRunner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        while True:
-            try:
-                return work(runner, *args, **kwargs)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or max(map(len, runner.batch_rows)) == 1:
-                    raise
-            runner.halve_batches()  # only now, since the error holds on to the failed tensors
+        return runner.retrying(lambda: work(runner, *args, **kwargs))
 
     return retried
 

@@ -13,11 +13,11 @@ from probes.core.edge_graph import EdgeIds
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine import Engine, Replacement, Scores
 from probes.engine.base import to_numpy
-from probes.engine.batches import target_offsets
+from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
-from probes.engine.edges.baseline import Baseline, as_batch
+from probes.engine.edges.baseline import Baseline
 from probes.engine.edges.forward import Run
-from probes.engine.edges.runner import EdgeRunner, divergence, halving_batches
+from probes.engine.edges.runner import EdgeRunner, divergence
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.readout import Readout
 
@@ -53,7 +53,8 @@ class EdgeScorer:
         """The example that each of the runner's rows comes from."""
         rows, owners = self._branches.rows, self._branches.owners
         self.runner = EdgeRunner(engine, rows, replacement.for_rows(owners))
-        offsets, first_rows = target_offsets(rows), np.unique(owners, return_index=True)[1]
+        self._offsets = offsets = target_offsets(rows)
+        first_rows = np.unique(owners, return_index=True)[1]
         self._compared = [
             slice(offsets[row], offsets[row] + 1 if example.choices else offsets[row + 1])
             for example, row in zip(examples, first_rows, strict=True)
@@ -88,7 +89,7 @@ class EdgeScorer:
 
         An example's answers may be in several rows, so the metric itself is not one row's.
         """
-        terms = torch.zeros(int(target_offsets(self.runner.examples)[-1]), dtype=torch.float64)
+        terms = torch.zeros(int(self._offsets[-1]), dtype=torch.float64)
         with torch.no_grad():
             for baseline in self.runner.baselines():
                 readout, slots = self._readout(baseline)
@@ -110,19 +111,16 @@ class EdgeScorer:
     def _readout(self, baseline: Baseline) -> tuple[Readout, Int[np.ndarray, "row target"]]:
         """Also where each target is among the targets of all the rows."""
         runner, rows = self.runner, baseline.examples.tolist()
-        batch = as_batch([runner.examples[row] for row in rows], baseline.positions.device)
-        slots = batch.slots - batch.slots[:, :1] + target_offsets(runner.examples)[rows, None]
-        intact = baseline.model_normed[:, None]
+        batch = Batch.of([runner.examples[row] for row in rows], 1, runner.engine.device)
+        slots, intact = batch.as_rows(rows, self._offsets).slots, baseline.model_normed[:, None]
         return Readout(runner.transformer.unembedding, batch, self._metric, intact), slots
 
     def _read(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> EdgeScores:
-        return halving_batches(self._read_on)(self.runner, count, outputs)
+        return self.runner.retrying(lambda: self._read_once(count, outputs))
 
     @torch.no_grad()
-    def _read_on(
-        self, runner: EdgeRunner, count: int, outputs: Callable[[Baseline], Iterable[Normed]]
-    ) -> EdgeScores:
-        rows = runner.examples
+    def _read_once(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> EdgeScores:
+        runner, rows = self.runner, self.runner.examples
         scores, done = Scores.empty(rows, count), 0
         kl, favourites = np.zeros_like(scores.by_target), np.zeros(scores.offsets[-1], int)
         for baseline in runner.baselines():

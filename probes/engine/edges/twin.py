@@ -19,7 +19,7 @@ from circuits.tasks.examples import Example
 from probes.core.edge_graph import EdgeGraph
 from probes.core.graph import Component, Site
 from probes.engine import Donors, Engine, Replacement
-from probes.engine.batches import plan_batches
+from probes.engine.batches import Batch
 from probes.engine.edges.baseline import donor_tokens
 
 
@@ -95,7 +95,7 @@ class PlainTwin:
         if isinstance(replacement, Donors):
             return self._outputs(donor_tokens(example, replacement.donors[0]))
         length, own = len(example.tokens), self._outputs(example.tokens)
-        (batch,) = plan_batches([example], [0], [length], 0, length, self._adapter.device)
+        batch = Batch.of([example], length, self._adapter.device)
         prompt = length - example.continuation
         return {
             site: torch.cat([values[0, :prompt], own[site][prompt:]])
