@@ -11,14 +11,17 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from circuits.errors import InputError, Unavailable
+from circuits.errors import Unavailable
 from circuits.models.ablated import Ablated
 from circuits.models.adapter import Adapter, is_transformer
+from circuits.models.agreement import NotFinite
 from circuits.models.fused import fused_logits
 from circuits.tasks.rows import Rows
 
 Logits = Float[Tensor, "row target output"]
 ScoredPass = Callable[[Int[Tensor, "row pos"], Int[Tensor, "row target"]], Logits]
+Predictor = Callable[[Rows], Int[np.ndarray, "row target"]]
+"""`predictions` for some model."""
 
 _TOKENS_AT_ONCE = {"cpu": 2560, "cuda": 262_144, "mps": 65_536}
 """On a CPU, about as many as keep a layer's activations in the cache."""
@@ -122,5 +125,5 @@ def evaluate(model: nn.Module, rows: Rows, plain: bool = False) -> Logits:
 def predictions(model: nn.Module, rows: Rows, plain: bool = False) -> Int[np.ndarray, "row target"]:
     logits = evaluate(model, rows, plain)
     if not logits.isfinite().all():
-        raise InputError("the model gives non-finite logits (NaN or infinity)")
+        raise NotFinite("the model gives non-finite logits (NaN or infinity)")
     return logits.argmax(-1).numpy()

@@ -59,6 +59,7 @@ class Memory(NamedTuple):
 class Inside(NamedTuple):
     """What a layer computed on the way to its output."""
 
+    entering: Stream
     heads: Float[Tensor, "#batch #variant span head d_head"]
     after: Stream
     """The residual stream after attention."""
@@ -69,7 +70,6 @@ class Inside(NamedTuple):
 class Trace:
     """What a run over a stretch of positions leaves behind, by layer."""
 
-    inputs: dict[int, Stream] = field(default_factory=dict)
     memories: dict[int, Memory] = field(default_factory=dict)
     insides: dict[int, Inside] = field(default_factory=dict)
     output: Stream = field(default_factory=lambda: torch.empty(0))
@@ -79,23 +79,21 @@ class Trace:
         """The streams that these outputs of the embedding, the heads and the MLPs add up to."""
         trace = cls(output=outputs[EMBEDDING.site][:, None])
         for index, layer in enumerate(transformer.layers):
-            heads, trace.inputs[index] = outputs[Site("head", index)][:, None], trace.output
+            heads = outputs[Site("head", index)][:, None]
             after = trace.output + layer.attention.write(heads)
             mlp = outputs[Site("mlp", index)][:, None] if layer.mlp else after
-            trace.insides[index] = Inside(heads, after, mlp)
+            trace.insides[index] = Inside(trace.output, heads, after, mlp)
             trace.output = after + mlp if layer.mlp else after
         return trace
 
     def __getitem__(self, site: Site) -> Float[Tensor, "#batch span ..."]:
         """The first variant's stream entering a layer, or its heads' or its MLP's output."""
-        if site.kind == "resid":
-            return self.inputs[site.layer][:, 0]
         inside = self.insides[site.layer]
-        return {"head": inside.heads, "mlp": inside.mlp}[site.kind][:, 0]
+        return {"resid": inside.entering, "head": inside.heads, "mlp": inside.mlp}[site.kind][:, 0]
 
     def mlp_input(self, transformer: Transformer, layer: int) -> Float[Tensor, "#batch span d"]:
-        parallel = transformer.layers[layer].parallel
-        return (self.inputs[layer] if parallel else self.insides[layer].after)[:, 0]
+        inside = self.insides[layer]
+        return (inside.entering if transformer.layers[layer].parallel else inside.after)[:, 0]
 
 
 class Block:
@@ -120,7 +118,7 @@ class Block:
         def seen(kind: Any, activation: Tensor) -> Tensor:
             return visit(Site(kind, self.index), activation, positions)
 
-        resid = seen("resid", resid)
+        entering = resid = seen("resid", resid)
         normed = attention.norm(resid)
         keys, values = (seen(part, attention.project(part, normed)) for part in "KV")
         keys = attention.rotate(keys, positions[:, None], end)
@@ -138,10 +136,10 @@ class Block:
             mixed = seen("head", self._attend_fused(queries, [*past, memory], visible))
         after = resid + attention.write(mixed)
         if self.layer.mlp is None:
-            return after, memory, Inside(mixed, after, after)
+            return after, memory, Inside(entering, mixed, after, after)
         read = seen("mlp_in", resid if self.layer.parallel else after)
         written = seen("mlp", self._mlp(read, seen))
-        return after + written, memory, Inside(mixed, after, written)
+        return after + written, memory, Inside(entering, mixed, after, written)
 
     def resume(self, inside: Inside, start: int, heads: list[int], visit: Visitor) -> Stream:
         """The output when `visit` changes just these heads or the MLP, from an earlier run's.
@@ -225,13 +223,11 @@ def run_blocks(
     for index, layer in list(enumerate(transformer.layers))[layers]:
         memories = [earlier.memories[index] for earlier in past]
         asked = only if layer is transformer.layers[-1] else None
-        output, memory, inside = Block(layer, index)(
+        resid, memory, inside = Block(layer, index)(
             resid, stretch, memories, visit, asked, Site("pattern", index) in wanted
         )
         if record is not None:
-            record.inputs[index], record.memories[index] = resid, memory
-            record.insides[index] = inside
-        resid = output
+            record.memories[index], record.insides[index] = memory, inside
     return resid
 
 

@@ -94,16 +94,14 @@ class FastEngine(Engine):
             memories = {layer: each.first(untouched) for layer, each in intact.memories.items()}
             past.append(Trace(memories=memories))
         if edited:  # with only what every intervention replaces
-            base = self._traced(
-                batch, start, past, Editor([Intervention((*common,))], values, batch)
-            )
+            editor = Editor([Intervention(tuple(common))], values, batch)
+            base = self._traced(batch, start, past, editor)
             return replace(base, output=select(base.output, batch.queries - start)), past
-        inputs = {layer: resid[:, :, untouched:] for layer, resid in intact.inputs.items()}
         insides = {
             layer: Inside(*(x[:, :, untouched:] for x in inside))
             for layer, inside in intact.insides.items()
         }
-        return Trace(inputs, insides=insides, output=intact.output), past
+        return Trace(insides=insides, output=intact.output), past
 
     def _from_layer(
         self,
@@ -119,13 +117,13 @@ class FastEngine(Engine):
         if layer == len(self._blocks):
             return base.output
         start, visit = max(batch.start, batch.shared), Editor(stack, values, batch)
-        resid = base.inputs[layer]
+        resid = base.insides[layer].entering
         here = {c for each in stack for c in each.components if c.layer == layer} - common
         if batch.start < batch.shared:
             # The edit reaches into the shared prefix, which is then rerun once for all rows.
             past = [Trace()]
             stretch = Stretch.between(0, batch.shared, self.device)
-            prefix = self._before(batch)[0].inputs[layer]
+            prefix = self._before(batch)[0].insides[layer].entering
             run_blocks(self.transformer, prefix, stretch, [], slice(layer, None), visit, past[0])
         elif layer < len(self._blocks) - 1 and all(c.kind in ("head", "mlp") for c in here):
             heads = sorted(c.head for c in here if c.head is not None)
@@ -148,7 +146,7 @@ class FastEngine(Engine):
         moved = torch.stack([paths.in_prompt(batch, change) for change in changes], 1)
         if edges[0].receiver is None:
             return base.output + select(moved, batch.queries - batch.start)
-        resid, editor = base.inputs[layer], Editor(stack, values, batch)
+        resid, editor = base.insides[layer].entering, Editor(stack, values, batch)
         visit = self._detour(editor, edges[0], resid, moved, batch.start)
         return self._resumed(batch, resid, layer, past, visit)
 

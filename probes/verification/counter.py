@@ -1,32 +1,28 @@
 """A counter's wrong states, by stratum and by bit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.random import Generator
-from torch import nn
 
-from circuits.models.forward import predictions
-from circuits.progress import Progress
+from circuits.models.forward import Predictor
 from circuits.tasks.counter import Counter
-from circuits.tasks.counter_states import States, StateSpace, stratum_states
+from circuits.tasks.counter_states import StateSpace, stratum_states
 from circuits.tasks.rows import counter_rows
 from probes.core import statistics
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Verification, WrongShare
+from probes.verification.tally import CHUNK, Checked, Counts, Suite, Verification, WrongShare
 
-CHUNK = 4096
 EXAMPLES_PER_STRATUM = 3
 
 
-@dataclass
+@dataclass(frozen=True)
 class Stratum:
     size: int
     states: int
     """How many of them were checked."""
-    wrong: int = 0
-    examples: list[dict[str, int | str]] = field(default_factory=list)
+    wrong: int
+    examples: list[dict[str, int | str]]
 
 
 @dataclass(frozen=True)
@@ -41,50 +37,58 @@ class CounterDetails:
     by_position: list[BitAccuracy]
 
 
-def verify(
-    model: nn.Module, task: Counter, options: VerifyOptions, progress: Progress
-) -> Verification:
+class CounterSuite(Suite[int]):
     """Each bit is predicted from the right bits before it.
 
     All of them are then right exactly when greedy decoding would write the right successor.
     """
-    space, rng = StateSpace(task.bits), np.random.default_rng(options.seed)
-    sizes = space.sizes()
-    exhaustive = sum(sizes) <= options.max_states
-    counts = sizes if exhaustive else _shared_out(options.samples, sizes)
-    strata, wrong_bits, done = [], np.zeros((len(sizes), task.bits), np.int64), 0
-    for stratum, (size, count) in enumerate(zip(sizes, counts, strict=True)):
-        found = Stratum(size, count)
-        for states in _chunks(space, stratum, count, rng):
-            rows = counter_rows(task, states)
-            predicted = predictions(model, rows, options.engine == "plain")
-            misses = predicted != rows.answers
-            wrong = np.flatnonzero(misses.any(1))
-            found.wrong += len(wrong)
-            wrong_bits[stratum] += misses.sum(0)
-            for row in wrong[: EXAMPLES_PER_STRATUM - len(found.examples)]:
-                written = rows.tokens[row, -2 * task.bits - 1 : -task.bits - 1]
-                texts = {"input": written, "right": rows.answers[row], "predicted": predicted[row]}
-                example = {k: "".join(task.encoding.decode(v.tolist())) for k, v in texts.items()}
-                found.examples.append({"state": int(states[row]), **example})
-            done += len(states)
-            progress.update(done / sum(counts))
-        strata.append(found)
 
-    # Each state that was checked stands for its share of its stratum.
-    weights = np.array(
-        [size / count / sum(sizes) for size, count in zip(sizes, counts, strict=True)]
-    )
-    accuracy = (1 - weights @ wrong_bits).clip(0).tolist()
-    bits = range(task.bits)[:: -1 if task.endian == "big" else 1]
-    return Verification(
-        states=done,
-        wrong=sum(found.wrong for found in strata),
-        space=sum(sizes),
-        exhaustive=done == sum(sizes),
-        wrong_share=_wrong_share(strata),
-        details=CounterDetails(dict(enumerate(strata)), list(map(BitAccuracy, bits, accuracy))),
-    )
+    def __init__(self, predict: Predictor, task: Counter, options: VerifyOptions) -> None:
+        super().__init__(options, 2**task.bits)
+        self._predict, self._task, self._sizes = predict, task, StateSpace(task.bits).sizes()
+
+    def states(self) -> Iterator[int]:
+        """A stratum that fits its share is listed, and the others are drawn with replacement."""
+        space, sizes = StateSpace(self._task.bits), self._sizes
+        for stratum, count in enumerate(_shared_out(self.planned, sizes)):
+            for start in range(0, count, CHUNK):
+                indices = np.arange(start, min(start + CHUNK, count), dtype=np.uint64)
+                strata = np.full(len(indices), stratum)
+                if count == sizes[stratum]:
+                    yield from stratum_states(indices, strata).tolist()
+                else:
+                    yield from space.sample_strata(strata, self.rng).tolist()
+
+    def check(self, states: list[int]) -> Checked:
+        task, rows = self._task, counter_rows(self._task, np.array(states, np.uint64))
+        predicted = self._predict(rows)
+
+        def describe(row: int) -> dict[str, int | str]:
+            written = rows.tokens[row, -2 * task.bits - 1 : -task.bits - 1]
+            parts = {"input": written, "right": rows.answers[row], "predicted": predicted[row]}
+            texts = {key: "".join(task.encoding.decode(x.tolist())) for key, x in parts.items()}
+            return {"state": states[row], **texts}
+
+        return Checked(rows.strata, predicted != rows.answers, describe)
+
+    def detailed(self, found: Verification, counts: Counts) -> Verification:
+        task, strata, missed = self._task, [], np.zeros(self._task.bits)
+        for k, size in enumerate(self._sizes):
+            shown = [example for stratum, example in counts.shown if stratum == k]
+            strata.append(
+                Stratum(size, counts.states[k], counts.wrong[k], shown[:EXAMPLES_PER_STRATUM])
+            )
+            # Each state that was checked stands for its share of its stratum.
+            missed += size / counts.states[k] / 2**task.bits * counts.misses.get(k, 0)
+        bits = range(task.bits)[:: -1 if task.endian == "big" else 1]
+        by_position = list(map(BitAccuracy, bits, (1 - missed).clip(0).tolist()))
+        return replace(
+            found,
+            exhaustive=found.states == found.space,
+            wrong_share=_wrong_share(strata),
+            examples=None,
+            details=CounterDetails(dict(enumerate(strata)), by_position),
+        )
 
 
 def _shared_out(samples: int, sizes: list[int]) -> list[int]:
@@ -93,17 +97,6 @@ def _shared_out(samples: int, sizes: list[int]) -> list[int]:
     for left, size in zip(range(len(sizes), 0, -1), reversed(sizes), strict=True):
         counts.append(min(size, (samples - sum(counts)) // left))
     return counts[::-1]
-
-
-def _chunks(space: StateSpace, stratum: int, count: int, rng: Generator) -> Iterator[States]:
-    """The whole stratum if `count` is its size, and otherwise draws with replacement."""
-    for start in range(0, count, CHUNK):
-        indices = np.arange(start, min(start + CHUNK, count), dtype=np.uint64)
-        strata = np.full(len(indices), stratum)
-        if count == space.sizes()[stratum]:
-            yield stratum_states(indices, strata)
-        else:
-            yield space.sample_strata(strata, rng)
 
 
 def _wrong_share(strata: list[Stratum]) -> WrongShare:

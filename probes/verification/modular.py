@@ -1,28 +1,29 @@
-"""Every sum of a modular-addition model."""
+"""The sums of a modular-addition model. State a * p + b is the sum of a and b."""
 
-from itertools import product
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-from torch import nn
-
-from circuits.models.forward import predictions
-from circuits.progress import Progress
+from circuits.models.forward import Predictor
 from circuits.tasks.modular import Modular
 from circuits.tasks.rows import Rows
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Verification
-
-EXAMPLES = 10
+from probes.verification.tally import Checked, Suite
 
 
-def every_sum(task: Modular) -> Rows:
-    return Rows.of([task.example(a, b) for a, b in product(range(task.modulus), repeat=2)])
+def sums(task: Modular, states: Iterable[int]) -> Rows:
+    return Rows.of([task.example(*divmod(state, task.modulus)) for state in states])
 
 
-def verify(
-    model: nn.Module, task: Modular, options: VerifyOptions, progress: Progress
-) -> Verification:
-    rows = every_sum(task)
-    wrong = np.flatnonzero(predictions(model, rows, options.engine == "plain") != rows.answers)
-    examples = ["{} + {}".format(*divmod(i, task.modulus)) for i in wrong[:EXAMPLES]]
-    return Verification.of_all(len(rows), len(wrong), examples)
+class ModularSuite(Suite[int]):
+    def __init__(self, predict: Predictor, task: Modular, options: VerifyOptions) -> None:
+        super().__init__(options, task.modulus**2)
+        self._predict, self._task = predict, task
+
+    def states(self) -> Iterator[int]:
+        if self.exhaustive:
+            return iter(range(self.planned))
+        return (int(self.rng.integers(self._task.modulus**2)) for _ in range(self.planned))
+
+    def check(self, states: list[int]) -> Checked:
+        rows, modulus = sums(self._task, states), self._task.modulus
+        misses = self._predict(rows) != rows.answers
+        return Checked(rows.strata, misses, lambda i: "{} + {}".format(*divmod(states[i], modulus)))

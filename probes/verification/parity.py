@@ -1,22 +1,18 @@
 """The parity paper's evaluations: fresh numbers, the length sweep and the errors' breakdown."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
-from torch import nn
 
-from circuits.models.forward import predictions
-from circuits.progress import Progress
+from circuits.models.forward import Predictor
 from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
 from probes.core.records import IfAny, Inline
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Tally, Verification, WrongShare
+from probes.verification.tally import Checked, Counts, Suite, Tally, Verification
 
-CHUNK, PER_LENGTH, EXAMPLES = 2048, 40, 10
+PER_LENGTH = 40
 LENGTH_RANGES = ((1, 9), (10, 99), (100, 199), (200, 10_000))
 
 
@@ -31,57 +27,39 @@ class Breakdown:
     length_sweep: IfAny["Breakdown"] = None
 
 
-def verify(
-    model: nn.Module, task: Parity, options: VerifyOptions, progress: Progress
-) -> Verification:
-    rng, longest = np.random.default_rng(options.seed), task.digits or 0
-    total, done = options.samples + PER_LENGTH * longest, 0
+class ParitySuite(Suite[Number]):
+    def __init__(self, predict: Predictor, task: Parity, options: VerifyOptions) -> None:
+        super().__init__(options, None)
+        self._predict, self._task, self._longest = predict, task, task.digits or 0
 
-    def number(length: int, index: int) -> Number:
+    def states(self) -> Iterator[Number]:
+        for index in range(self.planned):
+            yield self._number(int(self.rng.integers(1, self._longest + 1)), index)
+
+    def check(self, states: list[Number]) -> Checked:
+        rows = Rows.of([self._task.example(digits) for digits in states])
+        strata = np.array([_stratum(len(digits), digits[-1]) for digits in states])
+        misses = self._predict(rows) != rows.answers
+        return Checked(strata, misses, lambda row: "".join(map(str, states[row])))
+
+    def detailed(self, found: Verification, counts: Counts) -> Verification:
+        lengths = range(1, self._longest + 1)
+        swept = self.count(self._number(n, i) for n in lengths for i in range(PER_LENGTH))
+        fresh, sweep = (_breakdown(each, self._longest) for each in (counts, swept))
+        return replace(found, examples=None, details=replace(fresh, length_sweep=sweep))
+
+    def _number(self, length: int, index: int) -> Number:
         """Even and odd take turns, so that the classes are balanced."""
-        return [*random_number(length, rng)[:-1], 2 * int(rng.integers(5)) + index % 2]
-
-    def check(numbers: Iterator[Number]) -> Breakdown:
-        nonlocal done
-        seen: Counter[tuple[int, int]] = Counter()
-        missed: Counter[tuple[int, int]] = Counter()
-        examples: list[str] = []
-        while chunk := list(islice(numbers, CHUNK)):
-            rows = Rows.of([task.example(digits) for digits in chunk])
-            wrong = [
-                chunk[i]
-                for i in np.flatnonzero(
-                    predictions(model, rows, options.engine == "plain") != rows.answers
-                )
-            ]
-            seen.update((len(digits), digits[-1]) for digits in chunk)
-            missed.update((len(digits), digits[-1]) for digits in wrong)
-            examples += ["".join(map(str, digits)) for digits in wrong[: EXAMPLES - len(examples)]]
-            done += len(chunk)
-            progress.update(done / total)
-        return _breakdown(seen, missed, longest, examples)
-
-    fresh = check(number(int(rng.integers(1, longest + 1)), i) for i in range(options.samples))
-    sweep = check(number(n, i) for n in range(1, longest + 1) for i in range(PER_LENGTH))
-    states, wrong = fresh.total.states, fresh.total.wrong
-    return Verification(
-        states=states,
-        wrong=wrong,
-        exhaustive=False,
-        wrong_share=WrongShare.of_sample(states, wrong),
-        details=replace(fresh, length_sweep=sweep),
-    )
+        return [*random_number(length, self.rng)[:-1], 2 * int(self.rng.integers(5)) + index % 2]
 
 
-def _breakdown(
-    seen: Counter[tuple[int, int]],
-    missed: Counter[tuple[int, int]],
-    longest: int,
-    examples: list[str],
-) -> Breakdown:
+def _stratum(length: int, last_digit: int) -> int:
+    return 10 * length + last_digit
+
+
+def _breakdown(counts: Counts, longest: int) -> Breakdown:
     def tally(lengths: range, last_digits: range = range(10)) -> Tally:
-        cells = [(length, last) for length in lengths for last in last_digits]
-        return Tally(sum(seen[c] for c in cells), sum(missed[c] for c in cells))
+        return counts.tally([_stratum(length, last) for length in lengths for last in last_digits])
 
     every = range(1, longest + 1)
     ranges = [(low, min(high, longest)) for low, high in LENGTH_RANGES if low <= longest]
@@ -91,5 +69,5 @@ def _breakdown(
         by_last_digit={last: tally(every, range(last, last + 1)) for last in range(10)},
         by_length={f"{low}-{high}": tally(range(low, high + 1)) for low, high in ranges},
         by_stratum={length: tally(range(length, length + 1)) for length in every},
-        examples=examples,
+        examples=counts.examples,
     )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from numpy.random import default_rng
 
 from circuits import InputError, TextTask
+from circuits.models.forward import predictions
 from circuits.models.subject import Subject
 from circuits.progress import Progress
 from circuits.tasks.base import Task
@@ -16,15 +18,19 @@ from circuits.tasks.task_file import TaskSource
 from probes.core.circuit_file import SavedCircuit
 from probes.core.records import IfAny, Inline
 from probes.core.storage import versions
-from probes.verification import counter, modular, parity, text_task
+from probes.measures.series import checkpoint_digest
 from probes.verification.circuit_model import circuit_as_model
+from probes.verification.counter import CounterSuite
+from probes.verification.modular import ModularSuite
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Verification
+from probes.verification.parity import ParitySuite
+from probes.verification.tally import Suite, Verification
+from probes.verification.text_task import TextSuite
 
-_VERIFIERS: dict[str, Callable[..., Verification]] = {
-    "counter": counter.verify,
-    "modular": modular.verify,
-    "parity": parity.verify,
+_SUITES: dict[str, Callable[..., Suite]] = {
+    "counter": CounterSuite,
+    "modular": ModularSuite,
+    "parity": ParitySuite,
 }
 
 
@@ -57,7 +63,7 @@ def task_to_verify(subject: Subject, given: str | TextTask | None, options: Veri
     if subject.task is None:
         subject.pose()  # says what is needed in its place
     listed = (name for name, task in TASKS.items() if issubclass(task, Custom))
-    known = [*_VERIFIERS, *listed]
+    known = [*_SUITES, *listed]
     if subject.pretrained or subject.task not in known:
         raise InputError(
             f"verify checks models trained on {', '.join(sorted(known))}, and tasks of your own; "
@@ -78,13 +84,15 @@ def run_verification(
     progress: Progress | None = None,
 ) -> VerificationResult:
     progress, model = progress or Progress(), subject.model
-    if circuit and not isinstance(task, Custom):
-        model = circuit_as_model(model, task, circuit, options.seed)
-    progress.step("verifying")
     if isinstance(task, Custom):
-        found = text_task.verify(subject, task, options, circuit, progress)
+        suite: Suite = TextSuite(subject, task, options, circuit)
     else:
-        found = _VERIFIERS[task.name](model, task, options, progress)
+        model = circuit_as_model(model, task, circuit, options.seed) if circuit else model
+        predict = partial(predictions, model, plain=options.engine == "plain")
+        suite = _SUITES[task.name](predict, task, options)
+    options.require_used(suite.space is not None, suite.exhaustive, circuit is not None)
+    progress.step("verifying")
+    found = suite.verify(progress)
     settings = {key: task.settings()[key] for key in task.trained_on}
     run = VerificationRun(
         model=subject.name,
@@ -93,7 +101,7 @@ def run_verification(
         task_settings=settings,
         task_source=task.source if isinstance(task, Custom) else None,
         trained_at=settings | {k: x for k, x in subject.fixed_options.items() if k in settings},
-        circuit=circuit,
+        circuit=circuit and circuit.used_in(checkpoint_digest(subject.model)),
         seed=options.seed,
         device=str(next(subject.model.parameters()).device),
         versions=versions(),

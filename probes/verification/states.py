@@ -27,7 +27,7 @@ from probes.engine.readout import require_finite
 from probes.measures.preparation import Prepared
 from probes.verification.circuit_model import REFERENCES, edge_replacement
 from probes.verification.edge_model import EdgeModel
-from probes.verification.modular import every_sum
+from probes.verification.modular import sums
 from probes.verification.options import MAX_STATES
 from probes.verification.text_task import count_listed, require_listed
 
@@ -64,7 +64,7 @@ def every_state(prepared: Prepared, method: str) -> States:
             raise too_many
         listed = list(task.listed_examples())
         require_listed(
-            task, {e.tokens for e in prepared.study.examples} - {e.tokens for e in listed}
+            task, {e.prompt for e in prepared.study.examples} - {e.prompt for e in listed}
         )
         return _Listed(engine, task, method, listed)
     if isinstance(task, Counter) and not prepared.subject.pretrained:
@@ -74,8 +74,8 @@ def every_state(prepared: Prepared, method: str) -> States:
             engine, task, method, 2**task.bits, lambda ids: counter_rows(task, ids.astype("uint64"))
         )
     if isinstance(task, Modular) and not prepared.subject.pretrained:
-        sums = every_sum(task)
-        return _InRows(engine, task, method, len(sums), sums.__getitem__)
+        rows = sums(task, range(task.modulus**2))
+        return _InRows(engine, task, method, len(rows), rows.__getitem__)
     raise InputError(
         "--exact needs states that can be listed: those of a model trained on counter or modular, "
         "or of a task of your own with every_prompt()"

@@ -1,10 +1,23 @@
-"""What a verification finds, whatever the task."""
+"""The one loop that counts wrong states, and what it finds, whatever the task."""
 
-from dataclasses import dataclass
-from typing import Self
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+from jaxtyping import Bool, Int
+
+from circuits.progress import Progress
 from probes.core import statistics
 from probes.core.records import IfAny, Inline
+from probes.verification.options import VerifyOptions
+
+CHUNK, EXAMPLES = 4096, 10
+
+State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -18,10 +31,6 @@ class WrongShare:
     mean: float
     upper_bound: float
     """With 95% confidence."""
-
-    @classmethod
-    def of_sample(cls, states: int, wrong: int) -> Self:
-        return cls(wrong / states, statistics.upper_bound(wrong, states))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +46,78 @@ class Verification:
     details: Inline[object] = None
     """The task's own breakdown of the errors."""
 
-    @classmethod
-    def of_all(cls, states: int, wrong: int, examples: list[str]) -> Self:
-        share = WrongShare(wrong / states, wrong / states)
-        return cls(
+
+class Checked(NamedTuple):
+    strata: Int[np.ndarray, "state"]
+    misses: Bool[np.ndarray, "state target"]
+    describe: Callable[[int], Any]
+    """Shows a wrong state, given its place among these."""
+
+
+@dataclass
+class Counts:
+    """By stratum."""
+
+    states: Counter[int] = field(default_factory=Counter)
+    wrong: Counter[int] = field(default_factory=Counter)
+    misses: dict[int, Int[np.ndarray, "target"]] = field(default_factory=dict)
+    shown: list[tuple[int, Any]] = field(default_factory=list)
+    """The first few wrong states of each, with their stratum, in the order they were met."""
+
+    def tally(self, strata: Collection[int]) -> Tally:
+        return Tally(sum(self.states[k] for k in strata), sum(self.wrong[k] for k in strata))
+
+    @property
+    def examples(self) -> list[Any]:
+        return [example for _, example in self.shown[:EXAMPLES]]
+
+
+class Suite(ABC, Generic[State]):
+    """Which states a model is checked on: all `space` of them if they are few enough."""
+
+    def __init__(self, options: VerifyOptions, space: int | None) -> None:
+        """`space` is None for a task that cannot list its states."""
+        self.options, self.space, self.rng = options, space, np.random.default_rng(options.seed)
+        self.exhaustive = space is not None and space <= options.max_states
+        self.planned = space if space and self.exhaustive else options.samples
+
+    @abstractmethod
+    def states(self) -> Iterator[State]:
+        """Every state, or else a sample."""
+
+    @abstractmethod
+    def check(self, states: list[State]) -> Checked: ...
+
+    def detailed(self, found: Verification, counts: Counts) -> Verification:
+        """With whatever else the task has to say."""
+        return found
+
+    def verify(self, progress: Progress) -> Verification:
+        counts = self.count(self.states(), lambda done: progress.update(done / self.planned))
+        states, wrong = counts.states.total(), counts.wrong.total()
+        bound = wrong / states if self.exhaustive else statistics.upper_bound(wrong, states)
+        found = Verification(
             states=states,
             wrong=wrong,
-            space=states,
-            exhaustive=True,
-            wrong_share=share,
-            examples=examples,
+            space=self.space,
+            exhaustive=self.exhaustive,
+            wrong_share=WrongShare(wrong / states, bound),
+            examples=counts.examples,
         )
+        return self.detailed(found, counts)
+
+    def count(
+        self, states: Iterator[State], on_progress: Callable[[int], None] = lambda done: None
+    ) -> Counts:
+        counts = Counts()
+        while chunk := list(islice(states, CHUNK)):
+            strata, misses, describe = self.check(chunk)
+            counts.states.update(strata.tolist())
+            wrong = np.flatnonzero(misses.any(1))
+            for row, stratum in zip(wrong.tolist(), strata[wrong].tolist(), strict=True):
+                counts.wrong[stratum] += 1
+                counts.misses[stratum] = counts.misses.get(stratum, 0) + misses[row]
+                if counts.wrong[stratum] <= EXAMPLES:
+                    counts.shown.append((stratum, describe(row)))
+            on_progress(counts.states.total())
+        return counts

@@ -1,6 +1,5 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -10,7 +9,6 @@ from numpy.random import default_rng
 
 from circuits.errors import InputError
 from circuits.models.subject import Subject
-from circuits.progress import Progress
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
 from probes.core.circuit_file import SavedCircuit
@@ -21,9 +19,8 @@ from probes.engine.interventions import sites_of
 from probes.measures.preparation import checked_engine
 from probes.verification.circuit_model import REFERENCES, edge_replacement, require_verifiable
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Tally, Verification, WrongShare
+from probes.verification.tally import CHUNK, Checked, Counts, Suite, Tally, Verification
 
-CHUNK, EXAMPLES = 4096, 10
 _SPOT_CHECKS = 256
 """How many drawn prompts must be among those that a task lists as all of its prompts."""
 
@@ -34,61 +31,48 @@ class Strata:
     by_stratum: dict[int, Tally]
 
 
-def verify(
-    subject: Subject,
-    task: Custom,
-    options: VerifyOptions,
-    circuit: SavedCircuit | None,
-    progress: Progress,
-) -> Verification:
+class TextSuite(Suite[Example]):
     """A prompt is right if greedy decoding would write its answer."""
-    count = count_listed(task, options.max_states + 1)
-    exhaustive = count is not None and count <= options.max_states
-    total = count if count and exhaustive else options.samples
 
-    def examples() -> Iterator[Example]:
-        if exhaustive:
-            yield from task.listed_examples()
+    def __init__(
+        self, subject: Subject, task: Custom, options: VerifyOptions, circuit: SavedCircuit | None
+    ) -> None:
+        super().__init__(options, count_listed(task, options.max_states + 1))
+        self._subject, self._task, self._circuit = subject, task, circuit
+        self._right: Callable[[Sequence[Example]], np.ndarray] | None = None
+        drawn = task.sample_alone(_SPOT_CHECKS * self.exhaustive, default_rng([options.seed, 2]))
+        self._unlisted = {example.tokens for example in drawn}
+
+    def states(self) -> Iterator[Example]:
+        """The same ones each time."""
+        if self.exhaustive:
+            yield from self._task.listed_examples()
             return
-        rng = default_rng(options.seed)
-        for done in range(0, total, CHUNK):
-            yield from task.sample_whole(min(CHUNK, total - done), rng)
+        rng = default_rng(self.options.seed)
+        for done in range(0, self.planned, CHUNK):
+            yield from self._task.sample_alone(min(CHUNK, self.planned - done), rng)
 
-    stream, states, wrong, shown = examples(), 0, 0, list[str]()
-    checked, failed = Counter[int](), Counter[int]()
-    judge: Callable[[Sequence[Example]], np.ndarray] | None = None
-    drawn = task.sample_whole(_SPOT_CHECKS, default_rng([options.seed, 2])) if exhaustive else []
-    unlisted = {example.tokens for example in drawn}
-    while chunk := list(islice(stream, CHUNK)):
-        unlisted -= {example.tokens for example in chunk}
-        if judge is None:
-            engine = make_engine(subject.model, options.engine == "plain")
-            engine = checked_engine(subject, engine, [chunk])[1]
-            judge = _judge(engine, task, circuit, options.seed, examples())
-        missed = np.flatnonzero(~judge(chunk))
-        shown += [task.encoding.readable(chunk[i].tokens) for i in missed[: EXAMPLES - len(shown)]]
-        states, wrong = states + len(chunk), wrong + len(missed)
-        checked.update(example.stratum for example in chunk)
-        failed.update(chunk[i].stratum for i in missed)
-        progress.update(states / total)
-    if states != total:
-        raise InputError(
-            f"every_prompt() of the {task.name} task must give the same prompts each time"
-        )
-    require_listed(task, unlisted)
-    tallies = {k: Tally(checked[k], failed[k]) for k in sorted(checked)}
-    strata = Strata(task.stratum_meaning, tallies) if len(tallies) > 1 else None
-    if exhaustive:
-        return replace(Verification.of_all(states, wrong, shown), details=strata)
-    share = WrongShare.of_sample(states, wrong)
-    return Verification(
-        states=states,
-        wrong=wrong,
-        exhaustive=False,
-        wrong_share=share,
-        examples=shown,
-        details=strata,
-    )
+    def check(self, states: list[Example]) -> Checked:
+        task, options = self._task, self.options
+        self._unlisted -= {example.tokens for example in states}
+        if self._right is None:
+            engine = make_engine(self._subject.model, options.engine == "plain")
+            engine = checked_engine(self._subject, engine, [states])[1]
+            self._right = _judge(engine, task, self._circuit, options.seed, self.states())
+        strata, misses = np.array([each.stratum for each in states]), ~self._right(states)[:, None]
+        return Checked(strata, misses, lambda row: task.encoding.readable(states[row].tokens))
+
+    def detailed(self, found: Verification, counts: Counts) -> Verification:
+        task = self._task
+        if found.states != self.planned:
+            raise InputError(
+                f"every_prompt() of the {task.name} task must give the same prompts each time"
+            )
+        require_listed(task, self._unlisted)
+        tallies = {k: counts.tally([k]) for k in sorted(counts.states)}
+        strata = Strata(task.stratum_meaning, tallies) if len(tallies) > 1 else None
+        # A list that is too long was not counted to its end.
+        return replace(found, space=self.space if self.exhaustive else None, details=strata)
 
 
 def count_listed(task: Custom, most: int) -> int | None:

@@ -132,7 +132,7 @@ def test_integrated_gradients_match_the_twin_and_sum_to_the_divergence():
         strengths = torch.full((len(runner.graph),), level, dtype=torch.float64).requires_grad_()
         kl = divergence(baseline, twin.logits(strengths).log_softmax(-1)).sum()
         expected -= torch.autograd.grad(kl, strengths)[0].numpy() / 2
-    np.testing.assert_allclose(integrated_gradients(runner, rng(), 2)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(integrated_gradients(runner, rng(), 2), expected, atol=1e-6)
 
     empty = runner.run(baseline, runner.plan(runner.graph.every_edge[:0]))
     at_stake = float(divergence(baseline, runner.log_probs(empty)))
@@ -145,7 +145,7 @@ def test_eap_is_the_gradient_of_the_logit_difference_in_the_twin():
     runner, _ = make_runner(ARCHITECTURES[4], 3, "donors")
     example = runner.examples[1]
     scorer = EdgeScorer(runner.engine, [example], runner.replacement.for_rows([1]))
-    found = mean_gradients(scorer.runner, scorer.linearised_metric(), np.ones((1, 1)))[0]
+    found = mean_gradients(scorer.runner, scorer.linearised_metric(), np.ones((1, 1)))
     strengths = torch.ones(len(runner.graph), dtype=torch.float64, requires_grad=True)
     by_target = zip(twin_of(runner, 1).logits(strengths), example.targets, strict=True)
     margin = torch.stack([logits[t.answer] - logits[t.rival] for logits, t in by_target]).mean()

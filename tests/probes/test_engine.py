@@ -10,7 +10,7 @@ from transformer_lens import patching
 from circuits.errors import InputError
 from circuits.models.matmul import affine
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Component, Edge, Site, edges_among
+from probes.core.graph import EMBEDDING, Component, Edge, Site, edges_among
 from probes.core.metrics import METRICS
 from probes.engine import (
     AT_QUERY,
@@ -86,6 +86,7 @@ def cases(engine, examples, donors):
         (on_top, Donors(donors)),
         (wired, Donors(donors)),
         (wired[::2], Zero()),
+        ([Intervention((EMBEDDING,), edge=Edge(EMBEDDING, parts[0], "V"))], Donors(donors)),
         ([Intervention((), edge=Edge(parts[2], None))], Mean(engine, examples, donors, sites)),
         (whole + placed, Donors(donors)),
         (whole, Zero()),

@@ -197,9 +197,9 @@ def test_gradients_pass_through_the_norms_and_survive_half_precision(name, tmp_p
     exact, half = (runner_for(saved(name, tmp_path), dtype=x) for x in ("float32", "bfloat16"))
     every = exact.graph.every_edge
     model, empty = (log_probs(exact, edges) for edges in (every, every[:0]))
-    scores = integrated_gradients(exact, rng(), 12)[0]
+    scores = integrated_gradients(exact, rng(), 12)
     assert scores.sum() == pytest.approx(float((model.exp() * (model - empty)).sum()), rel=0.03)
-    assert np.corrcoef(scores, integrated_gradients(half, rng(), 12)[0])[0, 1] > 0.98
+    assert np.corrcoef(scores, integrated_gradients(half, rng(), 12))[0, 1] > 0.98
     found = log_probs(half, some_edges(half))
     assert found.dtype == torch.float32
     torch.testing.assert_close(found, log_probs(exact, some_edges(exact)), atol=0.2, rtol=0)

@@ -4,8 +4,10 @@ import json
 
 import pytest
 import torch
+from scipy.stats import binom
 from torch import nn
 
+from circuits.errors import InputError
 from circuits.models.loading import built_subject
 from circuits.models.subject import Subject
 from probes import verify_model
@@ -48,7 +50,7 @@ def test_every_state_is_checked_once():
     assert wrong == {"0": [0], "2": [11], "14": [16_383]}
     assert [at["bit"] for at in found["by_position"] if at["accuracy"] < 1] == [2]
     shown = "wrong on 00000000001011\n  right  00000000001100\n  model  00000000001000"
-    assert shown in verification_lines(found)
+    assert shown in "\n".join(verification_lines(found))
 
 
 def test_a_counter_without_a_carry_head():
@@ -84,6 +86,28 @@ def test_parity_errors_by_last_digit_and_length():
     assert {s["states"] for s in found["length_sweep"]["by_stratum"].values()} == {40}
     clean = verify(Subject("cheat", Cheat(rule), 256, "parity", {"digits": 9}), samples=1000)
     assert clean["wrong_share"]["upper_bound"] == pytest.approx(1 - 0.05 ** (1 / 1000))
+
+
+def test_modular_sums_are_listed_or_sampled():
+    def rule(row):
+        return [(row[0] + row[2] + (row[0] == 3)) % 15] * len(row)
+
+    subject = Subject("cheat", Cheat(rule), 8, "modular", {"modulus": 15})
+    found = verify(subject)
+    assert (found["states"], found["wrong"], found["exhaustive"]) == (225, 15, True)
+    assert found["examples"] == [f"3 + {b}" for b in range(10)]
+    found = verify(subject, max_states=1, samples=3000)
+    assert (found["states"], found["space"], found["exhaustive"]) == (3000, 225, False)
+    assert found["wrong_share"]["mean"] == pytest.approx(1 / 15, abs=0.015)
+    bound = binom.cdf(found["wrong"], 3000, found["wrong_share"]["upper_bound"])
+    assert bound == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("flag", ["samples", "seed", "max_states"])
+def test_a_flag_that_plays_no_part_is_refused(flag):
+    task, options = ("parity", {"digits": 4}) if flag == "max_states" else ("counter", {"bits": 4})
+    with pytest.raises(InputError, match=f"--{flag.replace('_', '-')} does not apply"):
+        verify(Subject("never run", Cheat(None), 256, task, options), **{flag: 200})
 
 
 def test_the_command_at_another_width(tmp_path, capsys):
