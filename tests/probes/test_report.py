@@ -78,7 +78,7 @@ def page(browser, results, tmp_path_factory):
 
 @pytest.fixture
 def notebook(browser, tmp_path):
-    circuit = probes.find_circuit(built_subject(4), examples=32, level="edges")
+    circuit = probes.find_circuit(built_subject(8), examples=32, level="edges")
     yield from opened(browser, tmp_path, f"<meta charset=utf-8>{notebook_html(circuit)}")
 
 
@@ -115,7 +115,7 @@ def test_a_cell_tells_its_value_and_opens_its_component(page, results):
     labels = [text.split(":")[0] for text in prompts.locator("option").all_text_contents()]
     assert labels == [
         "A typical prompt",
-        "Mean of 32 prompts laid out like it",
+        "Mean of 31 prompts laid out like it",  # one of the 32 draws is a repeat
         "The worst prompt",
     ]
     before = panel.locator(".pattern").get_attribute("id")
