@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from circuits.figures import dispensable_figure
-from circuits.files import write_files
+from circuits.files import set_aside, write_files
 from circuits.runs import FORMAT, json_bytes
 from trainers.curves import draw_curves
 from trainers.dynamics import LEARNED, classify
@@ -33,7 +33,10 @@ def finish(plan: Plan, metrics: Metrics) -> dict[str, Any]:
     files = {}
     with dispensable_figure(CURVES):
         files[CURVES] = draw_curves(metrics, heading, plan.task.stratum_meaning)
-    write_files(plan.settings.out, files | {SUMMARY: json_bytes(summary)})
+    files[SUMMARY] = json_bytes(summary)
+    for name, content in files.items():
+        set_aside(plan.settings.out / name, content)
+    write_files(plan.settings.out, files)
     return summary
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from circuits.commands import run_command
 from circuits.errors import Failure
-from circuits.files import require_writable
+from circuits.files import locked, require_writable
 from circuits.text import say
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.settings import TABLE, SweepSettings
@@ -19,7 +19,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _sweep(settings: SweepSettings, command: str) -> None:
-    require_writable(settings.out, [TABLE])
+    if settings.dry_run:  # which may look on while a sweep is under way
+        require_writable(settings.out, [TABLE])
+        return _train_grid(settings)
+    with locked(settings.out, [TABLE]):
+        return _train_grid(settings)
+
+
+def _train_grid(settings: SweepSettings) -> None:
     cells = read_grid(settings.grid_file(), settings.out)
     # The libraries take seconds to import, which `--help` should not pay.
     from circuits.progress import show_progress, waiting
@@ -47,10 +54,10 @@ def _sweep(settings: SweepSettings, command: str) -> None:
             say(f"{cost.duration(seconds[job.name]):>12}  {job.name}")
         return
 
-    make_room(settings.out, settings.grid_file())
     errors: dict[str, str] = {}
     left_out = {job.name for job in jobs if job.cell not in chosen and not job.finished}
     earlier = {k: x for k, x in recorded_errors(settings.out).items() if k in left_out}
+    make_room(settings.out, settings.grid_file(), jobs)
     write_table(settings.out, jobs, earlier)
     try:
         with show_progress() as progress:

@@ -12,6 +12,8 @@ from circuits import InputError
 from circuits.files import locked
 from probes import circuit, compare, scan, verify
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 BUILT = ["--model", "counter-built", "--bits", "4"]
 PAIRS = "clean,corrupt,answer,wrong_answer\na b c,a d c, x, y\né b c,é d c, y, x\n"
 

@@ -40,7 +40,7 @@ def test_every_figure_is_saved_with_its_text_and_an_edited_one_is_kept(results, 
     (tmp_path / "figures/mine.svg").write_text("mine")
     results.save(tmp_path)
     assert saved["attention"].read_bytes() == original
-    assert (tmp_path / "earlier-files/figures/attention.svg").read_text() == "restyled by hand"
+    assert (tmp_path / "earlier-1/figures/attention.svg").read_text() == "restyled by hand"
     assert (tmp_path / "figures/mine.svg").read_text() == "mine"
 
 

@@ -87,6 +87,7 @@ def test_a_killed_command_resumes_and_ends_with_the_same_bytes(name, tmp_path, m
     assert not list(killed.glob(".unfinished-*"))
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_any_change_to_what_decides_the_results_starts_afresh(tmp_path, monkeypatch, capsys):
     model, out, pairs = (
         save_tiny_checkpoint(tmp_path / "model"),

@@ -15,6 +15,8 @@ import torch
 from probes.core.options import PROBES
 from probes.scan import main
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 QUICK = ["--model", "counter-built", "--bits", "8", "--examples", "16"]
 
 

@@ -204,6 +204,9 @@ def test_a_rerun_keeps_the_files_that_the_user_edited(copy, finished):
     weights = load_file(copy / "model.safetensors")
     save_file({name: 0 * values for name, values in weights.items()}, copy / "model.safetensors")
     edited = {"model.safetensors": (copy / "model.safetensors").read_bytes()}
+    for name in ("summary.json", "curves.png"):
+        edited[name] = (copy / name).read_bytes() + b" "
+        (copy / name).write_bytes(edited[name])
     assert run(SHORT, copy) == run(SHORT, copy) == 0
     assert contents(copy) == contents(finished) | {f"earlier-{k}": x for k, x in edited.items()}
 

@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.commands import parse_flags
+from circuits.files import locked
 from circuits.models.architecture import Architecture
 from tests.trainers.forked import started
 from trainers import sweep
@@ -205,12 +206,19 @@ def test_a_dry_run_times_mamba_on_the_start_of_a_long_sequence(tmp_path, monkeyp
     assert lengths == [640, 640]
 
 
-def test_a_strangers_table_is_moved_aside(local, tmp_path):
+def test_an_edited_table_is_moved_aside(local, tmp_path):
     shutil.copytree(local / "out", tmp_path / "out")
-    (tmp_path / "out" / "runs.csv").write_text("run,minutes\n")
+    table = tmp_path / "out" / "runs.csv"
+    table.write_text(edited := table.read_text().replace(",done,", ",checked,", 1))
     assert run(tmp_path, "--only", "good*") == run(tmp_path, "--only", "good*") == 0
     (moved,) = (tmp_path / "out").glob("earlier-*")
-    assert moved.read_text() == "run,minutes\n"
+    assert moved.read_text() == edited
+
+
+def test_a_second_sweep_on_one_folder_is_refused(tmp_path, capsys):
+    with locked(tmp_path / "out"):
+        assert run(tmp_path) == 2
+    assert "another run is using" in capsys.readouterr().err
 
 
 def test_a_worker_sets_the_allocator_itself(tmp_path, monkeypatch):

@@ -23,22 +23,21 @@ _RESULTS = (
 
 
 def write_table(out: Path, jobs: Sequence[Job], errors: Mapping[str, str]) -> None:
+    write_files(out, {TABLE: _table(jobs, errors)})
+
+
+def make_room(out: Path, grid: Path, jobs: Sequence[Job]) -> None:
+    """Move aside a file of the table's name, unless it is just these runs' table."""
+    path = out / TABLE
+    if path.exists() and path.samefile(grid):
+        raise InputError(f"--grid {grid} is where the table would go; choose another --out")
+    set_aside(path, _table(jobs, recorded_errors(out)))
+
+
+def _table(jobs: Sequence[Job], errors: Mapping[str, str]) -> bytes:
     rows = [_row(job, errors.get(job.name)) for job in jobs]
     settings = dict.fromkeys(key for row in rows for key in row if key not in _RESULTS)
-    write_files(out, {TABLE: csv_text(rows, [*settings, *_RESULTS], "\n").encode()})
-
-
-def make_room(out: Path, grid: Path) -> None:
-    """Move aside a file of the table's name that no sweep wrote."""
-    path = out / TABLE
-    if not path.exists():
-        return
-    if path.samefile(grid):
-        raise InputError(f"--grid {grid} is where the table would go; choose another --out")
-    with path.open("rb") as file:
-        ours = b"run,group,status," in file.read(32)
-    if not ours:
-        set_aside(path)
+    return csv_text(rows, [*settings, *_RESULTS], "\n").encode()
 
 
 def recorded_errors(out: Path) -> dict[str, str]:
