@@ -35,7 +35,8 @@ def test_a_scan_writes_the_contract(tmp_path, capsys):
     results = json.loads(files["results.json"])
     assert results["format"] == 1
     assert {"model", "revision", "dtype", "bos", "task", "seed", "command"} <= set(results["run"])
-    assert results["behaviour"]["examples"] == 16
+    prompts = [tuple(example["tokens"]) for example in results["data"]["examples"]]
+    assert (len(prompts), results["behaviour"]["examples"]) == (16, len(set(prompts)))
     assert list(results["probes"]) == list(PROBES)
     for probe, count in (("diagonal", 8), ("patching", 10), ("ablation", 10)):
         components = results["probes"][probe]["components"]
