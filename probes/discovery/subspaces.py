@@ -59,7 +59,7 @@ class Subspace:
     dimensions: int
     """At each position."""
     verdict: Literal["holds", "not found", "void"]
-    """Void if the same training beats chance in an untrained model."""
+    """Void if the same training gets half as far above chance in an untrained model."""
     rates: Inline[SwapRates]
     by_cell: dict[str, Estimate]
     controls: dict[str, SwapRates]
@@ -96,7 +96,8 @@ class SubspaceSearch:
         its_bases = self._fit(untrained, candidate)[0]
         control = self._swapper(untrained, candidate, design.held_out)
         by_untrained = SwapRates.of(*control.outcomes(self.donors, its_bases))
-        rates, void = SwapRates.of(right, flips), by_untrained.beat_chance
+        rates = SwapRates.of(right, flips)
+        void = rates.voided_by(by_untrained)
         return Subspace(
             site=candidate.place.name,
             positions=candidate.positions,

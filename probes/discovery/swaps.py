@@ -73,6 +73,11 @@ class SwapRates:
     def beat_chance(self) -> bool:
         return self.when_it_should_change.low > CHANCE
 
+    def voided_by(self, control: Self) -> bool:
+        """Whether a control beats chance too, and by at least half as much."""
+        own, its = (each.when_it_should_change.mean - CHANCE for each in (self, control))
+        return control.beat_chance and its >= own / 2
+
     def hold(self, intact: Self) -> bool:
         """`intact` is how often the model is right on the same prompts, with nothing swapped."""
         return (

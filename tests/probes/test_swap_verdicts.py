@@ -49,6 +49,12 @@ def test_the_bar_is_a_share_of_the_models_own_rate_and_above_chance():
     assert not rates(0.52, 0.52).hold(rates(0.52, 0.52))
 
 
+def test_a_control_that_is_barely_above_chance_voids_nothing():
+    assert rates(0.56, 0.56, 1000).beat_chance
+    assert not rates(0.97, 0.97).voided_by(rates(0.56, 0.56, 1000))
+    assert rates(0.97, 0.97).voided_by(rates(0.8, 0.8))
+
+
 def test_a_model_whose_top_token_is_never_an_answer_still_holds_its_variables():
     subject = built_subject(BITS)
     subject.model.unembed.b_U.data[2] += 1000  # the separator
