@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -100,6 +100,9 @@ class Sample:
     by_example: Float[np.ndarray, "... example"]
     units: Units
     noise: SharedNoise | None = None
+    unseen: float = 0
+    """If not 0, rare prompts may carry much of the mean, and a small sample often has none of them.
+    Intervals then allow for one more example, this far beyond the farthest that was seen."""
 
     @classmethod
     def of(cls, values: Sample | ArrayLike) -> Sample:
@@ -147,11 +150,13 @@ class Sample:
     def __sub__(self, other: Sample) -> Sample:
         """The two must have the same examples and, if both have shared noise, the same repeats."""
         values, noisy = self.by_example - other.by_example, self.noise or other.noise
+        unseen = max(self.unseen, other.unseen)
         if noisy is None:
-            return Sample(values, self.units)
+            return Sample(values, self.units, unseen=unseen)
         mine, theirs = (each.noise.shifts if each.noise else 0 for each in (self, other))
         shifts = np.broadcast_to(mine - theirs, (*values.shape[:-1], len(noisy.examples)))
-        return Sample(values, self.units, SharedNoise(shifts, noisy.examples, noisy.replicates))
+        noise = SharedNoise(shifts, noisy.examples, noisy.replicates)
+        return Sample(values, self.units, noise, unseen)
 
     def __add__(self, other: Sample) -> Sample:
         return self - -other
@@ -167,10 +172,10 @@ class Sample:
             kept = np.isin(noise.examples, rows)
             places = np.searchsorted(rows, noise.examples[kept])
             noise = SharedNoise(noise.shifts[..., kept], places, noise.replicates[kept])
-        return Sample(self.by_example[..., rows], self.units.of_rows(rows), noise)
+        return Sample(self.by_example[..., rows], self.units.of_rows(rows), noise, self.unseen)
 
     def _linear(self, function: Callable[[np.ndarray], np.ndarray]) -> Sample:
         noise = self.noise
         if noise is not None:
             noise = SharedNoise(function(noise.shifts), noise.examples, noise.replicates)
-        return Sample(function(self.by_example), self.units, noise)
+        return replace(self, by_example=function(self.by_example), noise=noise)

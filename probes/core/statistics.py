@@ -5,6 +5,7 @@ noise adds to the variance of its mean, with Satterthwaite's degrees of freedom 
 """
 
 from dataclasses import dataclass, replace
+from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,9 +40,8 @@ class _Uncertainty(NamedTuple):
     freedom: Any
     """Degrees of freedom."""
 
-    @property
-    def critical(self) -> Any:
-        return special.stdtrit(self.freedom, 1 - ALPHA / 2)
+    def critical(self, alpha: float) -> Any:
+        return special.stdtrit(self.freedom, 1 - alpha / 2)
 
 
 def _uncertainty(deviations: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
@@ -56,34 +56,40 @@ def _uncertainty(deviations: np.ndarray, shifts: np.ndarray) -> _Uncertainty:
     return _Uncertainty(own + shared, freedom)
 
 
-def mean_estimate(data: Data, unit: bool = False) -> Estimate:
+def _unseen_variance(deviations: np.ndarray, unseen: float) -> float:
+    """What one more example adds to the mean's variance, at `unseen` beyond the farthest one."""
+    return ((unseen + np.abs(deviations).max()) / len(deviations)) ** 2 if unseen else 0
+
+
+def mean_estimate(data: Data, unit: bool = False, alpha: float = ALPHA) -> Estimate:
     """Student's t interval. `unit` clips it to [0, 1]. A constant, or one value, gets [x, x]."""
     sample = Sample.of(data)
     values, spread = sample.values, _uncertainty(sample.deviations, sample.shared_shifts)
     mean = values[0] if np.ptp(values) == 0 else sample.mean
-    half = spread.critical * np.sqrt(spread.variance) if len(values) > 1 else 0
+    variance = spread.variance + _unseen_variance(sample.deviations, sample.unseen)
+    half = spread.critical(alpha) * np.sqrt(variance) if len(values) > 1 else 0
     bounds = np.array([mean, mean - half, mean + half])
     return Estimate(*(bounds.clip(0, 1) if unit else bounds).tolist())
 
 
-def proportion(outcomes: Data) -> Estimate:
+def proportion(outcomes: Data, alpha: float = ALPHA) -> Estimate:
     """The Clopper-Pearson interval.
 
     An outcome may be a share, such as that of one example's tokens. It then counts as a single
-    trial, which is conservative however the tokens depend on each other. Shared noise lowers the
-    number of trials to that at which independent ones would be as uncertain.
+    trial, which is conservative however the tokens depend on each other. Shared noise lengthens
+    each side of the interval as an independent error would.
     """
     sample = Sample.of(outcomes)
-    count, shifts = len(sample.values), sample.shared_shifts
-    share = mean_estimate(sample, unit=True).mean
-    trials = float(count)
-    if shifts.any():
-        smoothed = (share * count + 1) / (count + 2)
-        own = smoothed * (1 - smoothed) / count
-        trials *= own / (own + float(np.square(shifts).mean()))
+    trials, shifts = len(sample.values), sample.shared_shifts
+    share = min(float(sample.mean), 1.0) if np.ptp(sample.values) else float(sample.values[0])
     hits = share * trials
-    low = special.betaincinv(hits, trials - hits + 1, ALPHA / 2) if hits > 0 else 0
-    return Estimate(share, float(low), upper_bound(hits, trials, ALPHA / 2), count)
+    low = float(special.betaincinv(hits, trials - hits + 1, alpha / 2)) if hits > 0 else 0.0
+    high = upper_bound(hits, trials, alpha / 2)
+    if shifts.any():
+        shared = _Uncertainty(np.square(shifts).mean(), max(len(shifts) - 1, 1))
+        reach = shared.critical(alpha) * np.sqrt(shared.variance)
+        low, high = share - hypot(share - low, reach), share + hypot(high - share, reach)
+    return Estimate(share, max(low, 0.0), min(high, 1.0), trials)
 
 
 def upper_bound(hits: float, trials: float, alpha: float = ALPHA) -> float:
@@ -91,18 +97,18 @@ def upper_bound(hits: float, trials: float, alpha: float = ALPHA) -> float:
     return float(special.betaincinv(hits + 1, trials - hits, 1 - alpha)) if hits < trials else 1.0
 
 
-def excludes_zero(data: Data) -> bool:
+def excludes_zero(data: Data, alpha: float = ALPHA) -> bool:
     """Whether the mean's interval does. One value has no interval, so it never does."""
-    estimate = mean_estimate(data)
+    estimate = mean_estimate(data, alpha=alpha)
     return len(Sample.of(data).values) > 1 and (estimate.low > 0 or estimate.high < 0)
 
 
-def ratio_estimate(top: Data, bottom: Data) -> Estimate | None:
+def ratio_estimate(top: Data, bottom: Data, alpha: float = ALPHA) -> Estimate | None:
     """The ratio of two paired means, with Fieller's interval.
 
     That interval is bounded only when the denominator's excludes zero; if not, this is None.
     """
-    if not excludes_zero(bottom):
+    if not excludes_zero(bottom, alpha):
         return None
     over, under = Sample.of(top), Sample.of(bottom)
     ratio, count = float(over.mean / under.mean), len(under.values)
@@ -112,7 +118,8 @@ def ratio_estimate(top: Data, bottom: Data) -> Estimate | None:
     values = np.stack([over.deviations - ratio * under.deviations, under.deviations])
     shifts = np.stack([moves[0] - ratio * moves[1], moves[1]])
     covariance = np.cov(values) / count + shifts @ shifts.T / max(replicates, 1)
-    critical, for_bottom = np.resize(_uncertainty(values, shifts).critical, 2)
+    covariance[0, 0] += _unseen_variance(values[0], max(over.unseen, under.unseen))
+    critical, for_bottom = np.resize(_uncertainty(values, shifts).critical(alpha), 2)
     if critical**2 * covariance[1, 1] >= under.mean**2:
         critical = for_bottom
     spread = covariance * critical**2

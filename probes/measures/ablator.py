@@ -39,13 +39,14 @@ class Ablator:
     def for_study(cls, study: Study, method: str, sites: Collection[Site]) -> Self:
         """`corrupt` runs on the first family of pairs, and the other methods on the examples."""
         engine, examples, sample = study.engine, study.examples, study.units.sample
+        pairs, plain = study.first_family, study.metric is LOGIT_DIFFERENCE
+        unseen = 0 if plain else pairs.gap.unseen
         if method == "corrupt":
-            pairs = study.first_family
-            intact = Outcomes(pairs.on_clean, pairs.units.sample(pairs.clean_scores.right))
+            on_clean = replace(pairs.on_clean, unseen=unseen)
+            intact = Outcomes(on_clean, pairs.units.sample(pairs.clean_scores.right))
             return cls(method, engine, study.metric, pairs.clean, intact, Donors(pairs.corrupt))
-        plain = study.metric is LOGIT_DIFFERENCE
         scores = study.scores if plain else engine.score(examples, study.metric)
-        intact = Outcomes(sample(scores.metric), sample(scores.right))
+        intact = Outcomes(replace(sample(scores.metric), unseen=unseen), sample(scores.right))
         return cls(method, engine, study.metric, examples, intact, *_draw(study, method, sites))
 
     @property

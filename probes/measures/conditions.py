@@ -8,8 +8,8 @@ import numpy as np
 from circuits.errors import Unavailable
 from probes.core import statistics
 from probes.core.effects import EffectTable
-from probes.core.samples import Sample
-from probes.core.statistics import Estimate
+from probes.core.samples import Rows, Sample
+from probes.core.statistics import ALPHA, Estimate
 from probes.measures.study import Study
 
 
@@ -17,7 +17,10 @@ from probes.measures.study import Study
 class Compared:
     values: dict[str, Estimate]
     differences: dict[str, Estimate]
-    """Each condition minus the baseline. One example has no spread, and so gets no difference."""
+    """Each condition minus the baseline, adjusted for how many differences were tested.
+
+    One example has no spread, and so gets no difference.
+    """
 
 
 @dataclass(frozen=True)
@@ -26,44 +29,58 @@ class ByCondition:
     baseline: str
     """The condition that the file has first."""
     examples: dict[str, int]
+    tested: int
+    """How many differences there are. With 95% confidence, all their intervals hold at once."""
     behaviour: dict[str, Compared]
     effects: dict[str, dict[str, Compared]]
     """By probe and setting, and then by component."""
 
 
 class Conditions:
-    def __init__(self, labels: Sequence[str], baseline: str | None = None) -> None:
-        """`labels` has each example's condition. The baseline is by default the first."""
+    def __init__(
+        self, labels: Sequence[str], baseline: str | None = None, measures: int = 1
+    ) -> None:
+        """`labels` has each example's condition. The baseline is by default the first.
+
+        Differences are adjusted for comparing as many as `measures` things across the conditions.
+        """
         each = np.array(labels, dtype=object)
         self.rows = {label: np.flatnonzero(each == label) for label in dict.fromkeys(labels)}
         self.baseline = baseline if baseline in self.rows else labels[0]
+        self.tested = measures * (len(self.rows) - 1)
 
     def compare(
-        self, sample: Sample, estimate: Callable[[Sample], Estimate] = statistics.mean_estimate
+        self, sample: Sample, estimate: Callable[..., Estimate] = statistics.mean_estimate
     ) -> Compared:
-        values = {label: estimate(sample.of_rows(rows)) for label, rows in self.rows.items()}
-        return self._with_differences(values, sample)
+        return self._compared(
+            sample, lambda rows, alpha: estimate(sample.of_rows(rows), alpha=alpha)
+        )
 
     def compare_ratios(self, top: Sample, bottom: Sample) -> Compared:
-        values = {}
-        for label, rows in self.rows.items():
-            if (
-                ratio := statistics.ratio_estimate(top.of_rows(rows), bottom.of_rows(rows))
-            ) is None:
-                raise Unavailable(f"the condition {label!r} has too few examples for a ratio")
-            values[label] = ratio
-        residual = top.by_example - top.mean / bottom.mean * bottom.by_example
-        return self._with_differences(values, top.units.sample(residual))
+        def ratio(rows: Rows, alpha: float) -> Estimate | None:
+            return statistics.ratio_estimate(top.of_rows(rows), bottom.of_rows(rows), alpha)
 
-    def _with_differences(self, values: dict[str, Estimate], sample: Sample) -> Compared:
-        parts = {label: sample.of_rows(rows) for label, rows in self.rows.items()}
+        residual = top.by_example - top.mean / bottom.mean * bottom.by_example
+        return self._compared(top.units.sample(residual), ratio)
+
+    def _compared(
+        self, sample: Sample, estimate: Callable[[Rows, float], Estimate | None]
+    ) -> Compared:
+        """The differences are taken between wider intervals, by Bonferroni's adjustment."""
+        values, wide, parts = {}, {}, {}
+        for label, rows in self.rows.items():
+            if (value := estimate(rows, ALPHA)) is None:
+                raise Unavailable(f"the condition {label!r} has too few examples for a ratio")
+            values[label], parts[label] = value, sample.of_rows(rows)
+            if len(parts[label].units) > 1 and (
+                each := estimate(rows, ALPHA / max(self.tested, 1))
+            ):
+                wide[label] = each
+        baseline = wide.pop(self.baseline, None)
         differences = {
-            label: statistics.difference(
-                values[label], values[self.baseline], self._correlation(sample, label, parts)
-            )
-            for label in parts
-            if label != self.baseline
-            and min(len(parts[label].units), len(parts[self.baseline].units)) > 1
+            label: statistics.difference(each, baseline, self._correlation(sample, label, parts))
+            for label, each in wide.items()
+            if baseline
         }
         return Compared(values, differences)
 
@@ -78,17 +95,16 @@ class Conditions:
 
 
 def run(study: Study, column: str, tables: Mapping[str, EffectTable]) -> ByCondition:
-    conditions = Conditions(study.task.conditions(study.count) or [])
     scores, sample = study.scores, study.units.sample
-    behaviour = {
-        "accuracy": conditions.compare(sample(scores.right), statistics.proportion),
-        "pairwise_accuracy": conditions.compare(sample(scores.metric > 0), statistics.proportion),
-        "logit_difference": conditions.compare(sample(scores.metric)),
-        "gap": conditions.compare(study.first_family.gap),
-    }
+    rates = {"accuracy": sample(scores.right), "pairwise_accuracy": sample(scores.metric > 0)}
+    means = {"logit_difference": sample(scores.metric), "gap": study.first_family.gap}
+    measures = len(rates) + len(means) + sum(map(len, tables.values()))
+    conditions = Conditions(study.task.conditions(study.count) or [], measures=measures)
+    behaviour = {name: conditions.compare(x, statistics.proportion) for name, x in rates.items()}
+    behaviour |= {name: conditions.compare(x) for name, x in means.items()}
     effects = {
         setting: {name: conditions.compare(table.effects[i]) for i, name in enumerate(table)}
         for setting, table in tables.items()
     }
     counts = {label: len({*study.units.labels[rows]}) for label, rows in conditions.rows.items()}
-    return ByCondition(column, conditions.baseline, counts, behaviour, effects)
+    return ByCondition(column, conditions.baseline, counts, conditions.tested, behaviour, effects)

@@ -94,7 +94,7 @@ def by_position(
     def table(rules: dict) -> EffectTable:
         effects = np.stack([effects_at(*item) for item in rules.items()], 1)
         names = [f"{component}@{place}" for component in components for place in rules]
-        return direction.table(names, direction.gap.units.sample(effects.reshape(len(names), -1)))
+        return direction.table(names, direction.sample(effects.reshape(len(names), -1)))
 
     def place(rule: Positions) -> Place:
         return place_of(map(rule.of, examples), examples, encoding)

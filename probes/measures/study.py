@@ -22,6 +22,16 @@ from probes.engine import Donors, Engine, Intervention, Scores
 from probes.engine.rounding import naming_floor
 
 
+def with_unseen(gap: Sample, metric: Metric) -> Sample:
+    """A model that is sure of its answers hardly moves in probability, except on rare prompts.
+
+    So every metric but the logit difference allows for such a prompt, with an effect worth naming.
+    """
+    if metric is LOGIT_DIFFERENCE:
+        return gap
+    return replace(gap, unseen=naming_threshold(gap, metric.floor))
+
+
 @dataclass(frozen=True)
 class Direction:
     """One way of patching pairs: which prompts run, and which ones give their activations."""
@@ -41,10 +51,13 @@ class Direction:
     def threshold(self) -> float:
         return naming_threshold(self.gap, naming_floor(self.engine, self.examples, self.metric))
 
+    def sample(self, by_example: np.ndarray) -> Sample:
+        return Sample(by_example.astype(float), self.unpatched.units, unseen=self.gap.unseen)
+
     def effects(self, interventions: Sequence[Intervention]) -> Sample:
         """Positive where a patch moves the output towards that of the run it came from."""
         scores = self.engine.sweep(self.examples, interventions, Donors(self.donors), self.metric)
-        lost = self.unpatched - self.unpatched.units.sample(scores.metric)
+        lost = self.unpatched - self.sample(scores.metric)
         return -lost if self.restores else lost
 
     def table(self, names: Sequence[str], effects: Sample) -> EffectTable:
@@ -86,7 +99,7 @@ class ScoredPairs:
 
     @property
     def gap(self) -> Sample:
-        return self.on_clean - self.on_corrupt
+        return with_unseen(self.on_clean - self.on_corrupt, self.metric)
 
     @property
     def threshold(self) -> float:
@@ -107,7 +120,7 @@ class ScoredPairs:
             return Direction(engine, metric, examples, self.clean, self.on_corrupt, self.gap, True)
         # The intact run is now the corrupt one, so the two prompts simply change places.
         unpatched = self.units.sample(engine.score(self.corrupt, metric).metric)
-        gap = unpatched - self._run_instead(self.corrupt, self.clean)
+        gap = with_unseen(unpatched - self._run_instead(self.corrupt, self.clean), metric)
         return Direction(engine, metric, self.corrupt, self.clean, unpatched, gap)
 
     def _run_instead(self, examples: list[Example], others: list[Example]) -> Sample:

@@ -1,4 +1,4 @@
-"""When a model is said to solve a task, to solve it partly, or to fail."""
+"""When a model is said to solve a task, to prefer its answers, to solve it partly, or to fail."""
 
 from collections import Counter
 from typing import Literal
@@ -12,7 +12,7 @@ from probes.core.statistics import Estimate
 SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 COIN_FLIP, PREFERS = 0.5, 0.6
 
-Verdict = Literal["solves", "partial", "fails"]
+Verdict = Literal["solves", "prefers", "partial", "fails"]
 
 
 def verdict_on_task(
@@ -30,11 +30,13 @@ def verdict_on_task(
 def verdict_on_pairs(accuracy: Estimate, pairwise: Estimate, gap: Estimate) -> Verdict:
     """A pair is a choice between its own answers, so a guess is right half of the time.
 
-    A model that always favours one of the answers can beat that without reading the prompt. So its
-    preference must also be stronger on the clean prompt than on the corrupt one.
+    A model may nearly always prefer the right answer while its top token is neither of them.
+
+    One that always favours one of the answers can beat a guess without reading the prompt. So a
+    lesser preference must also be stronger on the clean prompt than on the corrupt one.
     """
-    if accuracy.mean >= SOLVES and pairwise.mean >= SOLVES:
-        return "solves"
+    if pairwise.mean >= SOLVES:
+        return "solves" if accuracy.mean >= SOLVES else "prefers"
     prefers = pairwise.mean >= PREFERS and pairwise.low > COIN_FLIP
     return "partial" if prefers and gap.low > 0 else "fails"
 

@@ -29,11 +29,6 @@ def run_warnings(run: Results) -> list[str]:
             noise = f"{run['rounding_noise']:.2g} {run['metric']['unit']}"
             effect = f"moves a prompt's score by up to about {noise}, so no smaller effect counts"
         found.append(f"In {run['dtype']}, rounding {effect}.")
-    if run.get("metric", {}).get("name", "logit-diff") != "logit-diff":
-        found.append(
-            "Under this metric a few prompts can carry most of an effect, so the intervals of "
-            "small effects are often too narrow."
-        )
     if run.get("task_source", {}).get("changed"):
         found.append("The task's source code has changed since the model was trained.")
     return found

@@ -66,8 +66,18 @@ def condition_sentences(results: Results) -> list[str]:
             parts += [
                 f"the effect of {k} by {interval(differences[k])}" for k in largest(differences, 1)
             ]
-        sentences.append(f"Going from “{baseline}” to “{label}” changes {listed(parts)}")
+        adjusted = f" (adjusted for {found['tested']:,} comparisons)" if "tested" in found else ""
+        sentences.append(f"Going from “{baseline}” to “{label}” changes {listed(parts)}{adjusted}")
     return sentences or [f"Every row has the {found['column']} “{baseline}”"]
+
+
+def adjustment(conditions: Results) -> str:
+    """What the intervals of differences mean. Results without `tested` were not adjusted."""
+    if "tested" not in conditions:
+        return (
+            "Each difference has its own 95% interval, with no correction for how many are shown."
+        )
+    return "The intervals of differences are widened for how many were tested, shown here or not."
 
 
 def metric_sentences(results: Results) -> list[str]:

@@ -24,7 +24,9 @@ def behaviour_score(results: Results) -> str:
     right = round(accuracy["mean"] * accuracy["n"], 6)  # not whole if repeats are averaged in it
     share = f"{right:.0f}" if right.is_integer() else percent(accuracy["mean"])
     score = f"{share} of {accuracy['n']} examples right"
-    if behaviour["open_ended"]:
+    if behaviour["verdict"] == "prefers":
+        score = f"its top token in {share} of {accuracy['n']} examples"
+    elif behaviour["open_ended"]:
         score += (
             f", the right answer preferred in {percent(behaviour['pairwise_accuracy']['mean'])}"
         )
@@ -49,6 +51,17 @@ def behaviour_sentence(results: Results) -> str:
     if behaviour["open_ended"] and behaviour["pairwise_accuracy"]["mean"] > 0.5:
         verb["fails"] = "is not shown to solve"
     task = "the prompt pairs" if "audit" in results else f"the {run['task']} task"
+    if behaviour["verdict"] == "prefers":
+        share, pairs = (
+            behaviour["pairwise_accuracy"]["mean"],
+            next(iter(behaviour["pairs"].values())),
+        )
+        reads_prompt = pairs["gap_excludes_zero"] and pairs["gap"]["mean"] > 0
+        return (
+            f"{run['model']} prefers the right answer on {percent(share)} of {task} "
+            + behaviour_score(results)
+            + ", though not surely more than on the corrupt prompts" * (not reads_prompt)
+        )
     return f"{run['model']} {verb[behaviour['verdict']]} {task} {behaviour_score(results)}"
 
 

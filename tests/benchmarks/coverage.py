@@ -1,31 +1,33 @@
 """How often does each kind of 95% interval hold the truth? Run it with `make coverage`.
 
-Every seed is a whole study of the shipped counter, with its own prompts and its own references for
-ablation. The truth is the same measurement in one study that is far larger.
+An example's measurements do not depend on which others are in its study. So one large study serves
+as the population, and small ones are drawn from it. Mean ablation is the exception: for it, every
+seed is a whole study with its own references, and the truth is that of a far larger one.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tyro
 
 from circuits.allocator import keep_freed_memory
 from circuits.models.loading import load_subject
-from probes.core import statistics
 from probes.core.graph import Component
 from probes.core.metrics import METRICS
-from probes.core.samples import Sample
-from probes.discovery.nodes.scoring import CircuitScorer
+from probes.core.samples import Sample, Units
+from probes.core.statistics import mean_estimate, proportion, ratio_estimate
 from probes.engine import Intervention, make_engine
 from probes.measures import diagonal
 from probes.measures.ablation import SOME_REPEATS
 from probes.measures.ablator import Ablator
 from probes.measures.conditions import Conditions
-from probes.measures.study import Study
+from probes.measures.study import Study, with_unseen
 
-COMPONENTS = [Component.parse(name) for name in ("L1H1", "L1H3", "L1MLP")]
-SINGLES = [Intervention((component,)) for component in COMPONENTS]
+COMPONENTS = {
+    "counter": ("L1H1", "L1H3", "L1MLP"),
+    "dyck": ("L0H0", "L0H1", "L0MLP", "L1H0", "L1H1", "L1MLP"),
+}
 TRUTH_SEED = 2**32
 
 
@@ -33,87 +35,135 @@ TRUTH_SEED = 2**32
 class Flags:
     """Measure the coverage of every kind of interval, and print it as a Markdown table."""
 
-    seeds: int = 200
     sizes: tuple[int, ...] = (8, 32, 256)
-    truth_examples: int = 8192
+    population: int = 4096
+    draws: int = 400
+    """How many studies of each size are drawn from the population."""
+    seeds: int = 100
+    """How many whole studies of each size are run for mean ablation."""
 
 
-def intervals(study):
-    """By kind, an estimate for each of the three components, or None where none is reported."""
-
-    def each(sample, estimate=statistics.mean_estimate):
-        return [estimate(sample[i]) for i in range(len(COMPONENTS))]
-
-    engine, pairs = study.engine, study.first_family
-    patched = pairs.noising.effects(SINGLES)
-    alternating = Conditions(["a", "b"] * (study.count // 2))
-    attention = diagonal.run(study).components
-    found = {
-        "Logit difference": [statistics.mean_estimate(study.units.sample(study.scores.metric))],
-        "Pair gap": [statistics.mean_estimate(pairs.gap)],
-        "Attention on the sources": [attention[name].mass for name in ("L0H0", "L1H1", "L1H3")],
-        "Patching": each(patched),
-        "Patching, as a share of the gap": each(
-            patched, lambda effect: statistics.ratio_estimate(effect, pairs.gap)
-        ),
-        "Patching, difference between conditions": each(
-            patched, lambda effect: alternating.compare(effect).differences["b"]
-        ),
-    }
-    for metric in ("logprob", "prob-diff", "kl"):
-        under = study.with_metric(METRICS[metric]).first_family
-        found[f"Patching under `{metric}`"] = each(under.noising.effects(SINGLES))
-    for method in ("zero", "resample", "mean"):
-        ablator = Ablator.for_study(study, method, {c.site for c in engine.components})
-        ablated = ablator.sweep(SINGLES)
-        found[f"Ablation, {method}"] = each(ablator.intact.metric - ablated.metric)
-    lost = ablator.intact.metric - ablator.sweep(SINGLES, False, SOME_REPEATS).metric
-    scorer = CircuitScorer(ablator)
-    gained = ablated.metric - scorer.floor
-    return found | {
-        "Ablation, mean, in a long sweep": each(lost),
-        "Ablation, mean, if the shared mean were ignored": each(
-            Sample(lost.by_example, lost.units)
-        ),
-        "Accuracy under mean ablation": each(ablated.right, statistics.proportion),
-        "Faithfulness under mean ablation": each(
-            gained, lambda top: statistics.ratio_estimate(top, scorer.cost_of_everything)
-        ),
-    }
+def large_study(model, count):
+    subject = load_subject(model, device="cpu")
+    return Study(make_engine(subject.model), subject.pose(), TRUTH_SEED, count)
 
 
-def coverage(sizes, seeds, truth_examples):
-    """By kind and size, each component's share of intervals that hold the truth."""
-    subject = load_subject("counter", device="cpu")
-    engine, task = make_engine(subject.model), subject.pose()
-    truth = intervals(Study(engine, task, TRUTH_SEED, truth_examples))
-    held = defaultdict(lambda: defaultdict(list))
-    for size in sizes:
-        for seed in range(seeds):
-            for kind, estimates in intervals(Study(engine, task, seed, size)).items():
-                held[kind][size].append(
-                    [
-                        np.nan if found is None else found.low <= true.mean <= found.high
-                        for found, true in zip(estimates, truth[kind], strict=True)
-                    ]
-                )
+def singles(model):
+    return [Intervention((Component.parse(name),)) for name in COMPONENTS[model]]
+
+
+def each(sample, estimate=mean_estimate):
+    return [estimate(sample[i]) for i in range(len(sample.by_example))]
+
+
+def drawn(sample, rows, unseen=0):
+    """These examples of the population, of which some may be drawn twice."""
+    return Sample(
+        sample.by_example[..., rows], Units.of_draws(sample.units.labels[rows]), None, unseen
+    )
+
+
+def under_metric(study, interventions):
+    """A function from the rows of a small study to its intervals, by kind."""
+    pairs = study.first_family
+    patched = pairs.noising.effects(interventions)
+    ablator = Ablator.for_study(study, "resample", {c.site for c in study.engine.components})
+    lost = ablator.intact.metric - ablator.sweep(interventions, False).metric
+    whole_gap, name = pairs.gap, f"`{study.metric.name}`"
+
+    def intervals(rows):
+        gap = with_unseen(drawn(whole_gap, rows), study.metric)
+        effects = drawn(patched, rows, gap.unseen)
+        return {
+            f"Patching, {name}": each(effects),
+            f"Patching as a share of the gap, {name}": each(
+                effects, lambda effect: ratio_estimate(effect, gap)
+            ),
+            f"Resample ablation, {name}": each(drawn(lost, rows, gap.unseen)),
+        }
+
+    return intervals
+
+
+def other_kinds(study, interventions):
+    pairs, attention = study.first_family, diagonal.run(study).components
+    masses = study.units.sample([attention[name].per_example for name in ("L0H0", "L1H1", "L1H3")])
+    patched = pairs.noising.effects(interventions)
+    ablator = Ablator.for_study(study, "zero", ())
+    lost = ablator.intact.metric - ablator.sweep(interventions, False).metric
+
+    def intervals(rows):
+        alternating = Conditions(["a", "b"] * (len(rows) // 2))
+        return {
+            "Logit difference": [mean_estimate(drawn(ablator.intact.metric, rows))],
+            "Pair gap": [mean_estimate(drawn(pairs.gap, rows))],
+            "Attention on the sources": each(
+                drawn(masses, rows), partial(mean_estimate, unit=True)
+            ),
+            "Patching, one difference between conditions": each(
+                drawn(patched, rows), lambda x: alternating.compare(x).differences["b"]
+            ),
+            "Zero ablation": each(drawn(lost, rows)),
+        }
+
+    return intervals
+
+
+def under_means(study, interventions):
+    ablator = Ablator.for_study(study, "mean", {c.site for c in study.engine.components})
+    everything = Intervention(tuple(study.engine.components))
+    scores = ablator.sweep([*interventions, everything], repeats=SOME_REPEATS)
+    intact, ablated, floor = ablator.intact.metric, scores.metric[:-1], scores.metric[-1]
+    lost = intact - ablated
     return {
-        kind: {size: np.nanmean(np.array(rows, float), 0) for size, rows in by_size.items()}
-        for kind, by_size in held.items()
+        "Mean ablation": each(lost),
+        "Mean ablation, if the shared mean were ignored": each(Sample(lost.by_example, lost.units)),
+        "Accuracy under mean ablation": each(scores.right[:-1], proportion),
+        "Faithfulness under mean ablation": each(
+            ablated - floor, lambda top: ratio_estimate(top, intact - floor)
+        ),
     }
+
+
+def print_rows(model, truth, by_size):
+    """`by_size` has the intervals of many studies for each size. One that is left out is None."""
+    for kind, true in truth.items():
+        cells = []
+        for studies in by_size:
+            held = [
+                [
+                    x.low <= t.mean <= x.high if x else np.nan
+                    for x, t in zip(found[kind], true, strict=True)
+                ]
+                for found in studies
+            ]
+            shares = np.nanmean(np.array(held, float), 0)
+            cells.append(f"{shares.mean():.0%}" + f" ({shares.min():.0%})" * (len(shares) > 1))
+        print(f"| `{model}` | {kind} | " + " | ".join(cells) + " |", flush=True)
 
 
 def main():
-    flags = tyro.cli(Flags)
+    flags, rng = tyro.cli(Flags), np.random.default_rng(0)
     keep_freed_memory()
-    print("| Interval | " + " | ".join(f"n = {size}" for size in flags.sizes) + " |")
-    print("| --- " * (1 + len(flags.sizes)) + "|")
-    for kind, by_size in coverage(flags.sizes, flags.seeds, flags.truth_examples).items():
-        cells = [
-            f"{shares.mean():.0%}" + (f" ({shares.min():.0%})" if len(shares) > 1 else "")
-            for shares in by_size.values()
-        ]
-        print(f"| {kind} | " + " | ".join(cells) + " |")
+    print("| Model | Interval | " + " | ".join(f"n = {size}" for size in flags.sizes) + " |")
+    print("| --- " * (2 + len(flags.sizes)) + "|")
+
+    def by_drawing(model, intervals):
+        draws = (rng.integers(flags.population, size=(flags.draws, size)) for size in flags.sizes)
+        by_size = [list(map(intervals, rows)) for rows in draws]
+        print_rows(model, intervals(np.arange(flags.population)), by_size)
+
+    for model in ("dyck", "counter"):
+        study, interventions = large_study(model, flags.population), singles(model)
+        for metric in METRICS.values():
+            by_drawing(model, under_metric(study.with_metric(metric), interventions))
+    by_drawing(model, other_kinds(study, interventions))
+    seeded = partial(Study, study.engine, study.task)
+    by_size = [
+        [under_means(seeded(seed, size), interventions) for seed in range(flags.seeds)]
+        for size in flags.sizes
+    ]
+    print_rows(model, under_means(study, interventions), by_size)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from tests.compatibility import released_program as program
 SCANS = ["scan", "pairs", "in-memory", "own-task", "own-rows"]
 CORRECTED = {"low", "high", "p", "q", "named"}
 """Under mean ablation, the release's intervals were too narrow."""
+COUNTED = {"low", "high", "n", "examples", "pairs", "prefixes"}
+"""The release counted each repeat of a prompt as an observation."""
 
 
 @pytest.fixture(autouse=True)
@@ -55,12 +57,18 @@ def differences(old, new, path=(), corrected=lambda path: False):
 
 
 def changes(old, new):
+    data = old.get("data", {})
+    groups = [data.get("examples", []), *data.get("pairs", {}).values()]
+    repeats = any(len({tuple(row["tokens"]) for row in rows}) < len(rows) for rows in groups)
+
     def corrected(path):
         by_means = "probes" not in old or path[:2] == ("probes", "ablation")
         exact = "wrong" in old or {"zero", "resample"} & set(path)
         # Pairs were judged against the whole vocabulary, and kept MLPs were "removed" too.
         misjudged = path in (("behaviour", "chance"), ("removed",))
         if misjudged and old.get("behaviour", {}).get("open_ended"):
+            return True
+        if repeats and path and path[0] != "data" and path[-1] in COUNTED and path != ("behaviour", "pairs"):
             return True
         return by_means and not exact and bool(CORRECTED & set(path))
 

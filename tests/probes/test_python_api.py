@@ -132,13 +132,9 @@ def test_every_result_saves_and_loads(copier, found, tmp_path):
     assert scanned.to_dataframe("positions").query("named")["distance"].dropna().tolist() == [0]
 
 
-def test_the_terminal_gives_effects_by_position_and_warns_of_other_metrics(copier):
-    def screen(**flags):
-        return screen_text(probes.run(copier, Copy(), probes="patching", examples=32, **flags))
-
-    by_position, warning = screen(by_position=True), "often too narrow"
-    assert "where L0H1: 12.00 at the last token (“=”)" in by_position
-    assert warning not in by_position and warning in screen(metric="kl")
+def test_the_terminal_gives_effects_by_position(copier):
+    results = probes.run(copier, Copy(), probes="patching", examples=32, by_position=True)
+    assert "where L0H1: 12.00 at the last token (“=”)" in screen_text(results)
 
 
 def test_one_call_shows_a_head_on_a_typed_prompt(tiny_folder):

@@ -172,6 +172,6 @@ def test_answers_assigned_by_a_coin_or_reversed_do_not_count_as_solved(subject):
         for before, _, after in FRAMES[:4]
         for _, noun, _ in FRAMES
     ]
-    assert verdict([False] * len(many)) == "partial"
+    assert verdict([False] * len(many)) == "prefers"
     assert verdict([True] * len(many)) == "fails"
     assert verdict(np.random.default_rng(0).random(len(many)) < 0.5) == "fails"

@@ -9,7 +9,8 @@ from probes.core import statistics
 from probes.core.effects import EffectTable, naming_threshold
 from probes.core.samples import Sample, SharedNoise, Units
 from probes.core.statistics import Estimate
-from probes.measures.behaviour import verdict_on_pairs
+from probes.measures.verdicts import verdict_on_pairs
+from probes.report.findings import behaviour_sentence
 from tests.support import rng
 
 NAMES = [f"c{i}" for i in range(156)]
@@ -119,7 +120,7 @@ def test_a_difference_of_rates_is_newcombes():
 
 @pytest.mark.parametrize(
     ("preference", "reads_the_prompt", "share"),
-    [(0, True, 0), (-1, True, 0), (1.5, False, 0), (1.5, True, 1)],
+    [(0, True, 0), (-1, True, 0), (0.5, False, 0), (1.5, True, 1)],
 )
 def test_pairs_are_judged_against_the_choice_between_their_answers(
     preference, reads_the_prompt, share
@@ -132,3 +133,22 @@ def test_pairs_are_judged_against_the_choice_between_their_answers(
         accuracy, gap = statistics.proportion(clean > 1), statistics.mean_estimate(clean - corrupt)
         passed.append(verdict_on_pairs(accuracy, pairwise, gap) != "fails")
     assert np.mean(passed) == pytest.approx(share, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("gap", "doubt"), [(2, ""), (-2, ", though not surely more than on the corrupt prompts")]
+)
+def test_a_model_that_prefers_the_right_answer_is_said_to(gap, doubt):
+    accuracy, pairwise = (statistics.proportion(np.arange(100) < hits) for hits in (3, 99))
+    gap = Estimate(gap, gap - 1, gap + 1)
+    behaviour = {
+        "verdict": verdict_on_pairs(accuracy, pairwise, gap),
+        "open_ended": True,
+        "accuracy": accuracy.to_record(),
+        "pairwise_accuracy": pairwise.to_record(),
+        "pairs": {"given": {"gap": gap.to_record(), "gap_excludes_zero": True}},
+    }
+    assert behaviour_sentence({"run": {"model": "M"}, "audit": {}, "behaviour": behaviour}) == (
+        "M prefers the right answer on 99% of the prompt pairs "
+        f"(its top token in 3 of 100 examples){doubt}"
+    )
