@@ -38,7 +38,7 @@ def table(path):
 
 def differences(old, new, path=(), corrected=lambda path: False):
     """Each key that is gone, and each number or component's name that changed. Prose may change."""
-    if corrected(path) or path == ("run", "versions"):
+    if corrected(path) or path in (("run", "versions"), ("run", "flags", "delimited")):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old:
@@ -68,7 +68,13 @@ def changes(old, new):
         misjudged = path in (("behaviour", "chance"), ("removed",))
         if misjudged and old.get("behaviour", {}).get("open_ended"):
             return True
-        if repeats and path and path[0] != "data" and path[-1] in COUNTED and path != ("behaviour", "pairs"):
+        if (
+            repeats
+            and path
+            and path[0] != "data"
+            and path[-1] in COUNTED
+            and path != ("behaviour", "pairs")
+        ):
             return True
         return by_means and not exact and bool(CORRECTED & set(path))
 

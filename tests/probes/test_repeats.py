@@ -8,9 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from circuits.models.loading import built_subject
 from probes.core import statistics
 from probes.core.archives import from_archive, to_archive
 from probes.core.samples import Units
+from probes.engine import make_engine
+from probes.measures import behaviour
+from probes.measures.ablator import Ablator
+from probes.measures.study import Study
 
 
 def units_of_file(pairs):
@@ -77,3 +82,14 @@ def test_a_task_weighs_a_prompt_by_its_draws_and_a_file_weighs_it_once():
     assert from_archive(to_archive(drawn)).mean == pytest.approx(2)
     # The cluster variance is 2 / (2 - 1) * (4^2 + 4^2) / 5^2, and t(1) = 12.706.
     assert statistics.mean_estimate(drawn).high == pytest.approx(2 + 12.706 * 1.6, abs=1e-3)
+
+
+def test_the_examples_and_each_family_of_pairs_count_their_own_prompts():
+    """With 4 bits and bit 2 as the target, a carry leaves only the top bit free."""
+    subject = built_subject(4)
+    study = Study(make_engine(subject.model), subject.pose(None, {"target_bit": 2}), 0, 400)
+    found = behaviour.run(study)
+    assert found.examples == found.accuracy.n == 16
+    assert {name: each.pairs for name, each in found.pairs.items()} == {"carry": 2, "bit": 12}
+    corrupt = Ablator.for_study(study, "corrupt", ())
+    assert len(corrupt.units) == statistics.proportion(corrupt.intact.right).n == 2
