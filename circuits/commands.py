@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import field, fields, is_dataclass, make_dataclass
 from functools import partial
 from io import StringIO
-from typing import Any, TypeVar, get_origin
+from typing import Annotated, Any, TypeVar, get_origin
 
 import tyro
 
@@ -105,7 +105,7 @@ def _without_task_settings(flags: Any) -> Any:
     for each in fields(flags):
         setting = issubclass(flags, TrainingTaskFlags) and hasattr(TrainingTaskFlags, each.name)
         if setting or each.type is TaskFlags:
-            changed.append((each.name, tyro.conf.Suppress[None], field(default=None)))
+            changed.append((each.name, Annotated[None, tyro.conf.Suppress], field(default=None)))
         elif is_dataclass(each.type):
             changed.append((each.name, _without_task_settings(each.type)))
     if not changed:
