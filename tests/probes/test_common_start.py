@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
+import probes
 from circuits import InputError, Prompt, TextTask
 from circuits.models.loading import load_subject
 from circuits.pairs import audit
@@ -15,6 +16,9 @@ from circuits.tasks.custom import Custom
 from circuits.tasks.encoding import Tokenized
 from circuits.tasks.examples import Choice, Example
 from circuits.tasks.registry import make_task
+from probes.core.options import ModelOptions, StudyOptions
+from probes.steps import Given, prepared_study
+from probes.verification.states import every_state
 from tests import support
 
 ROWS = [
@@ -179,3 +183,10 @@ def test_patching_reaches_the_position_that_predicts_the_digit(folder, encoding)
     assert abs(expected) > 0.001
     effect = found["families"]["given"]["noising"]["components"]["L1MLP"]["mean"]
     assert effect == pytest.approx(expected, rel=0.01)
+
+
+def test_drawn_prompts_are_found_among_the_listed_ones_wherever_their_answers_part(folder):
+    subject, task = load_subject(str(folder)), Recall(11, 12, 21)
+    assert probes.verify_model(subject, task)["states"] == 3
+    with prepared_study(StudyOptions(ModelOptions("tiny")), Given(subject, task)) as prepared:
+        assert every_state(prepared, "zero").count == 3
