@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from copy import copy
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,12 +12,9 @@ from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
 from probes.core.graph import Site
+from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations
-from probes.engine.replacements import Replacement
-
-if TYPE_CHECKING:
-    from probes.engine.base import Engine
 
 
 class Mean(Replacement):
