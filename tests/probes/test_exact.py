@@ -26,7 +26,7 @@ from probes.discovery.edges.search import Choice
 from probes.engine import make_engine
 from probes.measures.preparation import Prepared
 from probes.measures.study import Study
-from probes.verification import circuit_model, text_task
+from probes.verification import circuit_model, tally
 from probes.verification.circuit_model import edge_replacement
 from probes.verification.edge_model import EdgeModel
 from probes.verification.states import every_state
@@ -98,12 +98,12 @@ def test_a_task_of_ones_own_with_a_state_that_the_model_gets_wrong(few_reference
     model, task = circuits.load_model("counter-built", bits=4), LastBit(mislabelled=[(9, 2)])
     found = probes.find_circuit(model, task, exact=True, method="eap", examples=32)
     assert (found["exact"]["states"], found["exact"]["wrong"]) == (48, 1)
-    monkeypatch.setattr(text_task, "CHUNK", 5)  # the means must not depend on the chunk
+    monkeypatch.setattr(tally, "CHUNK", 5)  # the means must not depend on the chunk
     checked = probes.verify_model(model, task, circuit=found)
     assert (checked["wrong"], checked["examples"]) == (1, ["1001#10"])
     for edge, witness in found["exact"]["witnesses"].items():
         fewer = {"edges": [each for each in found["edges"]["named"] if each != edge]}
-        monkeypatch.setattr(text_task, "EXAMPLES", 48)
+        monkeypatch.setattr(tally, "EXAMPLES", 48)
         assert witness["prompt"][:-1] in probes.verify_model(model, task, circuit=fewer)["examples"]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from circuits.text import csv_text
 from probes.core.graph import Component
 from probes.report.comparison import words
-from probes.report.comparison.reading import holds_in_all, measured_models
+from probes.report.comparison.reading import differs, holds_in_all, measured_models
 from probes.report.formats import Results, measured
 from probes.report.tables import Row, Table
 
@@ -78,6 +78,7 @@ def _findings(results: Results) -> Iterator[Row]:
     for finding in results["findings"]:
         about = {"finding": words.statement(finding), "kind": finding["kind"]}
         about |= {"part": finding.get("part"), "in_all": holds_in_all(finding)}
+        about["differs"] = differs(finding)
         yield from (about | {"model": k, "holds": x} for k, x in finding["by_model"].items())
 
 
