@@ -32,11 +32,13 @@ class Stretch(NamedTuple):
     """Of the earlier keys and then the run's own. A key that is padding lies in the future."""
     end: int
     """No position reaches this."""
+    fused: bool = False
+    """Whether even a few queries get the fused kernel, and so are rounded as in the edge pass."""
 
     @classmethod
-    def between(cls, start: int, end: int, device: torch.device) -> Self:
+    def between(cls, start: int, end: int, device: torch.device, fused: bool = False) -> Self:
         keys = torch.arange(end, device=device)[None]
-        return cls(keys[:, start:], keys, end)
+        return cls(keys[:, start:], keys, end, fused)
 
 
 class Memory(NamedTuple):
@@ -113,7 +115,7 @@ class Block:
 
         `visit` is sure to see the attention weights only if `pattern` is set.
         """
-        attention, (positions, key_positions, end) = self.attention, stretch
+        attention, (positions, key_positions, end, fused) = self.attention, stretch
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
             return visit(Site(kind, self.index), activation, positions)
@@ -130,7 +132,7 @@ class Block:
         queries = attention.rotate(queries, positions[:, None], end)
 
         visible = attention.sees(positions, key_positions)
-        if pattern or queries.shape[2] < _LONG_SPAN:
+        if pattern or (queries.shape[2] < _LONG_SPAN and not fused):
             mixed = seen("head", self._attend(queries, [*past, memory], visible, seen))
         else:
             mixed = seen("head", self._attend_fused(queries, [*past, memory], visible))

@@ -104,7 +104,7 @@ def make_baseline(
 
     def run(tokens: Sequence[tuple[int, ...]]) -> Trace:
         window = padded(tokens, end, device).gather(1, positions)
-        return traced(transformer, window, Stretch(positions, key_positions, end), past)
+        return traced(transformer, window, Stretch(positions, key_positions, end, fused=True), past)
 
     own = run([example.tokens for example in chosen])
     require_finite(own.output, "its last layer")
@@ -155,7 +155,7 @@ def _before(engine: Engine, prompts: Sequence[tuple[int, ...]], end: int) -> lis
     for rows, first, last in ((prompts[:1], 0, shared), (prompts, shared, end)):
         if first < last:
             tokens = padded(rows, last, engine.device)[:, first:]
-            stretch = Stretch.between(first, last, engine.device)
+            stretch = Stretch.between(first, last, engine.device, fused=True)
             past.append(Trace(memories=traced(engine.transformer, tokens, stretch, past).memories))
     return past
 
