@@ -117,7 +117,6 @@ def under_means(study, interventions):
     lost = intact - ablated
     return {
         "Mean ablation": each(lost),
-        "Mean ablation, if the shared mean were ignored": each(Sample(lost.by_example, lost.units)),
         "Accuracy under mean ablation": each(scores.right[:-1], proportion),
         "Faithfulness under mean ablation": each(
             ablated - floor, lambda top: ratio_estimate(top, intact - floor)
