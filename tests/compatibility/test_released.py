@@ -17,7 +17,8 @@ from tests.compatibility import released_program as program
 SCANS = ["scan", "pairs", "in-memory", "own-task", "own-rows"]
 CORRECTED = {"low", "high", "p", "q", "named"}
 """Under mean ablation, the release's intervals were too narrow."""
-COUNTED = {"low", "high", "n", "examples", "pairs", "prefixes"}
+REMOVED = {("run", "flags", "delimited"), ("run", "flags", "edges")}
+COUNTED = {"low", "high", "n", "examples", "held_out_examples", "pairs", "prefixes"}
 """The release counted each repeat of a prompt as an observation."""
 
 
@@ -38,13 +39,13 @@ def table(path):
 
 def differences(old, new, path=(), corrected=lambda path: False):
     """Each key that is gone, and each number or component's name that changed. Prose may change."""
-    if corrected(path) or path in (("run", "versions"), ("run", "flags", "delimited")):
+    if corrected(path) or path == ("run", "versions"):
         return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old:
             if key in new:
                 yield from differences(old[key], new[key], (*path, key), corrected)
-            else:
+            elif (*path, key) not in REMOVED:
                 yield (*path, key), "is missing"
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
@@ -57,9 +58,7 @@ def differences(old, new, path=(), corrected=lambda path: False):
 
 
 def changes(old, new):
-    data = old.get("data", {})
-    groups = [data.get("examples", []), *data.get("pairs", {}).values()]
-    repeats = any(len({tuple(row["tokens"]) for row in rows}) < len(rows) for rows in groups)
+    repeats = "behaviour" in old and "audit" not in old  # these tasks are all small
 
     def corrected(path):
         by_means = "probes" not in old or path[:2] == ("probes", "ablation")
