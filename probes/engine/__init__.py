@@ -8,7 +8,7 @@ from torch import nn
 from circuits.models.adapter import Adapter, is_transformer
 from probes.engine.base import Engine, Replacement
 from probes.engine.fast import FastEngine
-from probes.engine.interventions import AT_QUERY, BeforeQuery, Blend, InSpan, Intervention
+from probes.engine.interventions import AT_QUERY, Along, BeforeQuery, Blend, InSpan, Intervention
 from probes.engine.means import Mean
 from probes.engine.opaque import OpaqueEngine
 from probes.engine.plain import PlainEngine
@@ -17,6 +17,7 @@ from probes.engine.scores import Scores
 
 __all__ = [
     "AT_QUERY",
+    "Along",
     "BeforeQuery",
     "Blend",
     "Donors",

@@ -201,7 +201,33 @@ class Engine(ABC):
         """Score every example under each intervention in turn."""
         branches = Branches(examples, metric)
         rows, replacement = branches.rows, replacement.for_rows(branches.owners)
-        scores, sites = Scores.empty(rows, len(interventions)), sites_of(interventions)
+        scores = Scores.empty(rows, len(interventions))
+
+        def read(batch: Batch, stacks: Iterator[tuple[list[int], Final]]) -> None:
+            """Nothing waits for a GPU until every stack has run."""
+            intact = self.run(batch) if metric.needs_intact else None
+            readout = Readout(self.unembedding, batch, metric, intact, check_later=True)
+            found = [
+                (chosen, readout.terms(final), readout.hit(final) if top1 else None)
+                for chosen, final in stacks
+            ]
+            readout.checks.require()
+            for chosen, terms, hits in found:
+                index = np.array(chosen)[None, :, None], batch.slots[:, None]
+                scores.by_target[index] = to_numpy(terms)
+                scores.hit[index] = False if hits is None else to_numpy(hits)
+
+        self.read_sweep(rows, interventions, replacement, read)
+        return branches.combine(scores)
+
+    def read_sweep(
+        self,
+        rows: Sequence[Example],
+        interventions: Sequence[Intervention],
+        replacement: Replacement,
+        read: Callable[[Batch, Iterator[tuple[list[int], Final]]], None],
+    ) -> None:
+        """Hand `read` each batch, with what `_intervene` yields. It may get a row again."""
         changes = [self._first_change(replacement, i, row) for i, row in enumerate(rows)]
         starts = [
             min(max(change, self._first_edit(interventions, row)), row.targets[0].query)
@@ -212,32 +238,23 @@ class Engine(ABC):
         depth = np.array([layers + 0.1 - e.first_layer(layers, common) for e in interventions])
         spans = np.array([row.targets[-1].query + 1 for row in rows]) - starts
         done, total = 0, depth.sum() * spans.sum()
-        simple = not common and all(e.overwrites_everywhere and not e.edge for e in interventions)
+        simple = not common and all(e.overwrites_everywhere and not e.edges for e in interventions)
         # An edit that is the same in every row leaves their common prefix common.
         alike = replacement.same_for_every_row and simple
         shared = self.shared_length(rows) if alike else min(self.shared_length(rows), *changes)
         copies = min(len(interventions), _COPIES)
 
-        def measure(batch: Batch) -> list[tuple[list[int], Tensor, Tensor | None]]:
-            """Nothing in the loop waits for a GPU."""
-            values = replacement.values(self, batch, sites)
-            intact = self.run(batch) if metric.needs_intact else None
-            readout = Readout(self.unembedding, batch, metric, intact, check_later=True)
-            found, so_far = [], done
+        def stacks(batch: Batch) -> Iterator[tuple[list[int], Final]]:
+            values, so_far = replacement.values(self, batch, sites_of(interventions)), done
             for chosen, final in self._intervene(batch, interventions, values):
-                found.append((chosen, readout.terms(final), readout.hit(final) if top1 else None))
+                yield chosen, final
                 so_far += depth[chosen].sum() * spans[batch.rows].sum()
                 self.on_progress(so_far / total)
-            readout.checks.require()
-            return found
 
-        for batch, stacks in self.in_batches(measure, rows, starts, shared=shared, copies=copies):
-            for chosen, terms, hits in stacks:
-                index = np.array(chosen)[None, :, None], batch.slots[:, None]
-                scores.by_target[index] = to_numpy(terms)
-                scores.hit[index] = False if hits is None else to_numpy(hits)
+        for batch, _ in self.in_batches(
+            lambda batch: read(batch, stacks(batch)), rows, starts, shared=shared, copies=copies
+        ):
             done += depth.sum() * spans[batch.rows].sum()
-        return branches.combine(scores)
 
     def in_batches(
         self,

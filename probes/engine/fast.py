@@ -13,14 +13,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from jaxtyping import Int
 from torch import Tensor
 
 from circuits.models.adapter import Adapter
 from circuits.tasks.examples import Example
-from probes.core.graph import Component, Edge, Site, reading_heads
-from probes.engine import paths
+from probes.core.graph import Component, Site
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.blocks import Block, Inside, Stream, Stretch, Trace, run_blocks, select, traced
@@ -32,6 +30,7 @@ from probes.engine.interventions import (
     background,
     leave,
 )
+from probes.engine.paths import Paths, inlet_of
 from probes.engine.readout import Final
 
 
@@ -72,7 +71,7 @@ class FastEngine(Engine):
         base, past = self._base(batch, interventions, common, values)
         for layer, chosen in self._stacks(batch, start, interventions, common):
             stack = [interventions[i] for i in chosen]
-            if stack[0].edge is not None:
+            if stack[0].edges:
                 stream = self._along_edges(batch, stack, layer, base, past, values)
             else:
                 stream = self._from_layer(batch, stack, layer, base, past, values, common)
@@ -87,7 +86,7 @@ class FastEngine(Engine):
     ) -> tuple[Trace, list[Trace]]:
         """The run that interventions resume from, and the runs over the positions before it."""
         past, start = self._before(batch), max(batch.start, batch.shared)
-        untouched, edited = start - batch.shared, common or any(e.edge for e in interventions)
+        untouched, edited = start - batch.shared, common or any(e.edges for e in interventions)
         if untouched or not edited:
             intact = self._traced(batch, batch.shared, past, only=batch.queries)
         if untouched:
@@ -140,33 +139,34 @@ class FastEngine(Engine):
         past: list[Trace],
         values: Activations,
     ) -> Final:
-        """The last stream under path patches that all have the same receiver."""
-        edges = [each.edge for each in stack if each.edge]
-        changes = (paths.change(self.transformer, e.sender, base, values) for e in edges)
-        moved = torch.stack([paths.in_prompt(batch, change) for change in changes], 1)
-        if edges[0].receiver is None:
-            return base.output + select(moved, batch.queries - batch.start)
-        resid, editor = base.insides[layer].entering, Editor(stack, values, batch)
-        visit = self._detour(editor, edges[0], resid, moved, batch.start)
-        return self._resumed(batch, resid, layer, past, visit)
+        """The last stream under interventions whose edges all end in the same places."""
 
-    def _detour(
-        self, editor: Visitor, edge: Edge, resid: Stream, moved: Stream, start: int
-    ) -> Visitor:
-        """`editor`, and on top of it each variant's change to what the edge's receiver reads."""
-        assert edge.receiver is not None
-        at = Site(edge.port or "mlp_in", edge.receiver.layer)
+        def write(layer: int, own: Tensor, other: Tensor, among: slice) -> Stream:
+            return self._blocks[layer].attention.write_change(own, other, among)
+
+        editor, paths = (
+            Editor(stack, values, batch),
+            Paths(self.adapter, stack, values, batch, write),
+        )
+        for site in paths.senders:  # those that run again will be noted again
+            paths.note(site, base[site][:, None], self._from(batch.start, batch).positions)
+        entering = base.output
 
         def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            if site != at:
-                return editor(site, activation, positions)
-            if not edge.port:
-                return activation + select(moved, positions - start)
-            heads, block = reading_heads(edge, self.sizes), self._blocks[at.layer]
-            read = select(resid + moved, positions - start)
-            return block.reproject(activation, read, edge.port, heads.start // len(heads))
+            nonlocal entering
+            activation = paths.note(site, editor(site, activation, positions), positions)
+            entering = activation if site.kind == "resid" else entering
+            for number, moved in paths.moves(site, positions).items():
+                if site.kind == "mlp_in":
+                    return activation + moved
+                read = select(entering, positions - batch.start) + moved
+                activation = self._blocks[site.layer].reproject(activation, read, site.kind, number)
+            return activation
 
-        return visit
+        output = base.output
+        if layer < len(self._blocks):
+            output = self._resumed(batch, base.insides[layer].entering, layer, past, visit)
+        return sum(paths.moves(None, batch.queries).values(), output)
 
     def _stacks(
         self,
@@ -181,8 +181,8 @@ class FastEngine(Engine):
         most = max(1, self.budget.stack_floats // (rows * (length - start) * width))
         places: dict[tuple[Any, ...], list[int]] = defaultdict(list)
         for index, each in enumerate(interventions):
-            reader = each.edge and (each.edge.receiver, each.edge.port)
-            places[each.first_layer(sizes.layers, common), reader, id(each.edit)].append(index)
+            inlets = frozenset(inlet_of(edge, self.adapter) for edge in each.edges)
+            places[each.first_layer(sizes.layers, common), inlets, id(each.edit)].append(index)
         for (layer, *_), indices in places.items():
             for stack in np.array_split(indices, -(-len(indices) // most)):
                 yield layer, stack.tolist()

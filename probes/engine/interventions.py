@@ -1,13 +1,15 @@
-"""An intervention says where it acts (which components, at which positions) and what it does."""
+"""An intervention says where it acts (which sites, at which positions) and what it does."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from circuits.errors import InputError
 from circuits.tasks.examples import Example
 from probes.core.graph import Component, Edge, Site
 from probes.engine.batches import Batch
@@ -42,6 +44,24 @@ class Blend:
         return own + self.share * (replacement - own)
 
 
+class Along:
+    """The edit that swaps only the part that lies in the span of some directions.
+
+    They have `d_head` numbers for a head, and `d_model` for an MLP, the stream or an edge.
+    """
+
+    def __init__(self, directions: Float[Tensor, "*direction width"]) -> None:
+        rows = torch.atleast_2d(directions.detach()).cpu().double()
+        if rows.ndim > 2 or not rows.isfinite().all() or not rows.any():
+            raise InputError("directions must be one or more finite vectors, not all zero")
+        self._directions, self._coordinates = rows, torch.linalg.pinv(rows, rtol=1e-6)
+
+    def __call__(self, own: Tensor, replacement: Tensor) -> Tensor:
+        if (width := self._directions.shape[1]) != own.shape[-1]:
+            raise InputError(f"a direction for this site has {own.shape[-1]} numbers, not {width}")
+        return own + (replacement - own) @ self._coordinates.to(own) @ self._directions.to(own)
+
+
 class Positions(Protocol):
     def of(self, example: Example) -> Sequence[int]:
         """The positions of this example at which to act. There may be none."""
@@ -73,46 +93,52 @@ AT_QUERY = BeforeQuery(0)
 
 @dataclass(frozen=True)
 class Intervention:
-    """Edit the outputs of these components together. A sweep supplies the replacements."""
+    """Edit these components and edges together. A sweep supplies the replacements.
 
-    components: tuple[Component, ...]
-    positions: Positions | None = None
+    An edge's sender is edited only for its receiver.
+    """
+
+    sites: tuple[Component | Edge, ...]
+    at: Positions | None = None
     """By default, it acts at every position of the prompt."""
     edit: Edit = overwrite
-    edge: Edge | None = None
-    """Also replace this edge's sender, but only for its receiver. The interventions of one sweep
-    must then all overwrite the same components everywhere."""
+    """For an edge, it is given zero and how the replacement would change the receiver's input."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.edit, Along) and any(c.kind == "neuron" for c in self.components):
+            raise InputError("a neuron is one number, so it cannot be patched along directions")
+
+    @cached_property
+    def components(self) -> tuple[Component, ...]:
+        return tuple(site for site in self.sites if isinstance(site, Component))
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        return tuple(site for site in self.sites if isinstance(site, Edge))
 
     @property
     def overwrites_everywhere(self) -> bool:
-        return self.positions is None and self.edit is overwrite
+        return self.at is None and self.edit is overwrite
 
     def first_layer(self, layers: int, given: Collection[Component] = ()) -> int:
         """Where it starts to differ from a run with `given` replaced; `layers` if at the logits."""
         changed = [c for c in self.components if c not in given]
-        changed += [self.edge.receiver] if self.edge and self.edge.receiver else []
+        changed += [edge.receiver for edge in self.edges if edge.receiver]
         return min((component.layer for component in changed), default=layers)
 
     def first_position(self, example: Example) -> int:
-        if self.positions is None:
-            return 0
-        return min(self.positions.of(example), default=len(example.tokens))
+        return 0 if self.at is None else min(self.at.of(example), default=len(example.tokens))
 
 
 def sites_of(interventions: Iterable[Intervention]) -> set[Site]:
     """The sites for which these interventions need replacements."""
-    sites = set()
-    for each in interventions:
-        senders = [each.edge.sender] if each.edge else []
-        sites |= {component.site for component in (*each.components, *senders)}
-    return sites
+    parts = (part for each in interventions for part in each.sites)
+    return {(part.sender if isinstance(part, Edge) else part).site for part in parts}
 
 
 def background(interventions: Sequence[Intervention]) -> set[Component]:
     """The components that all of several interventions overwrite everywhere."""
-    if not all(each.overwrites_everywhere for each in interventions):
-        return set()
-    if len(interventions) < 2 and not any(each.edge for each in interventions):
+    if len(interventions) < 2 or not all(each.overwrites_everywhere for each in interventions):
         return set()
     return set.intersection(*(set(each.components) for each in interventions))
 
@@ -139,7 +165,7 @@ class Editor:
         self.masks = {
             site: mask.to(batch.tokens.device, non_blocking=True) for site, mask in masks.items()
         }
-        everywhere = all(each.positions is None for each in interventions)
+        everywhere = all(each.at is None for each in interventions)
         self._here = None if everywhere and not batch.continued else _places(interventions, batch)
 
     def __call__(
@@ -167,10 +193,10 @@ def _places(
     """Where each intervention acts in each row. None touches an answer that is under test."""
     rows, width = batch.tokens.shape
     by_rule: dict[Positions | None, Tensor] = {None: torch.ones(rows, width, dtype=torch.bool)}
-    for rule in {each.positions for each in interventions if each.positions is not None}:
+    for rule in {each.at for each in interventions if each.at is not None}:
         by_rule[rule] = torch.zeros(rows, width, dtype=torch.bool)
         for row, example in enumerate(batch.examples):
             by_rule[rule][row, [at for at in rule.of(example) if at < width]] = True
-    here = torch.stack([by_rule[each.positions] for each in interventions], 1)
+    here = torch.stack([by_rule[each.at] for each in interventions], 1)
     in_prompt = torch.arange(width, device=batch.lengths.device) < batch.lengths[:, None]
     return here.to(in_prompt.device, non_blocking=True) & in_prompt[:, None]

@@ -1,16 +1,23 @@
-"""Path patching: one component's output is replaced only where one other component reads it."""
+"""Path patching: a component's output is replaced only where one other component reads it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits.errors import Unavailable
 from circuits.models.adapter import Adapter
-from circuits.models.layers import Transformer
 from circuits.models.maps import Linear
-from probes.core.graph import Component
+from probes.core.graph import Component, Edge, Site, reading_heads
 from probes.engine.batches import Batch
-from probes.engine.blocks import Trace
-from probes.engine.interventions import Activations
+from probes.engine.blocks import Heads, Stream, select
+from probes.engine.interventions import Activations, Editor, Intervention
+
+Positions = Int[Tensor, "#batch span"]
+Write = Callable[[int, Heads, Heads, slice], Stream]
+"""How the stream moves when some of a layer's heads go from one output to another."""
 
 
 def written(
@@ -23,20 +30,78 @@ def written(
     return Linear(by_head[sender.head])(activation[:, :, sender.head])
 
 
-def change(
-    transformer: Transformer, sender: Component, own: Trace, values: Activations
-) -> Float[Tensor, "batch span d_model"]:
-    """What a receiver reads on top of the residual stream when this sender is replaced for it."""
-    mine, other = own[sender.site], values[sender.site]
-    if sender.head is None:
-        return other - mine
-    attention = transformer.layers[sender.layer].attention
-    return attention.write_change(mine, other, slice(sender.head, sender.head + 1))
+class Inlet(NamedTuple):
+    """Where an edge ends."""
+
+    site: Site | None
+    """None stands for the logits."""
+    number: int = 0
+    """Which head's queries, or which group's keys or values."""
 
 
-def in_prompt(
-    batch: Batch, moved: Float[Tensor, "#batch span d_model"]
-) -> Float[Tensor, "batch span d_model"]:
-    """For positions from `batch.start` on. No change touches an answer that is under test."""
-    positions = torch.arange(batch.start, batch.tokens.shape[1], device=batch.tokens.device)
-    return moved * (positions < batch.lengths[:, None])[..., None]
+def inlet_of(edge: Edge, adapter: Adapter) -> Inlet:
+    if edge.receiver is None:
+        return Inlet(None)
+    if not edge.port:
+        return Inlet(Site("mlp_in", edge.receiver.layer))
+    if edge.port != "Q" and adapter.sizes.groups != adapter.own_groups:
+        raise Unavailable("only a circuit can give one head of a group its own keys or values")
+    heads = reading_heads(edge, adapter.sizes)
+    return Inlet(Site(edge.port, edge.receiver.layer), heads.start // len(heads))
+
+
+class Paths:
+    """The edges of interventions that run side by side. These must all have the same inlets."""
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        interventions: Sequence[Intervention],
+        values: Activations,
+        batch: Batch,
+        write: Write,
+    ) -> None:
+        self._interventions, self._values, self._batch = interventions, values, batch
+        self._write, self._sent = write, dict[Site, tuple[Tensor, Positions]]()
+        self.senders = {edge.sender.site for each in interventions for edge in each.edges}
+        self._into: dict[Inlet, list[list[Component]]] = {}
+        """Each intervention's senders."""
+        for variant, each in enumerate(interventions):
+            for edge in each.edges:
+                senders = self._into.setdefault(
+                    inlet_of(edge, adapter), [[] for _ in interventions]
+                )
+                senders[variant].append(edge.sender)
+        self.receivers = {inlet.site for inlet in self._into}
+
+    def note(self, site: Site, activation: Tensor, positions: Positions) -> Tensor:
+        """The visitor that learns what each sender sends."""
+        if site in self.senders:
+            self._sent[site] = activation, positions
+        return activation
+
+    def moves(self, site: Site | None, positions: Positions) -> dict[int, Stream]:
+        """What each inlet at this site reads on top of the stream, by its number."""
+        return {
+            inlet.number: torch.cat([self._move(*each, positions) for each in enumerate(lists)], 1)
+            for inlet, lists in self._into.items()
+            if inlet.site == site
+        }
+
+    def _move(
+        self, variant: int, senders: list[Component], positions: Positions
+    ) -> Float[Tensor, "batch 1 span d_model"]:
+        each, changes = self._interventions[variant], []
+        editor = Editor([Intervention(tuple(senders), each.at)], self._values, self._batch)
+        for site in editor.masks:
+            sent, known = self._sent[site]
+            places = (known[:, None] == positions[..., None]).byte().argmax(-1)
+            own = select(sent[:, variant % sent.shape[1], None], places)
+            other = editor(site, own, positions)
+            if heads := [c.head for c in senders if c.site == site and c.head is not None]:
+                among = slice(min(heads), max(heads) + 1)
+                changes.append(self._write(site.layer, own, other, among))
+            else:
+                changes.append(other - own)
+        change = sum(changes[1:], changes[0])
+        return each.edit(torch.zeros_like(change), change)

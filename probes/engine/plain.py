@@ -9,13 +9,13 @@ from torch import Tensor
 
 from circuits.errors import Unavailable
 from circuits.models.adapter import Adapter, Hook
-from circuits.models.maps import widened
+from circuits.models.maps import Linear, widened
 from circuits.tasks.examples import Example
-from probes.core.graph import Edge, Site, reading_heads
-from probes.engine import paths
+from probes.core.graph import Site
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Editor, Intervention, Visitor, leave
+from probes.engine.paths import Paths
 from probes.engine.readout import Final, FiniteChecks
 
 
@@ -46,11 +46,11 @@ class PlainEngine(Engine):
     ) -> Iterator[tuple[list[int], Final]]:
         for index, intervention in enumerate(interventions):
             editor = Editor([intervention], values, batch)
-            hooks = self._hooks(batch, editor, editor.masks)
-            if intervention.edge is None:
-                yield [index], self._run(batch, hooks)
+            if intervention.edges:
+                paths = Paths(self.adapter, [intervention], values, batch, self._write)
+                yield [index], self._run_paths(batch, editor, paths)
             else:
-                yield [index], self._run_edge(batch, hooks, intervention.edge, values)
+                yield [index], self.run(batch, editor, editor.masks)
 
     def _hooks(self, batch: Batch, visit: Visitor, sites: Collection[Site]) -> list[Hook]:
         positions = torch.arange(batch.tokens.shape[1], device=self.device)[None]
@@ -63,30 +63,32 @@ class PlainEngine(Engine):
 
         return [(self.adapter.hook_name(*site), partial(apply, site)) for site in sites]
 
-    def _run_edge(
-        self, batch: Batch, hooks: Sequence[Hook], edge: Edge, values: Activations
-    ) -> Final:
-        adapter, site = self.adapter, edge.sender.site
-        moved: list[Tensor] = []
+    def _write(self, layer: int, own: Tensor, other: Tensor, among: slice) -> Tensor:
+        by_head = self.adapter.attention_output(layer).weight.unflatten(0, own.shape[-2:])
+        return Linear(by_head[among].flatten(0, 1))((other - own)[..., among, :].flatten(-2))
 
-        def note(activation: Tensor, hook: Any) -> None:
-            change = paths.written(adapter, edge.sender, values[site] - activation)
-            moved.append(paths.in_prompt(batch, change).to(activation.dtype))
+    def _run_paths(self, batch: Batch, editor: Editor, paths: Paths) -> Final:
+        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+            return paths.note(site, editor(site, activation, positions), positions)
 
-        def add(read: Tensor, hook: Any) -> Tensor:
-            if not edge.port:
-                return read + moved[0]
-            # This hook has one input for each query head, or for each group's keys or values.
-            heads, read = reading_heads(edge, self.sizes), read.clone()
-            read[:, :, heads.start // len(heads)] += moved[0]
+        def add(site: Site | None, read: Tensor, hook: Any) -> Tensor:
+            read, positions = read.clone(), torch.arange(read.shape[1], device=self.device)[None]
+            # Attention has an input for each head's queries, or each group's keys or values.
+            inputs = read if read.ndim == 4 else read[:, :, None]
+            for number, moved in paths.moves(site, positions).items():
+                inputs[:, :, number] += moved[:, 0].to(read.dtype)
             return read
 
-        if edge.receiver is None:
-            reader = adapter.hook_name("resid_out", self.sizes.layers - 1)
-        else:
-            reader = adapter.hook_name(f"{edge.port or 'mlp'}_input", edge.receiver.layer)
-        with adapter.separate_inputs(heads=bool(edge.port)):
-            return self._run(batch, [*hooks, (adapter.hook_name(*site), note), (reader, add)])
+        def reader(site: Site | None) -> str:
+            if site is None:
+                return self.adapter.hook_name("resid_out", self.sizes.layers - 1)
+            return self.adapter.hook_name(f"{site.kind.removesuffix('_in')}_input", site.layer)
+
+        hooks = self._hooks(batch, visit, {*editor.masks, *paths.senders})
+        hooks += [(reader(site), partial(add, site)) for site in paths.receivers]
+        into_heads = any(site and site.kind != "mlp_in" for site in paths.receivers)
+        with self.adapter.separate_inputs(heads=into_heads):
+            return self._run(batch, hooks)
 
     def _run(self, batch: Batch, hooks: Sequence[Hook]) -> Final:
         def check(layer: int, scores: Tensor, hook: Any) -> None:

@@ -117,7 +117,7 @@ class Readout:
         rows, variants, targets, _ = final.shape
         by_target = final.transpose(1, 2).flatten(0, 1)
         sides = [side[..., 0].flatten() for side in (self._batch.answers, self._batch.rivals)]
-        size, parts = max(1, self._rows_at_once // (2 * variants)), []
+        size, parts = max(1, self.rows_at_once // (2 * variants)), []
         for chosen in torch.arange(rows * targets, device=final.device).split(size):
             answer, wrong = (side[chosen].repeat_interleave(variants) for side in sides)
             intact = None
@@ -140,13 +140,13 @@ class Readout:
         return logits.masked_fill(tokens[:, None] < 0, -torch.inf)
 
     @property
-    def _rows_at_once(self) -> int:
+    def rows_at_once(self) -> int:
         bias = self._unembedding.bias
         return max(1, for_device(_UNEMBED_FLOATS, bias.device) // len(bias))
 
     def _reduce(self, final: Float[Tensor, "*rows d_model"], over: Callable) -> Tensor:
         """`over(logits, -1)` on the whole vocabulary, a few rows at a time."""
-        parts = final.reshape(-1, final.shape[-1]).split(self._rows_at_once)
+        parts = final.reshape(-1, final.shape[-1]).split(self.rows_at_once)
         return torch.cat([over(self._unembed(part), -1) for part in parts]).view(final.shape[:-1])
 
     def _unembed(self, final: Float[Tensor, "row d_model"]) -> Float[Tensor, "row vocabulary"]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -45,3 +45,16 @@ class Scores:
 
     def _per_example(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values.astype(float), self.offsets[:-1], -1) / np.diff(self.offsets)
+
+
+class CircuitScores(NamedTuple):
+    """For an answer of several tokens, KL and agreement are those of its first token."""
+
+    metric: Float[np.ndarray, "circuit example"]
+    right: Bool[np.ndarray, "circuit example"]
+    kl: Float[np.ndarray, "circuit example"]
+    """KL(model || circuit) in nats, as a mean over the example's scored positions."""
+    agrees: Bool[np.ndarray, "circuit example"]
+    """Whether the circuit's top-1 token is the model's at every scored position."""
+    furthest: Int[np.ndarray, "circuit example 3"]
+    """The scored position with the largest KL, and the model's and the circuit's top-1 there."""

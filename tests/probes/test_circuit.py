@@ -74,7 +74,7 @@ def test_an_edge_into_values_by_hand(plain):
 
     hooks = [("blocks.1.attn.hook_v", new_values)]
     logits = model.run_with_hooks(torch.tensor([clean]), fwd_hooks=hooks)[0, -1].detach()
-    edge = Intervention((), edge=Edge(Component.parse("L0H2"), Component.parse("L1H1"), "V"))
+    edge = Intervention((Edge(Component.parse("L0H2"), Component.parse("L1H1"), "V"),))
     donors = Donors([Example(corrupt, targets)])
     found = make_engine(model, plain).sweep([Example(clean, targets)], [edge], donors)
     assert found.metric.item() == pytest.approx(float(logits[1] - logits[2]))

@@ -67,11 +67,11 @@ def cases(engine, examples, donors):
         Intervention((Component("resid", i),), BeforeQuery(d)) for i in layers for d in (0, 2)
     ]
     vectors = torch.tensor(rng().normal(size=(len(examples), 16)))
-    at_query = [each for each in placed if each.positions == AT_QUERY]
+    at_query = [each for each in placed if each.at == AT_QUERY]
     common, sites = (parts[0], parts[-2]), sites_of(whole)
     on_top = [Intervention(common), *(Intervention((*common, c)) for c in parts[1::3])]
     edges = edges_among([*parts[1:3], *parts[-3:]], engine.sizes)
-    wired = [Intervention((parts[0],), edge=edge) for edge in edges[len(examples) % 3 :: 3]]
+    wired = [Intervention((parts[0], edge)) for edge in edges[len(examples) % 3 :: 3]]
     neurons = [Component("neuron", i, 3 + i) for i in layers if engine.sizes.d_mlp]
     mixed = [Intervention((c, parts[2])) for c in neurons] + [
         Intervention((parts[0],), edit=Blend(0.3))
@@ -86,8 +86,8 @@ def cases(engine, examples, donors):
         (on_top, Donors(donors)),
         (wired, Donors(donors)),
         (wired[::2], Zero()),
-        ([Intervention((EMBEDDING,), edge=Edge(EMBEDDING, parts[0], "V"))], Donors(donors)),
-        ([Intervention((), edge=Edge(parts[2], None))], Mean(engine, examples, donors, sites)),
+        ([Intervention((EMBEDDING, Edge(EMBEDDING, parts[0], "V")))], Donors(donors)),
+        ([Intervention((Edge(parts[2], None),))], Mean(engine, examples, donors, sites)),
         (whole + placed, Donors(donors)),
         (whole, Zero()),
         (placed, Zero()),

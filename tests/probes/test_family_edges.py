@@ -141,9 +141,10 @@ def test_edges_and_paths_equal_those_made_of_hugging_faces_modules(name, tmp_pat
 
     for path in map(Edge.parse, ("L0H1 -> L1H3.Q", "L0H2 -> L1H2.K", "L0H3 -> logits")):
         logits, _ = by_hand.logits(CLEAN, path.__ne__, replaced)
-        patched = [Intervention((), edge=path)]
-        found = runner.engine.sweep(EXAMPLES[:1], patched, Donors(EXAMPLES[1:]))
-        assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
+        patched = [Intervention((path,))]
+        for engine in (runner.engine, make_engine(runner.engine.model, plain=name == "llama")):
+            found = engine.sweep(EXAMPLES[:1], patched, Donors(EXAMPLES[1:]))
+            assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
 
 
 @pytest.mark.parametrize("name", ["llama", "qwen3", "olmo2", "gemma3_text"])

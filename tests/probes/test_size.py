@@ -286,7 +286,7 @@ def test_a_sweeps_loop_never_waits_for_the_device_and_puts_no_float64_on_it(dtyp
     sweeps = [
         [Intervention((c,)) for c in (*parts, Component("neuron", 0, 1))],
         [Intervention((c,), BeforeQuery(1)) for c in parts],
-        [Intervention((), edge=Edge(parts[0], c, p)) for c, p in ((parts[5], "K"), (None, ""))],
+        [Intervention((Edge(parts[0], c, p),)) for c, p in ((parts[5], "K"), (None, ""))],
     ]
     with Watcher() as watcher:
         (batch,) = engine.batches(examples, [3] * 4)

@@ -33,7 +33,7 @@ class Wiring:
 def path_patching(scorer: CircuitScorer, circuit: Sequence[Component]) -> Wiring:
     """Each edge's effect inside the circuit, with all the rest ablated."""
     edges, outside = edges_among(circuit, scorer.engine.sizes), scorer.outside(circuit)
-    interventions = [Intervention(outside), *(Intervention(outside, edge=e) for e in edges)]
+    interventions = [Intervention(outside), *(Intervention((*outside, e)) for e in edges)]
     metric = scorer.ablator.sweep(interventions, top1=False).metric
     floor = naming_floor(scorer.engine, scorer.ablator.examples, scorer.ablator.metric)
     threshold = naming_threshold(scorer.cost_of_everything, floor)

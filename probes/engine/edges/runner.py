@@ -18,6 +18,7 @@ from probes.engine.budget import Planner, for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
+from probes.engine.score_sheet import kl_divergence
 
 _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
@@ -151,4 +152,4 @@ def divergence(
     baseline: Baseline, log_probs: Float[Tensor, "row target vocabulary"]
 ) -> Float[Tensor, "row target"]:
     """KL(model || circuit) in nats."""
-    return (baseline.model_log_probs.exp() * (baseline.model_log_probs - log_probs)).sum(-1)
+    return kl_divergence(baseline.model_log_probs, log_probs)

@@ -1,45 +1,32 @@
-"""Exact scores of edge circuits: the metric, the KL divergence from the model, and top-1 tokens."""
+"""Exact scores of edge circuits."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example
 from probes.core.edge_graph import EdgeIds
 from probes.core.metrics import LOGIT_DIFFERENCE, Metric
-from probes.engine import Engine, Replacement, Scores
-from probes.engine.base import to_numpy
+from probes.engine import Engine, Replacement
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.edges.baseline import Baseline
 from probes.engine.edges.forward import Run
-from probes.engine.edges.runner import EdgeRunner, divergence
+from probes.engine.edges.runner import EdgeRunner
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.readout import Readout
+from probes.engine.score_sheet import ScoreSheet
+from probes.engine.scores import CircuitScores
 
 Normed = Float[Tensor, "row target d_model"]
-
-
-class EdgeScores(NamedTuple):
-    metric: Float[np.ndarray, "circuit example"]
-    right: Bool[np.ndarray, "circuit example"]
-    kl: Float[np.ndarray, "circuit example"]
-    """KL(model || circuit) in nats, as a mean over the example's scored positions."""
-    agrees: Bool[np.ndarray, "circuit example"]
-    """Whether the circuit's top-1 token is the model's at every scored position."""
-    furthest: Int[np.ndarray, "circuit example 3"]
-    """The scored position with the largest KL, and the model's and the circuit's top-1 there."""
+EdgeScores = CircuitScores
 
 
 class EdgeScorer:
-    """For an answer of several tokens, KL and agreement are those of its first token.
-
-    Under the plain engine, circuits are scored by the plain twin.
-    """
+    """Under the plain engine, circuits are scored by the plain twin."""
 
     def __init__(
         self,
@@ -53,15 +40,9 @@ class EdgeScorer:
         """The example that each of the runner's rows comes from."""
         rows, owners = self._branches.rows, self._branches.owners
         self.runner = EdgeRunner(engine, rows, replacement.for_rows(owners))
-        self._offsets = offsets = target_offsets(rows)
-        first_rows = np.unique(owners, return_index=True)[1]
-        self._compared = [
-            slice(offsets[row], offsets[row] + 1 if example.choices else offsets[row + 1])
-            for example, row in zip(examples, first_rows, strict=True)
-        ]
-        """For each example, the targets of the rows at which it is compared with the model."""
+        self._examples, self._offsets = examples, target_offsets(rows)
 
-    def score(self, circuits: Sequence[EdgeIds]) -> EdgeScores:
+    def score(self, circuits: Sequence[EdgeIds]) -> CircuitScores:
         runner = self.runner
         if runner.engine.name == "plain":
             return self._read(len(circuits), lambda baseline: self._by_twin(baseline, circuits))
@@ -70,7 +51,7 @@ class EdgeScorer:
             len(plans), lambda baseline: (runner.run(baseline, plan).normed for plan in plans)
         )
 
-    def score_removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> EdgeScores:
+    def score_removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> CircuitScores:
         """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
         runner, removed = self.runner, edges if removed is None else removed
         if runner.engine.name == "plain":
@@ -115,39 +96,23 @@ class EdgeScorer:
         slots, intact = batch.as_rows(rows, self._offsets).slots, baseline.model_normed[:, None]
         return Readout(runner.transformer.unembedding, batch, self._metric, intact), slots
 
-    def _read(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> EdgeScores:
+    def _read(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> CircuitScores:
         return self.runner.retrying(lambda: self._read_once(count, outputs))
 
     @torch.no_grad()
-    def _read_once(self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]) -> EdgeScores:
-        runner, rows = self.runner, self.runner.examples
-        scores, done = Scores.empty(rows, count), 0
-        kl, favourites = np.zeros_like(scores.by_target), np.zeros(scores.offsets[-1], int)
+    def _read_once(
+        self, count: int, outputs: Callable[[Baseline], Iterable[Normed]]
+    ) -> CircuitScores:
+        runner, sheet, done = self.runner, ScoreSheet(self._examples, self._branches, count), 0
         for baseline in runner.baselines():
-            readout, slots = self._readout(baseline)
-            favourites[slots] = to_numpy(baseline.model_log_probs.argmax(-1))
+            (readout, slots), model = self._readout(baseline), baseline.model_log_probs
+            sheet.note_model(slots, model)
             for circuit, normed in enumerate(outputs(baseline)):
-                log_probs = runner.transformer.unembedding(normed).log_softmax(-1)
-                scores.by_target[circuit, slots] = to_numpy(readout.terms(normed[:, None])[:, 0])
-                scores.predicted[circuit, slots] = to_numpy(log_probs.argmax(-1))
-                kl[circuit, slots] = to_numpy(divergence(baseline, log_probs).clamp(0))
+                own = runner.transformer.unembedding(normed).log_softmax(-1)
+                sheet.note(circuit, slots, readout.terms(normed[:, None])[:, 0], model, own)
                 done += len(baseline)
-                runner.engine.on_progress(done / (count * len(rows)))
-        targets = [target for row in rows for target in row.targets]
-        for slot, target in enumerate(targets):
-            answers = [target.answer, *target.also_right]
-            scores.hit[:, slot] = np.isin(scores.predicted[:, slot], answers)
-        worst = np.stack([part.start + kl[:, part].argmax(1) for part in self._compared], 1)
-        queries = np.array([target.query for target in targets])
-        theirs = np.take_along_axis(scores.predicted, worst, 1)
-        same, combined = scores.predicted == favourites, self._branches.combine(scores)
-        return EdgeScores(
-            metric=combined.metric,
-            right=combined.right,
-            kl=np.stack([kl[:, part].mean(1) for part in self._compared], 1),
-            agrees=np.stack([same[:, part].all(1) for part in self._compared], 1),
-            furthest=np.stack([queries[worst], favourites[worst], theirs], -1),
-        )
+                runner.engine.on_progress(done / (count * len(runner.examples)))
+        return sheet.totals()
 
     def _by_twin(self, baseline: Baseline, circuits: Sequence[EdgeIds]) -> Iterable[Normed]:
         runner = self.runner
