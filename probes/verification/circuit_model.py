@@ -61,7 +61,7 @@ def _length(example: Example) -> int:
 
 
 def circuit_as_model(model: nn.Module, task: Task, saved: SavedCircuit, seed: int) -> nn.Module:
-    engine = make_engine(model)
+    engine = make_engine(model).ungrouped() if saved.per_head else make_engine(model)
     require_verifiable(saved, engine)
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
     if len({len(example.tokens) for example in references}) > 1:

@@ -101,6 +101,7 @@ def _judge(
     """Says which examples the model, or else the circuit alone, gets right."""
     if circuit is None:
         return lambda examples: engine.score(examples).right
+    engine = engine.ungrouped() if circuit.per_head else engine
     require_verifiable(circuit, engine)
     if circuit.edges is not None:
         edges = circuit.edge_ids(EdgeGraph(engine.sizes), "--circuit")

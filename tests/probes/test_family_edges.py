@@ -9,14 +9,17 @@ import torch
 from transformers import AutoTokenizer
 
 import probes
+from circuits.models.forward import evaluate
 from circuits.models.loading import load_subject
 from circuits.tasks.examples import Example, Target
+from circuits.tasks.rows import Rows
 from probes.core.graph import EMBEDDING, Component, Edge
 from probes.discovery.edges.attribution import integrated_gradients
 from probes.engine import Donors, Intervention, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, forward
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
+from probes.verification.edge_model import EdgeModel
 from tests.circuits.test_families import FAMILIES, HEADS
 from tests.probes.test_engine import ARCHITECTURES, ragged_examples
 from tests.probes.test_size import Watcher
@@ -165,6 +168,15 @@ def test_each_head_of_a_group_can_have_its_own_key_and_value_edges(name, tmp_pat
         plain = make_engine(runner.engine.model, plain=True).ungrouped()
         found = EdgeScorer(plain, runner.examples, runner.replacement).score([edges])
         assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
+
+
+def test_verification_runs_ungrouped_edges_as_the_twin_does():
+    engine = make_engine(random_transformer(n_key_value_heads=2)).ungrouped()
+    edges = some_edges(EdgeRunner(engine, [], Zero()))
+    model, rows = EdgeModel(engine, edges, Zero(), len(CLEAN)), Rows.of(EXAMPLES[:1])
+    rows.tokens[:] %= 17
+    with torch.no_grad():
+        torch.testing.assert_close(evaluate(model, rows), evaluate(model, rows, plain=True))
 
 
 @pytest.mark.parametrize("kind", ["mean", "zero"])
