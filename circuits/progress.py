@@ -97,7 +97,10 @@ class _Lines(Progress):
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(shown: bool = True) -> Iterator[Progress]:
+    if not shown:
+        yield Progress()
+        return
     console = Console(stderr=True)
     if not console.is_interactive:
         yield _Lines()
@@ -113,9 +116,9 @@ def show_progress() -> Iterator[Progress]:
 
 
 @contextmanager
-def waiting(label: str) -> Iterator[None]:
+def waiting(label: str, shown: bool = True) -> Iterator[None]:
     """A spinner that leaves no trace, so an error raised inside stands alone on stderr."""
-    if not Console(stderr=True).is_interactive:
+    if not (shown and Console(stderr=True).is_interactive):
         yield
         return
     with show_progress() as progress:

@@ -7,25 +7,22 @@ found. Each raises `circuits.InputError` for bad input.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from circuits import TextTask
-from probes.core.options import PROBES, ModelOptions, ScanOptions
-from probes.discovery.options import CircuitOptions
-from probes.results import Results
-from probes.steps import Given, circuit_study, opened, scan_study, verification
+from probes.graph.circuit import Circuit
+from probes.output import Results
+from probes.pipelines.steps import circuit_study, scan_study, verification
+from probes.search.options import CircuitOptions, Method
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs, opened
+from probes.study.options import PROBES, ModelOptions, ScanOptions
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:
-    from pandas import DataFrame
-    from torch import Tensor, nn
-
-    from circuits.models.subject import Subject
     from probes.report.attention import AttentionViewer
 
-    Model: TypeAlias = nn.Module | Subject | str | os.PathLike[str]
-    Pairs: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame
+CircuitGiven = Circuit | Results | str | os.PathLike[str]
 
 
 def run(
@@ -37,22 +34,48 @@ def run(
     probes: str | Sequence[str] = PROBES,
     examples: int | None = None,
     seed: int = 0,
-    metric: str | Callable[..., Tensor] = "logit-diff",
+    metric: MetricGiven = "logit-diff",
+    ablation: str | Sequence[str] = ("mean",),
+    by_position: bool = False,
+    screen: int | None = None,
+    circuit: CircuitGiven | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Results:
     """Scan a model with the probes.
 
-    `model` is a name, a `HookedTransformer`, a `TransformerBridge`, or a Hugging Face model with
-    its `tokenizer`.
-
-    Give a `task`, or `pairs` as a file, a DataFrame or dictionaries. `metric` is a name, or a torch
-    function from logits [row, vocabulary] to one number for each row, where higher is better; if it
-    has more parameters, they get the right token, the wrong token and the intact model's logits.
-    `options` are the scan's other flags, such as `bos=False` or `by_position=True`.
+    Args:
+        model: Anything that `--model` accepts, a `HookedTransformer`, a `TransformerBridge`, or a
+            Hugging Face model.
+        task: A built-in task's name, or a `TextTask`. Unset: the model's own.
+        pairs: In place of a task: a pair file, a DataFrame or a list of dictionaries.
+        tokenizer: That of a Hugging Face model in memory.
+        probes: Which probes to run.
+        examples: How many examples, and pairs in each family. Unset: 256 for a small model or
+            from `pairs`, and otherwise 32.
+        seed: Seeds every random draw.
+        metric: A name, or a torch function from logits [row, vocabulary] to one number for each
+            row, where higher is better. If it has more parameters, they get the right token, the
+            wrong token and the intact model's logits.
+        ablation: What takes an ablated component's place: any of mean, resample, zero and corrupt.
+        by_position: Whether to patch at one token, and at one span, at a time too.
+        screen: For a large model: measure only this many heads and MLPs, picked by gradients.
+        circuit: A `Circuit` or its file, to ablate as a whole, as is all the rest.
+        progress: Whether to show progress on stderr.
+        options: The other flags of `python -m probes.scan`, such as `bos=False`.
     """
-    given = Given(model, task, pairs, metric, tokenizer)
-    chosen = given.options(ScanOptions, probes=probes, examples=examples, seed=seed, **options)
+    given = Arguments(model, task, pairs, metric, tokenizer)
+    chosen = given.options(
+        ScanOptions,
+        probes=probes,
+        examples=examples,
+        seed=seed,
+        ablation=ablation,
+        by_position=by_position,
+        screen=screen,
+        circuit=circuit,
+        **options,
+    )
     return scan_study(chosen, given, progress=progress)
 
 
@@ -62,17 +85,56 @@ def find_circuit(
     *,
     pairs: Pairs | None = None,
     tokenizer: Any = None,
-    metric: str | Callable[..., Tensor] = "logit-diff",
+    level: Literal["nodes", "edges"] | None = None,
+    size: int | None = None,
+    method: Method | None = None,
+    ablation: str | None = None,
+    exact: bool = False,
+    evaluate: CircuitGiven | None = None,
+    examples: int | None = None,
+    seed: int = 0,
+    metric: MetricGiven = "logit-diff",
     progress: bool = False,
     **options: Any,
 ) -> Results:
     """Find a small circuit that does the task, and test it on prompts that did not choose it.
 
-    The arguments are as for `run`, and `options` are the flags of `python -m probes.circuit`. If
-    the model does not do the task, the results have an empty `circuit` and say why in `no_circuit`.
+    The results' `circuit` is what was found. If it is None, `results["no_circuit"]` says why.
+
+    Args:
+        model: As for `run`.
+        task: As for `run`.
+        pairs: As for `run`.
+        tokenizer: As for `run`.
+        level: Whether to choose heads and MLPs, or the edges between them. Unset: nodes, but
+            edges with `exact` or `evaluate`.
+        size: Keep at most this many edges. Unset: the fewest that suffice.
+        method: How edges are ranked: learned, eap-ig or eap. Unset: learned.
+        ablation: What replaces the rest: mean, resample, zero or corrupt. Unset: mean, but corrupt
+            for the edges of `pairs`.
+        exact: Whether to repair the edges until they are right on every state of the task.
+        evaluate: A `Circuit`, its file or a graph of MIB's, to test instead of searching.
+        examples: How many, of which half choose the circuit. Unset: 256, but 64 for the heads of a
+            pretrained model.
+        seed: Seeds every random draw.
+        metric: As for `run`. Faithfulness is measured in it.
+        progress: Whether to show progress on stderr.
+        options: The other flags of `python -m probes.circuit`, such as `target=0.95`.
     """
-    given = Given(model, task, pairs, metric, tokenizer)
-    return circuit_study(given.options(CircuitOptions, **options), given, progress=progress)
+    given = Arguments(model, task, pairs, metric, tokenizer)
+    chosen = given.options(
+        CircuitOptions,
+        level=level,
+        size=size,
+        method=method,
+        ablation=ablation,
+        exact=exact,
+        evaluate=evaluate,
+        examples=examples,
+        seed=seed,
+        **options,
+    )
+    return circuit_study(chosen, given, progress=progress)
 
 
 def verify_model(
@@ -80,18 +142,24 @@ def verify_model(
     task: str | TextTask | None = None,
     *,
     tokenizer: Any = None,
+    circuit: CircuitGiven | None = None,
     progress: bool = False,
     **options: Any,
 ) -> Results:
     """Count the prompts that a model gets wrong: among all there are, or a sample with a bound.
 
-    `task` is `counter`, `parity`, `modular` or `dyck`, or a `TextTask` as an instance or as
-    `"FILE.py:Class"`, which is checked exhaustively if it defines `every_prompt`. `options` are the
-    flags of `python -m probes.verify`. For a model in memory they may also be the settings that it
-    was trained with, such as `endian="little"`. `circuit` may be a file, or the results of
-    `find_circuit`. `tokenizer` is as for `run`.
+    Args:
+        model: As for `run`.
+        task: `counter`, `parity`, `modular` or `dyck`, or a `TextTask` as an instance or as
+            `"FILE.py:Class"`, which is checked exhaustively if it defines `every_prompt`.
+        tokenizer: As for `run`.
+        circuit: A `Circuit`, its file or the results of `find_circuit`, to check alone.
+        progress: Whether to show progress on stderr.
+        options: The other flags of `python -m probes.verify`. For a model in memory they may also
+            be the settings that it was trained with, such as `endian="little"`.
     """
-    return verification(Given(model, task, tokenizer=tokenizer), options, progress=progress)
+    given = Arguments(model, task, tokenizer=tokenizer)
+    return verification(given, options | {"circuit": circuit}, progress=progress)
 
 
 def show_attention(
@@ -104,15 +172,23 @@ def show_attention(
     bos: bool | None = None,
     **options: Any,
 ) -> AttentionViewer:
-    """Show heads such as `"L2H3"` on a prompt, in circuitsvis. A notebook displays the result.
+    """Show heads' attention on a prompt, in circuitsvis.
 
-    For a model without a tokenizer, write the prompt in its task's symbols. `options` may give the
-    `revision`, `device` or `engine`. The viewer also has `tokens`, `patterns` and `save(file)`.
+    A notebook displays the result, which also has `tokens`, `patterns` and `save(file)`.
+
+    Args:
+        model: As for `run`.
+        prompt: Text or, for a model without a tokenizer, its task's symbols.
+        heads: Names such as `"L2H3"`.
+        task: For a model in memory that has no tokenizer: whose symbols it uses.
+        tokenizer: As for `run`.
+        bos: Whether to start with the BOS token. Unset: as TransformerLens does for this model.
+        options: The model's `revision`, `device`, `dtype` or `engine`.
     """
-    from probes.measures.attention_views import attention_on_prompt
+    from probes.explain.attention_views import attention_on_prompt
     from probes.report.attention import AttentionViewer
 
-    given = Given(model, tokenizer=tokenizer)
+    given = Arguments(model, tokenizer=tokenizer)
     chosen = given.options(ModelOptions, **options)
     with opened(chosen, given, task=task if isinstance(task, str) else None) as subject:
         plain = chosen.engine == "plain"

@@ -37,15 +37,23 @@ def borrowed(model: Any, task: str | None, tokenizer: Any = None) -> Iterator[Su
     `tokenizer` goes with a Hugging Face model, which has none of its own.
     """
     _require_usable(model, tokenizer)
-    with _evaluating(model):
+    with in_use(model):
         if isinstance(model, PreTrainedModel):
             subject = _from_hugging_face(model, tokenizer)
-            _require_plain_unembedding(subject.model)
-            yield subject
         else:
-            _require_plain_unembedding(model)
-            with _with_right_layers(model):
-                yield _subject(model, model.tokenizer, task)
+            subject = _subject(model, model.tokenizer, task)
+        _require_plain_unembedding(subject.model)
+        yield subject
+
+
+@contextmanager
+def in_use(model: Any) -> Iterator[None]:
+    """Whenever the subject that `borrowed` gave is run, its model must be in this state."""
+    with (
+        _evaluating(model),
+        nullcontext() if isinstance(model, PreTrainedModel) else _with_right_layers(model),
+    ):
+        yield
 
 
 def _require_usable(model: Any, tokenizer: Any) -> None:

@@ -49,6 +49,10 @@ class Encoding(ABC):
         """What consecutive tokens spell in the middle of a text, leading space included."""
         return "".join(self.decode(tokens))
 
+    def typed(self, prompt: str | Sequence[str]) -> tuple[int, ...]:
+        """The tokens of a prompt that a person wrote, whole or in pieces."""
+        return self.encode([prompt] if isinstance(prompt, str) else list(prompt)).tokens
+
     def readable(self, tokens: Sequence[int]) -> str:
         """A whole prompt, as it is shown to a person."""
         return self.text(tokens)
@@ -101,6 +105,12 @@ class Vocabulary(Encoding):
         except KeyError as missing:
             raise InputError(f"{missing} is not one of the task's symbols") from None
         return Encoded(self.sequence(ids), range(len(pieces)))
+
+    def typed(self, prompt: str | Sequence[str]) -> tuple[int, ...]:
+        if isinstance(prompt, str):
+            longest_first = sorted(self.symbols, key=len, reverse=True)
+            prompt = re.findall("|".join([*map(re.escape, longest_first), r"\S"]), prompt)
+        return super().typed(prompt)
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
         return [self.symbols[token] for token in tokens]

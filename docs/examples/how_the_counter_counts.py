@@ -13,9 +13,10 @@ import torch
 
 import circuits
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Component
-from probes.core.statistics import Estimate, proportion
-from probes.engine import AT_QUERY, Donors, Engine, InSpan, Intervention, make_engine
+from probes.engine import Donors, Engine, Intervention, make_engine
+from probes.graph.places import AT_QUERY, Place
+from probes.graph.sites import Component
+from probes.stats.statistics import Estimate, proportion
 
 BITS, PROMPTS = 20, 400
 FIRST_MLP = Component("mlp", 0)
@@ -61,7 +62,7 @@ class Cues(NamedTuple):
 
 def cues(engine: Engine, cases: Sequence[Case], count: int = PROMPTS) -> list[Cues]:
     def outputs(examples: list[Example]) -> torch.Tensor:
-        found = engine.at_queries(examples, [FIRST_MLP.site])[FIRST_MLP.site].double()
+        found = engine.at_queries(examples, [FIRST_MLP.tap])[FIRST_MLP.tap].double()
         return torch.nn.functional.pad(found, (0, 1), value=1)
 
     ordinary = [Case(*values) for values in np.ndindex(2, 2, 2)]
@@ -84,7 +85,7 @@ def _at_query(*names: str) -> Intervention:
 _STREAM = (Component("resid", 1),)
 ROUTES = {
     "query": Intervention(_STREAM, AT_QUERY),
-    **{span: Intervention(_STREAM, InSpan(span)) for span in ("source", "below", "rest")},
+    **{span: Intervention(_STREAM, Place(span)) for span in ("source", "below", "rest")},
     **{name: _at_query(name) for name in ("L0H0", "L0MLP", "L1H0")},
     "L1H1+L1H3": _at_query("L1H1", "L1H3"),
 }

@@ -9,7 +9,7 @@ from typing import Any
 from probes.claims import rules
 from probes.claims.evidence import Evidence
 from probes.claims.rules import Claim, Finding
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report.formats import interval, listed
 
 KEY, FIRST_RUN, REPEAT = "adder", "tens", "-again"

@@ -12,12 +12,13 @@ from scipy.stats import spearmanr
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import write_files
+from circuits.json_text import to_json
 from circuits.text import say
 from probes.claims.adder import REPEAT, Runs, setting_of
 from probes.claims.evidence import read_json
-from probes.core.records import to_record
-from probes.core.statistics import ratio_estimate
-from probes.core.storage import RESULTS, read_results, to_json
+from probes.records import to_record
+from probes.results.storage import RESULTS, read_results
+from probes.stats.statistics import ratio_estimate
 
 FORMAT = 1
 _OFFSETS = 9

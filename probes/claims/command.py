@@ -7,9 +7,9 @@ from pathlib import Path
 from circuits.commands import run_command
 from circuits.errors import InputError
 from circuits.files import locked
+from circuits.json_text import to_json
 from circuits.outputs import OutputFolder
 from circuits.text import say
-from probes.core.storage import to_json
 
 CLAIMS, PAGE = "claims.json", "claims.md"
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from circuits.files import require_writable, write_files
+from circuits.json_text import to_json
 from circuits.models.architecture import Architecture, parameter_count
 from circuits.models.loading import ARTIFACTS
 from circuits.models.subject import Subject
@@ -18,15 +19,15 @@ from probes.claims.architectures import PAPER_SIZES
 from probes.claims.evidence import TABLE_1, Evidence, Run, read_json
 from probes.claims.mechanism import TARGET_BITS
 from probes.claims.parity import SHIPPED, paper_runs
-from probes.core.storage import to_json, versions
-from probes.measures.series import Entry, measure_each, on_device
-from probes.results import Results
+from probes.output import Results
+from probes.results.storage import versions
+from probes.study.series import Entry, measure_each, on_device
 
 FILE, FORMAT = "measurements.json", 1
 SIZES, PYTHIA = "sizes", "pythia"
 _FEW_WRONG = 20
 _PACKAGES = [Path(__file__).parents[2] / name for name in ("circuits", "probes")]
-_UNUSED = {"cli", "comparison", "discovery", "report"}
+_UNUSED = {"cli", "comparison", "report", "search"}
 """The packages' folders whose code takes no part in these measurements."""
 Measured = dict[str, Any]
 

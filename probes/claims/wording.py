@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from probes.claims.evidence import PARITY_EPOCH, Run
-from probes.core import statistics
+from probes.stats import statistics
 
 NAMES = {"transformer": "Transformer", "lstm": "LSTM", "gru": "GRU"}
 NAMES |= {"mamba": "Mamba", "mamba2": "Mamba-2"}

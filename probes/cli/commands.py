@@ -13,18 +13,19 @@ import tyro
 from circuits.files import locked, require_writable
 from circuits.outputs import OutputFolder, default_folder
 from circuits.text import note, say
-from probes.core.circuit_file import circuit_path
-from probes.core.keywords import to_keywords
-from probes.core.options import ScanOptions, StudyOptions
-from probes.core.storage import RESULTS
-from probes.discovery.options import CircuitOptions
-from probes.results import Results
-from probes.steps import Given, circuit_study, scan_study, verification
+from probes.graph.circuit_file import circuit_path
+from probes.output import Results
+from probes.pipelines.steps import circuit_study, scan_study, verification
+from probes.results.storage import RESULTS
+from probes.search.options import CircuitOptions
+from probes.study.keywords import to_keywords
+from probes.study.opening import Arguments
+from probes.study.options import CircuitSource, ScanOptions, StudyOptions
 from probes.verification.options import VerifyOptions
 
 if TYPE_CHECKING:
-    from probes.core.journal import FolderJournal
-    from probes.measures.preparation import Prepared
+    from probes.study.journal import FolderJournal
+    from probes.study.study import Study
 
 FILES = {
     "scan": ("components.csv", "report.html", RESULTS),
@@ -73,12 +74,17 @@ class VerifyFlags(VerifyOptions):
 
 
 def scan(flags: ScanFlags, command: str) -> None:
-    file = flags.ablation.circuit and circuit_path(flags.ablation.circuit)
-    _study("scan", scan_study, flags, command, file, suffix=None)
+    _study("scan", scan_study, flags, command, _file(flags.ablation.circuit), suffix=None)
 
 
 def circuit(flags: CircuitFlags, command: str) -> None:
-    _study("circuit", circuit_study, flags, command, flags.search.evaluate, _search_name(flags))
+    _study(
+        "circuit", circuit_study, flags, command, _file(flags.search.evaluate), _search_name(flags)
+    )
+
+
+def _file(circuit: CircuitSource) -> Path | None:
+    return circuit_path(circuit) if isinstance(circuit, Path) else None
 
 
 def _search_name(flags: CircuitFlags) -> str:
@@ -96,10 +102,12 @@ def verify(flags: VerifyFlags, command: str) -> None:
     width = f"{flags.bits} bits" if flags.bits else None
     task, alone = (flags.task or "").partition(".py:")[2], "circuit" if flags.circuit else None
     default = default_folder(flags.model, task, width, alone, "verify")
-    folder = flags.output.folder(default, [Path(flags.model), flags.circuit])
+    folder = flags.output.folder(default, [Path(flags.model), _file(flags.circuit)])
     keywords = to_keywords(without_output(flags))
     with locked(folder.path, FILES["verify"]):
-        write_and_show(verification(Given(flags.model), keywords, command, progress=True), folder)
+        write_and_show(
+            verification(Arguments(flags.model), keywords, command, progress=True), folder
+        )
 
 
 def _study(
@@ -120,27 +128,27 @@ def _study(
     journals: list[FolderJournal] = []
     require_writable(flags.output.out or Path("scans"), FILES[kind])
 
-    def announce(prepared: Prepared) -> None:
+    def announce(study: Study) -> None:
         """Once the task is known, and before any long work."""
         from probes.cli.resuming import open_journal, opening_note
         from probes.report.audit import audit_lines, audit_summary
 
-        about = model.revision, pairs.stem if pairs else prepared.study.task.name, suffix
+        about = model.revision, pairs.stem if pairs else study.task.name, suffix
         default = default_folder(model.model, *about, pairs=pairs, **evaluated)
         folder = flags.output.folder(default, [Path(model.model), *files])
         folders.append(folder)
         held.enter_context(locked(folder.path, FILES[kind]))
-        journal = open_journal(folder.path, kind, prepared, measured, files)
-        prepared.study.journal = journal
+        journal = open_journal(folder.path, kind, study, measured, files)
+        study.journal = journal
         journals.append(journal)
         if opening := opening_note(journal):
             note(opening)
-        if audit := prepared.audit:
+        if audit := study.audit:
             details = (f"  {line}" for line in audit_lines(audit))
             say(f"token audit: {audit_summary(audit)}", *details, "")
 
     with ExitStack() as held, offering_to_resume(journals):
-        results = measure(measured, command=command, progress=True, on_prepared=announce)
+        results = measure(measured, command=command, progress=True, on_ready=announce)
         write_and_show(results, folders[0])
         journals[0].clear()
 

@@ -23,8 +23,8 @@ from probes.comparison.api import Watcher, comparison_study
 from probes.comparison.options import CompareOptions, OneModel
 
 if TYPE_CHECKING:
-    from probes.core.journal import FolderJournal
-    from probes.measures.preparation import Prepared
+    from probes.study.journal import FolderJournal
+    from probes.study.study import Study
 
 
 @tyro.conf.configure(tyro.conf.OmitArgPrefixes)
@@ -43,14 +43,14 @@ def compare(flags: CompareFlags, command: str) -> None:
     folder = flags.output.folder(default, inputs)
     journals: list[FolderJournal] = []
 
-    def resume(label: str, prepared: Prepared, options: OneModel) -> None:
+    def resume(label: str, study: Study, options: OneModel) -> None:
         """Each model has a journal of its own, which serves whatever the other models are."""
         from probes.cli.resuming import open_journal
-        from probes.core.journal import digest
+        from probes.study.journal import digest
 
         files, run = [pairs] if pairs else [], digest(flags.listed)
-        journal = open_journal(folder.path, "compare", prepared, options, files, run)
-        prepared.study.journal = journal
+        journal = open_journal(folder.path, "compare", study, options, files, run)
+        study.journal = journal
         journals.append(journal)
         if steps := journal.finished_steps:
             note(f"{label}: resuming, with {steps} of its steps finished")

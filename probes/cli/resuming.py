@@ -13,10 +13,11 @@ import probes
 from circuits.models.subject import Subject
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
-from probes.core.journal import FolderJournal, digest
-from probes.core.keywords import Options
-from probes.measures.preparation import Prepared
-from probes.measures.series import weights_digest
+from probes.study.journal import FolderJournal, digest
+from probes.study.keywords import Options
+from probes.study.provenance import provenance
+from probes.study.series import weights_digest
+from probes.study.study import Study
 from probes.verification.options import MAX_STATES
 
 _SURVEYED = 4096
@@ -26,13 +27,13 @@ _SURVEYED = 4096
 def open_journal(
     out: Path,
     command: str,
-    prepared: Prepared,
+    study: Study,
     options: Options,
     inputs: Sequence[Path],
     run: str = "",
 ) -> FolderJournal:
     """`inputs` are the files that the flags name. `run` is as for `FolderJournal`."""
-    study, made = prepared.study, prepared.provenance(options, "")
+    made = provenance(study, options, "")
     pairs = [(family.clean, family.corrupt) for family in study.families.values()]
     packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
     own_prompts = hashlib.sha256()
@@ -42,7 +43,7 @@ def open_journal(
         "flags": digest(made.flags),
         "input files": _files(inputs),
         "prompts": digest((study.examples, pairs, made.task_source, own_prompts.digest())),
-        "model": digest((_weights(prepared.subject), made.revision, made.loading, made.dtype)),
+        "model": digest((_weights(study.subject), made.revision, made.loading, made.dtype)),
         "device": digest((made.device, made.engine)),
         "version": digest((made.versions, [_files(each.rglob("*.py")) for each in packages])),
     }

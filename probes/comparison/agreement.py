@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 from probes.comparison.profile import Effects, Figure, Profile
 from probes.comparison.search import FoundCircuit, scaled
 from probes.comparison.side_by_side import Link, SideBySide
-from probes.core import statistics
-from probes.core.graph import Edge
-from probes.core.records import IfAny
-from probes.core.statistics import Estimate
+from probes.graph.sites import Edge
 from probes.measures.findings import ran
 from probes.measures.truth_table.mlps import MlpTable
+from probes.records import IfAny
+from probes.stats import statistics
+from probes.stats.statistics import Estimate
 
 Status = Literal["yes", "no", "unclear", "not measured"]
 

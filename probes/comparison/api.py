@@ -13,23 +13,23 @@ from circuits import InputError, TextTask
 from circuits.progress import Progress, show_progress
 from circuits.tasks.task_file import own_task
 from probes.comparison.options import CompareOptions, OneModel
-from probes.core.keywords import from_keywords
-from probes.core.storage import stored_form
-from probes.results import Results
-from probes.steps import Given
+from probes.output import Results
+from probes.results.storage import stored_form
+from probes.study.keywords import from_keywords
+from probes.study.opening import Arguments
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from probes.api import Model, Pairs
-    from probes.measures.preparation import Prepared
+    from probes.study.study import Study
 
 
 @dataclass(frozen=True)
 class Watcher:
     """What a command does along the way. Each function gets the model's label first."""
 
-    on_prepared: Callable[[str, Prepared, OneModel], None] = lambda label, prepared, options: None
+    on_ready: Callable[[str, Study, OneModel], None] = lambda label, study, options: None
     on_failure: Callable[[str, str], None] = lambda label, reason: None
 
 
@@ -51,11 +51,11 @@ def compare_models(
     A model that cannot be loaded or measured is left out with a warning, and its reason is in
     `results["models"][label]["failed"]`. If none is left, this raises `InputError`.
     """
-    given = Given(None, task, pairs, metric)
+    given = Arguments(None, task, pairs, metric)
     if isinstance(models, str | PathLike) or not isinstance(models, Iterable):
         models = [models]
     models = dict(models) if isinstance(models, Mapping) else list(models)
-    each = [Given(x) for x in (models.values() if isinstance(models, dict) else models)]
+    each = [Arguments(x) for x in (models.values() if isinstance(models, dict) else models)]
     if any(one.model is None for one in each):
         raise InputError("each model must be a name, a folder or a model in memory, not None")
     for name in sorted({"device", "dtype"} & set(options)):
@@ -76,12 +76,12 @@ def compare_models(
 
 def comparison_study(
     options: CompareOptions,
-    given: Given | None = None,
+    given: Arguments | None = None,
     command: str = "",
     progress: bool = False,
     watcher: Watcher | None = None,
 ) -> Results:
-    given = given or Given(options.listed.models)
+    given = given or Arguments(options.listed.models)
     if isinstance(given.rows, Iterable):  # each model reads them anew
         given = replace(given, pairs=list(given.rows))
     # A bad row or a faulty task file is refused once, before any model is loaded.

@@ -10,8 +10,8 @@ from typing import Any
 
 from circuits.errors import InputError
 from probes.comparison.options import ModelList
-from probes.measures import series
-from probes.measures.series import Entry
+from probes.study import series
+from probes.study.series import Entry
 
 _STEP = re.compile(r"step-?(\d{1,15})")
 """With more in its name, such as seed1-step100, a branch may be of another run than the next."""

@@ -7,14 +7,15 @@ same whichever models are compared, and several heads can share a role.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from probes.core.effects import EffectTable
-from probes.core.graph import Component
-from probes.core.records import IfAny, Unrecorded
-from probes.engine import AT_QUERY, Intervention
-from probes.measures import roles
-from probes.measures.head_reading import Reads
-from probes.measures.roles import Acts, Role
-from probes.measures.study import Study
+from probes.engine import Intervention
+from probes.explain import roles
+from probes.explain.head_reading import Reads
+from probes.explain.roles import Acts, Role
+from probes.graph.places import AT_QUERY
+from probes.graph.sites import Component
+from probes.records import IfAny, Unrecorded
+from probes.stats.effects import EffectTable
+from probes.study.study import Study
 
 STAGES = ("early", "middle", "late")
 FOCUSED = 0.2

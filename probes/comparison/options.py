@@ -5,9 +5,9 @@ from typing import Literal
 
 from circuits.errors import InputError
 from circuits.tasks.flags import TaskFlags
-from probes.core.keywords import Names, Options, from_keywords, to_keywords
-from probes.core.options import PROBES, PairOptions, PromptOptions, ScanOptions
-from probes.discovery.options import LEAST_EXAMPLES, SearchOptions
+from probes.search.options import LEAST_EXAMPLES, SearchOptions
+from probes.study.keywords import Names, Options, from_keywords, to_keywords
+from probes.study.options import PROBES, PairOptions, PromptOptions, ScanOptions
 
 
 @dataclass(frozen=True)

@@ -18,16 +18,16 @@ from probes.comparison.entries import name_of, one_training_run
 from probes.comparison.options import CompareOptions, OneModel
 from probes.comparison.profile import Profile
 from probes.comparison.side_by_side import Circuits, Match, Part, SideBySide
-from probes.core.journal import digest
-from probes.core.keywords import to_keywords
-from probes.core.metrics import Metric
-from probes.core.records import IfAny, Inline
-from probes.measures import series
-from probes.measures.preparation import Provenance
-from probes.measures.scan import require_scannable
-from probes.measures.series import Entry
-from probes.measures.study import Study
-from probes.steps import Given, opened, prepared_study
+from probes.engine.metrics import Metric
+from probes.pipelines.scan import require_scannable
+from probes.records import IfAny, Inline
+from probes.study import series
+from probes.study.journal import digest
+from probes.study.keywords import to_keywords
+from probes.study.opening import Arguments, opened
+from probes.study.provenance import Provenance, provenance
+from probes.study.series import Entry
+from probes.study.study import Study
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ class CompareResult:
 def run_comparison(
     entries: Sequence[Entry],
     options: CompareOptions,
-    given: Given,
+    given: Arguments,
     command: str,
     progress: Progress,
     watcher: Watcher,
@@ -129,7 +129,7 @@ class _Measuring:
         self,
         entries: Sequence[Entry],
         options: CompareOptions,
-        given: Given,
+        given: Arguments,
         progress: Progress,
         watcher: Watcher,
     ) -> None:
@@ -164,7 +164,7 @@ class _Measuring:
         self._progress_of(entry).step("loading", 0)
         study = self._options_for(entry).scan.study
         bits = task_options(study.task_settings).get("bits")
-        return opened(study.model, Given(entry.model), bits, study.prompts.task)
+        return opened(study.model, Arguments(entry.model), bits, study.prompts.task)
 
     def _failed(self, entry: Entry, reason: str) -> Measured | Failed:
         self._watcher.on_failure(entry.label, reason)
@@ -192,20 +192,20 @@ class _Measuring:
         options, progress = self._options_for(entry), self._progress_of(entry)
         own_start, subject = self._start(subject), self._with_shared_start(subject)
         start = self._start(subject)
-        with prepared_study(options.scan.study, replace(self._given, model=subject)) as prepared:
-            study = prepared.study
+        study = Study.from_options(options.scan.study, replace(self._given, model=subject))
+        with study.running():
             require_scannable(study, options.scan)
-            weights, prompts = series.weights_digest(prepared.subject.model), _prompts(study)
+            weights, prompts = series.weights_digest(study.subject.model), _prompts(study)
             # The same weights may compute something else under another config or tokenizer.
             outputs = (weights, prompts, digest(study.scores.metric.tolist()))
             original, found = self._by_outputs.get(outputs, (None, None))
             if found is None:
-                self._watcher.on_prepared(entry.label, prepared, options)
-                found = profile.measure(prepared, options, progress)
+                self._watcher.on_ready(entry.label, study, options)
+                found = profile.measure(study, options, progress)
                 self._by_outputs[outputs] = entry.label, found
             else:
                 progress.step(f"the same model as {original}", 1)
-            own_task = prepared.audit is not None or isinstance(self._given.task, TextTask)
+            own_task = study.audit is not None or isinstance(self._given.task, TextTask)
             if not own_task and study.task.name in TASKS:
                 self._task = study.task.name
             first = self._by_weights.setdefault(weights, entry.label)
@@ -218,7 +218,7 @@ class _Measuring:
                 prompts=prompts,
                 starts_with=start or None,
                 own_start=None if own_start == start else own_start,
-                run=prepared.provenance(options, ""),
+                run=provenance(study, options, ""),
                 profile=found,
             )
 

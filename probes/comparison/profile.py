@@ -13,22 +13,22 @@ from probes.comparison import search
 from probes.comparison.matching import Player, assign_roles
 from probes.comparison.options import OneModel
 from probes.comparison.search import FoundCircuit
-from probes.core.effects import Effect, EffectTable
-from probes.core.graph import Component
-from probes.core.records import IfAny, Inline, Skipped, Unrecorded, or_skipped
-from probes.core.statistics import Estimate
-from probes.discovery.options import SearchOptions
 from probes.engine import Intervention
-from probes.measures import ablation, conditions
+from probes.graph.sites import Component
+from probes.measures import ablation
 from probes.measures.behaviour import Behaviour
-from probes.measures.conditions import ByCondition
 from probes.measures.control import ControlResult
 from probes.measures.counterfactuals import EditResult
 from probes.measures.findings import Findings, Judged, ran
-from probes.measures.preparation import Prepared
-from probes.measures.scan import run_probes
-from probes.measures.study import Study
 from probes.measures.truth_table.mlps import MlpTable
+from probes.pipelines.scan import run_probes
+from probes.records import IfAny, Inline, Skipped, Unrecorded, or_skipped
+from probes.search.options import SearchOptions
+from probes.stats.effects import Effect, EffectTable
+from probes.stats.statistics import Estimate
+from probes.study import conditions
+from probes.study.conditions import ByCondition
+from probes.study.study import Study
 
 PROBES_SHARE = 0.6
 """About how much of a model's time goes to the scan's probes."""
@@ -83,9 +83,9 @@ class Profile:
     circuit: IfAny[FoundCircuit | Skipped]
 
 
-def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profile:
-    study, scan = prepared.study, options.scan
-    found, findings = run_probes(prepared, scan, PartOf(progress, "", PROBES_SHARE))
+def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
+    scan = options.scan
+    found, findings = run_probes(study, scan, PartOf(progress, "", PROBES_SHARE))
     does, tables = found["behaviour"], findings.effect_tables()
 
     def step(name: str, work: Callable[[], Any]) -> Any:
@@ -93,9 +93,9 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
         return study.journal.step(name, work)
 
     circuit, wanted, target = None, options.search.find_circuit, options.search.target
-    if options.search.asked or (wanted is None and tables and not prepared.subject.pretrained):
+    if options.search.asked or (wanted is None and tables and not study.subject.pretrained):
         how = (does.verdict, scan.ablation.ablation[0], target or SearchOptions.target)
-        circuit = step("circuit", partial(or_skipped, partial(search.run, prepared, *how)))
+        circuit = step("circuit", partial(or_skipped, partial(search.run, study, *how)))
     players = step("roles", lambda: _players(study, findings, ran(circuit)))
     effects = step("effects of roles", lambda: _effects(study, tables, players))
 
@@ -107,12 +107,12 @@ def measure(prepared: Prepared, options: OneModel, progress: Progress) -> Profil
     )
     attention, column = diagonal.components if diagonal else None, scan.study.pair_file.group_by
     return Profile(
-        parameters=_parameters(prepared.subject),
+        parameters=_parameters(study.subject),
         layers=sizes.layers if sizes else None,
         heads=sizes.heads if sizes else None,
         components=len(study.engine.components) if sizes else 0,
         behaviour=does,
-        audit=prepared.audit,
+        audit=study.audit,
         conditions=conditions.run(study, column, tables) if column else None,
         control=found.get("control"),
         skipped_probes={k: x.skipped for k, x in vars(findings).items() if isinstance(x, Skipped)},

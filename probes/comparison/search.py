@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from math import copysign
 
 from circuits.errors import InputError, Unavailable
-from probes.core.effects import EffectTable
-from probes.core.graph import EMBEDDING, Component, Edge
-from probes.core.journal import Journal
-from probes.core.records import IfAny, Inline, Unrecorded
-from probes.core.statistics import Estimate
-from probes.discovery.halves import Halves, choosing_ablator
-from probes.discovery.nodes.scoring import CircuitScorer, Performance
-from probes.discovery.nodes.search import Search
-from probes.discovery.nodes.wiring import path_patching
-from probes.measures.ablator import Ablator
-from probes.measures.preparation import Prepared
+from probes.graph.circuit import Circuit
+from probes.graph.sites import Component, Edge
 from probes.measures.verdicts import Verdict
+from probes.records import IfAny, Inline, Unrecorded
+from probes.search.nodes.search import Elimination
+from probes.search.nodes.wiring import path_patching
+from probes.search.trial import Trial
+from probes.stats.effects import EffectTable
+from probes.stats.statistics import Estimate
+from probes.study.halves import Halves
+from probes.study.journal import Journal
+from probes.study.judge import Performance
+from probes.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -34,27 +35,25 @@ class FoundCircuit:
     """Of every edge among the members, in units of the smallest effect worth naming."""
 
 
-def run(prepared: Prepared, verdict: Verdict, method: str, target: float) -> FoundCircuit:
-    study, pretrained = prepared.study, prepared.subject.pretrained
+def run(study: Study, verdict: Verdict, method: str, target: float) -> FoundCircuit:
+    pretrained = study.subject.pretrained
     if study.engine.name == "opaque":
         raise Unavailable("the model is not a transformer")
     if verdict == "fails":
         raise Unavailable("the model does not do the task")
     components = study.engine.components
-    sites = {c.site for c in (EMBEDDING, *components)}
-    ablator = Ablator.for_study(study, method, sites)
     try:
         split = Halves.at_random(study, method)
     except InputError as error:  # the rest of the comparison needs no halves
         raise Unavailable(str(error)) from error
-    choosing = choosing_ablator(study, ablator, split.choosing, sites)
-    halves = [CircuitScorer(choosing), CircuitScorer(ablator.of_rows(split.judged))]
-    if not all(half.can_judge for half in halves):
-        raise Unavailable("ablating every head and MLP has no significant cost on these examples")
+    trial = Trial(study, study.ablator(method), split, "nodes")
+    halves = [trial.chooser(), trial.judge]
+    for half in halves:
+        half.require_something_at_stake()
 
     kept = [c for c in components if pretrained and c.kind == "mlp"]
     first, second = (
-        Search(half, target, verdict == "solves" and half.intact.right.mean > 0, kept).run(journal)
+        Elimination(half, target, verdict == "solves", kept).run(journal)
         for half, journal in zip(halves, (study.journal, Journal()), strict=True)
     )
     testing, circuit = halves[1], sorted(first.circuit)
@@ -66,7 +65,7 @@ def run(prepared: Prepared, verdict: Verdict, method: str, target: float) -> Fou
         members=sorted(first.found),
         kept_mlps=bool(kept),
         held_out_examples=len(testing.ablator.units),
-        alone=testing.performances([circuit])[0],
+        alone=testing.performances([testing.kept_by(Circuit(circuit))])[0],
         on_other_half=sorted(second.found),
         edges=None if table is None else [*map(Edge.parse, table.named)],
         edge_sizes={} if table is None else _sizes(table),

@@ -7,9 +7,9 @@ from statistics import mean
 from typing import Literal
 
 from probes.comparison.profile import Figure, Profile
-from probes.core.graph import EMBEDDING, Component, Edge
-from probes.core.records import IfAny
+from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.measures.findings import ran
+from probes.records import IfAny
 
 Match = Literal["role", "number"]
 Profiles = Mapping[str, Profile]

@@ -8,7 +8,7 @@ from torch import nn
 from circuits.models.adapter import Adapter, is_transformer
 from probes.engine.base import Engine, Replacement
 from probes.engine.fast import FastEngine
-from probes.engine.interventions import AT_QUERY, Along, BeforeQuery, Blend, InSpan, Intervention
+from probes.engine.interventions import Along, Blend, Intervention
 from probes.engine.means import Mean
 from probes.engine.opaque import OpaqueEngine
 from probes.engine.plain import PlainEngine
@@ -16,14 +16,11 @@ from probes.engine.replacements import Donors, Given, Zero
 from probes.engine.scores import Scores
 
 __all__ = [
-    "AT_QUERY",
     "Along",
-    "BeforeQuery",
     "Blend",
     "Donors",
     "Engine",
     "Given",
-    "InSpan",
     "Intervention",
     "Mean",
     "Replacement",

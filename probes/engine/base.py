@@ -13,13 +13,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from circuits.errors import Unavailable
+from circuits.errors import InputError, Unavailable
 from circuits.models.adapter import Adapter, Sizes
 from circuits.models.layers import Transformer
 from circuits.models.maps import Unembedding, working_dtype
 from circuits.tasks.examples import Example, Target, shared_prefix
-from probes.core.graph import Component, Site, components_of
-from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.budget import Budget, Planner
@@ -29,26 +27,28 @@ from probes.engine.interventions import (
     Visitor,
     background,
     leave,
-    sites_of,
+    taps_of,
 )
+from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Final, FiniteChecks, Readout
 from probes.engine.scores import Scores
+from probes.graph.sites import EMBEDDING, Component, Site, Tap, components_of
 
 NOT_A_TRANSFORMER = "the model is not a transformer, so it has no attention heads or MLPs"
 _COPIES = 8
 """Roughly how many interventions run side by side."""
 
 Result = TypeVar("Result")
-Summary = Callable[[Batch, Site, Tensor], Tensor]
-"""From a site's activations in a batch, as [batch, span, ...], to what is to be kept of them."""
+Summary = Callable[[Batch, Tap, Tensor], Tensor]
+"""From a tap's activations in a batch, as [batch, span, ...], to what is to be kept of them."""
 
 
-def _all_of_it(batch: Batch, site: Site, values: Tensor) -> Tensor:
+def _all_of_it(batch: Batch, tap: Tap, values: Tensor) -> Tensor:
     return values.contiguous()
 
 
 class Replacement(ABC):
-    """A source of activations for the positions and sites that a sweep edits."""
+    """A source of activations for the positions and taps that a sweep edits."""
 
     same_for_every_row = False
 
@@ -61,7 +61,7 @@ class Replacement(ABC):
         """Before this position, the replacement equals the example's own activations."""
 
     @abstractmethod
-    def values(self, engine: "Engine", batch: Batch, sites: Collection[Site]) -> Activations: ...
+    def values(self, engine: "Engine", batch: Batch, taps: Collection[Tap]) -> Activations: ...
 
 
 class Engine(ABC):
@@ -113,6 +113,25 @@ class Engine(ABC):
         return components_of(self.sizes)
 
     @property
+    def outputs(self) -> set[Tap]:
+        """Where the embedding and every head and MLP give their outputs."""
+        return {component.tap for component in (EMBEDDING, *self.components)}
+
+    def outside(self, circuit: Collection[Component]) -> tuple[Component, ...]:
+        """Every other head and MLP."""
+        return tuple(component for component in self.components if component not in circuit)
+
+    def require_present(self, sites: Collection[Site], flag: str = "") -> None:
+        """Refuse a site that the model lacks, in words that start with the flag that named it."""
+        try:
+            if sites and self._adapter is None:
+                raise InputError("the model has no attention heads or MLPs")
+            for site in sites:
+                site.require_in(self.sizes)
+        except InputError as error:
+            raise InputError(f"{flag}: {error}" if flag else str(error)) from None
+
+    @property
     def heads(self) -> list[Component]:
         return [c for c in self.components if c.kind == "head"]
 
@@ -148,44 +167,42 @@ class Engine(ABC):
     def observe(
         self,
         examples: Sequence[Example],
-        sites: Collection[Site],
+        taps: Collection[Tap],
         start: int | None = None,
         summary: Summary = _all_of_it,
     ) -> Iterator[tuple[Batch, Activations]]:
         """Activations from `start` to the end or, by default, over the scored positions.
 
-        A `summary` is taken as each site is reached, so that only one is ever held whole.
+        A `summary` is taken as each tap is reached, so that only one is ever held whole.
         """
         starts = [e.targets[0].query if start is None else start for e in examples]
-        read, done = partial(self.activations, sites=sites, summary=summary), 0
+        read, done = partial(self.activations, taps=taps, summary=summary), 0
         for batch, found in self.in_batches(read, examples, starts, whole=start is not None):
             yield batch, found
             done += len(batch.rows)
             self.on_progress(done / len(examples))
 
-    def at_queries(
-        self, examples: Sequence[Example], sites: Collection[Site]
-    ) -> dict[Site, Tensor]:
+    def at_queries(self, examples: Sequence[Example], taps: Collection[Tap]) -> dict[Tap, Tensor]:
         """The activations at each example's first query, as [example, ...] in fp32 on the CPU."""
-        kept: dict[Site, Tensor] = {}
-        for batch, activations in self.observe(examples, sites):
-            for site, values in activations.items():
-                if site not in kept:
-                    kept[site] = torch.empty(len(examples), *values.shape[2:])
-                kept[site][batch.rows] = batch.at_queries(values)[:, 0].float().cpu()
+        kept: dict[Tap, Tensor] = {}
+        for batch, activations in self.observe(examples, taps):
+            for tap, values in activations.items():
+                if tap not in kept:
+                    kept[tap] = torch.empty(len(examples), *values.shape[2:])
+                kept[tap][batch.rows] = batch.at_queries(values)[:, 0].float().cpu()
         return kept
 
     @torch.no_grad()
     def activations(
-        self, batch: Batch, sites: Collection[Site], summary: Summary = _all_of_it
+        self, batch: Batch, taps: Collection[Tap], summary: Summary = _all_of_it
     ) -> Activations:
-        found, checks = dict[Site, Tensor](), FiniteChecks()
+        found, checks = dict[Tap, Tensor](), FiniteChecks()
 
-        def keep(site: Site, values: Tensor) -> None:
-            found[site] = summary(batch, site, values.to(self.dtype))
-            checks.add(found[site], f"layer {site.layer}")
+        def keep(tap: Tap, values: Tensor) -> None:
+            found[tap] = summary(batch, tap, values.to(self.dtype))
+            checks.add(found[tap], f"layer {tap.layer}")
 
-        self._show(batch, sites, keep)
+        self._show(batch, taps, keep)
         checks.require()
         return found
 
@@ -245,7 +262,7 @@ class Engine(ABC):
         copies = min(len(interventions), _COPIES)
 
         def stacks(batch: Batch) -> Iterator[tuple[list[int], Final]]:
-            values, so_far = replacement.values(self, batch, sites_of(interventions)), done
+            values, so_far = replacement.values(self, batch, taps_of(interventions)), done
             for chosen, final in self._intervene(batch, interventions, values):
                 yield chosen, final
                 so_far += depth[chosen].sum() * spans[batch.rows].sum()
@@ -301,18 +318,18 @@ class Engine(ABC):
         return (batch for batch, _ in self.in_batches(lambda batch: None, examples, starts))
 
     @abstractmethod
-    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
+    def run(self, batch: Batch, visit: Visitor = leave, taps: Collection[Tap] = ()) -> Final:
         """One forward pass, as far as the last norm, with gradients if they are on.
 
-        `visit` sees the activations at `sites`, and maybe others, from `batch.shared` on. In the
+        `visit` sees the activations at `taps`, and maybe others, from `batch.shared` on. In the
         last layer it may see only the queries.
         """
 
     @abstractmethod
     def _show(
-        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+        self, batch: Batch, taps: Collection[Tap], keep: Callable[[Tap, Tensor], None]
     ) -> None:
-        """Hand `keep` each site's activations from `batch.start` on, as [batch, span, ...]."""
+        """Hand `keep` each tap's activations from `batch.start` on, as [batch, span, ...]."""
 
     @abstractmethod
     def _intervene(

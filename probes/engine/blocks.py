@@ -14,8 +14,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.models.layers import Layer, Transformer
-from probes.core.graph import EMBEDDING, Site
 from probes.engine.interventions import Visitor, leave
+from probes.graph.sites import EMBEDDING, Tap
 
 Stream = Float[Tensor, "#batch #variant span d_model"]
 Heads = Float[Tensor, "#batch #variant span head d_head"]
@@ -77,21 +77,21 @@ class Trace:
     output: Stream = field(default_factory=lambda: torch.empty(0))
 
     @classmethod
-    def of_outputs(cls, transformer: Transformer, outputs: Mapping[Site, Tensor]) -> Self:
+    def of_outputs(cls, transformer: Transformer, outputs: Mapping[Tap, Tensor]) -> Self:
         """The streams that these outputs of the embedding, the heads and the MLPs add up to."""
-        trace = cls(output=outputs[EMBEDDING.site][:, None])
+        trace = cls(output=outputs[EMBEDDING.tap][:, None])
         for index, layer in enumerate(transformer.layers):
-            heads = outputs[Site("head", index)][:, None]
+            heads = outputs[Tap("head", index)][:, None]
             after = trace.output + layer.attention.write(heads)
-            mlp = outputs[Site("mlp", index)][:, None] if layer.mlp else after
+            mlp = outputs[Tap("mlp", index)][:, None] if layer.mlp else after
             trace.insides[index] = Inside(trace.output, heads, after, mlp)
             trace.output = after + mlp if layer.mlp else after
         return trace
 
-    def __getitem__(self, site: Site) -> Float[Tensor, "#batch span ..."]:
+    def __getitem__(self, tap: Tap) -> Float[Tensor, "#batch span ..."]:
         """The first variant's stream entering a layer, or its heads' or its MLP's output."""
-        inside = self.insides[site.layer]
-        return {"resid": inside.entering, "head": inside.heads, "mlp": inside.mlp}[site.kind][:, 0]
+        inside = self.insides[tap.layer]
+        return {"resid": inside.entering, "head": inside.heads, "mlp": inside.mlp}[tap.kind][:, 0]
 
     def mlp_input(self, transformer: Transformer, layer: int) -> Float[Tensor, "#batch span d"]:
         inside = self.insides[layer]
@@ -118,7 +118,7 @@ class Block:
         attention, (positions, key_positions, end, fused) = self.attention, stretch
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
-            return visit(Site(kind, self.index), activation, positions)
+            return visit(Tap(kind, self.index), activation, positions)
 
         entering = resid = seen("resid", resid)
         normed = attention.norm(resid)
@@ -151,7 +151,7 @@ class Block:
         positions = torch.arange(start, start + inside.after.shape[2], device=inside.after.device)
 
         def seen(kind: Any, activation: Tensor) -> Tensor:
-            return visit(Site(kind, self.index), activation, positions[None])
+            return visit(Tap(kind, self.index), activation, positions[None])
 
         after, written = inside.after, inside.mlp
         if heads:
@@ -219,14 +219,14 @@ def run_blocks(
     visit: Visitor = leave,
     record: Trace | None = None,
     only: Int[Tensor, "batch target"] | None = None,
-    wanted: Collection[Site] = (),
+    wanted: Collection[Tap] = (),
 ) -> Stream:
     """With `only`, the model's last layer runs on just those positions."""
     for index, layer in list(enumerate(transformer.layers))[layers]:
         memories = [earlier.memories[index] for earlier in past]
         asked = only if layer is transformer.layers[-1] else None
         resid, memory, inside = Block(layer, index)(
-            resid, stretch, memories, visit, asked, Site("pattern", index) in wanted
+            resid, stretch, memories, visit, asked, Tap("pattern", index) in wanted
         )
         if record is not None:
             record.memories[index], record.insides[index] = memory, inside

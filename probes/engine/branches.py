@@ -15,8 +15,8 @@ from torch import Tensor
 
 from circuits.errors import InputError
 from circuits.tasks.examples import VOCABULARY, Choice, Example, Target
-from probes.core.metrics import AnswerMetric, DistributionMetric, Metric
 from probes.engine.batches import target_offsets
+from probes.engine.metrics import AnswerMetric, DistributionMetric, Metric
 from probes.engine.scores import Scores
 
 Slots = list[int]

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from circuits.models.adapter import Adapter
 from circuits.tasks.examples import Example
-from probes.core.graph import Component, Site
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.blocks import Block, Inside, Stream, Stretch, Trace, run_blocks, select, traced
@@ -32,6 +31,7 @@ from probes.engine.interventions import (
 )
 from probes.engine.paths import Paths, inlet_of
 from probes.engine.readout import Final
+from probes.graph.sites import Component, Tap
 
 
 class FastEngine(Engine):
@@ -49,20 +49,20 @@ class FastEngine(Engine):
     def _first_edit(self, interventions: Sequence[Intervention], example: Example) -> int:
         return min(each.first_position(example) for each in interventions)
 
-    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
-        stream = self._forward(batch, visit=visit, only=batch.queries, wanted=sites)
+    def run(self, batch: Batch, visit: Visitor = leave, taps: Collection[Tap] = ()) -> Final:
+        stream = self._forward(batch, visit=visit, only=batch.queries, wanted=taps)
         return self.transformer.final_norm(stream)
 
     def _show(
-        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+        self, batch: Batch, taps: Collection[Tap], keep: Callable[[Tap, Tensor], None]
     ) -> None:
-        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            if site in sites:
-                keep(site, activation[:, 0, batch.start - batch.shared :])
+        def visit(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
+            if tap in taps:
+                keep(tap, activation[:, 0, batch.start - batch.shared :])
             return activation
 
-        depth = 1 + max((site.layer for site in sites), default=-1)
-        self._forward(batch, visit=visit, wanted=sites, layers=slice(depth))
+        depth = 1 + max((tap.layer for tap in taps), default=-1)
+        self._forward(batch, visit=visit, wanted=taps, layers=slice(depth))
 
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
@@ -148,19 +148,19 @@ class FastEngine(Engine):
             Editor(stack, values, batch),
             Paths(self.adapter, stack, values, batch, write),
         )
-        for site in paths.senders:  # those that run again will be noted again
-            paths.note(site, base[site][:, None], self._from(batch.start, batch).positions)
+        for tap in paths.senders:  # those that run again will be noted again
+            paths.note(tap, base[tap][:, None], self._from(batch.start, batch).positions)
         entering = base.output
 
-        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+        def visit(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
             nonlocal entering
-            activation = paths.note(site, editor(site, activation, positions), positions)
-            entering = activation if site.kind == "resid" else entering
-            for number, moved in paths.moves(site, positions).items():
-                if site.kind == "mlp_in":
+            activation = paths.note(tap, editor(tap, activation, positions), positions)
+            entering = activation if tap.kind == "resid" else entering
+            for number, moved in paths.moves(tap, positions).items():
+                if tap.kind == "mlp_in":
                     return activation + moved
                 read = select(entering, positions - batch.start) + moved
-                activation = self._blocks[site.layer].reproject(activation, read, site.kind, number)
+                activation = self._blocks[tap.layer].reproject(activation, read, tap.kind, number)
             return activation
 
         output = base.output

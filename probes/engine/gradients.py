@@ -10,13 +10,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.tasks.examples import Example
-from probes.core.graph import Component, Site
-from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.base import Engine, Replacement, to_numpy
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.interventions import Activations
+from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Readout
+from probes.graph.sites import Component, Tap
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Gradients:
     batch: Batch
     owners: list[int]
     """The example that each row of the batch belongs to."""
-    by_site: Activations
+    by_tap: Activations
     """The gradient of that example's metric, at the positions from the batch's `start` on."""
 
 
 def gradients(
     engine: Engine,
     examples: Sequence[Example],
-    sites: Collection[Site],
+    taps: Collection[Tap],
     metric: Metric = LOGIT_DIFFERENCE,
     first_position: Callable[[int, Example], int] = lambda owner, row: 0,
 ) -> Iterator[Gradients]:
@@ -47,7 +47,7 @@ def gradients(
         min(first_position(owner, row), row.targets[0].query)
         for owner, row in zip(branches.owners, branches.rows, strict=True)
     ]
-    backward = partial(_backward, engine, sites=sites, metric=metric, weights=weights)
+    backward = partial(_backward, engine, taps=taps, metric=metric, weights=weights)
     for batch, found in engine.in_batches(backward, branches.rows, starts, weight=2):
         yield Gradients(batch, [branches.owners[row] for row in batch.rows], found)
 
@@ -63,15 +63,15 @@ def estimated_effects(
 
     A divergence from the intact model has no slope there, so under `kl` every estimate is zero.
     """
-    sites = {component.site for component in components}
+    taps = {component.tap for component in components}
     by_row = replacement.for_rows(Branches(examples, metric).owners)
     effects = np.zeros((len(examples), len(components)))
-    for found in gradients(engine, examples, sites, metric, replacement.first_change):
-        own = engine.activations(found.batch, sites)
-        other = by_row.values(engine, found.batch, sites)
-        products = {s: (found.by_site[s] * (own[s] - other[s])).sum(1) for s in sites}
+    for found in gradients(engine, examples, taps, metric, replacement.first_change):
+        own = engine.activations(found.batch, taps)
+        other = by_row.values(engine, found.batch, taps)
+        products = {s: (found.by_tap[s] * (own[s] - other[s])).sum(1) for s in taps}
         parts = [
-            products[c.site][:, slice(None) if c.index is None else c.index] for c in components
+            products[c.tap][:, slice(None) if c.index is None else c.index] for c in components
         ]
         totals = torch.stack([part.reshape(len(part), -1).sum(1) for part in parts], 1)
         np.add.at(effects, found.owners, to_numpy(totals))
@@ -97,32 +97,32 @@ def _term_weights(
 def _backward(
     engine: Engine,
     batch: Batch,
-    sites: Collection[Site],
+    taps: Collection[Tap],
     metric: Metric,
     weights: Float[Tensor, "slot"],
 ) -> Activations:
-    nudges: dict[Site, Tensor] = {}
+    nudges: dict[Tap, Tensor] = {}
     rows = torch.arange(len(batch.rows), device=engine.device)[:, None]
     width = batch.tokens.shape[1]
 
-    def nudge(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-        if site not in sites:
+    def nudge(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
+        if tap not in taps:
             return activation
         shape = len(rows), width - batch.shared, *activation.shape[3:]
-        nudges[site] = activation.new_zeros(shape, requires_grad=True)
-        return activation + nudges[site][rows, positions - batch.shared][:, None]
+        nudges[tap] = activation.new_zeros(shape, requires_grad=True)
+        return activation + nudges[tap][rows, positions - batch.shared][:, None]
 
     # A row with fewer targets than the others repeats its last, which must count only once.
     repeated = np.diff(batch.slots, prepend=-1) == 0
     slopes = (weights[batch.slots] * torch.from_numpy(~repeated)).to(engine.dtype)
     slopes = slopes.to(engine.device)  # only now, since an Apple GPU has no float64
     with torch.enable_grad(), engine.adapter.frozen():
-        final = engine.run(batch, nudge, sites)
+        final = engine.run(batch, nudge, taps)
         terms = Readout(engine.unembedding, batch, metric, final.detach()).terms(final)
         found = torch.autograd.grad((terms[:, 0] * slopes).sum(), list(nudges.values()))
     in_prompt = torch.arange(batch.start, width, device=engine.device) < batch.lengths[:, None]
     return {
-        site: slope[:, batch.start - batch.shared :]
+        tap: slope[:, batch.start - batch.shared :]
         * in_prompt.view(*in_prompt.shape, *[1] * (slope.ndim - 2))
-        for site, slope in zip(nudges, found, strict=True)
+        for tap, slope in zip(nudges, found, strict=True)
     }

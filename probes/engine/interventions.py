@@ -1,9 +1,8 @@
-"""An intervention says where it acts (which sites, at which positions) and what it does."""
+"""An intervention says where it acts (which taps, at which positions) and what it does."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -11,21 +10,22 @@ from torch import Tensor
 
 from circuits.errors import InputError
 from circuits.tasks.examples import Example
-from probes.core.graph import Component, Edge, Site
 from probes.engine.batches import Batch
+from probes.graph.places import Place
+from probes.graph.sites import Component, Edge, Site, Tap
 
-Activations = Mapping[Site, Float[Tensor, "batch span ..."]]
+Activations = Mapping[Tap, Float[Tensor, "batch span ..."]]
 """For the positions from a batch's `start` on. A batch size of 1 stands for every row."""
 
-Visitor = Callable[[Site, Tensor, Int[Tensor, "#batch span"]], Tensor]
+Visitor = Callable[[Tap, Tensor, Int[Tensor, "#batch span"]], Tensor]
 """Sees each activation as [batch, variant, span, ...] with its positions, and returns the
 activation to go on with."""
 
 Edit = Callable[[Tensor, Tensor], Tensor]
-"""From a site's own activation and its replacement to the new activation."""
+"""From a tap's own activation and its replacement to the new activation."""
 
 
-def leave(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
+def leave(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
     """The visitor that changes nothing."""
     return activation
 
@@ -62,35 +62,6 @@ class Along:
         return own + (replacement - own) @ self._coordinates.to(own) @ self._directions.to(own)
 
 
-class Positions(Protocol):
-    def of(self, example: Example) -> Sequence[int]:
-        """The positions of this example at which to act. There may be none."""
-
-
-@dataclass(frozen=True)
-class BeforeQuery:
-    """One token, counted back from the first scored position."""
-
-    distance: int
-
-    def of(self, example: Example) -> Sequence[int]:
-        position = example.targets[0].query - self.distance
-        return [position] if position >= 0 else []
-
-
-@dataclass(frozen=True)
-class InSpan:
-    """The tokens of one of the example's named spans."""
-
-    name: str
-
-    def of(self, example: Example) -> Sequence[int]:
-        return dict(example.spans).get(self.name, ())
-
-
-AT_QUERY = BeforeQuery(0)
-
-
 @dataclass(frozen=True)
 class Intervention:
     """Edit these components and edges together. A sweep supplies the replacements.
@@ -98,8 +69,8 @@ class Intervention:
     An edge's sender is edited only for its receiver.
     """
 
-    sites: tuple[Component | Edge, ...]
-    at: Positions | None = None
+    sites: tuple[Site, ...]
+    at: Place | None = None
     """By default, it acts at every position of the prompt."""
     edit: Edit = overwrite
     """For an edge, it is given zero and how the replacement would change the receiver's input."""
@@ -130,10 +101,9 @@ class Intervention:
         return 0 if self.at is None else min(self.at.of(example), default=len(example.tokens))
 
 
-def sites_of(interventions: Iterable[Intervention]) -> set[Site]:
-    """The sites for which these interventions need replacements."""
-    parts = (part for each in interventions for part in each.sites)
-    return {(part.sender if isinstance(part, Edge) else part).site for part in parts}
+def taps_of(interventions: Iterable[Intervention]) -> set[Tap]:
+    """The taps for which these interventions need replacements."""
+    return {site.ends[0].tap for each in interventions for site in each.sites}
 
 
 def background(interventions: Sequence[Intervention]) -> set[Component]:
@@ -154,35 +124,35 @@ class Editor:
     ) -> None:
         self._values, self._start, self._edit = values, batch.start, interventions[0].edit
         # Built on the CPU and moved once, since each write to a GPU's tensor is a transfer.
-        masks: dict[Site, Bool[Tensor, "variant ..."]] = {}
+        masks: dict[Tap, Bool[Tensor, "variant ..."]] = {}
         for variant, each in enumerate(interventions):
             for component in each.components:
-                site = component.site
-                if site not in masks:
-                    parts = values[site].shape[2:3] if component.index is not None else (1,)
-                    masks[site] = torch.zeros(len(interventions), *parts, dtype=torch.bool)
-                masks[site][variant, component.index or 0] = True
+                tap = component.tap
+                if tap not in masks:
+                    parts = values[tap].shape[2:3] if component.index is not None else (1,)
+                    masks[tap] = torch.zeros(len(interventions), *parts, dtype=torch.bool)
+                masks[tap][variant, component.index or 0] = True
         self.masks = {
-            site: mask.to(batch.tokens.device, non_blocking=True) for site, mask in masks.items()
+            tap: mask.to(batch.tokens.device, non_blocking=True) for tap, mask in masks.items()
         }
         everywhere = all(each.at is None for each in interventions)
         self._here = None if everywhere and not batch.continued else _places(interventions, batch)
 
     def __call__(
         self,
-        site: Site,
+        tap: Tap,
         activation: Float[Tensor, "#batch #variant span ..."],
         positions: Int[Tensor, "#batch span"],
     ) -> Float[Tensor, "#batch #variant span ..."]:
-        if site not in self.masks:
+        if tap not in self.masks:
             return activation
-        values = self._values[site]
+        values = self._values[tap]
         rows = torch.arange(len(values), device=values.device)[:, None]
         replacement = values[rows, positions - self._start][:, None]
-        where = self.masks[site][None, :, None]
+        where = self.masks[tap][None, :, None]
         if self._here is not None:
             where = where & self._here.take_along_dim(positions[:, None], 2)[..., None]
-        if site.kind == "head":
+        if tap.kind == "head":
             where = where[..., None]
         return torch.where(where, self._edit(activation, replacement), activation)
 
@@ -192,7 +162,7 @@ def _places(
 ) -> Bool[Tensor, "batch variant pos"]:
     """Where each intervention acts in each row. None touches an answer that is under test."""
     rows, width = batch.tokens.shape
-    by_rule: dict[Positions | None, Tensor] = {None: torch.ones(rows, width, dtype=torch.bool)}
+    by_rule: dict[Place | None, Tensor] = {None: torch.ones(rows, width, dtype=torch.bool)}
     for rule in {each.at for each in interventions if each.at is not None}:
         by_rule[rule] = torch.zeros(rows, width, dtype=torch.bool)
         for row, example in enumerate(batch.examples):

@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
-from probes.core.graph import Site
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations
+from probes.graph.sites import Tap
 
 
 class Mean(Replacement):
@@ -30,7 +30,7 @@ class Mean(Replacement):
         engine: Engine,
         examples: Sequence[Example],
         references: Sequence[Example],
-        sites: Collection[Site],
+        taps: Collection[Tap],
         folds: Sequence[int] | None = None,
     ) -> None:
         """`folds` sorts the references into independent groups, numbered from 0.
@@ -48,24 +48,24 @@ class Mean(Replacement):
         fold_of = torch.tensor(folds or [0] * len(references), device=engine.device)
         count = int(fold_of.max()) + 1
         counts = torch.zeros(count * size, device=engine.device)
-        sums: dict[Site, Tensor] = {}
+        sums: dict[Tap, Tensor] = {}
         # The first pass covers the shared prefix, for which one reference stands for all.
         for first, last, start in ((0, 1, 0), (1, len(references), self._prefix)):
-            for batch, activations in engine.observe(references[first:last], sites, start):
+            for batch, activations in engine.observe(references[first:last], taps, start):
                 slots, real = self._slots(batch)
                 cells = (slots + size * fold_of[first:][batch.rows, None])[real]
                 counts += torch.bincount(cells, minlength=len(counts))
                 widths = real.sum(1).tolist()
-                for site, values in activations.items():
-                    if site not in sums:
-                        sums[site] = values.new_zeros(len(counts), *values.shape[2:])
+                for tap, values in activations.items():
+                    if tap not in sums:
+                        sums[tap] = values.new_zeros(len(counts), *values.shape[2:])
                     # Row by row: a GPU adds to a cell that one call names twice in any order.
                     for own, row in zip(cells.split(widths), values, strict=True):
-                        sums[site].index_add_(0, own, row[: len(own)])
+                        sums[tap].index_add_(0, own, row[: len(own)])
         self.replicates = count if count > 1 else 0
         self._tables = {
-            site: _means(total.unflatten(0, (count, size)), counts.view(count, size))
-            for site, total in sums.items()
+            tap: _means(total.unflatten(0, (count, size)), counts.view(count, size))
+            for tap, total in sums.items()
         }
         self._chosen: Int[np.ndarray, "row"] | None = None
         """For each row, which table it reads. By default, all read the mean itself."""
@@ -82,15 +82,15 @@ class Mean(Replacement):
     def first_change(self, row: int, example: Example) -> int:
         return self._prefix
 
-    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
+    def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
         slots, _ = self._slots(batch)
         chosen = [0] if self._chosen is None else self._chosen[batch.rows]
         tables = torch.as_tensor(chosen, device=slots.device)[:, None]
-        return {site: self._tables[site][tables, slots] for site in sites}
+        return {tap: self._tables[tap][tables, slots] for tap in taps}
 
-    def by_position(self, site: Site) -> Float[Tensor, "pos ..."]:
+    def by_position(self, tap: Tap) -> Float[Tensor, "pos ..."]:
         """For prompts as long as the longest reference."""
-        means = self._tables[site][0]
+        means = self._tables[tap][0]
         return torch.cat([means[: self._prefix], means[self._prefix :].flip(0)])
 
     def _slots(self, batch: Batch) -> tuple[Int[Tensor, "batch span"], Tensor]:

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 import torch
 
 from circuits.tasks.examples import Example
-from probes.core.graph import Component
-from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.branches import Branches
 from probes.engine.interventions import Intervention
+from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Final, Readout
 from probes.engine.score_sheet import ScoreSheet
 from probes.engine.scores import CircuitScores
+from probes.graph.sites import Component
 
 
 class NodeScorer:

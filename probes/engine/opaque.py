@@ -9,11 +9,11 @@ from torch import Tensor
 from circuits.errors import Unavailable
 from circuits.models.maps import Unembedding, widened
 from circuits.tasks.examples import Example
-from probes.core.graph import Site
 from probes.engine.base import NOT_A_TRANSFORMER, Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Intervention, Visitor, leave
 from probes.engine.readout import Final
+from probes.graph.sites import Tap
 
 _FLOATS_PER_TOKEN = 16_384
 
@@ -27,14 +27,14 @@ class OpaqueEngine(Engine):
         outputs = self.model(torch.zeros(1, 1, dtype=torch.long, device=self.device))[0, 0]
         return Unembedding(torch.diag(torch.ones_like(outputs)), torch.zeros_like(outputs))
 
-    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
+    def run(self, batch: Batch, visit: Visitor = leave, taps: Collection[Tap] = ()) -> Final:
         return widened(batch.at_queries(self.model(batch.tokens)[:, batch.start :])[:, None])
 
     def _floats_per_token(self, length: int) -> int:
         return _FLOATS_PER_TOKEN
 
     def _show(
-        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+        self, batch: Batch, taps: Collection[Tap], keep: Callable[[Tap, Tensor], None]
     ) -> None:
         raise Unavailable(NOT_A_TRANSFORMER)
 

@@ -11,12 +11,12 @@ from circuits.errors import Unavailable
 from circuits.models.adapter import Adapter, Hook
 from circuits.models.maps import Linear, widened
 from circuits.tasks.examples import Example
-from probes.core.graph import Site
 from probes.engine.base import Engine
 from probes.engine.batches import Batch
 from probes.engine.interventions import Activations, Editor, Intervention, Visitor, leave
 from probes.engine.paths import Paths
 from probes.engine.readout import Final, FiniteChecks
+from probes.graph.sites import Tap
 
 
 class PlainEngine(Engine):
@@ -29,17 +29,17 @@ class PlainEngine(Engine):
     def shared_length(self, examples: Sequence[Example]) -> int:
         return 0
 
-    def run(self, batch: Batch, visit: Visitor = leave, sites: Collection[Site] = ()) -> Final:
-        return self._run(batch, self._hooks(batch, visit, sites))
+    def run(self, batch: Batch, visit: Visitor = leave, taps: Collection[Tap] = ()) -> Final:
+        return self._run(batch, self._hooks(batch, visit, taps))
 
     def _show(
-        self, batch: Batch, sites: Collection[Site], keep: Callable[[Site, Tensor], None]
+        self, batch: Batch, taps: Collection[Tap], keep: Callable[[Tap, Tensor], None]
     ) -> None:
-        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            keep(site, activation[:, 0, batch.start :])
+        def visit(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
+            keep(tap, activation[:, 0, batch.start :])
             return activation
 
-        self.run(batch, visit, sites)
+        self.run(batch, visit, taps)
 
     def _intervene(
         self, batch: Batch, interventions: Sequence[Intervention], values: Activations
@@ -52,41 +52,41 @@ class PlainEngine(Engine):
             else:
                 yield [index], self.run(batch, editor, editor.masks)
 
-    def _hooks(self, batch: Batch, visit: Visitor, sites: Collection[Site]) -> list[Hook]:
+    def _hooks(self, batch: Batch, visit: Visitor, taps: Collection[Tap]) -> list[Hook]:
         positions = torch.arange(batch.tokens.shape[1], device=self.device)[None]
 
-        def apply(site: Site, activation: Tensor, hook: Any) -> Tensor:
-            # A hook has attention weights by head and then by query, and a site the other way.
-            axis = 2 if site.kind == "pattern" else 1
+        def apply(tap: Tap, activation: Tensor, hook: Any) -> Tensor:
+            # A hook has attention weights by head and then by query, and a tap the other way.
+            axis = 2 if tap.kind == "pattern" else 1
             by_position = widened(activation).transpose(1, axis)[:, None]
-            return visit(site, by_position, positions)[:, 0].transpose(1, axis).to(activation.dtype)
+            return visit(tap, by_position, positions)[:, 0].transpose(1, axis).to(activation.dtype)
 
-        return [(self.adapter.hook_name(*site), partial(apply, site)) for site in sites]
+        return [(self.adapter.hook_name(*tap), partial(apply, tap)) for tap in taps]
 
     def _write(self, layer: int, own: Tensor, other: Tensor, among: slice) -> Tensor:
         by_head = self.adapter.attention_output(layer).weight.unflatten(0, own.shape[-2:])
         return Linear(by_head[among].flatten(0, 1))((other - own)[..., among, :].flatten(-2))
 
     def _run_paths(self, batch: Batch, editor: Editor, paths: Paths) -> Final:
-        def visit(site: Site, activation: Tensor, positions: Tensor) -> Tensor:
-            return paths.note(site, editor(site, activation, positions), positions)
+        def visit(tap: Tap, activation: Tensor, positions: Tensor) -> Tensor:
+            return paths.note(tap, editor(tap, activation, positions), positions)
 
-        def add(site: Site | None, read: Tensor, hook: Any) -> Tensor:
+        def add(tap: Tap | None, read: Tensor, hook: Any) -> Tensor:
             read, positions = read.clone(), torch.arange(read.shape[1], device=self.device)[None]
             # Attention has an input for each head's queries, or each group's keys or values.
             inputs = read if read.ndim == 4 else read[:, :, None]
-            for number, moved in paths.moves(site, positions).items():
+            for number, moved in paths.moves(tap, positions).items():
                 inputs[:, :, number] += moved[:, 0].to(read.dtype)
             return read
 
-        def reader(site: Site | None) -> str:
-            if site is None:
+        def reader(tap: Tap | None) -> str:
+            if tap is None:
                 return self.adapter.hook_name("resid_out", self.sizes.layers - 1)
-            return self.adapter.hook_name(f"{site.kind.removesuffix('_in')}_input", site.layer)
+            return self.adapter.hook_name(f"{tap.kind.removesuffix('_in')}_input", tap.layer)
 
         hooks = self._hooks(batch, visit, {*editor.masks, *paths.senders})
-        hooks += [(reader(site), partial(add, site)) for site in paths.receivers]
-        into_heads = any(site and site.kind != "mlp_in" for site in paths.receivers)
+        hooks += [(reader(tap), partial(add, tap)) for tap in paths.receivers]
+        into_heads = any(tap and tap.kind != "mlp_in" for tap in paths.receivers)
         with self.adapter.separate_inputs(heads=into_heads):
             return self._run(batch, hooks)
 

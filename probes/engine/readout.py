@@ -9,9 +9,9 @@ from torch import Tensor
 
 from circuits.models.agreement import NotFinite
 from circuits.models.maps import Unembedding
-from probes.core.metrics import DistributionMetric, Metric
 from probes.engine.batches import Batch
 from probes.engine.budget import for_device
+from probes.engine.metrics import DistributionMetric, Metric
 
 Final = Float[Tensor, "batch variant target d_model"]
 """The end of the residual stream at each query."""

@@ -8,10 +8,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
-from probes.core.graph import Site
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch, padded
 from probes.engine.interventions import Activations
+from probes.graph.sites import Tap
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Donors(Replacement):
     def first_change(self, row: int, example: Example) -> int:
         return shared_prefix([example.tokens, self.donors[row].tokens])
 
-    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
+    def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
         rows = [self.donors[row].tokens for row in batch.rows]
         tokens = padded(rows, batch.tokens.shape[1], engine.device)
-        return engine.activations(replace(batch, tokens=tokens), sites)
+        return engine.activations(replace(batch, tokens=tokens), taps)
 
 
 class Zero(Replacement):
@@ -38,26 +38,26 @@ class Zero(Replacement):
     def first_change(self, row: int, example: Example) -> int:
         return 0
 
-    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
+    def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
         sizes, span = engine.sizes, batch.tokens.shape[1] - batch.start
         zero = torch.zeros((), dtype=engine.dtype, device=engine.device)
         shapes = {"head": (sizes.heads, sizes.d_head), "neurons": (sizes.d_mlp,)}
-        return {s: zero.expand(1, span, *shapes.get(s.kind, (sizes.d_model,))) for s in sites}
+        return {s: zero.expand(1, span, *shapes.get(s.kind, (sizes.d_model,))) for s in taps}
 
 
 @dataclass(frozen=True)
 class Given(Replacement):
     """One activation for each example, for interventions at its first query."""
 
-    vectors: dict[Site, Float[Tensor, "example ..."]]
+    vectors: dict[Tap, Float[Tensor, "example ..."]]
 
     def for_rows(self, owners: list[int]) -> Replacement:
-        return Given({site: vectors[owners] for site, vectors in self.vectors.items()})
+        return Given({tap: vectors[owners] for tap, vectors in self.vectors.items()})
 
     def first_change(self, row: int, example: Example) -> int:
         return example.targets[0].query
 
-    def values(self, engine: Engine, batch: Batch, sites: Collection[Site]) -> Activations:
+    def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
         span, dtype = batch.tokens.shape[1] - batch.start, engine.dtype
-        chosen = {s: self.vectors[s][batch.rows].to(engine.device, dtype) for s in sites}
-        return {site: x[:, None].expand(-1, span, *x.shape[1:]) for site, x in chosen.items()}
+        chosen = {s: self.vectors[s][batch.rows].to(engine.device, dtype) for s in taps}
+        return {tap: x[:, None].expand(-1, span, *x.shape[1:]) for tap, x in chosen.items()}

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from circuits.models.maps import HALF_PRECISION
 from circuits.tasks.examples import Example
-from probes.core.graph import EMBEDDING
-from probes.core.metrics import Metric
 from probes.engine.base import Engine
 from probes.engine.interventions import Intervention
+from probes.engine.metrics import Metric
 from probes.engine.replacements import Zero
+from probes.graph.sites import EMBEDDING
 
 _RUNS = 16
 _DEVIATIONS = 2

@@ -1,1 +1,1 @@
-"""What can be measured on a study: behaviour, the five probes and the positive control."""
+"""The five probes, behaviour and the positive control."""

@@ -4,22 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from circuits.errors import InputError
-from probes.core import statistics
-from probes.core.circuit_file import SavedCircuit
-from probes.core.effects import Effect, EffectTable
-from probes.core.graph import Component
-from probes.core.options import AblationOptions
-from probes.core.records import IfAny, Inline
-from probes.core.statistics import Estimate
 from probes.engine import Engine, Intervention
-from probes.engine.interventions import sites_of
+from probes.engine.interventions import taps_of
+from probes.graph.circuit import Circuit
+from probes.graph.circuit_file import UsedCircuit
+from probes.graph.sites import Component
 from probes.measures import screening
-from probes.measures.ablator import Ablator
-from probes.measures.edge_ablation import ablate_edges, require_edges_of
 from probes.measures.screening import Screen
-from probes.measures.series import checkpoint_digest
-from probes.measures.study import Study
+from probes.records import IfAny, Inline
+from probes.stats import statistics
+from probes.stats.effects import Effect, EffectTable
+from probes.stats.statistics import Estimate
+from probes.study.ablator import Ablator
+from probes.study.judge import judge_for, require_fits
+from probes.study.options import AblationOptions
+from probes.study.series import checkpoint_digest
+from probes.study.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
 
@@ -57,7 +60,7 @@ class AblationResult:
     methods: dict[str, MethodResult]
     sets_under_corrupt: IfAny[dict[str, JointEffect]] = None
     """The same sets under corrupt-prompt ablation, if that was not among the methods."""
-    circuit: IfAny[SavedCircuit] = None
+    circuit: IfAny[UsedCircuit] = None
 
 
 def run(
@@ -74,32 +77,41 @@ def run(
         for name in options.ablation
     }
     circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
-    circuit = circuit and circuit.used_in(checkpoint_digest(study.engine.model))
+    used = circuit.used_in(checkpoint_digest(study.engine.model)) if circuit else None
     if sets and "corrupt" not in methods:
         joint = {name: Intervention(members) for name, members in sets.items()}
         table = ablate(study, "corrupt", joint)
         under_corrupt = {name: JointEffect(table[name], sets[name]) for name in sets}
-    if circuit and circuit.edges is not None:
+    if circuit and circuit.level == "edges":
         for name, found in methods.items():
             methods[name] = replace(found, sets=found.sets | _edge_sets(study, name, circuit))
         under_corrupt |= {} if "corrupt" in methods else _edge_sets(study, "corrupt", circuit)
     (name, first), threshold = next(iter(methods.items())), study.first_family.threshold
     return AblationResult(
-        name, threshold, first.components, first.named, methods, under_corrupt or None, circuit
+        name, threshold, first.components, first.named, methods, under_corrupt or None, used
     )
 
 
-def _edge_sets(study: Study, method: str, circuit: SavedCircuit) -> dict[str, JointEffect]:
+def _edge_sets(study: Study, method: str, circuit: Circuit) -> dict[str, JointEffect]:
     """Their members are the components that the edges join, and those that they leave out."""
-    table = ablate_edges(study, method, circuit)
-    rest = tuple(c for c in study.engine.components if c not in circuit.components)
+    judge = judge_for(study.ablator(method), "edges", circuit.stored.per_head, repeats=1)
+    kept, intact = judge.kept_by(circuit), judge.ablator.intact
+    scores = judge.stacked([np.delete(judge.everything, kept), kept])
+    table = EffectTable(
+        ["circuit", "all the rest"],
+        intact.metric - scores.metric,
+        study.first_family.threshold,
+        right=scores.right,
+        right_when_intact=intact.right,
+    )
+    rest = study.engine.outside(circuit.components)
     members = dict(zip(table, (circuit.components, rest), strict=True))
     return {name: JointEffect(table[name], members[name]) for name in table}
 
 
 def ablate(study: Study, method: str, interventions: Mapping[str, Intervention]) -> EffectTable:
     """The effects of any interventions under one method."""
-    ablator = Ablator.for_study(study, method, sites_of(interventions.values()))
+    ablator = study.ablator(method, taps_of(interventions.values()))
     (table,) = _tables(study, ablator, [interventions])
     return table
 
@@ -115,7 +127,7 @@ def _ablate(
     everything = study.engine.components
     members = [c for c in dict.fromkeys(sum(sets.values(), ())) if c.kind == "neuron"]
     study.announce(f"preparing {method} ablation", 0.1 * share)
-    ablator = Ablator.for_study(study, method, {c.site for c in (*everything, *neurons, *members)})
+    ablator = study.ablator(method, {c.tap for c in (*everything, *neurons, *members)})
     listed = screening.shortlist(study, screen, ablator.examples, ablator.replacement, method)
     alone = (listed.components, neurons, members)
     groups = [
@@ -174,30 +186,13 @@ def joint_sets(options: AblationOptions, engine: Engine) -> Sets:
     """Those of `--sets` and `--circuit`. Refuses a member that the model lacks."""
     sets = options.named_sets()
     for members in sets.values():
-        require_present(members, engine, "--sets")
+        engine.require_present(members, "--sets")
     if saved := options.saved_circuit():
         for name in sorted({"circuit", "all the rest"} & set(sets)):
             raise InputError(f"--circuit and --sets both name a set {name!r}")
-        if saved.edges is not None:  # these are not sets of components
-            require_edges_of(saved, engine, "--circuit")
+        require_fits(saved, engine)
+        if saved.level == "edges":  # these are not sets of components
             return sets
-        require_present(saved.components, engine, "--circuit")
-        rest = tuple(c for c in engine.components if c not in saved.components)
+        rest = engine.outside(saved.components)
         sets |= {"circuit": saved.components} | ({"all the rest": rest} if rest else {})
     return sets
-
-
-def require_present(members: Sequence[Component], engine: Engine, flag: str) -> None:
-    if members and engine.name == "opaque":
-        raise InputError(f"{flag}: the model has no attention heads or MLPs")
-    for member in members:
-        sizes = engine.sizes
-        if member.kind != "neuron":
-            present, last = member in engine.components, engine.components[-1]
-        elif sizes.experts or not sizes.d_mlp:
-            raise InputError(f"{flag}: the model has no dense MLPs, and so no {member}")
-        else:
-            present = member.layer < sizes.layers and (member.index or 0) < sizes.d_mlp
-            last = Component("neuron", sizes.layers - 1, sizes.d_mlp - 1)
-        if not present:
-            raise InputError(f"{flag}: the model has no {member}; its last is {last}")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from circuits.errors import InputError
 from circuits.tasks.base import Task
-from probes.core import statistics
-from probes.core.records import Skipped
-from probes.core.statistics import Estimate
-from probes.measures.study import Study
 from probes.measures.verdicts import Verdict, commonest_share, mean_chance, verdict_on_task
+from probes.records import Skipped
+from probes.stats import statistics
+from probes.stats.statistics import Estimate
+from probes.study.study import Study
 
 
 @dataclass(frozen=True)

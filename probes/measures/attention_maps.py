@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Component, Site
 from probes.engine import Engine
 from probes.engine.batches import Batch
+from probes.graph.sites import Component, Tap
 
 Pattern = Float[np.ndarray, "query key"]
 
@@ -32,18 +32,18 @@ def each_pattern(
     engine: Engine, examples: Sequence[Example], heads: Collection[Component]
 ) -> Iterator[tuple[int, dict[Component, Pattern]]]:
     """These heads' attention on every example, with the example's index, in no set order."""
-    by_site: dict[Site, list[Component]] = {}
+    by_tap: dict[Tap, list[Component]] = {}
     for head in heads:
-        by_site.setdefault(Site("pattern", head.layer), []).append(head)
+        by_tap.setdefault(Tap("pattern", head.layer), []).append(head)
 
-    def chosen(batch: Batch, site: Site, pattern: Tensor) -> Float[Tensor, "batch head query key"]:
-        return torch.stack([pattern[:, :, head.head] for head in by_site[site]], 1)
+    def chosen(batch: Batch, tap: Tap, pattern: Tensor) -> Float[Tensor, "batch head query key"]:
+        return torch.stack([pattern[:, :, head.head] for head in by_tap[tap]], 1)
 
-    for batch, found in engine.observe(examples, by_site, 0, chosen):
+    for batch, found in engine.observe(examples, by_tap, 0, chosen):
         for i, row in enumerate(batch.rows):
             length = len(examples[row].tokens)
-            own = {site: x[i, :, :length, :length].cpu().numpy() for site, x in found.items()}
-            yield row, {h: own[s][n] for s in by_site for n, h in enumerate(by_site[s])}
+            own = {tap: x[i, :, :length, :length].cpu().numpy() for tap, x in found.items()}
+            yield row, {h: own[s][n] for s in by_tap for n, h in enumerate(by_tap[s])}
 
 
 def patterns(
@@ -69,16 +69,16 @@ def _from(
     engine: Engine, examples: Sequence[Example], start: int
 ) -> Iterator[tuple[int, AttentionSummary]]:
     """Counting only the queries from `start` on."""
-    sites = [Site("pattern", layer) for layer in range(engine.sizes.layers)]
-    for batch, found in engine.observe(examples, sites, start, _summarised):
-        heads = torch.cat([found[site] for site in sites], 1).cpu().double().numpy()
+    taps = [Tap("pattern", layer) for layer in range(engine.sizes.layers)]
+    for batch, found in engine.observe(examples, taps, start, _summarised):
+        heads = torch.cat([found[tap] for tap in taps], 1).cpu().double().numpy()
         for row, example, own in zip(batch.rows, batch.examples, heads, strict=True):
             own = own[..., : len(example.tokens)]
             yield row, AttentionSummary(own[:, 1 : 1 + len(example.targets)], own[:, 0])
 
 
 def _summarised(
-    batch: Batch, site: Site, pattern: Float[Tensor, "batch query head key"]
+    batch: Batch, tap: Tap, pattern: Float[Tensor, "batch query head key"]
 ) -> Float[Tensor, "batch head offsets_then_targets key"]:
     _, queries, _, keys = pattern.shape
     positions = torch.arange(batch.start, keys, device=pattern.device)

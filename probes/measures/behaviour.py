@@ -6,10 +6,7 @@ import numpy as np
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
-from probes.core import statistics
-from probes.core.metrics import LOGIT_DIFFERENCE
-from probes.core.records import IfAny, Inline, Skipped
-from probes.core.statistics import Estimate
+from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.measures.advice import InFormat, by_format, what_to_try
 from probes.measures.shown_examples import (
     Mistake,
@@ -19,7 +16,6 @@ from probes.measures.shown_examples import (
     shown_example,
     shown_pair,
 )
-from probes.measures.study import ScoredPairs, Study
 from probes.measures.verdicts import (
     COIN_FLIP,
     Verdict,
@@ -28,6 +24,11 @@ from probes.measures.verdicts import (
     verdict_on_pairs,
     verdict_on_task,
 )
+from probes.records import IfAny, Inline, Skipped
+from probes.stats import statistics
+from probes.stats.statistics import Estimate
+from probes.study.scored_pairs import ScoredPairs
+from probes.study.study import Study
 
 
 @dataclass(frozen=True)

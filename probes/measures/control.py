@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from circuits.errors import InputError, Unavailable
 from circuits.tasks.induction import Induction
-from probes.core import statistics
-from probes.core.graph import Component
-from probes.core.statistics import Estimate
 from probes.engine import Intervention
+from probes.graph.sites import Component
 from probes.measures import diagonal
 from probes.measures.ablation import JointEffect
 from probes.measures.diagonal import SourceAttention
-from probes.measures.study import Study
+from probes.stats import statistics
+from probes.stats.statistics import Estimate
+from probes.study.study import Study
 
 EXAMPLES, HEADS, REQUIRED_MASS = 16, 5, 0.5
 
@@ -38,7 +38,7 @@ def run(main: Study) -> ControlResult:
     try:
         # Without a BOS to rest on, induction heads are weaker, and in pythia-70m much weaker.
         task = Induction(main.task.encoding.with_bos())
-        study = Study(main.engine, task, main.seed, EXAMPLES)
+        study = Study.posed(main.engine, task, main.seed, EXAMPLES)
     except InputError as error:
         raise Unavailable(str(error)) from error
     attention = diagonal.run(study).components or {}

@@ -7,11 +7,11 @@ import numpy as np
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import EditFamily, Example
-from probes.core.options import CounterfactualOptions
-from probes.core.records import IfAny, Skipped
-from probes.core.samples import Units
-from probes.core.statistics import Estimate, proportion
-from probes.measures.study import Study
+from probes.records import IfAny, Skipped
+from probes.stats.samples import Units
+from probes.stats.statistics import Estimate, proportion
+from probes.study.options import CounterfactualOptions
+from probes.study.study import Study
 
 
 @dataclass(frozen=True)

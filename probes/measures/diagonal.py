@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits.tasks.examples import Example
-from probes.core import statistics
-from probes.core.effects import EffectTable
-from probes.core.options import DiagonalOptions
-from probes.core.records import IfAny, Inline, Skipped
-from probes.core.samples import Sample
-from probes.core.statistics import Estimate
 from probes.measures.attention_maps import summaries
-from probes.measures.study import Study
+from probes.records import IfAny, Inline, Skipped
+from probes.stats import statistics
+from probes.stats.effects import EffectTable
+from probes.stats.samples import Sample
+from probes.stats.statistics import Estimate
+from probes.study.options import DiagonalOptions
+from probes.study.study import Study
 
 EXCESS = 0.2
 """How far above uniform attention a named head's mass on the sources is."""

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from circuits.errors import Unavailable
-from probes.core.effects import EffectTable
-from probes.core.records import IfAny, Inline, Skipped
-from probes.core.statistics import Estimate
 from probes.measures.ablation import AblationResult
 from probes.measures.counterfactuals import CounterfactualResult
 from probes.measures.diagonal import DiagonalResult
 from probes.measures.patching import PatchingResult
 from probes.measures.truth_table import TruthTableResult
+from probes.records import IfAny, Inline, Skipped
+from probes.stats.effects import EffectTable
+from probes.stats.statistics import Estimate
 
 ATTENDS_ONLY = "attends to the sources, no causal effect found"
 CAUSAL_ONLY = "causal effect, little attention to the sources"

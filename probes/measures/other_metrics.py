@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from circuits.errors import Unavailable
-from probes.core.effects import EffectTable
-from probes.core.graph import Component
-from probes.core.metrics import KL, METRICS, Metric
 from probes.engine import Intervention
+from probes.engine.metrics import KL, METRICS, Metric
+from probes.graph.sites import Component
 from probes.measures.ablation import AblationResult, ablate
 from probes.measures.patching import PatchingResult
-from probes.measures.study import Study
+from probes.stats.effects import EffectTable
+from probes.study.study import Study
 
 Measure = Callable[[Study, dict[str, Intervention]], EffectTable]
 

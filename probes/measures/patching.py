@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.stats import spearmanr
 
-from probes.core.effects import EffectTable
-from probes.core.graph import Component
-from probes.core.options import PatchingOptions
-from probes.core.records import IfAny, Inline, Skipped
 from probes.engine import Donors, Intervention
+from probes.graph.sites import Component
 from probes.measures import positions, screening
 from probes.measures.positions import ByPosition, ResidualMap
 from probes.measures.screening import Screen
-from probes.measures.study import Direction, Study
+from probes.records import IfAny, Inline, Skipped
+from probes.stats.effects import EffectTable
+from probes.study.options import PatchingOptions
+from probes.study.scored_pairs import Direction
+from probes.study.study import Study
 
 TOP_HEADS = 10
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example, shared_prefix
-from probes.core.effects import EffectTable
-from probes.core.graph import Component
-from probes.engine import BeforeQuery, InSpan, Intervention
-from probes.engine.interventions import Positions
-from probes.measures.study import Direction, Study
+from probes.engine import Intervention
+from probes.graph.places import Place, with_usual_spans
+from probes.graph.sites import Component
+from probes.stats.effects import EffectTable
+from probes.study.scored_pairs import Direction
+from probes.study.study import Study
 
-CHANGED, LAST = "changed", "last"
 LARGE_MODEL = 64
 """With more heads and MLPs than this, only the named ones are patched by position by default."""
 _FALLBACK, _SHOWN_WORDS = 5, 3
@@ -29,7 +29,7 @@ class ResidualMap:
 
 
 @dataclass(frozen=True)
-class Place:
+class Words:
     """What stands at a distance or in a span, over all the prompts."""
 
     words: list[str]
@@ -45,14 +45,16 @@ class ByPosition:
     """`L2H3@1` is that head's output patched only at the token 1 before the query."""
     by_span: EffectTable
     """`L2H3@subject` is its output patched only at the tokens of that span."""
-    positions: dict[int, Place]
-    spans: dict[str, Place]
+    positions: dict[int, Words]
+    spans: dict[str, Words]
 
 
 def residual_map(direction: Direction) -> ResidualMap:
     distances = _distances(direction)
     cells = {
-        f"L{layer}@{distance}": Intervention((Component("resid", layer),), BeforeQuery(distance))
+        f"L{layer}@{distance}": Intervention(
+            (Component("resid", layer),), Place.before_last(distance)
+        )
         for layer in range(direction.engine.sizes.layers)
         for distance in distances
     }
@@ -78,11 +80,11 @@ def by_position(
     pairs = zip(direction.examples, direction.donors, strict=True)
     direction = replace(direction, examples=[with_usual_spans(*pair) for pair in pairs])
     examples, encoding = direction.examples, study.task.encoding
-    distances = {distance: BeforeQuery(distance) for distance in _distances(direction)}
-    spans = {name: InSpan(name) for example in examples for name, _ in example.spans}
+    distances = {distance: Place.before_last(distance) for distance in _distances(direction)}
+    spans = {name: Place(name) for example in examples for name, _ in example.spans}
     measured: dict[tuple[tuple[int, ...], ...], np.ndarray] = {}
 
-    def effects_at(name: object, rule: Positions) -> np.ndarray:
+    def effects_at(name: object, rule: Place) -> np.ndarray:
         """A sweep of its own for each place, so that nothing before that place is run again."""
         study.announce(f"{label}, at {name}", share / (len(distances) + len(spans)))
         tokens = tuple(tuple(rule.of(example)) for example in examples)
@@ -96,8 +98,8 @@ def by_position(
         names = [f"{component}@{place}" for component in components for place in rules]
         return direction.table(names, direction.sample(effects.reshape(len(names), -1)))
 
-    def place(rule: Positions) -> Place:
-        return place_of(map(rule.of, examples), examples, encoding)
+    def place(rule: Place) -> Words:
+        return words_at(map(rule.of, examples), examples, encoding)
 
     return ByPosition(
         table(distances),
@@ -116,20 +118,12 @@ def _distances(direction: Direction) -> list[int]:
     return list(range(max(reach, 0), -1, -1))
 
 
-def with_usual_spans(example: Example, donor: Example) -> Example:
-    """Its spans are then the changed tokens, the user's own, and the last token."""
-    changed = tuple(np.flatnonzero(np.not_equal(example.tokens, donor.tokens)).tolist())
-    usual = ((CHANGED, changed), (LAST, (example.targets[0].query,)))
-    own = [(f"your {k}" if k in (CHANGED, LAST) else k, at) for k, at in example.spans]
-    return replace(example, spans=(usual[0], *own, usual[1]))
-
-
-def place_of(
+def words_at(
     positions: Iterable[Sequence[int]], examples: Iterable[Example], encoding: Encoding
-) -> Place:
+) -> Words:
     """What stands at these positions, which are given for each example."""
     paired = zip(positions, examples, strict=True)
     found = (tuple(example.tokens[at] for at in each) for each, example in paired)
     counts = Counter(tokens for tokens in found if tokens)
     words = [encoding.text(tokens) for tokens, _ in counts.most_common(_SHOWN_WORDS)]
-    return Place(words, len(counts), counts.total())
+    return Words(words, len(counts), counts.total())

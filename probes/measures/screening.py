@@ -16,13 +16,13 @@ from torch import Tensor
 
 from circuits.errors import InputError
 from circuits.tasks.examples import Example
-from probes.core.effects import EffectTable
-from probes.core.graph import Component
-from probes.core.metrics import KL, DistributionMetric, Logits, Metric, Values
-from probes.core.statistics import ALPHA
 from probes.engine import Replacement
 from probes.engine.gradients import estimated_effects
-from probes.measures.study import Study
+from probes.engine.metrics import KL, DistributionMetric, Logits, Metric, Values
+from probes.graph.sites import Component
+from probes.stats.effects import EffectTable
+from probes.stats.statistics import ALPHA
+from probes.study.study import Study
 
 LEAST_SAMPLE = 10
 """The sample is half as large as the top, but no smaller than this."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
-from probes.measures.study import ScoredPairs, Study
+from probes.study.scored_pairs import ScoredPairs
+from probes.study.study import Study
 
 MISTAKES = 5
 

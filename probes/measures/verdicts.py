@@ -7,7 +7,7 @@ import numpy as np
 
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
-from probes.core.statistics import Estimate
+from probes.stats.statistics import Estimate
 
 SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 COIN_FLIP, PREFERS = 0.5, 0.6

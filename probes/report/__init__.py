@@ -3,12 +3,12 @@
 import html
 from typing import TYPE_CHECKING
 
+from circuits.json_text import to_json
 from circuits.models.sizes import Sizes
 from circuits.text import printable, say
-from probes.core import mib
-from probes.core.circuit_file import FILE, circuit_record
-from probes.core.graph import Edge
-from probes.core.storage import RESULTS, kind_of, to_json
+from probes.graph import mib
+from probes.graph.circuit_file import FILE, record_of_search
+from probes.graph.sites import Edge
 from probes.report import circuit, edge_circuit, findings, terminal
 from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
@@ -16,6 +16,7 @@ from probes.report.csv_table import components_csv
 from probes.report.formats import Results, on_edges
 from probes.report.terminal import Screen
 from probes.report.verification import verification_lines
+from probes.results.storage import RESULTS, kind_of
 
 if TYPE_CHECKING:
     from probes.report.page import Page
@@ -42,10 +43,10 @@ def output_files(results: Results) -> dict[str, bytes]:
     if kind == "scan":
         texts["components.csv"] = components_csv(results)
     elif kind == "circuit":
-        texts[FILE] = to_json(circuit_record(results)) + "\n"
+        texts[FILE] = to_json(record_of_search(results)) + "\n"
     elif kind == "compare":
         texts[tables.FILE] = tables.comparison_csv(results)
-    if "graph" in results:
+    if "graph" in results and on_edges(results):
         sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
         kept = map(Edge.parse, results["edges"]["named"])
         record = mib.mib_record(sizes, kept, scores, results["run"]["bos"])

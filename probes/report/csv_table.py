@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from circuits.text import csv_text
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report.formats import Results, ran
 
 FORMAT = 1

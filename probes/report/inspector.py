@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from circuits.text import printable
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report import story, wiring
 from probes.report.formats import (
     Results,

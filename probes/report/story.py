@@ -6,7 +6,7 @@ from statistics import mean
 from textwrap import wrap
 from typing import NamedTuple
 
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report import wiring
 from probes.report.formats import (
     Results,

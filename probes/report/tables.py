@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from probes.core.graph import Component
-from probes.core.storage import kind_of
+from probes.graph.sites import Component
 from probes.report.csv_table import component_rows, estimate_columns
 from probes.report.formats import Results, measured, ran
+from probes.results.storage import kind_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from probes.core.graph import Component, Edge
+from probes.graph.sites import Component, Edge
 from probes.report.formats import Results, interval, metric_of, on_edges, percent, plural, rate
 
 MOST_DRAWN, _SMALLER = 250, 4

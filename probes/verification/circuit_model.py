@@ -10,25 +10,25 @@ from circuits.errors import InputError
 from circuits.models.ablated import Ablated
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
-from probes.core.circuit_file import SavedCircuit
-from probes.core.edge_graph import EdgeGraph
-from probes.core.graph import Component
 from probes.engine import Engine, Mean, Zero, make_engine
-from probes.measures.ablation import require_present
-from probes.measures.edge_ablation import edge_sites, require_edges_of
+from probes.graph.circuit import Circuit
+from probes.graph.edge_graph import EdgeGraph
+from probes.graph.sites import Component
+from probes.study.judge import require_fits
 from probes.verification.edge_model import EdgeModel
 
 REFERENCES = 2048
 
 
-def require_verifiable(saved: SavedCircuit, engine: Engine) -> None:
-    if saved.edges is None:
-        require_present(saved.components, engine, "--circuit")
-    else:
-        require_edges_of(saved, engine, "--circuit")
-    if saved.ablation not in ("mean", "zero"):
+def ablation_of(circuit: Circuit) -> str:
+    return circuit.ablation or "mean"
+
+
+def require_verifiable(saved: Circuit, engine: Engine) -> None:
+    require_fits(saved, engine)
+    if ablation_of(saved) not in ("mean", "zero"):
         raise InputError(
-            f"--circuit needs one found by mean or zero ablation, not {saved.ablation}"
+            f"--circuit needs one found by mean or zero ablation, not {ablation_of(saved)}"
         )
 
 
@@ -49,7 +49,7 @@ def edge_replacement(
         first, last = min(first, prompt, key=_tokens), max(last, prompt, key=_tokens)
         shortest, longest = min(shortest, prompt, key=_length), max(longest, prompt, key=_length)
     references += [longest] * (longest not in references)
-    return Mean(engine, [first, last, shortest], references, edge_sites(engine))
+    return Mean(engine, [first, last, shortest], references, engine.outputs)
 
 
 def _tokens(example: Example) -> tuple[int, ...]:
@@ -60,21 +60,21 @@ def _length(example: Example) -> int:
     return len(example.tokens)
 
 
-def circuit_as_model(model: nn.Module, task: Task, saved: SavedCircuit, seed: int) -> nn.Module:
-    engine = make_engine(model).ungrouped() if saved.per_head else make_engine(model)
+def circuit_as_model(model: nn.Module, task: Task, saved: Circuit, seed: int) -> nn.Module:
+    engine = make_engine(model)
     require_verifiable(saved, engine)
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
     if len({len(example.tokens) for example in references}) > 1:
         raise InputError(f"--circuit needs prompts of one length, which the {task.name} task lacks")
-    if saved.edges is not None:
-        edges = saved.edge_ids(EdgeGraph(engine.sizes), "--circuit")
-        replacement = edge_replacement(engine, task, saved.ablation)
+    if saved.level == "edges":
+        edges = saved.edge_ids(EdgeGraph(engine.sizes))
+        replacement = edge_replacement(engine, task, ablation_of(saved))
         return EdgeModel(engine, edges, replacement, len(references[0].tokens))
-    sites = {c.site for c in engine.components if c not in saved.components}
-    means, held = Mean(engine, references, references, sites), {}
-    for site in sites:
-        heads = [Component("head", site.layer, head) for head in range(engine.sizes.heads)]
-        where = [head not in saved.components for head in heads] if site.kind == "head" else True
-        table = means.by_position(site) * (saved.ablation == "mean")
-        held[str(site.kind), site.layer] = torch.tensor(where, device=engine.device), table
+    taps = {c.tap for c in engine.components if c not in saved.components}
+    means, held = Mean(engine, references, references, taps), {}
+    for tap in taps:
+        heads = [Component("head", tap.layer, head) for head in range(engine.sizes.heads)]
+        where = [head not in saved.components for head in heads] if tap.kind == "head" else True
+        table = means.by_position(tap) * (ablation_of(saved) == "mean")
+        held[str(tap.kind), tap.layer] = torch.tensor(where, device=engine.device), table
     return Ablated(model, held)

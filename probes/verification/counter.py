@@ -9,7 +9,7 @@ from circuits.models.forward import Predictor
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import StateSpace, stratum_states
 from circuits.tasks.rows import counter_rows
-from probes.core import statistics
+from probes.stats import statistics
 from probes.verification.options import VerifyOptions
 from probes.verification.tally import CHUNK, Checked, Counts, Suite, Verification, WrongShare
 

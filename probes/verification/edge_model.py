@@ -23,13 +23,12 @@ from circuits.models.forward import Logits, ScoredPass, WithOwnPass
 from circuits.models.fused import Nodes, attention_by_symbol, worth_a_table
 from circuits.models.layers import Linear, Transformer
 from circuits.tasks.examples import Example, Target
-from probes.core.edge_graph import EdgeGraph, EdgeIds, Port
-from probes.core.graph import EMBEDDING, Component, Site
 from probes.engine import Engine, Mean, Zero
 from probes.engine.batches import Batch
 from probes.engine.blocks import Trace
 from probes.engine.edges.twin import PlainTwin
-from probes.measures.edge_ablation import edge_sites
+from probes.graph.edge_graph import EdgeGraph, EdgeIds, Port
+from probes.graph.sites import EMBEDDING, Component, Tap
 
 Senders = tuple[Component, ...]
 Stream = Float[Tensor, "node d_model"]
@@ -76,7 +75,7 @@ class EdgeModel(WithOwnPass):
         for edge in graph.edges(np.sort(edges[graph.connected(edges, from_embedding=False)])):
             senders[edge.receiver, edge.port] += (edge.sender,)
         batch = Batch.of([self._as_example([])], length, engine.device)
-        found = self._replacement.values(engine, batch, edge_sites(engine))
+        found = self._replacement.values(engine, batch, engine.outputs)
         for port, readers in zip(graph.ports, graph.readers, strict=True):
             senders |= {(graph.senders[reader], port[1]): senders[port] for reader in readers}
         live = set().union(*senders.values())
@@ -124,7 +123,7 @@ class _Pass:
     def logits(self, queries: Int[Tensor, "row target"]) -> Logits:
         circuit, points = self._circuit, self._at_nodes
         for depth, layer in enumerate(circuit.transformer.layers):
-            last, site = layer is circuit.transformer.layers[-1], Site("head", depth)
+            last, tap = layer is circuit.transformer.layers[-1], Tap("head", depth)
             if last:
                 asked = self._nodes.index.gather(1, queries).flatten()
                 changes = {sender: x.index_select(0, asked) for sender, x in points.changes.items()}
@@ -135,19 +134,19 @@ class _Pass:
                     mixed = (
                         self._attend(head, queries if last else None) if mixed is None else mixed
                     )
-                    mixed = mixed - points.pick(circuit.empty[site][:, :, index])
+                    mixed = mixed - points.pick(circuit.empty[tap][:, :, index])
                     points.changes[head] = Linear(layer.attention.output_by_head[index])(mixed)
             if layer.mlp is not None and (mlp := Component("mlp", depth)) in circuit.live:
                 empty = circuit.empty.mlp_input(circuit.transformer, depth)
                 output = layer.mlp(points.read(empty, circuit.senders[mlp, ""]))
-                output -= points.pick(circuit.empty[mlp.site])
+                output -= points.pick(circuit.empty[mlp.tap])
                 points.changes[mlp] = output
         final = points.read(circuit.empty.output[:, 0], circuit.senders[None, ""])
         logits = circuit.transformer.unembedding(circuit.transformer.final_norm(final))
         return logits.unflatten(0, queries.shape)
 
     def _embedded(self, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> _Points:
-        replaced = self._circuit.empty[EMBEDDING.site][0].index_select(0, positions)
+        replaced = self._circuit.empty[EMBEDDING.tap][0].index_select(0, positions)
         change = self._circuit.transformer.embed(tokens, positions) - replaced
         return _Points(positions, {EMBEDDING: change})
 
@@ -187,7 +186,7 @@ class _Pass:
         senders = self._circuit.senders[head, part]
         points = self._grid if self._grid and set(senders) <= {EMBEDDING} else self._at_nodes
         if (key := (head.layer, senders)) not in self._normed:
-            empty = self._circuit.empty[Site("resid", head.layer)]
+            empty = self._circuit.empty[Tap("resid", head.layer)]
             self._normed[key] = attention.norm(points.read(empty, senders))
         index = (head.index or 0) // (1 if part == "Q" else attention.heads // attention.groups)
         projected = attention.project_one(part, index, self._normed[key])

@@ -1,13 +1,12 @@
 """What a verification is given. This imports nothing heavy."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from circuits.errors import InputError, require_range
 from circuits.tasks.registry import require_task
-from probes.core.keywords import Options
-from probes.core.options import MAX_SEED
+from probes.study.keywords import Options
+from probes.study.options import MAX_SEED, CircuitSource
 
 MAX_STATES, SAMPLES = 2**22, 100_000
 
@@ -30,7 +29,7 @@ class VerifyOptions(Options):
     """Seeds the samples, and the means that replace what lies outside a circuit."""
     device: str = "auto"
     """cpu, cuda or cuda:N. auto takes a GPU if there is one."""
-    circuit: Path | None = None
+    circuit: CircuitSource = None
     """A circuit.json from probes.circuit. Checks its components, or its edges, with all the rest
     ablated."""
     engine: Literal["fast", "plain"] = "fast"

@@ -8,7 +8,7 @@ import numpy as np
 from circuits.models.forward import Predictor
 from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
-from probes.core.records import IfAny, Inline
+from probes.records import IfAny, Inline
 from probes.verification.options import VerifyOptions
 from probes.verification.tally import Checked, Counts, Suite, Tally, Verification
 

@@ -15,10 +15,11 @@ from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from circuits.tasks.registry import TASKS
 from circuits.tasks.task_file import TaskSource
-from probes.core.circuit_file import SavedCircuit
-from probes.core.records import IfAny, Inline
-from probes.core.storage import versions
-from probes.measures.series import checkpoint_digest
+from probes.graph.circuit import Circuit
+from probes.graph.circuit_file import UsedCircuit
+from probes.records import IfAny, Inline
+from probes.results.storage import versions
+from probes.study.series import checkpoint_digest
 from probes.verification.circuit_model import circuit_as_model
 from probes.verification.counter import CounterSuite
 from probes.verification.modular import ModularSuite
@@ -42,7 +43,7 @@ class VerificationRun:
     task_settings: dict[str, Any]
     task_source: IfAny[TaskSource]
     trained_at: dict[str, Any]
-    circuit: SavedCircuit | None
+    circuit: UsedCircuit | None
     seed: int
     device: str
     versions: dict[str, str | None]
@@ -79,7 +80,7 @@ def run_verification(
     subject: Subject,
     task: Task,
     options: VerifyOptions,
-    circuit: SavedCircuit | None = None,
+    circuit: Circuit | None = None,
     command: str = "",
     progress: Progress | None = None,
 ) -> VerificationResult:
@@ -101,7 +102,7 @@ def run_verification(
         task_settings=settings,
         task_source=task.source if isinstance(task, Custom) else None,
         trained_at=settings | {k: x for k, x in subject.fixed_options.items() if k in settings},
-        circuit=circuit and circuit.used_in(checkpoint_digest(subject.model)),
+        circuit=circuit.used_in(checkpoint_digest(subject.model)) if circuit else None,
         seed=options.seed,
         device=str(next(subject.model.parameters()).device),
         versions=versions(),

@@ -19,12 +19,12 @@ from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
 from circuits.tasks.modular import Modular
 from circuits.tasks.rows import Rows, counter_rows
-from probes.core.edge_graph import EdgeGraph, EdgeIds
-from probes.core.metrics import LOG_PROBABILITY
 from probes.engine import Engine
 from probes.engine.edges.scoring import EdgeScorer
+from probes.engine.metrics import LOG_PROBABILITY
 from probes.engine.readout import require_finite
-from probes.measures.preparation import Prepared
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.study.study import Study
 from probes.verification.circuit_model import REFERENCES, edge_replacement
 from probes.verification.edge_model import EdgeModel
 from probes.verification.modular import sums
@@ -55,25 +55,23 @@ class States(ABC):
         """The state's prompt, with its right answer."""
 
 
-def every_state(prepared: Prepared, method: str) -> States:
+def every_state(study: Study, method: str) -> States:
     """Refuses a task whose states cannot be listed, or are too many."""
-    engine, task = prepared.study.engine, prepared.study.task
+    engine, task = study.engine, study.task
     too_many = InputError(f"--exact: the {task.name} task has more than {MAX_STATES:,} states")
     if isinstance(task, Custom) and (count := count_listed(task, MAX_STATES + 1)):
         if count > MAX_STATES:
             raise too_many
         listed = list(task.listed_examples())
-        require_listed(
-            task, {e.prompt for e in prepared.study.examples} - {e.prompt for e in listed}
-        )
+        require_listed(task, {e.prompt for e in study.examples} - {e.prompt for e in listed})
         return _Listed(engine, task, method, listed)
-    if isinstance(task, Counter) and not prepared.subject.pretrained:
+    if isinstance(task, Counter) and not study.subject.pretrained:
         if 2**task.bits > MAX_STATES:
             raise too_many
         return _InRows(
             engine, task, method, 2**task.bits, lambda ids: counter_rows(task, ids.astype("uint64"))
         )
-    if isinstance(task, Modular) and not prepared.subject.pretrained:
+    if isinstance(task, Modular) and not study.subject.pretrained:
         rows = sums(task, range(task.modulus**2))
         return _InRows(engine, task, method, len(rows), rows.__getitem__)
     raise InputError(

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from circuits.progress import Progress
-from probes.core import statistics
-from probes.core.records import IfAny, Inline
+from probes.records import IfAny, Inline
+from probes.stats import statistics
 from probes.verification.options import VerifyOptions
 
 CHUNK, EXAMPLES = 4096, 10

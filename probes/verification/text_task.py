@@ -11,13 +11,18 @@ from circuits.errors import InputError
 from circuits.models.subject import Subject
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
-from probes.core.circuit_file import SavedCircuit
-from probes.core.edge_graph import EdgeGraph
 from probes.engine import Engine, Intervention, Mean, Replacement, Zero, make_engine
 from probes.engine.edges.scoring import EdgeScorer
-from probes.engine.interventions import sites_of
-from probes.measures.preparation import checked_engine
-from probes.verification.circuit_model import REFERENCES, edge_replacement, require_verifiable
+from probes.engine.interventions import taps_of
+from probes.graph.circuit import Circuit
+from probes.graph.edge_graph import EdgeGraph
+from probes.study.preparation import checked_engine
+from probes.verification.circuit_model import (
+    REFERENCES,
+    ablation_of,
+    edge_replacement,
+    require_verifiable,
+)
 from probes.verification.options import VerifyOptions
 from probes.verification.tally import CHUNK, Checked, Counts, Suite, Tally, Verification
 
@@ -35,7 +40,7 @@ class TextSuite(Suite[Example]):
     """A prompt is right if greedy decoding would write its answer."""
 
     def __init__(
-        self, subject: Subject, task: Custom, options: VerifyOptions, circuit: SavedCircuit | None
+        self, subject: Subject, task: Custom, options: VerifyOptions, circuit: Circuit | None
     ) -> None:
         super().__init__(options, count_listed(task, options.max_states + 1))
         self._subject, self._task, self._circuit = subject, task, circuit
@@ -94,7 +99,7 @@ def require_listed(task: Custom, unlisted: Collection[tuple[int, ...]]) -> None:
 def _judge(
     engine: Engine,
     task: Custom,
-    circuit: SavedCircuit | None,
+    circuit: Circuit | None,
     seed: int,
     to_come: Iterable[Example],
 ) -> Callable[[Sequence[Example]], np.ndarray]:
@@ -103,19 +108,19 @@ def _judge(
         return lambda examples: engine.score(examples).right
     engine = engine.ungrouped() if circuit.per_head else engine
     require_verifiable(circuit, engine)
-    if circuit.edges is not None:
-        edges = circuit.edge_ids(EdgeGraph(engine.sizes), "--circuit")
-        carried = edge_replacement(engine, task, circuit.ablation, to_come)
+    if circuit.level == "edges":
+        edges = circuit.edge_ids(EdgeGraph(engine.sizes))
+        carried = edge_replacement(engine, task, ablation_of(circuit), to_come)
         return lambda examples: EdgeScorer(engine, examples, carried).score([edges]).right[0]
-    outside = [Intervention(tuple(c for c in engine.components if c not in circuit.components))]
+    outside = [Intervention(engine.outside(circuit.components))]
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
 
     def right(examples: Sequence[Example]) -> np.ndarray:
         replacement: Replacement = Zero()
-        if circuit.ablation == "mean":
+        if ablation_of(circuit) == "mean":
             # A prompt longer than any that was drawn stands in for itself at its own positions.
             longest = max([*references, *examples], key=lambda example: len(example.tokens))
-            replacement = Mean(engine, examples, [*references, longest], sites_of(outside))
+            replacement = Mean(engine, examples, [*references, longest], taps_of(outside))
         return engine.sweep(examples, outside, replacement, top1=True).right[0]
 
     return right

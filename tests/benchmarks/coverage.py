@@ -13,16 +13,16 @@ import tyro
 
 from circuits.allocator import keep_freed_memory
 from circuits.models.loading import load_subject
-from probes.core.graph import Component
-from probes.core.metrics import METRICS
-from probes.core.samples import Sample, Units
-from probes.core.statistics import mean_estimate, proportion, ratio_estimate
 from probes.engine import Intervention, make_engine
+from probes.engine.metrics import METRICS
+from probes.graph.sites import Component
 from probes.measures import diagonal
 from probes.measures.ablation import SOME_REPEATS
-from probes.measures.ablator import Ablator
-from probes.measures.conditions import Conditions
-from probes.measures.study import Study, with_unseen
+from probes.stats.samples import Sample, Units
+from probes.stats.statistics import mean_estimate, proportion, ratio_estimate
+from probes.study.conditions import Conditions
+from probes.study.scored_pairs import with_unseen
+from probes.study.study import Study
 
 COMPONENTS = {
     "counter": ("L1H1", "L1H3", "L1MLP"),
@@ -45,7 +45,7 @@ class Flags:
 
 def large_study(model, count):
     subject = load_subject(model, device="cpu")
-    return Study(make_engine(subject.model), subject.pose(), TRUTH_SEED, count)
+    return Study.posed(make_engine(subject.model), subject.pose(), TRUTH_SEED, count)
 
 
 def singles(model):
@@ -67,7 +67,7 @@ def under_metric(study, interventions):
     """A function from the rows of a small study to its intervals, by kind."""
     pairs = study.first_family
     patched = pairs.noising.effects(interventions)
-    ablator = Ablator.for_study(study, "resample", {c.site for c in study.engine.components})
+    ablator = study.ablator("resample", {c.tap for c in study.engine.components})
     lost = ablator.intact.metric - ablator.sweep(interventions, False).metric
     whole_gap, name = pairs.gap, f"`{study.metric.name}`"
 
@@ -89,7 +89,7 @@ def other_kinds(study, interventions):
     pairs, attention = study.first_family, diagonal.run(study).components
     masses = study.units.sample([attention[name].per_example for name in ("L0H0", "L1H1", "L1H3")])
     patched = pairs.noising.effects(interventions)
-    ablator = Ablator.for_study(study, "zero", ())
+    ablator = study.ablator("zero", ())
     lost = ablator.intact.metric - ablator.sweep(interventions, False).metric
 
     def intervals(rows):
@@ -110,7 +110,7 @@ def other_kinds(study, interventions):
 
 
 def under_means(study, interventions):
-    ablator = Ablator.for_study(study, "mean", {c.site for c in study.engine.components})
+    ablator = study.ablator("mean", {c.tap for c in study.engine.components})
     everything = Intervention(tuple(study.engine.components))
     scores = ablator.sweep([*interventions, everything], repeats=SOME_REPEATS)
     intact, ablated, floor = ablator.intact.metric, scores.metric[:-1], scores.metric[-1]

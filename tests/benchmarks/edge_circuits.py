@@ -10,9 +10,9 @@ import time
 from functools import partial
 from pathlib import Path
 
+from circuits.json_text import to_json
 from probes import Results, circuit
-from probes.core.circuit_file import circuit_record
-from probes.core.storage import to_json
+from probes.graph.circuit_file import record_of_search
 from tests.benchmarks.measuring import timed
 
 KEPT, FOLDERS = Path("artifacts/edge-circuits"), Path("scans/edge-circuits")
@@ -92,7 +92,7 @@ def rebuild(name):
     if "no_circuit" in results:
         sys.exit(f"{name}: no circuit to keep")
     kept = {"command": f"python -m probes.circuit {RUNS[name]}", "cost": cost}
-    kept = circuit_record(results) | kept | {"figures": figures(name, results)}
+    kept = record_of_search(results) | kept | {"figures": figures(name, results)}
     KEPT.mkdir(exist_ok=True)
     (KEPT / f"{name}.json").write_text(to_json(kept) + "\n")
     print(f"{name}: {run.seconds:.0f} s, {cost}", flush=True)

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import probes
 from circuits.models.loading import ARTIFACTS
 from circuits.pairs import agreement, ioi
-from probes.core.circuit_file import read_circuit
-from probes.core.options import ModelOptions, PairOptions, StudyOptions
-from probes.discovery.edges.attribution import IG_STEPS, integrated_gradients
+from probes import Circuit
 from probes.engine import Donors, make_engine
 from probes.engine.edges import EdgeRunner, divergence
 from probes.engine.edges.twin import PlainTwin
-from probes.measures.preparation import prepare
+from probes.search.edges.attribution import IG_STEPS, integrated_gradients
 from tests.benchmarks.measuring import figures, one_thread, profile, steadiest, timed
 from tests.benchmarks.scans import command
 
@@ -30,14 +29,12 @@ def cpu_seconds(work):
 
 def beside_the_twin(bench):
     """Each side's time includes its own passes on the clean and corrupt prompts."""
-    file = PairOptions(ARTIFACTS / "ioi.csv").open()
-    options = StudyOptions(ModelOptions("gpt2"))
-    study = prepare(bench.load("gpt2"), options, file, default_examples=PAIRS).study
+    study = probes.Study(bench.load("gpt2"), pairs=ARTIFACTS / "ioi.csv", examples=PAIRS)
     clean, corrupt = study.first_family.clean, study.first_family.corrupt
     runner = EdgeRunner(study.engine, [], Donors([]))
     hooked, device = make_engine(bench.load("gpt2", convert=True).model), bench.device
-    saved = read_circuit(ARTIFACTS / "edge-circuits" / "ioi-162.json")
-    edges, total = saved.edge_ids(runner.graph, "the shipped circuit"), len(runner.graph)
+    saved = Circuit.load(ARTIFACTS / "edge-circuits" / "ioi-162.json")
+    edges, total = saved.edge_ids(runner.graph), len(runner.graph)
 
     def scores(rows):
         return integrated_gradients(runner.on(clean[rows], Donors(corrupt[rows])), rng)[0]

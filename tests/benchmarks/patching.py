@@ -9,12 +9,11 @@ import pandas as pd
 import torch
 from transformer_lens import patching
 
+import probes
 from circuits.models.loading import ARTIFACTS
 from circuits.models.pretrained import quiet_libraries
 from circuits.tasks.examples import Pair
-from probes.core.options import ModelOptions, PairOptions, StudyOptions
 from probes.engine import Donors, Intervention, make_engine
-from probes.measures.preparation import prepare
 from tests.benchmarks.measuring import compare, profile
 
 TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.25}
@@ -54,10 +53,7 @@ def first_token(bench):
 
 def indirect_objects(subject):
     """Eight pairs of one length, since TransformerLens's metric would have to handle padding."""
-    file = PairOptions(ARTIFACTS / "ioi.csv")
-    family = prepare(
-        subject, StudyOptions(ModelOptions(subject.name)), file.open()
-    ).study.first_family
+    family = probes.Study(subject, pairs=ARTIFACTS / "ioi.csv").first_family
     pairs = list(map(Pair, family.clean, family.corrupt))
     alike = [pair for pair in pairs if len(pair.clean.tokens) == len(pairs[0].clean.tokens)]
     return subject.model, alike[:8]

@@ -13,9 +13,10 @@ import numpy as np
 import probes
 from circuits.models.loading import ARTIFACTS
 from circuits.progress import Progress
-from probes.core.options import ModelOptions, ScanOptions, StudyOptions
-from probes.measures.scan import run_scan
-from probes.steps import Given, prepared_study
+from probes.pipelines.scan import run_scan
+from probes.study.opening import Arguments
+from probes.study.options import ModelOptions, ScanOptions, StudyOptions
+from probes.study.study import Study
 from tests.benchmarks.measuring import Timed, figures
 from tests.benchmarks.models import SMOLLM2
 
@@ -72,8 +73,7 @@ def steps(bench, model="pythia-160m"):
     """Where the default scan's CPU time goes, leaving out imports and files."""
     options = ScanOptions(StudyOptions(ModelOptions(bench.source(model), device=str(bench.device))))
     watch = _Stopwatch()
-    with prepared_study(options.study, Given()) as prepared:
-        run_scan(prepared, options, progress=watch)
+    run_scan(Study.from_options(options.study, Arguments()), options, progress=watch)
     spent = np.diff([*watch.starts.values(), time.process_time()])
     shares = (f"{name} {x / spent.sum():.0%}" for name, x in zip(watch.starts, spent, strict=True))
     yield f"{model}, {spent.sum():.3g} CPU-s: {', '.join(shares)}"

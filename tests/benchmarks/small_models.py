@@ -9,7 +9,7 @@ import torch
 from circuits.devices import move
 from circuits.models.forward import evaluate
 from circuits.tasks.rows import counter_rows
-from probes.core.records import to_record
+from probes.records import to_record
 from probes.verification.options import VerifyOptions
 from probes.verification.run import run_verification
 from tests.benchmarks.measuring import compare, figures, profile, timed

@@ -11,8 +11,8 @@ from circuits.models.adapter import Adapter
 from circuits.models.hub import Checkpoint
 from circuits.models.pretrained import Pretrained
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Component, Site
 from probes.engine import Donors, Intervention, blocks, make_engine
+from probes.graph.sites import Component, Tap
 from tests.tiny_models import GROUPED, hugging_face, save_model
 
 TOKENS = torch.randint(1, 290, (2, 11), generator=torch.Generator().manual_seed(0))
@@ -258,12 +258,12 @@ def test_the_fast_engine_patches_as_hugging_faces_hooks_do(loaded, fused, monkey
             edited[:, :, chosen] = values.flip(0)[:, :, chosen]
             return edited
 
-        logits = their_logits(loaded, (*part.site, patch))[:, -1]
+        logits = their_logits(loaded, (*part.tap, patch))[:, -1]
         return logits[:, 5] - logits[:, 6]
 
     found = engine.sweep(examples, [Intervention((c,)) for c in parts], Donors(examples[::-1]))
     assert_close(torch.tensor(found.metric).float(), torch.stack([patched(c) for c in parts]))
     theirs = loaded.theirs(tokens, output_attentions=True)
     assert_close(engine.last_logits([e.tokens for e in examples]), theirs.logits[:, -1])
-    ((_, patterns),) = engine.observe(examples, [Site("pattern", 0)], start=4)
-    assert_close(patterns[Site("pattern", 0)].transpose(1, 2), theirs.attentions[0][:, :, 4:])
+    ((_, patterns),) = engine.observe(examples, [Tap("pattern", 0)], start=4)
+    assert_close(patterns[Tap("pattern", 0)].transpose(1, 2), theirs.attentions[0][:, :, 4:])

@@ -11,8 +11,8 @@ from circuits import InputError, devices, memory
 from circuits.models import mamba
 from circuits.models.recurrent import Recurrent
 from circuits.tasks.examples import Example, Target
-from probes.core.graph import Site
 from probes.engine import Mean, make_engine
+from probes.graph.sites import Tap
 from tests.support import random_transformer
 
 UNLIMITED_V1 = 9223372036854771712
@@ -65,7 +65,7 @@ def test_no_addition_to_the_means_names_a_cell_twice():
                 named.append(args[2].tolist())
             return function(*args, **kwargs or {})
 
-    model, site, named = random_transformer(), Site("mlp", 0), []
+    model, site, named = random_transformer(), Tap("mlp", 0), []
     rows = [(0, 1, 2, 1), (1, 1, 0), (2, 0, 0, 1), (1, 2, 2, 2)]
     examples = [Example(row, (Target(len(row) - 1, 0, 1),)) for row in rows]
     with Additions():

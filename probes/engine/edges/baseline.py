@@ -9,11 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
-from probes.core.graph import EMBEDDING, Site
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch, padded
 from probes.engine.blocks import Memory, Stretch, Trace, traced
 from probes.engine.readout import require_finite
+from probes.graph.sites import EMBEDDING, Tap
 
 Window = Float[Tensor, "row span d_model"]
 Heads = Float[Tensor, "row span head d_head"]
@@ -120,7 +120,7 @@ def make_baseline(
     attentions = [layer.attention for layer in transformer.layers]
     layers = range(len(attentions))
     with_mlp = [i for i in layers if transformer.layers[i].mlp]
-    heads = [empty[Site("head", i)] for i in layers]
+    heads = [empty[Tap("head", i)] for i in layers]
     memories = [
         Memory.joined([each.memories[i] for each in past] or [own.memories[i].first(0)])
         for i in layers
@@ -133,14 +133,14 @@ def make_baseline(
         key_positions=key_positions,
         queries=queries - starts,
         target_shares=(torch.arange(width, device=device) < counts).to(normed.dtype) / counts,
-        embedding_change=own[EMBEDDING.site] - empty[EMBEDDING.site],
-        attention_inputs=[empty[Site("resid", i)] for i in layers],
+        embedding_change=own[EMBEDDING.tap] - empty[EMBEDDING.tap],
+        attention_inputs=[empty[Tap("resid", i)] for i in layers],
         mlp_inputs=[empty.mlp_input(transformer, i) for i in with_mlp],
         heads=heads,
         head_sums=[
             a.output(heads[i].flatten(-2)) for i, a in enumerate(attentions) if a.output_norm
         ],
-        mlps=[empty[Site("mlp", i)] for i in with_mlp],
+        mlps=[empty[Tap("mlp", i)] for i in with_mlp],
         earlier_keys=[each.keys[:, 0].expand(len(rows), -1, -1, -1) for each in memories],
         earlier_values=[each.values[:, 0].expand(len(rows), -1, -1, -1) for each in memories],
         final=empty.output[:, 0],
@@ -168,9 +168,9 @@ def _replaced(
     own: Trace,
 ) -> Trace:
     """Every sender's replacement. At the tokens of an answer under test, that is its own output."""
-    sites = {sender.site for sender in (EMBEDDING, *engine.components)}
+    taps = {sender.tap for sender in (EMBEDDING, *engine.components)}
     untouched, given = positions >= batch.lengths[:, None], {}
-    for site, values in replacement.values(engine, batch, sites).items():
-        given[site] = at_positions(values.expand(len(positions), *values.shape[1:]), positions)
-        given[site][untouched] = own[site][untouched]
+    for tap, values in replacement.values(engine, batch, taps).items():
+        given[tap] = at_positions(values.expand(len(positions), *values.shape[1:]), positions)
+        given[tap][untouched] = own[tap][untouched]
     return Trace.of_outputs(engine.transformer, given)

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from probes.core.edge_graph import EdgeGraph, EdgeIds
-from probes.core.graph import Component
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.graph.sites import Component
 
 
 class Reading(NamedTuple):

@@ -12,13 +12,13 @@ from torch import Tensor
 
 from circuits.devices import free_memory_on
 from circuits.tasks.examples import Example
-from probes.core.edge_graph import EdgeGraph, EdgeIds
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.budget import Planner, for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
 from probes.engine.score_sheet import kl_divergence
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
 
 _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""

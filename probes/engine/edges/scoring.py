@@ -8,8 +8,6 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.tasks.examples import Example
-from probes.core.edge_graph import EdgeIds
-from probes.core.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine import Engine, Replacement
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
@@ -17,9 +15,11 @@ from probes.engine.edges.baseline import Baseline
 from probes.engine.edges.forward import Run
 from probes.engine.edges.runner import EdgeRunner
 from probes.engine.edges.twin import PlainTwin
+from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Readout
 from probes.engine.score_sheet import ScoreSheet
 from probes.engine.scores import CircuitScores
+from probes.graph.edge_graph import EdgeIds
 
 Normed = Float[Tensor, "row target d_model"]
 EdgeScores = CircuitScores

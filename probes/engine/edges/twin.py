@@ -16,11 +16,11 @@ from torch import Tensor
 
 from circuits.models.maps import widened
 from circuits.tasks.examples import Example
-from probes.core.edge_graph import EdgeGraph
-from probes.core.graph import Component, Site
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.edges.baseline import donor_tokens
+from probes.graph.edge_graph import EdgeGraph
+from probes.graph.sites import Component, Tap
 
 
 class PlainTwin:
@@ -32,7 +32,7 @@ class PlainTwin:
         copies = self._adapter.sizes.groups // self._adapter.own_groups
         self._tokens = torch.tensor([example.tokens] * copies, device=self._adapter.device)
         self._queries = [target.query for target in example.targets]
-        self._sites = list(dict.fromkeys(sender.site for sender in self._graph.senders))
+        self._sites = list(dict.fromkeys(sender.tap for sender in self._graph.senders))
         with torch.no_grad():
             self._replacements = self._replacements_for(engine, example, replacement)
 
@@ -47,14 +47,14 @@ class PlainTwin:
         missing[graph.port_of, graph.sender_of] = 1 - strengths
         changes: list[Tensor] = []
 
-        def record(site: Site, values: Tensor, hook: Any) -> Tensor:
-            if site.kind == "head":
+        def record(tap: Tap, values: Tensor, hook: Any) -> Tensor:
+            if tap.kind == "head":
                 heads = range(values.shape[2])
                 own = torch.stack([values[head % len(values), :, head] for head in heads], 1)
                 values = own.expand_as(values)
-            change = widened(values[0]) - self._replacements[site]
-            if site.kind == "head":
-                weights = adapter.attention_output(site.layer).weight.unflatten(0, change.shape[1:])
+            change = widened(values[0]) - self._replacements[tap]
+            if tap.kind == "head":
+                weights = adapter.attention_output(tap.layer).weight.unflatten(0, change.shape[1:])
                 changes.extend(torch.einsum("phe,hed->hpd", change, widened(weights)))
             else:
                 changes.append(change)
@@ -81,23 +81,23 @@ class PlainTwin:
         return self._adapter.hook_name(f"{part or 'mlp'}_input", receiver.layer)
 
     def _at_senders(self, hook: Callable[..., Tensor | None]) -> list[Any]:
-        return [(self._adapter.hook_name(*site), partial(hook, site)) for site in self._sites]
+        return [(self._adapter.hook_name(*tap), partial(hook, tap)) for tap in self._sites]
 
-    def _outputs(self, tokens: tuple[int, ...]) -> dict[Site, Tensor]:
-        found: dict[Site, Tensor] = {}
-        hooks = self._at_senders(lambda site, values, hook: found.update({site: values[0]}))
+    def _outputs(self, tokens: tuple[int, ...]) -> dict[Tap, Tensor]:
+        found: dict[Tap, Tensor] = {}
+        hooks = self._at_senders(lambda tap, values, hook: found.update({tap: values[0]}))
         self._adapter.run_with_hooks(torch.tensor([tokens], device=self._adapter.device), hooks)
         return found
 
     def _replacements_for(
         self, engine: Engine, example: Example, replacement: Replacement
-    ) -> dict[Site, Tensor]:
+    ) -> dict[Tap, Tensor]:
         if isinstance(replacement, Donors):
             return self._outputs(donor_tokens(example, replacement.donors[0]))
         length, own = len(example.tokens), self._outputs(example.tokens)
         batch = Batch.of([example], length, self._adapter.device)
         prompt = length - example.continuation
         return {
-            site: torch.cat([values[0, :prompt], own[site][prompt:]])
-            for site, values in replacement.values(engine, batch, self._sites).items()
+            tap: torch.cat([values[0, :prompt], own[tap][prompt:]])
+            for tap, values in replacement.values(engine, batch, self._sites).items()
         }

@@ -13,18 +13,20 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.tasks.examples import Example, Pair
-from probes.core import statistics
-from probes.core.graph import Component
-from probes.core.metrics import LOGIT_DIFFERENCE
-from probes.core.records import IfAny
-from probes.core.samples import Units
-from probes.core.statistics import Estimate
-from probes.engine import AT_QUERY, Given, Intervention
-from probes.measures.study import ScoredPairs, Study
+from probes.engine import Given, Intervention
+from probes.engine.metrics import LOGIT_DIFFERENCE
+from probes.graph.places import AT_QUERY
+from probes.graph.sites import Component
 from probes.measures.truth_table.design import Design
 from probes.measures.truth_table.fitting import Grouping, Readout
 from probes.measures.truth_table.gates import Cell, Gate, changed, deciding
 from probes.measures.truth_table.null import FIDELITY
+from probes.records import IfAny
+from probes.stats import statistics
+from probes.stats.samples import Units
+from probes.stats.statistics import Estimate
+from probes.study.scored_pairs import ScoredPairs
+from probes.study.study import Study
 
 MIN_PAIRS = 8
 
@@ -118,7 +120,7 @@ def _test_input(
         return None
     scored = ScoredPairs(study.engine, pairs, Units(range(len(pairs))), LOGIT_DIFFERENCE)
     both = [*scored.clean, *scored.corrupt]
-    outputs = study.engine.at_queries(both, [mlp.site])[mlp.site]
+    outputs = study.engine.at_queries(both, [mlp.tap])[mlp.tap]
     read = Readout(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
     truth = [gate[table.index(each.targets[0].variables)] for each in both]
     follows = statistics.proportion((read == truth).reshape(2, -1).all(0))
@@ -140,7 +142,7 @@ def replace_by_tables(
     for name in ("table", "mean"):
         study.announce(f"replacing each MLP by its {name}", 0.225)
         rows = [t[cells] if name == "table" else t.mean(0).expand(len(cells), -1) for t in tables]
-        given = Given({mlp.site: vectors for mlp, vectors in zip(mlps, rows, strict=True)})
+        given = Given({mlp.tap: vectors for mlp, vectors in zip(mlps, rows, strict=True)})
         replaced.append(engine.sweep(design.held_out, interventions, given, top1=True))
     by_table, by_mean = replaced
     threshold = study.with_metric(LOGIT_DIFFERENCE).first_family.threshold

@@ -10,13 +10,13 @@ from jaxtyping import Bool, Float, Int
 from scipy.stats import binomtest
 from torch import Tensor
 
-from probes.core import statistics
-from probes.core.records import IfAny
-from probes.core.statistics import Estimate
 from probes.measures.truth_table.causal import Support, TableTest
 from probes.measures.truth_table.fitting import Readout
 from probes.measures.truth_table.gates import Gate
 from probes.measures.truth_table.null import Null, NullSummary, accurate, fidelity
+from probes.records import IfAny
+from probes.stats import statistics
+from probes.stats.statistics import Estimate
 
 Halves = Float[Tensor, "half item d_model"]
 

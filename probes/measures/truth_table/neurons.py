@@ -8,10 +8,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from probes.core.statistics import Estimate
 from probes.measures.truth_table.fitting import fit_neurons
 from probes.measures.truth_table.gates import Gate
 from probes.measures.truth_table.null import Null, NullSummary, fidelity
+from probes.stats.statistics import Estimate
 
 SHOWN = 12
 

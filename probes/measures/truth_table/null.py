@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from probes.core import statistics
+from probes.stats import statistics
 
 FIDELITY = 0.9
 SHUFFLES = 99

@@ -9,15 +9,15 @@ from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import Unavailable
-from probes.core.graph import Component, Site
-from probes.core.options import TruthTableOptions
-from probes.measures.study import Study
+from probes.graph.sites import Component, Tap
 from probes.measures.truth_table import causal
 from probes.measures.truth_table.design import Design, balanced_design
 from probes.measures.truth_table.gates import MAX_VARIABLES, cell_names, gate_names, readout_gates
 from probes.measures.truth_table.mlps import MlpTable, mlp_results
 from probes.measures.truth_table.neurons import NeuronResults, neuron_results
 from probes.measures.truth_table.null import FIDELITY, SHUFFLES, NullSummary
+from probes.study.options import TruthTableOptions
+from probes.study.study import Study
 
 MIN_PROMPTS, MAX_PROMPTS = 256, 4096
 MIN_ITEMS = 8
@@ -97,6 +97,6 @@ def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableRes
 def _read(study: Study, design: Design) -> dict[str, list[Float[Tensor, "half item width"]]]:
     kinds: list[Any] = ["neurons", "mlp_in", "mlp"]
     layers = range(study.engine.sizes.layers)
-    sites = [Site(kind, layer) for kind in kinds for layer in layers]
-    kept = study.engine.at_queries([*design.fit, *design.held_out], sites)
-    return {kind: [kept[Site(kind, i)].unflatten(0, (2, -1)) for i in layers] for kind in kinds}
+    taps = [Tap(kind, layer) for kind in kinds for layer in layers]
+    kept = study.engine.at_queries([*design.fit, *design.held_out], taps)
+    return {kind: [kept[Tap(kind, i)].unflatten(0, (2, -1)) for i in layers] for kind in kinds}

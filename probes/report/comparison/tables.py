@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from circuits.text import csv_text
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report.comparison import words
 from probes.report.comparison.reading import differs, holds_in_all, measured_models
 from probes.report.formats import Results, measured

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from probes.core.storage import kind_of
 from probes.report import wiring
 from probes.report.comparison.figures import comparison_charts
 from probes.report.figures import curves, graph, heatmaps, plots
@@ -20,6 +19,7 @@ from probes.report.formats import (
     ran,
     threshold_of,
 )
+from probes.results.storage import kind_of
 
 Charts = Iterator[tuple[str, Chart]]
 

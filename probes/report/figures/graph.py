@@ -13,7 +13,7 @@ from matplotlib.patches import FancyBboxPatch, Patch
 from matplotlib.path import Path
 
 from circuits.text import printable
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report import story
 from probes.report.figures.drawing import BLUE, GREY, INK, ORANGE, Drawing, Mark, ReportFigure
 from probes.report.figures.layout import Layout, Link, Route, layered
@@ -81,7 +81,7 @@ def _anchors(circuit: Subcircuit) -> list[Link]:
     """Links that are not drawn, and hold each node between the input and the output."""
     if not circuit.edges:
         ordered = sorted(map(Component.parse, circuit.nodes))
-        stages = [[c.name for c in each] for _, each in groupby(ordered, lambda c: c.site)]
+        stages = [[c.name for c in each] for _, each in groupby(ordered, lambda c: c.tap)]
         steps = pairwise([["embed"], *stages, ["logits"]])
         return [Link(*ends) for step in steps for ends in product(*step)]
     fed, heard = {e.receiver for e in circuit.edges}, {e.sender for e in circuit.edges}

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 
-from probes.core.graph import Component
+from probes.graph.sites import Component
 from probes.report.figures.drawing import GREY, INK, Drawing, Mark, Row, bounds
 from probes.report.formats import Results, interval, largest, number
 

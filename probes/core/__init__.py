@@ -1,1 +1,0 @@
-"""The vocabulary that everything else shares: graph, metrics, statistics and stored formats."""

@@ -1,1 +1,0 @@
-"""From scores to a tested circuit: its components, its wiring, its variables and its origin."""

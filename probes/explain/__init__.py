@@ -1,0 +1,1 @@
+"""What a model's parts read, hold and write."""

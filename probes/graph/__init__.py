@@ -1,0 +1,1 @@
+"""Sites, places, circuits and their files."""

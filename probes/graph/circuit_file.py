@@ -1,0 +1,165 @@
+"""`circuit.json`: a circuit's components and edges, with what chose it.
+
+A search's whole results, and a graph in MIB's format, are read too.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from circuits.errors import InputError, first_line
+from circuits.models.sizes import Sizes
+from probes.graph.mib import MibGraph, parse_mib
+from probes.graph.sites import Component, Edge, Site
+from probes.records import IfAny
+
+FILE, FORMAT = "circuit.json", 1
+_MAX_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What chose a circuit. Anything that is not known is None."""
+
+    model: str | None = None
+    weights: str | None = None
+    """A digest of that model's weights."""
+    prompts: list[str] | None = None
+    """A digest of each prompt that had a say."""
+
+    @classmethod
+    def of(cls, model: str | None, weights: str | None, prompts: Iterable[str] | None) -> Self:
+        return cls(model, weights, None if prompts is None else sorted(prompts))
+
+    @property
+    def seen(self) -> frozenset[str] | None:
+        return None if self.prompts is None else frozenset(self.prompts)
+
+    def same_weights(self, digest: str) -> bool | None:
+        return None if self.weights is None else self.weights == digest
+
+
+@dataclass(frozen=True)
+class StoredCircuit:
+    """All that a file says of a circuit, beside what the circuit keeps."""
+
+    model: str | None = None
+    revision: str | None = None
+    task: str | None = None
+    ablation: str | None = None
+    bos: bool | None = None
+    sizes: Sizes | None = None
+    per_head: bool = False
+    """Whether an edge into K or V reaches one head alone, rather than its whole group."""
+    origin: Origin = Origin()
+    graph: Annotated[MibGraph | None, Field(exclude=True)] = None
+    """If the file is in MIB's format."""
+
+
+@dataclass(frozen=True)
+class UsedCircuit:
+    """What the results of a scan or a verification say of the circuit that they were given."""
+
+    components: tuple[Component, ...]
+    ablation: str
+    model: str | None
+    same_weights: bool | None
+    """Whether that model is the one that the circuit was used in, if that is known."""
+    edges: IfAny[tuple[Edge, ...]]
+
+
+def circuit_path(path: Path, name: str = FILE) -> Path:
+    """A folder stands for the circuit file in it."""
+    return path / name if path.is_dir() or not (path.suffix or path.exists()) else path
+
+
+def record(
+    stored: StoredCircuit, level: str, circuit: Sequence[Site], edges: Sequence[Site]
+) -> dict[str, Any]:
+    about = TypeAdapter(StoredCircuit).dump_python(stored, mode="json")
+    names = {"circuit": [*map(str, circuit)], "edges": [*map(str, edges)] or None}
+    return {"format": FORMAT, "level": level} | names | about
+
+
+def record_of_search(results: Mapping[str, Any]) -> dict[str, Any]:
+    """What a search writes. For heads and MLPs, `edges` only describes their wiring."""
+    run, own = results["run"], ("level", "circuit", "found", "kept", "exact")
+    return {
+        "format": FORMAT,
+        **{key: run[key] for key in ("model", "revision", "task", "bos")},
+        "ablation": run["flags"]["ablation"],
+        **{key: results[key] for key in own if key in results},
+        "edges": results["edges"].get("named"),
+        "sizes": results.get("graph", {}).get("sizes"),
+        **{key: results[key] for key in ("per_head", "origin") if key in results},
+    }
+
+
+def read(
+    source: Path | Mapping[str, Any], may_be_ranking: bool = False
+) -> tuple[Sequence[Site], StoredCircuit]:
+    """A file written by hand needs only `circuit` or `edges`."""
+    if not isinstance(source, Path):
+        return _parse(dict(source), "circuit", may_be_ranking)
+    path = source / FILE if source.is_dir() else source
+    try:
+        if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is not a circuit file")
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {first_line(error)}") from error
+    return _parse(fields if isinstance(fields, dict) else {}, str(path), may_be_ranking)
+
+
+def _parse(
+    fields: dict[str, Any], source: str, may_be_ranking: bool
+) -> tuple[Sequence[Site], StoredCircuit]:
+    if "run" in fields and "circuit" in fields:
+        try:
+            fields = record_of_search(fields)
+        except (LookupError, TypeError, AttributeError):
+            raise InputError(f"{source} is damaged: it is not the results of a search") from None
+    if fields.get("format", FORMAT) != FORMAT:
+        found = str(fields["format"])[:20]
+        raise InputError(f"{source} has format {found}; this release reads {FORMAT}")
+    if any(isinstance(fields.get(key), dict) for key in ("edges", "nodes")):
+        graph = parse_mib(fields, source)
+        if not graph.kept and not (may_be_ranking and graph.is_ranking):
+            raise InputError(f"{source} holds no circuit: none of its edges is in_graph")
+        return graph.kept, replace(_about(fields, source), per_head=True, graph=graph)
+    if fields.get("neurons"):
+        raise InputError(f"{source} lists neurons; a circuit has edges, or heads and MLPs")
+    if _level(fields) == "edges":
+        names = _names(fields.get("edges") or [], "edges", '{"edges": ["embed -> L0H1.V"]}', source)
+        return [*map(Edge.parse, names)], _about(fields, source)
+    names = _names(fields.get("circuit"), "components", '{"circuit": ["L0H1"]}', source)
+    return [*map(Component.parse, names)], _about(fields, source)
+
+
+def _level(fields: Mapping[str, Any]) -> str:
+    if fields.get("level") in ("nodes", "edges"):
+        return fields["level"]
+    # Searches for heads and MLPs once named no level. Their `edges` only describe the wiring.
+    searched = {"format", "revision", "circuit"} <= set(fields)
+    return "nodes" if searched or fields.get("edges") is None else "edges"
+
+
+def _about(fields: Mapping[str, Any], source: str) -> StoredCircuit:
+    given = {"origin": {"model": fields.get("model")}, **fields, "graph": None}
+    try:
+        return TypeAdapter(StoredCircuit).validate_python(given)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise InputError(f"{source} is damaged: its {key} cannot be read") from None
+
+
+def _names(names: Any, what: str, example: str, source: str) -> list[str]:
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{source} needs a list of {what}, as in {example}")
+    if not names:
+        raise InputError(f"{source} holds no circuit: its list of {what} is empty")
+    return names

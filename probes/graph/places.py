@@ -1,0 +1,66 @@
+"""The one way to name a position in prompts whose lengths and words differ."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Self
+
+from circuits.errors import InputError, unknown_name
+from circuits.tasks.examples import Example
+
+CHANGED, LAST = "changed", "last"
+
+
+@dataclass(frozen=True)
+class Place:
+    """The tokens of a named span, or one token that is counted from the span's end.
+
+    Every prompt has the span `last`: the token at which its answer is first predicted.
+    """
+
+    span: str = LAST
+    shift: int | None = None
+    """0 is the span's last token, 1 the token after it, and -1 the one before that last."""
+
+    @classmethod
+    def before_last(cls, distance: int) -> Self:
+        return cls(LAST, -distance or None)
+
+    @classmethod
+    def parse(cls, at: str | int, spans: Collection[str]) -> Self:
+        """From the name of one of the `spans`, `after` such a name, or a distance."""
+        if isinstance(at, Integral) and not isinstance(at, bool) and at >= 0:
+            return cls.before_last(int(at))
+        if not isinstance(at, str):
+            raise InputError(
+                f"at is a place's name or a distance before the last token, not {at!r}"
+            )
+        known = {f"after {span}": cls(span, 1) for span in spans if span != LAST}
+        known |= {span: cls(span) for span in spans}
+        if at not in known:
+            raise unknown_name("place", at, known)
+        return known[at]
+
+    @property
+    def distance(self) -> int | None:
+        """How many tokens before the last it is, if that is the same in every prompt."""
+        return -(self.shift or 0) if self.span == LAST else None
+
+    def of(self, example: Example) -> tuple[int, ...]:
+        """Its positions in this example. There may be none."""
+        last = example.targets[0].query
+        tokens = (last,) if self.span == LAST else dict(example.spans).get(self.span, ())
+        if self.shift is None:
+            return tokens
+        return tuple(end + self.shift for end in tokens[-1:] if 0 <= end + self.shift <= last)
+
+
+AT_QUERY = Place()
+
+
+def with_usual_spans(example: Example, donor: Example | None) -> Example:
+    """Its spans are then the tokens in which the donor differs, the user's own, and the last."""
+    pairs = zip(example.tokens, donor.tokens, strict=True) if donor else ()
+    changed = tuple(position for position, (own, other) in enumerate(pairs) if own != other)
+    own = [(f"your {k}" if k in (CHANGED, LAST) else k, at) for k, at in example.spans]
+    return replace(example, spans=((CHANGED, changed), *own, (LAST, AT_QUERY.of(example))))

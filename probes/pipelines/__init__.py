@@ -1,0 +1,1 @@
+"""Whole commands, from options to results."""

@@ -1,0 +1,1 @@
+"""What the commands measure, as types, and the files that hold them."""

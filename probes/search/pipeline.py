@@ -1,0 +1,95 @@
+"""A whole circuit study: from a loaded study to its typed results."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from circuits.errors import InputError, Unavailable
+from circuits.progress import Progress
+from probes.explain import roles
+from probes.explain.roles import Role
+from probes.graph.sites import Component
+from probes.measures import behaviour
+from probes.records import IfAny, Inline, Skipped, or_skipped
+from probes.search.edges.effects import KeptEdges
+from probes.search.edges.pipeline import edge_halves, find_edge_circuit
+from probes.search.found import FoundCircuit, NoCircuit
+from probes.search.nodes.pipeline import find_node_circuit
+from probes.search.options import CircuitOptions
+from probes.study import conditions
+from probes.study.conditions import ByCondition
+from probes.study.halves import Halves
+from probes.study.judge import require_edges, require_fits
+from probes.study.provenance import Provenance, provenance
+from probes.study.study import Study
+
+
+@dataclass(frozen=True, kw_only=True)
+class CircuitResult:
+    run: Provenance
+    behaviour: behaviour.Behaviour
+    audit: IfAny[dict[str, Any]] = None
+    conditions: IfAny[ByCondition] = None
+    outcome: Inline[FoundCircuit | NoCircuit]
+    roles: IfAny[dict[str, Role] | Skipped] = None
+
+
+def require_searchable(study: Study, options: CircuitOptions) -> None:
+    """Refuse a model or prompts on which no circuit can be sought."""
+    if study.engine.name == "opaque":
+        name = study.subject.name
+        raise InputError(f"{name} is not a transformer, so it has no heads or MLPs to search")
+    search = _settled(study, options).search
+    if not search.on_edges:
+        Halves.at_random(study, search.ablation_method)
+        return
+    require_edges(study.engine)
+    if (given := search.circuit_to_evaluate()) is not None:
+        require_fits(given, study.engine)
+    edge_halves(study, search)
+
+
+def run_circuit(
+    study: Study, options: CircuitOptions, command: str = "", progress: Progress | None = None
+) -> CircuitResult:
+    progress = progress or Progress()
+    study.announce, study.engine.on_progress = progress.detail, progress.update
+    progress.step("behaviour", 0.01)
+    does, column = behaviour.run(study), options.study.pair_file.group_by
+    options = _settled(study, options)
+    search = options.search
+    outcome: FoundCircuit | NoCircuit
+    try:
+        if does.verdict == "fails" and search.evaluate is None:
+            raise Unavailable("the model does not do the task")
+        if search.on_edges:
+            outcome = find_edge_circuit(study, search, progress)
+        else:
+            outcome = find_node_circuit(study, search, does.verdict, progress)
+    except Unavailable as reason:
+        outcome = NoCircuit(str(search.level), str(reason))
+    members = _best_first(outcome) if isinstance(outcome, FoundCircuit) else []
+    progress.step("describing it", 0)
+    described = or_skipped(lambda: roles.run(study, members)) if members else None
+    progress.step("writing the report", 0)
+    return CircuitResult(
+        run=provenance(study, options, command),
+        behaviour=does,
+        audit=study.audit,
+        conditions=conditions.run(study, column, {}) if column else None,
+        outcome=outcome,
+        roles=described,
+    )
+
+
+def _best_first(found: FoundCircuit) -> list[Component]:
+    """The circuit's heads and MLPs. Those that were not searched come last."""
+    if isinstance(found.edges, KeptEdges):
+        order = list(dict.fromkeys(end for edge in found.edges.named for end in edge.ends))
+    else:
+        order = sorted(found.search.order or (), key=(found.kept or []).__contains__)
+    return [component for component in order if component in found.circuit]
+
+
+def _settled(study: Study, options: CircuitOptions) -> CircuitOptions:
+    usual = study.usual_ablation("edges" if options.search.on_edges else "nodes")
+    return replace(options, search=options.search.settled(usual))

@@ -1,0 +1,1 @@
+"""Samples, estimates and tables of effects."""

@@ -1,0 +1,210 @@
+"""What a `Study` does for a user who tests a hypothesis by hand: patch, score and look."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from circuits import InputError
+from circuits.tasks.encoding import Encoding
+from circuits.tasks.examples import Example
+from probes.engine import Along, Engine, Intervention
+from probes.graph.circuit import Circuit
+from probes.graph.places import Place, with_usual_spans
+from probes.graph.sites import Component, Site, Tap
+from probes.stats import statistics
+from probes.stats.samples import Sample
+from probes.stats.statistics import Estimate
+from probes.study.ablator import Ablator
+from probes.study.judge import Judge
+from probes.study.scored_pairs import ScoredPairs
+
+TypedPrompt = str | Sequence[str]
+"""Text or, for a model without a tokenizer, also a list of its symbols."""
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """A mean with its 95% interval. Subtracting another of the same prompts gives a paired one."""
+
+    mean: float
+    low: float
+    high: float
+    _sample: Sample = field(repr=False)
+    _examples: Sequence[Example] = field(repr=False)
+
+    @classmethod
+    def of(cls, estimate: Estimate, sample: Sample, examples: Sequence[Example]) -> Self:
+        return cls(estimate.mean, estimate.low, estimate.high, sample, examples)
+
+    @classmethod
+    def of_mean(cls, sample: Sample, examples: Sequence[Example]) -> Self:
+        return cls.of(statistics.mean_estimate(sample), sample, examples)
+
+    @property
+    def per_example(self) -> Float[np.ndarray, "example"]:
+        """For a ratio of means, these are its first-order terms, which average to it."""
+        return self._sample.by_example
+
+    def __sub__(self, other: Measurement) -> Self:
+        if not isinstance(other, Measurement):
+            return NotImplemented
+        if [each.tokens for each in self._examples] != [each.tokens for each in other._examples]:
+            raise InputError(
+                "only measurements of the same prompts can be subtracted; on a task, the corrupt "
+                "source runs on its pairs, and mean, resample and zero run on its examples"
+            )
+        return self.of_mean(self._sample - other._sample, self._examples)
+
+    def __repr__(self) -> str:
+        return f"{self.mean:.3g} [{self.low:.3g}, {self.high:.3g}]"
+
+
+@dataclass(frozen=True)
+class Score:
+    """A circuit's three figures. Subtracting another's gives their paired differences."""
+
+    kl_removed: Measurement
+    agreement: Measurement
+    faithfulness: Measurement
+    ablation: str
+
+    def __sub__(self, other: Score) -> Score:
+        if not isinstance(other, Score):
+            return NotImplemented
+        return Score(
+            self.kl_removed - other.kl_removed,
+            self.agreement - other.agreement,
+            self.faithfulness - other.faithfulness,
+            " - ".join(dict.fromkeys([self.ablation, other.ablation])),
+        )
+
+
+def score(judge: Judge, circuit: Circuit) -> Score:
+    (outcome,) = judge.outcomes([judge.kept_by(circuit)])
+    found, empty, examples = judge.performance(outcome), judge.empty, judge.ablator.examples
+    removed = statistics.linearised_ratio(empty.kl - outcome.kl, empty.kl)
+    kept = statistics.linearised_ratio(outcome.metric - empty.metric, judge.at_stake)
+    return Score(
+        Measurement.of(found.kl_removed, removed, examples),
+        Measurement.of(found.agreement, outcome.agrees, examples),
+        Measurement.of(found.faithfulness, kept, examples),
+        judge.ablator.method,
+    )
+
+
+def intervention(sites: tuple[Site, ...], along: ArrayLike | Tensor | None) -> Intervention:
+    if not sites:
+        raise InputError("give a site to patch, such as 'L3H2'")
+    if along is None:
+        return Intervention(sites)
+    try:
+        directions = torch.as_tensor(along)
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(
+            "along takes a vector of numbers, or several as the rows of one array"
+        ) from None
+    return Intervention(sites, edit=Along(directions))
+
+
+def donors(
+    prompts: Sequence[TypedPrompt], examples: Sequence[Example], encoding: Encoding
+) -> list[Example]:
+    """Each example with the user's prompt in place of its own."""
+    if not hasattr(prompts, "__len__") or len(prompts) != len(examples):
+        raise InputError(f"source is a name, or a prompt for each of the {len(examples):,} prompts")
+    found = []
+    for index, (prompt, example) in enumerate(zip(prompts, examples, strict=True)):
+        tokens, own = encoding.typed(prompt), example.prompt
+        if len(tokens) != len(own):
+            raise InputError(
+                f"source[{index}] has {len(tokens)} tokens, but its prompt has {len(own)}"
+            )
+        found.append(replace(example, tokens=tokens + example.tokens[len(own) :]))
+    return found
+
+
+def effect(
+    ablator: Ablator, patch: Intervention, at: str | int | None, corrupt: list[Example] | None
+) -> Measurement:
+    """`corrupt` has each example's twin, which says where its `changed` tokens are."""
+    examples = placed(ablator.examples, corrupt)
+    patch = replace(patch, at=_place(at, examples))
+    patched = replace(ablator, examples=examples).sweep([patch], top1=False)
+    return Measurement.of_mean(ablator.intact.metric - patched.metric[0], examples)
+
+
+def activations(
+    engine: Engine, pairs: ScoredPairs, site: Site, at: str | int | None, corrupt: bool
+) -> Float[Tensor, "example ..."]:
+    if not isinstance(site, Component):
+        raise InputError(f"an edge carries its sender's output, so ask for {site.ends[0]}")
+    engine.require_present([site])
+
+    def own(values: Tensor) -> Tensor:
+        return values if site.index is None else values[:, :, site.index]
+
+    return _gathered(engine, pairs, site.tap, own, at, corrupt)
+
+
+def attention(
+    engine: Engine, pairs: ScoredPairs, head: Site, at: str | int | None, corrupt: bool
+) -> Float[Tensor, "example ..."]:
+    if not isinstance(head, Component) or head.kind != "head":
+        raise InputError(f"{head} is not a head")
+    engine.require_present([head])
+    longest = max(len(example.tokens) for example in pairs.clean)
+
+    def own(pattern: Float[Tensor, "batch query head key"]) -> Tensor:
+        return torch.nn.functional.pad(pattern[:, :, head.head], (0, longest - pattern.shape[-1]))
+
+    return _gathered(engine, pairs, Tap("pattern", head.layer), own, at, corrupt)
+
+
+def placed(examples: Sequence[Example], corrupt: Sequence[Example] | None) -> list[Example]:
+    return [
+        with_usual_spans(x, corrupt[row] if corrupt else None) for row, x in enumerate(examples)
+    ]
+
+
+def span_names(examples: Sequence[Example]) -> list[str]:
+    return list(dict.fromkeys(name for each in examples for name, tokens in each.spans if tokens))
+
+
+def _place(at: str | int | None, examples: Sequence[Example]) -> Place | None:
+    if at is None:
+        return None
+    place = Place.parse(at, span_names(examples))
+    if not any(map(place.of, examples)):
+        raise InputError(f"no prompt has a token at {at!r}")
+    return place
+
+
+def _gathered(
+    engine: Engine,
+    pairs: ScoredPairs,
+    tap: Tap,
+    own: Callable[[Tensor], Tensor],
+    at: str | int | None,
+    corrupt: bool,
+) -> Float[Tensor, "example ..."]:
+    """`own` picks what is wanted out of a batch's activation."""
+    examples = placed(pairs.clean, pairs.corrupt)
+    place, rows = _place(at, examples), dict[int, Tensor]()
+    run = pairs.corrupt if corrupt else pairs.clean
+    for batch, found in engine.observe(run, [tap], 0, lambda batch, _, values: own(values)):
+        for row, values in zip(batch.rows, found[tap].float().cpu(), strict=True):
+            values = values[: len(run[row].tokens)]
+            rows[row] = values if place is None else values[list(place.of(examples[row]))].mean(0)
+    ordered = [rows[row] for row in range(len(run))]
+    if place is not None:
+        return torch.stack(ordered)
+    return pad_sequence(ordered, batch_first=True, padding_value=torch.nan)

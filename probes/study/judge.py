@@ -1,0 +1,259 @@
+"""How well circuits stand in for the model on some examples, with intervals.
+
+To a judge, a circuit is an array of numbers: those of the edges, or the heads and MLPs, it keeps.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+from numpy.random import Generator
+
+from circuits.errors import InputError, Unavailable
+from probes.engine import Engine
+from probes.engine.edges.scoring import EdgeScorer
+from probes.engine.metrics import LOGIT_DIFFERENCE
+from probes.engine.nodes import NodeScorer
+from probes.engine.scores import CircuitScores
+from probes.graph.circuit import Circuit
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.graph.sites import Component, Site
+from probes.records import IfAny
+from probes.stats import statistics
+from probes.stats.samples import Sample
+from probes.stats.statistics import Estimate
+from probes.study.ablator import Ablator, Outcomes
+
+Kept = Int[np.ndarray, "site"]
+NOTHING: Kept = np.zeros(0, int)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Performance:
+    faithfulness: Estimate
+    """The metric, on a scale from 0 for the empty circuit to 1 for the model."""
+    kl_removed: Estimate
+    """1 less the circuit's KL divergence from the model over the empty circuit's."""
+    agreement: Estimate
+    """How often the circuit's top-1 token is the model's."""
+    kl: Estimate
+    metric: Estimate
+    logit_difference: IfAny[Estimate] = None
+    """The same as `metric`, if that is what the metric is."""
+    accuracy: Estimate
+
+
+class Outcome(NamedTuple):
+    """One circuit on each example. The fields are those of `CircuitScores`."""
+
+    metric: Sample
+    right: Sample
+    kl: Sample
+    agrees: Sample
+    furthest: Int[np.ndarray, "example 3"]
+
+
+class Judge(ABC):
+    """A subclass says what the sites are, and runs the model with only some of them."""
+
+    ablating_everything: ClassVar[str]
+    usual_repeats: ClassVar[float]
+
+    def __init__(self, ablator: Ablator, repeats: float | None = None) -> None:
+        """Under mean ablation, `repeats` lets the intervals allow for the sampling of the mean."""
+        self.ablator, self._repeats = ablator, self.usual_repeats if repeats is None else repeats
+        self._rows = ablator.with_repeats(self._repeats)
+        self._empty: Outcome | None = None
+
+    @property
+    @abstractmethod
+    def everything(self) -> Kept: ...
+
+    @abstractmethod
+    def kept_by(self, circuit: Circuit) -> Kept:
+        """For a circuit that `require_fits` has passed."""
+
+    @abstractmethod
+    def sites(self, kept: Kept) -> Sequence[Site]: ...
+
+    @abstractmethod
+    def random_like(self, kept: Kept, rng: Generator) -> Kept:
+        """A control for this circuit, of about its size."""
+
+    @abstractmethod
+    def _score(self, circuits: Sequence[Kept]) -> CircuitScores: ...
+
+    def on_at_most(self, count: int) -> Self:
+        """For a measurement that is too dear to make on every example. They are evenly spaced."""
+        units = self.ablator.units
+        if count >= len(units):
+            return self
+        chosen = np.linspace(0, len(units) - 1, count).round()
+        rows = np.flatnonzero(np.isin(units.labels, chosen))
+        return type(self)(self.ablator.of_rows(rows), self._repeats)
+
+    def outcomes(self, circuits: Sequence[Kept]) -> list[Outcome]:
+        """One call runs each batch of examples once, so ask for many circuits at a time."""
+        if self._empty is not None:
+            return self._split(self._score(circuits))
+        self._empty, *found = self._split(self._score([NOTHING, *circuits]))
+        return found
+
+    def stacked(self, circuits: Sequence[Kept]) -> Outcomes:
+        """The metric and the accuracy, as a sweep gives them."""
+        scores = self._score(circuits)
+        return Outcomes(self._rows.sample(scores.metric), self._rows.sample(scores.right))
+
+    @property
+    def empty(self) -> Outcome:
+        if self._empty is None:
+            self.outcomes([])
+        assert self._empty is not None
+        return self._empty
+
+    @property
+    def at_stake(self) -> Sample:
+        """What the metric loses with the empty circuit."""
+        return self.ablator.intact.metric - self.empty.metric
+
+    def require_something_at_stake(self) -> None:
+        """Unless the empty circuit is surely worse than the model, faithfulness means nothing."""
+        if not (self.at_stake.mean > 0 and statistics.excludes_zero(self.at_stake)):
+            raise Unavailable(
+                f"{self.ablating_everything} has no significant cost on these examples"
+            )
+
+    def performances(self, circuits: Sequence[Kept]) -> list[Performance]:
+        return [self.performance(outcome) for outcome in self.outcomes(circuits)]
+
+    def performance(self, outcome: Outcome) -> Performance:
+        self.require_something_at_stake()
+        faithfulness = statistics.ratio_estimate(outcome.metric - self.empty.metric, self.at_stake)
+        assert faithfulness is not None
+        metric, kl = map(statistics.mean_estimate, (outcome.metric, outcome.kl))
+        removed = self._kl_removed(outcome)
+        return Performance(
+            faithfulness=faithfulness,
+            kl_removed=replace(removed, high=min(removed.high, 1.0)),
+            agreement=statistics.proportion(outcome.agrees),
+            kl=replace(kl, low=max(kl.low, 0.0)),
+            metric=metric,
+            logit_difference=metric if self.ablator.metric is LOGIT_DIFFERENCE else None,
+            accuracy=statistics.proportion(outcome.right),
+        )
+
+    def _kl_removed(self, outcome: Outcome) -> Estimate:
+        """The empty circuit's KL is the scale, and is known to be above zero.
+
+        So where it varies too much for Fieller's interval to be bounded, the scale is the one that
+        was measured. The circuit's own KL still allows for the sampling of prompts and of means.
+        """
+        scale = self.empty.kl
+        if ratio := statistics.ratio_estimate(scale - outcome.kl, scale):
+            return ratio
+        scale = replace(scale, noise=None)
+        left = scale if outcome is self.empty else outcome.kl
+        return statistics.mean_estimate(statistics.linearised_ratio(scale - left, scale))
+
+    def _split(self, scores: CircuitScores) -> list[Outcome]:
+        sample, count = self._rows.sample, len(self.ablator.examples)
+        return [
+            Outcome(sample(metric), sample(right), sample(kl), sample(agrees), furthest[:count])
+            for metric, right, kl, agrees, furthest in zip(*scores, strict=True)
+        ]
+
+
+class NodeJudge(Judge):
+    """Of circuits of heads and MLPs, in any transformer. The embedding always stays."""
+
+    ablating_everything, usual_repeats = "ablating every head and MLP", 1
+
+    def __init__(self, ablator: Ablator, repeats: float | None = None) -> None:
+        super().__init__(ablator, repeats)
+        self._components, rows = ablator.engine.components, self._rows
+        self._scorer = NodeScorer(ablator.engine, rows.rows, rows.replacement, ablator.metric)
+
+    @property
+    def everything(self) -> Kept:
+        return np.arange(len(self._components))
+
+    def kept_by(self, circuit: Circuit) -> Kept:
+        return np.array([*map(self._components.index, circuit.components)], dtype=int)
+
+    def sites(self, kept: Kept) -> list[Component]:
+        return [self._components[number] for number in kept]
+
+    def random_like(self, kept: Kept, rng: Generator) -> Kept:
+        """As many heads and as many MLPs."""
+        kinds, drawn = np.array([component.kind for component in self._components]), []
+        for kind in ("head", "mlp"):
+            pool = np.flatnonzero(kinds == kind)
+            drawn.append(np.sort(rng.permutation(pool)[: (kinds[kept] == kind).sum()]))
+        return np.concatenate(drawn)
+
+    def _score(self, circuits: Sequence[Kept]) -> CircuitScores:
+        return self._scorer.score([self.sites(kept) for kept in circuits])
+
+
+class EdgeJudge(Judge):
+    """Of circuits of edges, in a model that the edge pass covers."""
+
+    ablating_everything, usual_repeats = "ablating every edge", 0.5
+
+    def __init__(self, ablator: Ablator, repeats: float | None = None) -> None:
+        super().__init__(ablator, repeats)
+        rows = self._rows
+        self.scorer = EdgeScorer(ablator.engine, rows.rows, rows.replacement, ablator.metric)
+        self.runner, self.graph = self.scorer.runner, self.scorer.runner.graph
+
+    @property
+    def everything(self) -> Kept:
+        return self.graph.every_edge
+
+    def kept_by(self, circuit: Circuit) -> Kept:
+        return circuit.edge_ids(self.graph)
+
+    def sites(self, kept: Kept) -> Sequence[Site]:
+        return self.graph.edges(kept)
+
+    def random_like(self, kept: Kept, rng: Generator) -> Kept:
+        return self.graph.random_paths(len(kept), rng)
+
+    def removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> list[Outcome]:
+        """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
+        return self._split(self.scorer.score_removals(edges, removed))
+
+    def _score(self, circuits: Sequence[Kept]) -> CircuitScores:
+        return self.scorer.score(circuits)
+
+
+def judge_for(
+    ablator: Ablator, level: str, per_head: bool = False, repeats: float | None = None
+) -> Judge:
+    """`per_head` gives each head of a group its own K and V inputs."""
+    if level == "nodes":
+        return NodeJudge(ablator, repeats)
+    engine = ablator.engine
+    require_edges(engine)
+    return EdgeJudge(replace(ablator, engine=engine.ungrouped()) if per_head else ablator, repeats)
+
+
+def require_edges(engine: Engine) -> None:
+    if engine.name == "opaque":
+        raise InputError("the model has no attention heads or MLPs")
+    if feature := engine.adapter.uncovered_feature:
+        raise InputError(f"the model has {feature}, which edge circuits do not cover")
+
+
+def require_fits(circuit: Circuit, engine: Engine) -> None:
+    """Refuse a circuit that is not of this model, or that cannot be run in it."""
+    if circuit.level == "nodes":
+        engine.require_present(circuit.components)
+    else:
+        require_edges(engine)
+        circuit.edge_ids(
+            EdgeGraph((engine.ungrouped() if circuit.stored.per_head else engine).sizes)
+        )

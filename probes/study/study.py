@@ -1,0 +1,353 @@
+"""One model on one task's examples, loaded once. Public as `probes.Study`."""
+
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from circuits import InputError, TextTask
+from circuits.errors import Unavailable, unknown_name
+from circuits.models.sizes import Sizes
+from circuits.models.subject import Subject
+from circuits.pairs.task import PairTask
+from circuits.progress import waiting
+from circuits.tasks.base import Task
+from circuits.tasks.examples import Example
+from circuits.tasks.flags import task_options
+from circuits.tasks.task_file import own_task
+from probes.engine import Donors, Engine, Scores, make_engine
+from probes.engine.branches import Branches
+from probes.engine.metrics import LOGIT_DIFFERENCE, Metric, as_metric
+from probes.graph.circuit import Circuit, Named
+from probes.graph.sites import Site, Tap
+from probes.stats.samples import Units
+from probes.study import by_hand
+from probes.study.ablator import Ablator, Outcomes, drawn_replacement
+from probes.study.by_hand import Measurement, Score, TypedPrompt
+from probes.study.journal import Journal
+from probes.study.judge import Judge, judge_for, require_fits
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs, opened, running
+from probes.study.options import ABLATIONS, StudyOptions
+from probes.study.preparation import checked_engine, pose
+from probes.study.scored_pairs import ScoredPairs
+
+
+class Study:
+    """A model, examples and a metric, on which to patch sites and score circuits.
+
+    It keeps what it has measured of the intact model, so make a new one if you change that.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        task: str | TextTask | None = None,
+        *,
+        pairs: "Pairs | None" = None,
+        tokenizer: Any = None,
+        examples: int | None = None,
+        seed: int = 0,
+        metric: MetricGiven = "logit-diff",
+        progress: bool = False,
+        **options: Any,
+    ) -> None:
+        """Load the model, and draw or read the examples.
+
+        Args:
+            model: Anything that `--model` accepts, or a model in memory, as for `probes.run`.
+            task: A built-in task's name, or a `TextTask`. Unset: the model's own.
+            pairs: In place of a task: a pair file, a DataFrame or a list of dictionaries.
+            tokenizer: That of a Hugging Face model in memory.
+            examples: How many. Unset: as many as a scan takes.
+            seed: Seeds every random draw.
+            metric: A metric's name, or a torch function as for `probes.run`.
+            progress: Whether to show a spinner while the model loads.
+            options: The scan's flags for the model and the prompts, such as `bos=False`.
+        """
+        given = Arguments(model, task, pairs, metric, tokenizer)
+        self._load(
+            given.options(StudyOptions, examples=examples, seed=seed, **options), given, progress
+        )
+
+    def patch(
+        self,
+        sites: Named,
+        *,
+        at: str | int | None = None,
+        source: str | Sequence[TypedPrompt] = "corrupt",
+        along: ArrayLike | Tensor | None = None,
+    ) -> Measurement:
+        """What the metric loses when these sites are replaced together.
+
+        Args:
+            sites: A name such as `"L3H2"`, `"L0MLP"`, `"L0N1561"` or `"L3H2 -> L4H5.V"`, or a list.
+                `"L1RESID"` is the residual stream that enters layer 1.
+            at: One of the `places`, or a distance before the last token. Unset: every token.
+            source: `"corrupt"`, `"mean"`, `"resample"` or `"zero"`, or a list with a prompt of as
+                many tokens for each of the `prompts`.
+            along: One direction, or several as rows. Only the part in their span is replaced.
+        """
+        chosen = Site.parse_all(sites)
+        with self.running():
+            self.engine.require_present(chosen)
+            intervention = by_hand.intervention(chosen, along)
+            if isinstance(source, str):
+                needed = {site.ends[0].tap for site in chosen}
+                ablator = self.ablator(source, needed)
+            else:
+                ablator = self.ablator("corrupt", ())
+                donors = by_hand.donors(source, ablator.examples, self.task.encoding)
+                ablator = replace(ablator, replacement=Donors(donors))
+            return by_hand.effect(ablator, intervention, at, self._corrupt_twins(ablator.examples))
+
+    def score(
+        self, circuit: Circuit | Named, *, ablation: str | Sequence[str] | None = None
+    ) -> Score:
+        """How well a circuit alone stands in for the model, on all of this study's examples.
+
+        Args:
+            circuit: A `Circuit`, or the names that one is made from.
+            ablation: What replaces the rest, or a list, of which the worst counts. Unset: the
+                circuit's own, or else `"corrupt"` for pairs and `"mean"` for a task.
+        """
+        circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
+        asked = ablation or circuit.ablation or self.usual_ablation(circuit.level)
+        with self.running():
+            require_fits(circuit, self.engine)
+            judges = [
+                self._judge(x, circuit) for x in ([asked] if isinstance(asked, str) else asked)
+            ]
+            try:
+                scores = [by_hand.score(judge, circuit) for judge in judges]
+            except Unavailable as reason:
+                raise InputError(f"no circuit can be scored: {reason}") from None
+        return min(scores, key=lambda score: score.kl_removed.mean)
+
+    def activations(
+        self, site: str | Site, *, at: str | int | None = None, corrupt: bool = False
+    ) -> Float[Tensor, "example ..."]:
+        """A site's output on each of the `prompts`, as [example, position, width].
+
+        A head's width is `d_head`, and a neuron has no such axis. NaN pads the shorter prompts.
+
+        Args:
+            site: A head, MLP, neuron or stream, named as for `patch`.
+            at: As for `patch`. It takes away the axis of positions, by a mean over the place's.
+            corrupt: Whether to run the `corrupt_prompts` instead.
+        """
+        with self.running():
+            return by_hand.activations(
+                self.engine, self.first_family, Site.parse(site), at, corrupt
+            )
+
+    def attention(
+        self, head: str | Site, *, at: str | int | None = None, corrupt: bool = False
+    ) -> Float[Tensor, "example ..."]:
+        """A head's attention on each of the `prompts`, as [example, query, key].
+
+        Args:
+            head: Such as `"L2H3"`.
+            at: As for `activations`. It chooses the queries, and takes away their axis.
+            corrupt: Whether to run the `corrupt_prompts` instead.
+        """
+        with self.running():
+            return by_hand.attention(self.engine, self.first_family, Site.parse(head), at, corrupt)
+
+    @property
+    def intact(self) -> Measurement:
+        """The metric on the `prompts`, with nothing replaced."""
+        with self.running():
+            return Measurement.of_mean(self.first_family.on_clean, self.first_family.clean)
+
+    @property
+    def prompts(self) -> list[str]:
+        """Each pair's clean prompt, in the order of every result's examples."""
+        return [self._text(example) for example in self.first_family.clean]
+
+    @property
+    def corrupt_prompts(self) -> list[str]:
+        return [self._text(example) for example in self.first_family.corrupt]
+
+    @property
+    def tokens(self) -> list[list[str]]:
+        """What stands at each position of each of the `prompts`."""
+        return [self.task.encoding.decode(each.tokens) for each in self.first_family.clean]
+
+    @property
+    def places(self) -> list[str]:
+        """The names that `at` takes. Each but `last` also has `after NAME`, for the next token."""
+        return by_hand.span_names(
+            by_hand.placed(self.first_family.clean, self.first_family.corrupt)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Study of {self.subject.name!r} on {self.count:,} examples of {self.task.name!r}>"
+
+    # The rest is for the commands, the probes and the searches.
+
+    @classmethod
+    def from_options(
+        cls,
+        options: StudyOptions,
+        given: Arguments,
+        progress: bool = False,
+        default_examples: Callable[[bool], int] | None = None,
+    ) -> Self:
+        """`default_examples` is told whether the model is pretrained."""
+        study = cls.__new__(cls)
+        study._load(options, given, progress, default_examples)
+        return study
+
+    @classmethod
+    def posed(
+        cls, engine: Engine, task: Task, seed: int, count: int, metric: Metric = LOGIT_DIFFERENCE
+    ) -> Self:
+        """Of a model that is already running."""
+        study = cls.__new__(cls)
+        study._draw(engine, task, seed, count, metric)
+        study.subject, study._given = Subject("model", engine.model, task.encoding.context), None
+        return study
+
+    def running(self) -> AbstractContextManager[None]:
+        """The engine is used only inside this, which leaves a user's model as it was found."""
+        return running(self.subject, self._given)
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.engine.sizes
+
+    @property
+    def bos(self) -> bool:
+        return self.task.encoding.bos is not None
+
+    @property
+    def audit(self) -> dict[str, Any] | None:
+        """For pairs: which rows were scanned, dropped or adjusted."""
+        return self.task.audited.report if isinstance(self.task, PairTask) else None
+
+    @property
+    def first_family(self) -> ScoredPairs:
+        return next(iter(self.families.values()))
+
+    @cached_property
+    def scores(self) -> Scores:
+        """The intact model on the examples: by the logit difference, whatever the metric."""
+        return self.engine.score(self.examples)
+
+    def rng(self, purpose: str) -> Generator:
+        """A stream of its own for each purpose, so no probe's draws depend on which others ran."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+
+    def with_metric(self, metric: Metric) -> Self:
+        """The same examples and pairs under another metric."""
+        if metric is self.metric:
+            return self
+        other = copy(self)
+        other._use(metric)
+        return other
+
+    def usual_ablation(self, level: str) -> str:
+        return "corrupt" if level == "edges" and self.audit is not None else "mean"
+
+    def ablator(self, method: str, needed: Collection[Tap] | None = None) -> Ablator:
+        """`corrupt` runs on the first family of pairs, and the other methods on the examples.
+
+        It can replace the `needed` activations: by default, the embedding and every head and MLP.
+        """
+        if method not in ABLATIONS:
+            raise unknown_name("ablation", method, ABLATIONS)
+        engine, pairs, plain = self.engine, self.first_family, self.metric is LOGIT_DIFFERENCE
+        unseen = 0 if plain else pairs.gap.unseen
+        if method == "corrupt":
+            right = pairs.units.sample(pairs.clean_scores.right)
+            intact = Outcomes(replace(pairs.on_clean, unseen=unseen), right)
+            return Ablator(method, engine, self.metric, pairs.clean, intact, Donors(pairs.corrupt))
+        if needed is None:
+            needed = engine.outputs
+        examples, sample, rng = self.examples, self.units.sample, self.rng(f"ablation/{method}")
+        scores = self.scores if plain else engine.score(examples, self.metric)
+        intact = Outcomes(replace(sample(scores.metric), unseen=unseen), sample(scores.right))
+        drawn = drawn_replacement(method, engine, self.task, examples, needed, rng)
+        return Ablator(method, engine, self.metric, examples, intact, *drawn)
+
+    def units_of(self, examples: Sequence[Example]) -> Units:
+        """For the study's examples, or for the clean prompts of one of its families."""
+        prompts = [example.prompt for example in examples]
+        if isinstance(self.task, PairTask):
+            return Units.of_file(prompts, self.task.units(self.count))
+        return Units.of_draws(prompts)
+
+    def _load(
+        self,
+        options: StudyOptions,
+        given: Arguments,
+        progress: bool,
+        default_examples: Callable[[bool], int] | None = None,
+    ) -> None:
+        options.require_valid()
+        pairs = options.pair_file.open(given.rows)  # a bad row is refused before a model is loaded
+        defined = own_task(options.prompts.task or given.task)  # and so is a faulty task file
+        prompts, bits = options.prompts, task_options(options.task_settings).get("bits")
+        label = "drawing examples" if pairs is None else f"auditing {pairs.rows:,} rows"
+        with (
+            opened(options.model, given, bits, prompts.task, progress) as subject,
+            waiting(label, progress),
+        ):
+            asked = prompts.examples or (
+                default_examples(subject.pretrained) if default_examples else None
+            )
+            task, count = pose(subject, options, pairs if defined is None else defined, asked)
+            metric = as_metric(given.metric if callable(given.metric) else prompts.metric)
+            engine = make_engine(subject.model, options.model.engine == "plain")
+            if metric.needs_intact and engine.name == "opaque":
+                raise InputError(
+                    f"--metric {metric.name} needs a transformer, which {subject.name} is not"
+                )
+            self._draw(engine, task, prompts.seed, count, metric)
+            Branches(self.examples, metric)  # refuses answers that the metric cannot take
+            sides = (side for each in self.families.values() for side in (each.clean, each.corrupt))
+            self.subject, self.engine = checked_engine(subject, engine, [self.examples, *sides])
+            self._given: Any = given.model
+            self._use(metric)
+
+    def _draw(self, engine: Engine, task: Task, seed: int, count: int, metric: Metric) -> None:
+        """A task that the model cannot encode fails here."""
+        self.engine, self.task, self.seed, self.count = engine, task, seed, count
+        self.announce: Callable[[str, float], None] = lambda part, share: None
+        """Tells the user which part of a probe is starting, and about what share of it that is."""
+        self.journal = Journal()
+        """Keeps the long steps' results, if the command can be resumed."""
+        self.examples: list[Example] = task.sample(count, self.rng("examples"))
+        self.units = self.units_of(self.examples)
+        self._pairs = task.pairs(count, self.rng("pairs"))
+        self._use(metric)
+
+    def _use(self, metric: Metric) -> None:
+        self.metric, self._judges = metric, dict[tuple[str, str, bool], Judge]()
+        self.families: dict[str, ScoredPairs] = {
+            name: ScoredPairs(self.engine, pairs, self.units_of([p.clean for p in pairs]), metric)
+            for name, pairs in self._pairs.items()
+        }
+
+    def _judge(self, method: str, circuit: Circuit) -> Judge:
+        """Kept, since it holds the replacements and the empty circuit's scores."""
+        key = method, circuit.level, circuit.stored.per_head
+        if key not in self._judges:
+            self._judges[key] = judge_for(self.ablator(method), *key[1:])
+        return self._judges[key]
+
+    def _corrupt_twins(self, examples: list[Example]) -> list[Example] | None:
+        """A task's examples, unlike its pairs, have none."""
+        return self.first_family.corrupt if examples == self.first_family.clean else None
+
+    def _text(self, example: Example) -> str:
+        return self.task.encoding.readable(example.prompt[self.bos :])

@@ -1,0 +1,101 @@
+"""Interchange interventions in trained subspaces, and how the shipped counter uses its prefix."""
+
+import numpy as np
+import pytest
+import torch
+
+import circuits
+from circuits.models.architecture import untrained_twin
+from docs.examples.how_the_counter_counts import Case, cues, prompts, routes
+from probes.engine import make_engine
+from probes.explain import subspaces
+from probes.explain.subspaces import Candidate, SubspaceSearch
+from probes.explain.swaps import Place, Swapping
+from probes.graph.sites import Component
+from probes.measures.truth_table.design import balanced_design
+from tests.support import own_task, random_transformer, rng
+
+
+def search_for(variable, bits, count):
+    task = own_task("counter", bits=bits)
+    design = balanced_design(task.table_examples(count, rng()), task.variable_values, rng())
+    swapping = Swapping(task, variable, design)
+    return SubspaceSearch(swapping, swapping.donors(rng()), rng())
+
+
+def heads(*names):
+    return Place("+".join(names), tuple(map(Component.parse, names)))
+
+
+@pytest.fixture(scope="module")
+def counter():
+    return make_engine(circuits.load_model("counter"))
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(
+    ("place", "positions", "hook"),
+    [
+        (Place.stream_into(1), "all", "blocks.1.hook_resid_pre"),
+        (Place.stream_into(1), "query", "blocks.1.hook_resid_pre"),
+        (heads("L1H0", "L1H1"), "query", "blocks.1.attn.hook_z"),
+    ],
+)
+def test_a_swap_equals_one_by_hand(place, positions, hook, plain):
+    model, search = random_transformer(n_layers=2, d_vocab=3), search_for("bit", 6, 200)
+    items, donors = search.swapping.design.fit, search.donors
+    swapper = search._swapper(make_engine(model, plain), Candidate(place, positions), items)
+    bases = torch.linalg.qr(search._random((swapper.values.shape[1], 16, 3))).Q
+    for batch, _, final in swapper.runs(np.arange(len(items)), donors, bases):
+        for row, found in list(zip(batch.rows, final, strict=True))[::5]:
+            own, other = (torch.tensor([items[i].tokens]) for i in (row, donors[row]))
+            given = model.run_with_cache(other)[1][hook][0].flatten(1)
+
+            def swap(activation, hook, given=given):
+                flat = activation[0].flatten(1).clone()
+                for back, basis in enumerate(bases[: len(flat)], 1):
+                    flat[-back, :16] += basis @ basis.T @ (given[-back, :16] - flat[-back, :16])
+                return flat.view_as(activation)
+
+            expected = model.run_with_hooks(own, fwd_hooks=[(hook, swap)])[0, -1]
+            torch.testing.assert_close(model.unembed(found)[0, 0], expected, atol=1e-4, rtol=0)
+
+
+def test_the_built_counter_holds_the_carry_only_where_it_was_put(monkeypatch):
+    monkeypatch.setattr(subspaces, "_STEPS", 40)
+    model, search = circuits.load_model("counter-built", bits=7), search_for("carry", 7, 400)
+    engine, untrained = make_engine(model), make_engine(untrained_twin(model, 0))
+    decoy, carrier = (Candidate(heads(name), "query") for name in ("L1H1", "L1H0"))
+    found = search.run(engine, untrained, [decoy, carrier])
+    assert (found.tap, found.dimensions, found.verdict) == ("L1H0", 1, "holds")
+    assert max(trial.accuracy for trial in found.tried if trial.tap == "L1H1") < 0.6
+    assert search.run(engine, untrained, [decoy]).verdict == "not found"
+    assert search.run(engine, engine, [carrier]).verdict == "void"  # the control succeeds too
+
+
+def test_the_shipped_counters_carry_is_spread_over_positions(counter):
+    untrained = make_engine(untrained_twin(counter.model, 0))
+    candidates = [Candidate(Place.stream_into(1), "all")]
+    found = search_for("carry", 20, 2048).run(counter, untrained, candidates)
+    assert found.verdict == "holds" and found.rates.accuracy.mean > 0.95
+    assert found.controls["random_subspace"].accuracy.mean < 0.6
+
+
+def test_the_first_mlp_knows_of_a_carry_only_from_the_successors_prefix(counter):
+    """It follows the prefix when N says otherwise, so it does not compute `bit AND carry`."""
+    feigned, real = Case(0, 1, 0, false_prefix=True), Case(0, 1, 1)
+    denied = [Case(above, 1, 1, false_prefix=True) for above in (0, 1)]
+    read = [each.gate_reads_on.mean for each in cues(counter, [feigned, real, *denied], 64)]
+    assert min(read[:2]) > 0.9 and max(read[2:]) < 0.1
+
+
+@torch.no_grad()
+def test_the_prefix_decides_only_at_the_first_one_of_a_run(counter):
+    def follows_n(case):
+        examples = prompts(case, 32)
+        written = [counter.model(torch.tensor([e.tokens]))[0, -1].argmax() for e in examples]
+        return np.mean([x == e.targets[0].answer for x, e in zip(written, examples, strict=True)])
+
+    assert follows_n(Case(0, 1, 0, false_prefix=True)) < 0.2
+    assert follows_n(Case(1, 1, 0, false_prefix=True)) == 1
+    assert routes(counter, Case(0, 1, 0), Case(0, 1, 0, True), 64)["L0MLP"].mean > 0.7

@@ -1,0 +1,161 @@
+"""What the report and the terminal say, and that a newcomer can follow it."""
+
+import html
+import json
+import re
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import probes
+from circuits.json_text import to_json
+from circuits.models.loading import built_subject
+from probes.report import render_page, screen_text, story
+from probes.report.formats import percent, threshold_of
+from probes.report.linking import Linker
+from probes.report.terms import terms_for
+from tests.support import random_transformer
+
+ROOT = Path(__file__).parents[3]
+JARGON = (
+    r"\bnamed\b|\bsources\b|(?<!call a )\bgate\b|\bq\b"
+    r"|\d back \d|diagonal/|papers' own|at stake|stream into"
+)
+
+
+def visible(page):
+    """The page's words, without its scripts and attributes."""
+    text = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(text).split())
+
+
+@pytest.fixture(scope="module")
+def circuit():
+    return probes.find_circuit(built_subject(8), examples=32)
+
+
+@pytest.fixture(scope="module")
+def terms(circuit):
+    return terms_for(circuit)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(ROOT / "tests/compatibility/released.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
+    (changed, (marker,)), (last, (lookup, carry, output)) = story.steps(circuit)
+    assert changed.startswith("At the changed token") and last == "At the last token"
+    assert marker.startswith("L0MLP ") and marker.endswith("passes the result to L1H0's keys")
+    assert lookup.startswith("L0H0 reads the same bit of the previous number, with 100%")
+    assert (
+        lookup.endswith("to L1MLP") and carry.startswith("L1H0 reads") and carry.endswith("L1MLP")
+    )
+    assert "after the changed one in the carry pairs" in carry, "the bit pairs change another token"
+    assert output == "L1MLP computes bit XOR carry, and passes the result to the output"
+
+
+def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures):
+    heads = [f"L{layer}H{head}" for layer in range(2, 6) for head in range(4)]
+    large = json.loads(to_json(dict(circuit)))
+    large["circuit"] += heads
+    threshold, role = threshold_of(large), large["roles"]["L0H0"]
+    for i, name in enumerate(heads):
+        effect = dict.fromkeys(("mean", "low", "high"), threshold * (-2 if i < 6 else 0.5))
+        large["roles"][name] = role | {"acts": role["acts"] | {"effect": effect}}
+    told = " ".join(sentence for step in story.steps(large) for sentence in step.sentences)
+    assert set(re.findall(r"L\d\w+", told)) == {*circuit["circuit"], *heads[:6]}
+    assert story.weaker_parts(large) == heads[6:] and story.weaker_parts(circuit) == []
+    assert "Weaker parts: L3H2" in screen_text(large)
+    folded = render_page(large).split("10 weaker parts of the circuit")[1].split("</details>")[0]
+    assert 'data-component="L3H2"' in folded
+
+
+def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit):
+    backed_up = json.loads(to_json(dict(circuit)))
+    backed_up["roles"]["L0H0"]["acts"]["effect"] |= {"mean": -2, "low": -3, "high": -1}
+    assert "against the right answer" not in screen_text(backed_up)
+    backed_up["edges"]["named"] = []
+    assert "against the right answer" in str(story.steps(backed_up))
+
+
+def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
+    text = visible(render_page(circuit))
+    order = ["write the next number", "clean prompt", "corrupt prompt", "solves the", "L0H0 reads"]
+    places = [text.index(words) for words in order]
+    assert places == sorted(places)
+    for shown in (text, screen_text(circuit)):
+        assert not re.findall(JARGON, shown)
+        assert "differ in whether a carry reaches" in shown
+
+
+def test_a_null_result_is_short_and_says_what_to_try():
+    results = probes.run(random_transformer(d_vocab=12), "addition", digits=3, examples=8)
+    assert results["behaviour"]["verdict"] == "fails"
+    page = render_page(results)
+    unfolded = visible(page[: page.index('<details class="folded">')])
+    mistakes = results["behaviour"]["mistakes"]
+    for mistake in mistakes:
+        first, second = re.fullmatch(r"(\d+)\+(\d+)=", "".join(mistake["prompt"])).groups()
+        assert (
+            f"{first}+{second}={int(first) + int(second)}{''.join(mistake['predicted'])}"
+            in unfolded
+        )
+    assert len(mistakes) == 5 and "What to try next" in unfolded
+    assert len(unfolded.split()) < 200 and "Matters" not in unfolded
+    assert "With so few examples" in unfolded
+    assert not re.findall(JARGON, visible(page) + screen_text(results))
+
+
+def test_what_a_screen_did_not_measure_is_marked_as_an_estimate():
+    model = random_transformer(n_heads=8, d_vocab=12)
+    results = probes.run(
+        model, "addition", digits=2, examples=4, probes="diagonal,patching", screen=2
+    )
+    page, frame = render_page(results), results.to_dataframe()
+    assert page.count("not measured; a gradient suggests") == 27 - 12
+    assert (frame["patching_carry"].count(), frame["patching_carry_estimate"].count()) == (12, 27)
+    assert "Only 12 of 27 parts were measured" in screen_text(results)
+
+
+@pytest.mark.parametrize("probe", ["diagonal", "truth_table", "counterfactuals"])
+def test_any_one_probe_makes_a_report(probe):
+    alone = probes.run(built_subject(4), examples=8, probes=probe)
+    assert "no causal probe was run" in visible(render_page(alone))
+    assert "no causal probe was run" in screen_text(alone)
+
+
+def test_a_released_circuit_still_gets_its_graph(released):
+    assert "No circuit" in visible(render_page(probes.Results.load(released / "pairs-circuit")))
+    results = probes.Results.load(released / "circuit")
+    page = render_page(results)
+    heads = [name for name in results["circuit"] if "H" in name]
+    graph = page[page.index('id="figure-circuit"') :].split("</figure>")[0]
+    assert heads and all(f'data-component="{name}"' in graph for name in heads)
+    assert not re.findall(JARGON, visible(page))
+
+
+@given(st.lists(st.sampled_from(["L0H0", " gap ", "<b>", "&lt;", "“", "”", '"', "patched", " "])))
+def test_linking_changes_no_word(terms, pieces):
+    text = "".join(pieces)
+    linked = str(Linker(terms, {"L0H0"}).explained(text))
+    assert html.unescape(re.sub(r"</?(span|a)[^>]*>", "", linked)) == text
+    assert "<b>" not in linked
+
+
+def test_a_share_is_never_rounded_to_all_or_none():
+    shares = (0, 0.0001, 0.002, 0.5, 0.997, 0.99999, 1)
+    assert [percent(x) for x in shares] == ["0%", "<0.1%", "0.2%", "50%", "99.7%", ">99.9%", "100%"]
+
+
+def test_the_glossary_has_every_term_of_the_report(terms):
+    rows = (ROOT / "docs/glossary.md").read_text().lower().splitlines()
+    entries = " ".join(row.split("|")[1] for row in rows if row.startswith("|"))
+    assert [term for term in terms if term.lower() not in entries] == []

@@ -1,0 +1,210 @@
+"""A hypothesis tested by hand. Expected values come from plain hooks, or from the built circuit."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from scipy import stats
+
+import probes
+from circuits import InputError, Prompt, TextTask
+from circuits.models.loading import built_subject
+from tests.support import random_transformer
+
+ROWS = [
+    {
+        "clean": f"{start}a {x} b c",
+        "corrupt": f"{start}a {y} b c",
+        "answer": f" {x}",
+        "wrong_answer": f" {y}",
+        "span_word": f" {x}",
+    }
+    for start, x, y in zip(["", "z ", "", "", "z ", ""], "defghi", "jklmno", strict=True)
+]
+BUILT = [
+    "embed -> L0H0.V",
+    "embed -> L0MLP",
+    "L0MLP -> L1H0.K",
+    "L0H0 -> L1MLP",
+    "L1H0 -> L1MLP",
+    "L1MLP -> logits",
+]
+
+
+@pytest.fixture(scope="module")
+def neox(tiny_folder):
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        tiny_folder, attn_implementation="eager"
+    )
+    return model, transformers.AutoTokenizer.from_pretrained(tiny_folder)
+
+
+@pytest.fixture(scope="module")
+def study(neox):
+    return probes.Study(neox[0], tokenizer=neox[1], pairs=ROWS, bos=False)
+
+
+@pytest.fixture(scope="module")
+def built():
+    return probes.Study(built_subject(8), examples=48)
+
+
+@torch.no_grad()
+def by_hooks(neox, edits, donors=None):
+    """Each edit is a module, and a function of its input and the donor's to its new input."""
+    model, tokenizer = neox
+
+    def run(text, row, hooks):
+        handles = [module.register_forward_pre_hook(hook) for module, hook in hooks]
+        logits = model(torch.tensor([tokenizer.encode(text)])).logits[0, -1]
+        for handle in handles:
+            handle.remove()
+        right, wrong = (tokenizer.encode(row[key])[0] for key in ("answer", "wrong_answer"))
+        return float(logits[right] - logits[wrong])
+
+    def effect(row, donor):
+        seen = {}
+        run(donor, row, [(module, lambda m, given: seen.update({m: given[0]})) for module in edits])
+        hooks = [(module, lambda m, given: edits[m](given[0].clone(), seen[m])) for module in edits]
+        return run(row["clean"], row, []) - run(row["clean"], row, hooks)
+
+    return [*map(effect, ROWS, donors or [row["corrupt"] for row in ROWS])]
+
+
+def taking(*index):
+    def edit(own, other):
+        own[(0, *index)] = other[(0, *index)]
+        return own
+
+    return edit
+
+
+def parts(neox, layer):
+    block = neox[0].gpt_neox.layers[layer]
+    return block.attention.dense, block.mlp.dense_4h_to_h
+
+
+@pytest.mark.parametrize(
+    ("at", "where"),
+    [(None, slice(None)), ("last", -1), (1, -2), ("word", -3), ("changed", -3), ("after word", -2)],
+)
+def test_a_head_and_a_neuron_are_patched_together_at_a_place(at, where, neox, study):
+    heads, neurons = parts(neox, 0)
+    expected = by_hooks(neox, {heads: taking(where, slice(16, 32)), neurons: taking(where, 5)})
+    found = study.patch(["L0H1", "L0N5"], at=at)
+    assert study.engine.name == "fast" and np.abs(expected).max() > 1e-3
+    np.testing.assert_allclose(found.per_example, expected, atol=1e-4)
+    interval = stats.ttest_1samp(expected, 0).confidence_interval()
+    assert (found.low, found.high) == pytest.approx(interval, abs=1e-4)
+
+
+def test_the_source_may_be_zero_or_the_users_prompts(neox, study):
+    neurons, donors = parts(neox, 1)[1], [text.replace(" b", " q") for text in study.prompts]
+    expected = by_hooks(neox, {neurons: taking()}, donors)
+    np.testing.assert_allclose(study.patch("L1MLP", source=donors).per_example, expected, atol=1e-4)
+    expected = by_hooks(neox, {parts(neox, 1)[0]: lambda own, _: own * (torch.arange(32) >= 16)})
+    np.testing.assert_allclose(study.patch("L1H0", source="zero").per_example, expected, atol=1e-4)
+
+
+def test_only_the_part_along_a_direction_is_patched(neox, study):
+    expected = by_hooks(neox, {parts(neox, 0)[0]: taking(slice(None), slice(0, 2))})
+    directions = [[3, 1] + [0] * 14, [0, -2] + [0] * 14]
+    np.testing.assert_allclose(
+        study.patch("L0H0", along=directions).per_example, expected, atol=1e-4
+    )
+
+
+def test_all_of_a_heads_edges_are_the_head(study):
+    ends = ["L1MLP", "logits", *(f"L1H{head}.{port}" for head in (0, 1) for port in "QKV")]
+    edges, head = (
+        study.patch(each, at="word") for each in ([f"L0H0 -> {x}" for x in ends], "L0H0")
+    )
+    np.testing.assert_allclose(edges.per_example, head.per_example, atol=1e-4)
+
+
+def test_two_patches_subtract_to_a_paired_interval(study):
+    first, second = study.patch("L0MLP"), study.patch("L0H0", source="mean")
+    paired = stats.ttest_rel(first.per_example, study.patch("L0H1").per_example)
+    found = first - study.patch("L0H1")
+    assert (found.low, found.high) == pytest.approx(paired.confidence_interval())
+    assert (first - second).mean == pytest.approx(first.mean - second.mean)
+
+
+@torch.no_grad()
+def test_activations_and_attention_are_the_models_own(neox, study):
+    model, tokenizer = neox
+    tokens, seen = torch.tensor([tokenizer.encode(ROWS[0]["corrupt"])]), []
+    handle = parts(neox, 1)[1].register_forward_pre_hook(lambda m, given: seen.append(given[0][0]))
+    own = model(tokens, output_attentions=True, output_hidden_states=True)
+    handle.remove()
+    length, close = tokens.shape[1], torch.testing.assert_close
+    close(study.activations("L1N7", at="last", corrupt=True)[0], seen[0][-1, 7])
+    stream = study.activations("L1RESID", corrupt=True)
+    close(stream[0, :length], own.hidden_states[1][0])
+    assert stream[0, length:].isnan().all() and not stream[1].isnan().any()
+    close(study.attention("L1H1", corrupt=True)[0, :length, :length], own.attentions[1][0, 1])
+    close(study.attention("L1H1", at=1, corrupt=True)[0, :length], own.attentions[1][0, 1, -2])
+    assert study.places == ["changed", "word", "last"] and study.tokens[0][-3] == " d"
+
+
+@pytest.mark.parametrize("names", [BUILT, ["L0H0", "L0MLP", "L1H0", "L1MLP"]])
+def test_the_built_circuit_scores_one_and_needs_its_carry_head(names, built):
+    circuit = probes.Circuit(names)
+    whole, cut = built.score(circuit), built.score(circuit.without("L1H0"))
+    for figure in (whole.kl_removed, whole.agreement, whole.faithfulness):
+        assert figure.mean == pytest.approx(1, abs=1e-3)
+    lost = (whole - cut).faithfulness
+    assert lost.low > 0.1 and lost.mean == pytest.approx(1 - cut.faithfulness.mean, abs=1e-3)
+    assert cut.faithfulness.per_example.mean() == pytest.approx(cut.faithfulness.mean)
+
+
+def test_of_several_ablations_the_worst_counts(built):
+    circuit = probes.Circuit(BUILT).without("L0H0")
+    each = {x: built.score(circuit, ablation=x).kl_removed.mean for x in ("corrupt", "mean")}
+    found = built.score(circuit, ablation=list(each))
+    assert (
+        each["corrupt"] > 0.99 > each["mean"] == found.kl_removed.mean and found.ablation == "mean"
+    )
+
+
+def test_a_model_in_memory_is_left_as_it_was_between_calls():
+    class Copy(TextTask):
+        symbols = tuple("abcdefghijklmnopq")
+
+        def pair(self, rng):
+            return tuple(Prompt([x, "a"], x) for x in rng.choice(self.symbols, 2, replace=False))
+
+    model = random_transformer().train()
+    study = probes.Study(model, Copy(), examples=8)
+    assert study.patch("embed").mean == pytest.approx(study.first_family.gap.mean, abs=1e-4)
+    assert model.training and all(weight.grad is None for weight in model.parameters())
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda study: study.patch("L9H0"), "has no L9H0"),
+        (lambda study: study.patch("L1H0 -> L0MLP"), "does not come first"),
+        (lambda study: study.patch([]), "give a site"),
+        (lambda study: study.patch(3), "is not a site"),
+        (lambda study: study.patch("L0H0", at="wrod"), "Did you mean 'word'"),
+        (lambda study: study.patch("L0H0", at=-1), "distance before the last"),
+        (lambda study: study.patch("L0H0", at=99), "no prompt has"),
+        (lambda study: study.patch("L0H0", source="means"), "Did you mean 'mean'"),
+        (lambda study: study.patch("L0H0", source=["a"]), "each of the 6"),
+        (lambda study: study.patch("L0H0", source=["a"] * 6), r"source\[0\] has 1 tokens"),
+        (lambda study: study.patch("L0H0", along=[0] * 16), "not all zero"),
+        (lambda study: study.patch("L0H0", along=[1, 2, 3]), "16"),
+        (lambda study: study.activations("L0H0 -> logits"), "ask for L0H0"),
+        (lambda study: study.attention("L0MLP"), "not a head"),
+        (lambda study: study.score(["L5MLP"]), "has no L5MLP"),
+    ],
+)
+def test_bad_input(use, message, study):
+    with pytest.raises(InputError, match=message):
+        use(study)
+
+
+def test_measurements_of_other_prompts_are_not_paired(built):
+    with pytest.raises(InputError, match="same prompts"):
+        built.patch("L0H0") - built.patch("L0H0", source="zero")
