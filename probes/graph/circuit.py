@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -23,7 +23,6 @@ Named = str | Site | Iterable[str | Site]
 """A site or its name, or several of them."""
 
 
-@dataclass(frozen=True, init=False, eq=False)
 class Circuit:
     """Some of a model's edges, or some of its heads and MLPs. Editing one gives a new one.
 
@@ -153,6 +152,9 @@ class Circuit:
         if stored.per_head and {x for e in edges for x in for_each_head(e, sizes)} != set(edges):
             raise InputError("the circuit keeps the keys or values of only some heads of a group")
         return ids
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a Circuit cannot change; without and plus give new ones")
 
     def __len__(self) -> int:
         return len(self.sites)
