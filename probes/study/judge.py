@@ -248,12 +248,15 @@ def require_edges(engine: Engine) -> None:
         raise InputError(f"the model has {feature}, which edge circuits do not cover")
 
 
+def engine_for(circuit: Circuit, engine: Engine) -> Engine:
+    """The model with the inputs that the circuit's edges name."""
+    return engine.ungrouped() if circuit.stored.per_head else engine
+
+
 def require_fits(circuit: Circuit, engine: Engine) -> None:
     """Refuse a circuit that is not of this model, or that cannot be run in it."""
     if circuit.level == "nodes":
         engine.require_present(circuit.components)
     else:
         require_edges(engine)
-        circuit.edge_ids(
-            EdgeGraph((engine.ungrouped() if circuit.stored.per_head else engine).sizes)
-        )
+        circuit.edge_ids(EdgeGraph(engine_for(circuit, engine).sizes))

@@ -14,7 +14,7 @@ from probes.engine import Engine, Mean, Zero, make_engine
 from probes.graph.circuit import Circuit
 from probes.graph.edge_graph import EdgeGraph
 from probes.graph.sites import Component
-from probes.study.judge import require_fits
+from probes.study.judge import engine_for, require_fits
 from probes.verification.edge_model import EdgeModel
 
 REFERENCES = 2048
@@ -61,7 +61,7 @@ def _length(example: Example) -> int:
 
 
 def circuit_as_model(model: nn.Module, task: Task, saved: Circuit, seed: int) -> nn.Module:
-    engine = make_engine(model)
+    engine = engine_for(saved, make_engine(model))
     require_verifiable(saved, engine)
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
     if len({len(example.tokens) for example in references}) > 1:

@@ -16,6 +16,7 @@ from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit
 from probes.graph.edge_graph import EdgeGraph
+from probes.study.judge import engine_for
 from probes.study.preparation import checked_engine
 from probes.verification.circuit_model import (
     REFERENCES,
@@ -106,7 +107,7 @@ def _judge(
     """Says which examples the model, or else the circuit alone, gets right."""
     if circuit is None:
         return lambda examples: engine.score(examples).right
-    engine = engine.ungrouped() if circuit.per_head else engine
+    engine = engine_for(circuit, engine)
     require_verifiable(circuit, engine)
     if circuit.level == "edges":
         edges = circuit.edge_ids(EdgeGraph(engine.sizes))

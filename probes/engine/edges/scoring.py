@@ -22,7 +22,6 @@ from probes.engine.scores import CircuitScores
 from probes.graph.edge_graph import EdgeIds
 
 Normed = Float[Tensor, "row target d_model"]
-EdgeScores = CircuitScores
 
 
 class EdgeScorer:
