@@ -17,9 +17,9 @@ from probes.engine import Donors, Intervention, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, forward
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
-from probes.verification.edge_model import EdgeModel
 from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.search.edges.attribution import integrated_gradients
+from probes.verification.edge_model import EdgeModel
 from tests.circuits.test_families import FAMILIES, HEADS
 from tests.probes.engine.test_engine import ARCHITECTURES, ragged_examples
 from tests.probes.engine.test_size import Watcher
