@@ -5,15 +5,23 @@ The names in `__all__` are the public API. Every submodule is internal and may c
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, get_type_hints
 
 from circuits.errors import InputError
+from circuits.run_record import load_run
 from circuits.text_task import Prompt, TextTask
 
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["InputError", "Prompt", "TextTask", "load_model"]
+__all__ = ["ARTIFACTS", "InputError", "Prompt", "TextTask", "load_model", "load_run", "new_model"]
+
+_PACKAGE = Path(__file__).parent
+ARTIFACTS = (
+    _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "artifacts"
+)
+"""The shipped models, pair files and circuits. A wheel carries them as circuits/shipped/."""
 
 
 def load_model(
@@ -30,3 +38,37 @@ def load_model(
     from circuits.models.loading import load_subject
 
     return load_subject(str(name), bits=bits, revision=revision, device=device, convert=True).model
+
+
+def new_model(
+    kind: str,
+    *,
+    width: int,
+    layers: int,
+    vocabulary: int,
+    context: int,
+    heads: int = 4,
+    positions: str = "rope",
+    classes: int | None = None,
+    seed: int = 0,
+) -> nn.Module:
+    """Build an untrained small model, as `trainers.train` does.
+
+    Args:
+        kind: transformer, lstm, gru, mamba or mamba2.
+        width: Of the residual stream, or the hidden state.
+        layers: How many.
+        vocabulary: How many tokens it can read.
+        context: The length of its longest prompt.
+        heads: For a transformer: how many in each layer.
+        positions: For a transformer: rope, learned, alibi or none.
+        classes: A classifier has this many outputs. Unset: it predicts tokens.
+        seed: Seeds the weights.
+    """
+    from circuits.models.architecture import Architecture
+    from circuits.typed_values import checked
+
+    shape = {"width": width, "layers": layers, "vocabulary": vocabulary, "context": context}
+    given = {"kind": kind, **shape, "heads": heads, "positions": positions, "classes": classes}
+    types = get_type_hints(Architecture)
+    return Architecture(**{k: checked(k, x, types[k]) for k, x in given.items()}).build(seed)

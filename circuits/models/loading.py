@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from circuits import runs
+from circuits import ARTIFACTS, runs
 from circuits.devices import move, pick_device
 from circuits.errors import InputError, unknown_name
 from circuits.models.built_counter import build_counter
@@ -15,12 +15,6 @@ from circuits.models.subject import Subject
 from circuits.tasks.registry import task_class
 
 BUILT, SHIPPED = "counter-built", ("counter", "dyck", "parity")
-
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the checkout's artifacts/ as circuits/shipped/.
-ARTIFACTS = (
-    _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "artifacts"
-)
 
 
 def load_subject(

@@ -9,8 +9,7 @@ from typing import Any
 from probes.claims import rules
 from probes.claims.evidence import Evidence
 from probes.claims.rules import Claim, Finding
-from probes.graph.sites import Component
-from probes.report.formats import interval, listed
+from probes.claims.wording import interval
 
 KEY, FIRST_RUN, REPEAT = "adder", "tens", "-again"
 MOSTLY = 0.5
@@ -52,7 +51,7 @@ def carry_head(runs: Runs) -> str | None:
 def _named_heads(table: Mapping[str, Any]) -> list[str]:
     """With a positive effect, the largest first."""
     named = [name for name, effect in table.items() if effect["named"] and effect["mean"] > 0]
-    heads = [name for name in named if Component.parse(name).kind == "head"]
+    heads = [name for name in named if not name.endswith("MLP")]
     return sorted(heads, key=lambda name: -table[name]["mean"])
 
 
@@ -85,7 +84,7 @@ def _gate(runs: Runs) -> Finding:
     computing = [name for name, mlp in mlps.items() if "carry_in" in mlp["computes"]]
     best = max(mlps, key=lambda name: mlps[name]["carry_read"]["after"])
     text = (
-        f"computed by {listed(computing) or 'no MLP'}; it is read best after {best}, with "
+        f"computed by {', '.join(computing) or 'no MLP'}; it is read best after {best}, with "
         f"{mlps[best]['carry_read']['after']:.0%} right in the worst cell"
     )
     return Finding(rules.settled(bool(computing)), text)

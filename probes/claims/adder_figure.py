@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from probes.claims.adder import FIRST_RUN, KEY, Runs, carry_head, lookup_heads, tables_of
 from probes.claims.evidence import Evidence
-from probes.report.figures import BLUE, GREY, INK, ORANGE
+from probes.claims.style import BLUE, GREY, INK, ORANGE
 
 _DIGITS_AT = {
     "first operand,\nthis column": 7,

@@ -9,23 +9,19 @@ from typing import Any
 import numpy as np
 from scipy.stats import spearmanr
 
+from circuits import InputError
 from circuits.commands import run_command
-from circuits.errors import InputError
 from circuits.files import write_files
 from circuits.json_text import to_json
 from circuits.text import say
+from probes import Results, ratio_estimate
 from probes.claims.adder import REPEAT, Runs, setting_of
 from probes.claims.evidence import read_json
-from probes.records import to_record
-from probes.results.storage import RESULTS, read_results
-from probes.stats.statistics import ratio_estimate
 
 FORMAT = 1
 _OFFSETS = 9
 _BULKY = {"per_example", "estimates", "members", "p"}
 _OF_A_CIRCUIT = ("alone", "removed", "nothing", "search", "edges", "no_circuit")
-
-Results = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class RecordSettings:
 
 
 def condense(settings: RecordSettings, command: str) -> None:
-    given = {f.parent.name: _run(f) for f in sorted(settings.runs.glob(f"*/{RESULTS}"))}
+    given = {f.parent.name: _run(f) for f in sorted(settings.runs.glob("*/results.json"))}
     if not given:
         raise InputError(f"--runs {settings.runs} holds no results; make adder writes them")
     earlier = read_json(settings.out, FORMAT, "runs")["runs"] if settings.out.exists() else {}
@@ -47,7 +43,7 @@ def condense(settings: RecordSettings, command: str) -> None:
         raise InputError(f"{settings.out} is damaged: its runs have no names")
     runs = dict(sorted((earlier | given).items()))
     _check_one_study(runs)
-    text = to_json(_brief(to_record({"format": FORMAT, "runs": runs})))
+    text = to_json(_brief({"format": FORMAT, "runs": runs}))
     write_files(settings.out.parent, {settings.out.name: f"{text}\n".encode()})
     say(f"Recorded {len(given)} of the {len(runs)} runs in {settings.out}.")
 
@@ -73,14 +69,14 @@ def _check_one_study(runs: Runs) -> None:
 
 
 def _run(file: Path) -> dict[str, Any]:
-    results = read_results(file)
-    causal = results["kind"] == "circuit" or "patching" in results.get("probes", ())
+    results = Results.load(file)
+    causal = results.kind == "circuit" or "patching" in results.get("probes", ())
     if not causal or results["run"]["task"] != "addition":
         raise InputError(f"{file} is not a patching scan or a circuit of the addition task")
     run, behaviour = results["run"], results["behaviour"]
     found = {key: run[key] for key in ("model", "revision", "task_settings", "seed", "versions")}
     found |= {key: behaviour.get(key) for key in ("accuracy", "verdict", "formats", "pairs")}
-    if results["kind"] == "circuit":
+    if results.kind == "circuit":
         for key in ("curve", "random_circuits"):
             found[key] = [[x["size"], x["kl_removed"]["mean"]] for x in results.get(key, [])]
         return found | {key: results[key] for key in _OF_A_CIRCUIT if key in results}
@@ -113,7 +109,7 @@ def _family(results: Results, family: str) -> dict[str, Any]:
     in_first = np.abs(change).argmax(1) < [pair["sources"][0][1] for pair in pairs]
     by_operand = {
         name: [
-            ratio_estimate(np.array(table["components"][name]["per_example"])[rows], gap[rows])
+            _share(np.array(table["components"][name]["per_example"])[rows], gap[rows])
             for rows in (in_first, ~in_first)
         ]
         for name in table["named"]
@@ -129,6 +125,11 @@ def _family(results: Results, family: str) -> dict[str, Any]:
     }
 
 
+def _share(effects: np.ndarray, gap: np.ndarray) -> dict[str, float] | None:
+    share = ratio_estimate(effects, gap)
+    return None if share is None else {"mean": share.mean, "low": share.low, "high": share.high}
+
+
 def _attention(results: Results) -> dict[str, Any]:
     """For each head that any probe names: its mass on the sources, and at each distance back."""
     diagonal = results["probes"]["diagonal"]
@@ -140,8 +141,8 @@ def _attention(results: Results) -> dict[str, Any]:
     }
 
 
-def _tables(tables: Results) -> dict[str, Any]:
-    def worst(cells: list[Results]) -> float:
+def _tables(tables: Mapping[str, Any]) -> dict[str, Any]:
+    def worst(cells: list[Mapping[str, float]]) -> float:
         return min(cell["mean"] for cell in cells)
 
     return {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from circuits import ARTIFACTS, InputError
 from circuits.commands import run_command
-from circuits.errors import InputError
 from circuits.files import locked
 from circuits.json_text import to_json
 from circuits.outputs import OutputFolder
@@ -44,7 +44,6 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
 
 def _judge_and_write(settings: ClaimsSettings) -> None:
     from circuits.devices import pick_device
-    from circuits.models.loading import ARTIFACTS
     from circuits.progress import show_progress
     from probes.claims import adder, adder_record, measurements
     from probes.claims.evidence import Evidence, read_json, read_runs

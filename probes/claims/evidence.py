@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from circuits import runs as stored
-from circuits.errors import InputError, first_line
+from circuits import InputError, load_run
+from circuits.errors import first_line
 
 TABLE_1 = {
     "task": "counter",
@@ -40,15 +39,10 @@ ANY = object()
 class Run:
     name: str
     folder: Path
-    config: stored.RunConfig
+    settings: dict[str, Any]
+    command: str
     summary: dict[str, Any]
     metrics: list[dict[str, Any]]
-
-    @cached_property
-    def settings(self) -> dict[str, Any]:
-        config = self.config
-        shape = asdict(config.architecture)
-        return {"task": config.task, **config.task_settings, **shape, **config.training}
 
     def __getitem__(self, setting: str) -> Any:
         return self.settings.get(setting)
@@ -117,13 +111,8 @@ class Evidence:
 
 def read_runs(sweep: Path) -> list[Run]:
     """Every finished run that holds something out."""
-    found = []
-    for path in sorted(sweep.glob("*/summary.json")):
-        if config := stored.RunConfig.read(path.parent):
-            summary = stored.read_summary(path.parent)
-            metrics = stored.read_metrics(path.parent)
-            if summary["final"]["held_out"]:
-                found.append(Run(path.parent.name, path.parent, config, summary, metrics))
+    records = (load_run(path.parent) for path in sorted(sweep.glob("*/summary.json")))
+    found = [Run(x.folder.name, **vars(x)) for x in records if x.summary["final"]["held_out"]]
     if not found:
         raise InputError(f"--sweep {sweep} holds no finished run; make some with trainers.sweep")
     return found

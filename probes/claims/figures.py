@@ -15,8 +15,8 @@ from probes.claims.adder_figure import draw_adder
 from probes.claims.architectures import comparable
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import ANY, PARITY_EPOCH, PARITY_PAPER, TABLE_1, Evidence, Run
-from probes.claims.mechanism import TARGET_BITS
-from probes.report.figures import BLUE, GREY, INK, ORANGE, STYLE
+from probes.claims.measuring import TARGET_BITS
+from probes.claims.style import BLUE, GREY, INK, ORANGE, STYLE
 
 _PAPER = {"transformer": (1, 1), "lstm": (0.058, 0.154), "gru": (0.042, 0.107)}
 _PAPER |= {"mamba": (0.003, 0.011), "mamba2": (0.001, 0.006)}

@@ -7,13 +7,13 @@ from probes.claims import rules
 from probes.claims.architectures import TRANSFORMER
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import TABLE_1, Evidence
+from probes.claims.measuring import TARGET_BITS
 from probes.claims.rules import Claim, Finding
-from probes.report.formats import gates_of, interval
+from probes.claims.wording import interval
 
 Test = Callable[[Any], tuple[bool, str]]
 """From measurements to whether they bear the claim out, and their figures."""
 
-TARGET_BITS = (10, 15)
 XOR, AND = "bit XOR carry", "bit AND carry"
 _ACROSS = (
     " It is judged on every Table 1 model that learned: reproduced if it holds in all, and not "
@@ -68,9 +68,8 @@ def _gate(gate: str) -> Test:
     def test(found: Any) -> tuple[bool, str]:
         first = found["mlps"]["L0MLP"]
         before, after = (first["worst_cell"][gate][view] for view in ("before", "after"))
-        gates = {name: gates_of(mlp) for name, mlp in found["mlps"].items()}
-        where = [name for name, (computes, _) in gates.items() if gate in computes]
-        readable = [name for name, (_, readable) in gates.items() if gate in readable]
+        where = [name for name, mlp in found["mlps"].items() if gate in mlp["computes"]]
+        readable = [name for name, mlp in found["mlps"].items() if gate in mlp["readable"]]
         text = f"worst cell {before:.0%} before L0MLP and {after:.0%} after; "
         text += f"can be read from {', '.join(readable)}; " if readable else ""
         return "L0MLP" in where, f"{text}computed by {', '.join(where) or 'no MLP'}"

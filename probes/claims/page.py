@@ -47,7 +47,7 @@ def judge_all(evidence: Evidence) -> list[dict[str, Any]]:
                     "budget": "none" if missing else wording.budget(found.runs),
                     "paper_budget": claim.paper_budget,
                     "runs": [run.name for run in found.runs],
-                    "commands": commands + [run.config.command for run in found.runs],
+                    "commands": commands + [run.command for run in found.runs],
                     "to_settle": further and {"command": further.command, "cost": further.cost},
                 }
             )

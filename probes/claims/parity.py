@@ -6,7 +6,7 @@ from typing import Any
 from probes.claims import rules, wording
 from probes.claims.evidence import PARITY_EPOCH, PARITY_PAPER, Evidence, Run
 from probes.claims.rules import Claim, Finding
-from probes.report.formats import interval
+from probes.claims.wording import interval
 
 BUDGET, SHIPPED = "60 epochs, 1 run and a rerun", "shipped parity"
 Test = Callable[[Any], tuple[bool | None, str]]

@@ -1,9 +1,9 @@
 """Runs and their figures as text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from probes import proportion
 from probes.claims.evidence import PARITY_EPOCH, Run
-from probes.stats import statistics
 
 NAMES = {"transformer": "Transformer", "lstm": "LSTM", "gru": "GRU"}
 NAMES |= {"mamba": "Mamba", "mamba2": "Mamba-2"}
@@ -23,6 +23,13 @@ _SHOWN = {
     "batch_size": "batch {}",
     "steps": "{:,} steps",
 }
+
+
+def interval(estimate: Mapping[str, float], digits: int = 2) -> str:
+    """Small figures get another digit."""
+    digits += digits == 2 and 0.0005 <= max(abs(estimate["low"]), abs(estimate["high"])) < 0.05
+    mean, low, high = (f"{estimate[key]:z.{digits}f}" for key in ("mean", "low", "high"))
+    return f"{mean} [{low}, {high}]"
 
 
 def recipes(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -53,7 +60,7 @@ def spread(shares: Sequence[float], trials: int = 0) -> str:
         return f"{mean:.1%} ({min(shares):.1%} to {max(shares):.1%}, {len(shares)} seeds)"
     if not trials:
         return f"{mean:.1%}"
-    found = statistics.proportion([mean] * trials)
+    found = proportion([mean] * trials)
     return f"{mean:.1%} [{found.low:.1%}, {found.high:.1%}]"
 
 

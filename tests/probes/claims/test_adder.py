@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from circuits import ARTIFACTS
 from circuits.errors import InputError
-from circuits.models.loading import ARTIFACTS
 from probes import scan
 from probes.claims import adder, adder_record
 from probes.claims.evidence import Evidence
-from probes.report.formats import interval
+from probes.claims.wording import interval
 
 RUNS = json.loads((ARTIFACTS / "adder.json").read_text())["runs"]
 

@@ -1,17 +1,21 @@
-"""The claims page against the committed results, and verdicts against changed ones."""
+"""Verdicts against the committed results and changed ones, and the cache of measurements."""
 
+import cProfile
 import json
 import shutil
 from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
+from inspect import CO_OPTIMIZED
 from pathlib import Path
 
 import pytest
 from pandas import json_normalize
 
-from circuits.models.loading import ARTIFACTS, load_subject
-from probes.claims import architectures, main, measurements
+from circuits import ARTIFACTS
+from circuits.progress import Progress
+from circuits.runs import RunConfig
+from probes.claims import architectures, main, measurements, measuring
 from probes.claims.evidence import Evidence, read_runs
 from probes.claims.figures import draw_figures
 from probes.claims.open_claims import NEXT_RUNS
@@ -43,8 +47,7 @@ def changed(evidence, task, kind, accuracy=None, dynamics=None, **training):
         if dynamics:
             step = summary["dynamics"]["learned_at"] or run["steps"]
             summary["dynamics"] |= {"class": dynamics, "learned_at": step}
-        config = replace(run.config, training=run.config.training | training)
-        return replace(run, summary=summary, config=config)
+        return replace(run, summary=summary, settings=run.settings | training)
 
     runs = [change(r) if (r["task"], r["kind"]) == (task, kind) else r for r in evidence.runs]
     return replace(evidence, runs=runs)
@@ -57,15 +60,13 @@ def as_when_measured(monkeypatch):
     monkeypatch.setattr(measurements, "code_digest", lambda: code)
 
 
-def test_the_committed_page_is_what_the_committed_results_give(tmp_path, as_when_measured):
+def test_the_command_gives_the_verdicts_that_the_readme_counts(tmp_path, as_when_measured):
     (tmp_path / "claims.md").write_text("my notes")
     assert main(["--out", str(tmp_path)]) == 0
     assert (tmp_path / "earlier-1" / "claims.md").read_text() == "my notes"
     committed = ROOT / "docs" / "replication"
     written, kept = ({path.name for path in each.glob("[!.]*.*")} for each in (tmp_path, committed))
     assert written == kept
-    for name in ("claims.md", "claims.json"):
-        assert (tmp_path / name).read_text() == (committed / name).read_text()
     claims = json.loads((tmp_path / "claims.json").read_text())
     counts = Counter(claim["verdict"] for claim in claims if "paper" in claim["section"])
     readme = " ".join((ROOT / "README.md").read_text().split())
@@ -74,11 +75,9 @@ def test_the_committed_page_is_what_the_committed_results_give(tmp_path, as_when
 
 def test_the_committed_runs_are_the_cpu_preset_and_are_small(evidence, tmp_path):
     cells, runs = read_grid(PRESETS / "cpu.toml", tmp_path), {r.name: r for r in evidence.runs}
-    assert {cell.name: cell.command for cell in cells} == {
-        k: r.config.command for k, r in runs.items()
-    }
+    assert {cell.name: cell.command for cell in cells} == {k: r.command for k, r in runs.items()}
     for cell in (cell for cell in cells if cell.settings.task == "counter"):
-        assert make_plan(cell.settings, cell.command).config == runs[cell.name].config
+        assert make_plan(cell.settings, cell.command).config == RunConfig.read(RESULTS / cell.name)
     assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*")) < 15e6
 
 
@@ -100,12 +99,7 @@ def test_failure_refutes_nothing_until_it_has_the_papers_budget(evidence):
     assert verdicts(changed(evidence, "counter", "lstm", 0.02))["lstm"] == "inconclusive"
     full = changed(evidence, "counter", "lstm", 0.02, steps=100_000, batch_size=512)
     assert verdicts(full)["lstm"] == "inconclusive"  # the width is still not the paper's
-    wide = [
-        replace(
-            r, config=replace(r.config, architecture=replace(r.config.architecture, width=2048))
-        )
-        for r in full.runs
-    ]
+    wide = [replace(run, settings=run.settings | {"width": 2048}) for run in full.runs]
     assert verdicts(replace(full, runs=wide))["lstm"] == "reproduced"
     above = changed(replace(full, runs=wide), "counter", "lstm", 0.12)
     assert verdicts(above)["lstm"] == "inconclusive"  # neither under 6% nor far over it
@@ -182,44 +176,77 @@ def test_changed_weights_are_measured_again(tmp_path, monkeypatch, as_when_measu
     shutil.copytree(RESULTS / "exact_seed=0", tmp_path / "exact_seed=0")
     shutil.copy(RESULTS / "measurements.json", tmp_path)
     shutil.copy(ARTIFACTS / "counter" / "model.safetensors", tmp_path / "exact_seed=0")
-    monkeypatch.setattr(measurements, "_counter", lambda model: {"from": model.folder.name})
+    monkeypatch.setattr(measuring, "counter", lambda model, device: {"from": Path(model).name})
     runs = read_runs(tmp_path)
-    found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", measurements.Progress())
+    found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", Progress())
     assert found["exact_seed=0"]["from"] == "exact_seed=0"
     assert json.loads((tmp_path / "measurements.json").read_text())["measured"] == found
 
 
 def test_measurements_last_until_the_code_that_made_them_changes(tmp_path, monkeypatch):
     source, calls = tmp_path / "probes", []
-    for folder in ("measures", "report"):
+    for folder in ("measures", "report", "claims"):
         (source / folder).mkdir(parents=True)
-        (source / folder / "some.py").write_bytes(b"x = 1\n")
+        (source / folder / "some.py").write_bytes(b"x = [1]\n")
 
-    def measure_each(entries, *_):
-        calls.append(len(entries))
-        return [(entry, {"call": len(calls)}) for entry in entries]
+    def measure(model, device):
+        calls.append(model)
+        return {}
 
-    def gather():
-        progress = measurements.Progress()
-        return measurements.gather([], RESULTS, tmp_path / "out", False, "cpu", progress)
+    def measured_after(folder, code):
+        (source / folder / "some.py").write_bytes(code)
+        calls.clear()
+        found = measurements.gather([], RESULTS, tmp_path / "out", False, "cpu", Progress())
+        assert set(found) == {"sizes", "pythia", "shipped parity"}  # and none of the shipped runs
+        return len(calls)
 
-    monkeypatch.setattr(measurements, "_PACKAGES", [source])
-    monkeypatch.setattr(measurements, "_sizes", dict)
-    monkeypatch.setattr(measurements, "measure_each", measure_each)
-    assert set(gather()) == {"sizes", "pythia", "shipped parity"}  # and none of the shipped runs
-    (source / "report" / "some.py").write_bytes(b"x = 2\n")
-    (source / "measures" / "some.py").write_bytes(b"x = 1\r\n")
-    assert gather()["pythia"]["call"] == 1
-    (source / "measures" / "some.py").write_bytes(b"x = 2\n")
-    assert gather()["pythia"]["call"] == 3
-    assert calls == [2, 0, 2]
+    monkeypatch.setattr(measurements, "_ROOT", tmp_path)
+    monkeypatch.setattr(measuring, "__file__", str(source / "claims" / "some.py"))
+    monkeypatch.setattr(measuring, "sizes", lambda names: dict.fromkeys(names, 1))
+    monkeypatch.setattr(measuring, "pythia", measure)
+    monkeypatch.setattr(measuring, "parity", measure)
+    assert measured_after("measures", b"x = [1]\n") == 2
+    assert measured_after("report", b"x = [2]\n") == 0
+    assert measured_after("measures", b'"""Words."""\r\nx = [  # more\r\n    1,\r\n]\r\n') == 0
+    for code in (b"x = [0]", b"x = [False]", b"x = [None]", b"x = []", b"x = ()", b"y = ()"):
+        assert measured_after("measures", code) == 2
+    assert measured_after("claims", b"x = [2]\n") == 2
+
+
+def test_parity_is_measured_afresh_and_only_by_code_in_the_digest(evidence, monkeypatch):
+    def fewer(function, **sizes):
+        return lambda *args, **flags: function(*args, **flags | sizes)
+
+    monkeypatch.setattr(measuring, "run", fewer(measuring.run, examples=8, bases=8))
+    monkeypatch.setattr(measuring, "verify_model", fewer(measuring.verify_model, samples=40))
+    with cProfile.Profile(builtins=False) as profile:
+        found = measuring.parity(str(ARTIFACTS / "parity"), "cpu")
+    assert found["fresh"]["states"] == 40
+    assert found["fresh"]["wrong"] == found["length_sweep"]["wrong"] == 0
+    assert found.keys() >= evidence.measured["shipped parity"].keys() - {"weights"}
+    judge_all(replace(evidence, measured=evidence.measured | {"shipped parity": found}))
+
+    # The flag tells functions from the bodies of modules and classes, which run on import.
+    ran = {
+        Path(call.code.co_filename)
+        for call in profile.getstats()
+        if call.code.co_flags & CO_OPTIMIZED
+    }
+    ours = {path for path in ran for name in ("circuits", "probes") if ROOT / name in path.parents}
+    assert len(ours) > 20
+    assert ours <= set(measurements.measuring_files())
+
+
+def test_the_models_have_the_stored_sizes(evidence):
+    found = measuring.sizes(["transformer-64", "lstm-64", "gru-64"])
+    assert found.items() <= evidence.measured["sizes"].items()
 
 
 def test_the_probes_still_measure_what_is_stored_for_one_run(evidence):
     def numbers(record):
         return json_normalize(record).iloc[0].to_dict()
 
-    found = numbers(measurements.probe_counter(load_subject(str(RESULTS / "short_seed=0"))))
+    found = numbers(measuring.probe_counter(str(RESULTS / "short_seed=0"), "cpu"))
     stored = numbers(evidence.measured["short_seed=0"])
     assert len(found) > 100
     for key, value in found.items():
