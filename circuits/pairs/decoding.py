@@ -9,9 +9,7 @@ from charset_normalizer import from_bytes
 
 from circuits.errors import InputError
 
-_DOCUMENTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-"""The library settles for good UTF-8 only once it has tried ASCII. Without that, it reads "€5" as
-Windows-1252."""
+_DOCUMENTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Decoding(NamedTuple):
@@ -31,9 +29,12 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
     content = path.read_bytes()
     if encoding is not None:
         text, assumed = _decode(content, encoding, path), False
+    elif b"\0" not in content and (text := content.decode(errors="replace")).encode() == content:
+        # Valid UTF-8 is never left to the library, which reads "red→rouge" as Windows-1252.
+        encoding, assumed = "utf_8", False
     elif (match := from_bytes(content, cp_isolation=_DOCUMENTED).best()) is not None:
         text, encoding = str(match), match.encoding
-        assumed = encoding not in ("ascii", "utf_8") and not match.bom
+        assumed = encoding != "utf_8" and not match.bom
     else:
         raise InputError(
             f"{path} does not read as text in Unicode or Windows-1252; save it as CSV or JSON in "

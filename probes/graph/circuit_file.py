@@ -40,7 +40,10 @@ class Origin:
         return None if self.prompts is None else frozenset(self.prompts)
 
     def same_weights(self, digest: str) -> bool | None:
-        return None if self.weights is None else self.weights == digest
+        """As far as the shorter of the two digests goes."""
+        if self.weights is None:
+            return None
+        return self.weights.startswith(digest) or digest.startswith(self.weights)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from circuits.errors import InputError
 from circuits.models.sizes import Sizes
-from probes.graph.edge_graph import EdgeGraph
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
 from probes.graph.sites import EMBEDDING, Component, Edge, for_each_head
 
 FILE = "mib.json"
@@ -31,6 +31,14 @@ class MibGraph:
     """None if the file has no scores but zeros."""
     node_scores: dict[Component, float] | None = None
     """Likewise, for a file that scores no edge. A node without a score is in every circuit."""
+    silent: frozenset[Component] = frozenset()
+    """The nodes that keep none of their neurons. No circuit of the file has an edge from them."""
+
+    def audible(self, graph: EdgeGraph, edges: EdgeIds) -> Bool[np.ndarray, "edge"]:
+        """Which of these edges come from a node that keeps its neurons."""
+        return np.array([sender not in self.silent for sender in graph.senders])[
+            graph.sender_of[edges]
+        ]
 
     @property
     def is_ranking(self) -> bool:
@@ -97,24 +105,29 @@ def parse_mib(stored: Mapping[str, Any], source: str) -> MibGraph:
     neurons = {
         name: node["neurons"] for name, node in entries.items() if "neurons" in node
     } | neurons
-    silent = set()
     for name, active in neurons.items():
         if not isinstance(active, list) or any(active) != all(active):
             raise InputError(f"{source} keeps only some neurons of {name[:20]}; edges are whole")
-        silent |= set() if any(active) else {name}
+    silent = frozenset(
+        _parse_node(name, source)
+        for name, on in neurons.items()
+        if not any(on) and name != "logits"
+    )
     kept, scores = [], {}
     for name, entry in edges.items():
         edge = _parse_edge(name, source)
         scores[edge], in_graph = _parse_entry(name, entry, source)
-        kept += [edge] if in_graph and _node_name(edge.sender) not in silent else []
+        kept += [edge] if in_graph and edge.sender not in silent else []
     if any(scores.values()):
-        return MibGraph(cfg, tuple(kept), scores)
+        return MibGraph(cfg, tuple(kept), scores, silent=silent)
     node_scores = {
         _parse_node(name, source): _parse_entry(name, entry, source)[0]
         for name, entry in entries.items()
         if "score" in entry and name != "logits" and entry["score"] == entry["score"]  # not NaN
     }
-    return MibGraph(cfg, tuple(kept), None, node_scores if any(node_scores.values()) else None)
+    return MibGraph(
+        cfg, tuple(kept), None, node_scores if any(node_scores.values()) else None, silent
+    )
 
 
 def _parse_entry(name: str, entry: Any, source: str) -> tuple[float, bool]:

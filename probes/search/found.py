@@ -19,6 +19,7 @@ from probes.search.exact import Proof
 from probes.search.nodes.wiring import Wiring
 from probes.search.trial import Evaluation, SizedCircuit
 from probes.stats.statistics import Estimate
+from probes.study.halves import Split
 from probes.study.judge import Performance
 
 
@@ -93,6 +94,7 @@ class NoCircuit:
     """What some sizes reach on held-out examples, if a search was made."""
     areas: Areas | None = None
     """A file's ranking has them even if no circuit can be cut from it."""
+    split: Split | None = None
 
     def to_record(self) -> dict[str, Any]:
         parts = ["faithfulness", "kl_removed", "agreement", "edges"]
@@ -103,5 +105,6 @@ class NoCircuit:
             "no_circuit": self.reason,
             "curve": self.curve,
         }
-        areas = {} if self.areas is None else {"areas": self.areas}
+        extras = {"areas": self.areas, "split": self.split}
+        areas = {key: value for key, value in extras.items() if value is not None}
         return record | dict.fromkeys(parts, Skipped(self.reason)) | areas

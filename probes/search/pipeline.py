@@ -6,6 +6,7 @@ from typing import Any
 from circuits.errors import InputError, Unavailable
 from circuits.progress import Progress
 from probes.explain import roles
+from probes.explain.interchange import require_program
 from probes.explain.roles import Role
 from probes.graph.sites import Component
 from probes.measures import behaviour
@@ -14,7 +15,7 @@ from probes.search.edges.effects import KeptEdges
 from probes.search.edges.pipeline import edge_halves, find_edge_circuit
 from probes.search.found import FoundCircuit, NoCircuit
 from probes.search.nodes.pipeline import find_node_circuit
-from probes.search.options import CircuitOptions
+from probes.search.options import CircuitOptions, SearchOptions
 from probes.study import conditions
 from probes.study.conditions import ByCondition
 from probes.study.halves import Halves
@@ -39,13 +40,16 @@ def require_searchable(study: Study, options: CircuitOptions) -> None:
         name = study.subject.name
         raise InputError(f"{name} is not a transformer, so it has no heads or MLPs to search")
     search = _settled(study, options).search
+    _halves(study, search)
     if not search.on_edges:
-        Halves.at_random(study, search.ablation_method)
+        if search.subspaces and isinstance(
+            why := or_skipped(lambda: require_program(study.task)), Skipped
+        ):
+            raise InputError(f"--subspaces does not apply: {why.skipped}")
         return
     require_edges(study.engine)
     if (given := search.circuit_to_evaluate()) is not None:
         require_fits(given, study.engine)
-    edge_halves(study, search)
 
 
 def run_circuit(
@@ -67,6 +71,8 @@ def run_circuit(
             outcome = find_node_circuit(study, search, does.verdict, progress)
     except Unavailable as reason:
         outcome = NoCircuit(str(search.level), str(reason))
+    if isinstance(outcome, NoCircuit):
+        outcome = replace(outcome, split=_halves(study, search).record(study))
     members = _best_first(outcome) if isinstance(outcome, FoundCircuit) else []
     progress.step("describing it", 0)
     described = or_skipped(lambda: roles.run(study, members)) if members else None
@@ -88,6 +94,12 @@ def _best_first(found: FoundCircuit) -> list[Component]:
     else:
         order = sorted(found.search.order or (), key=(found.kept or []).__contains__)
     return [component for component in order if component in found.circuit]
+
+
+def _halves(study: Study, search: SearchOptions) -> Halves:
+    if search.on_edges:
+        return edge_halves(study, search)
+    return Halves.at_random(study, search.ablation_method)
 
 
 def _settled(study: Study, options: CircuitOptions) -> CircuitOptions:

@@ -122,8 +122,9 @@ class Judge(ABC):
     def require_something_at_stake(self) -> None:
         """Unless the empty circuit is surely worse than the model, faithfulness means nothing."""
         if not (self.at_stake.mean > 0 and statistics.excludes_zero(self.at_stake)):
+            count = len(self.ablator.units)
             raise Unavailable(
-                f"{self.ablating_everything} has no significant cost on these examples"
+                f"{self.ablating_everything} has no significant cost on {count} distinct examples"
             )
 
     def performances(self, circuits: Sequence[Kept]) -> list[Performance]:

@@ -90,8 +90,15 @@ def weights_digest(model: nn.Module) -> str:
 
 
 def checkpoint_digest(model: nn.Module) -> str:
-    """Tells models apart by their weights, whether loaded in float32 or in bfloat16."""
-    return _digest(weight.to(torch.bfloat16) for weight in model.parameters())[:16]
+    """Tells models apart by their weights, in whatever precision they were loaded.
+
+    It has two parts: of the weights' signs, and of their values in bfloat16. Float16 has rounded
+    those values another way, so it gives the first part alone.
+    """
+    signs = _digest(weight.signbit() for weight in model.parameters())[:16]
+    if any(weight.dtype == torch.float16 for weight in model.parameters()):
+        return signs
+    return signs + _digest(weight.to(torch.bfloat16) for weight in model.parameters())[:16]
 
 
 def _digest(weights: Iterable[torch.Tensor]) -> str:

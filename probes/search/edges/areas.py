@@ -43,6 +43,7 @@ def mib_areas(ablator: Ablator, file: MibGraph | None, kept: list[Edge]) -> Area
         rankings = [Ranking(graph.ids(x for edge in kept for x in for_each_head(edge, sizes)))] * 2
 
     def nested(ranking: Ranking) -> list[EdgeIds]:
+        ranking = ranking.only(file.audible(graph, ranking.edges)) if file else ranking
         tops = [ranking.best(share, graph) for share in SHARES[:-1]]
         return [*(top[graph.connected(top)] for top in tops), graph.every_edge]
 

@@ -129,6 +129,7 @@ def _from_given(judge: EdgeJudge, given: Circuit, size: int | None, bar: Bar) ->
         return Chosen(ranking.edges[np.isin(ranking.edges, edges)], ranking, scores)
     if file and (of_nodes := file.by_node(graph)) is not None:
         ranking = Ranking.of_nodes(graph, np.abs(of_nodes))
+    ranking = ranking.only(file.audible(graph, ranking.edges)) if file else ranking
     return Chosen(cut(judge, ranking, size, bar), ranking, scores)
 
 

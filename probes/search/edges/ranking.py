@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from probes.engine.edges import EdgeRunner
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
@@ -42,6 +42,11 @@ class Ranking:
         of_edges = np.maximum(turns[graph.sender_of], of_ports[graph.port_of])
         counts = np.bincount(of_edges, minlength=len(scored) + 1).cumsum()
         return cls(np.argsort(of_edges, kind="stable"), counts)
+
+    def only(self, allowed: Bool[np.ndarray, "edge"]) -> Self:
+        """Without the edges, in its own order, that are not allowed."""
+        counts = None if self.whole_nodes is None else np.cumsum([0, *allowed])[self.whole_nodes]
+        return type(self)(self.edges[allowed], counts)
 
     def best(self, share: float, graph: EdgeGraph) -> EdgeIds:
         """This share of the graph's edges or, for a ranking of nodes, of its nodes."""

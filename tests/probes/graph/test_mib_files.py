@@ -93,7 +93,7 @@ def faithfulness_by_hand(model, tokenizer, rows):
 def test_one_heads_keys_and_values_are_cut_without_its_groups(llama, tmp_path):
     folder, model, tokenizer, rows = llama
     (tmp_path / "mib.json").write_text(json.dumps(without_one_heads_keys_and_values()))
-    found = probes.find_circuit(folder, pairs=rows, bos=False, evaluate=tmp_path / "mib.json")
+    found = probes.find_circuit(folder, pairs=rows, evaluate=tmp_path / "mib.json")
     expected = faithfulness_by_hand(model, tokenizer, rows)
     assert found["faithfulness"]["mean"] == pytest.approx(expected, abs=1e-3) != 1
     assert (len(found["edges"]["named"]), found["edges"]["total"]) == (108, 110)
@@ -121,6 +121,7 @@ def test_nodes_are_ranked_whole_and_one_without_a_score_is_always_in():
 def test_a_file_of_node_scores_is_cut_to_the_nodes_that_fit(llama, tmp_path):
     scores = {name: {"score": 0.1} for name in without_one_heads_keys_and_values()["nodes"]}
     scores |= {"input": {"score": 3}, "m1": {"score": -2}, "a0.h2": {"score": 1}}
+    scores |= {"a1.h0": {"score": 1.5, "neurons": [False] * 32}}
     (tmp_path / "nodes.json").write_text(json.dumps({"nodes": scores}))
     folder, *_, rows = llama
     found = probes.find_circuit(

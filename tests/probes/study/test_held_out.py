@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 import probes
 from circuits import InputError
 from circuits.models.loading import built_subject, load_subject
+from probes.graph.circuit_file import Origin
 from probes.report import headline, screen_text
 from probes.study.halves import Halves, choosing_ablator
+from probes.study.series import checkpoint_digest
+from tests.support import random_transformer
 
 QUICK = {"level": "edges", "method": "eap", "size": 6, "examples": 24}
 LETTERS = "abcdefghijklmnopqrstuvwx"
@@ -137,3 +140,17 @@ def test_the_first_sentence_says_when_a_search_misses_its_bar_or_only_equals_cha
     assert "misses the bar" in headline(missed)
     lucky = dict(found, random_circuits=[found["alone"]])
     assert "not clearly better than random" in headline(lucky)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_not_another_model(dtype):
+    origin = Origin(weights=checkpoint_digest(random_transformer(0)))
+    assert origin.same_weights(checkpoint_digest(torch.nn.Module.to(random_transformer(0), dtype)))
+    assert not origin.same_weights(
+        checkpoint_digest(torch.nn.Module.to(random_transformer(1), dtype))
+    )
+
+
+def test_subspaces_are_refused_where_there_is_no_program(tiny):
+    with pytest.raises(InputError, match="--subspaces does not apply"):
+        probes.find_circuit(tiny, pairs=[row(f"{x}1", f"{x}2") for x in LETTERS], subspaces=True)
