@@ -24,6 +24,8 @@ class Prompt:
     """Facts about the prompt that a model might hold, for truth tables and interchange tests."""
     stratum: int = 0
     """A whole number from 0, such as a difficulty. Accuracy is also given for each."""
+    spans: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Places to patch and look at: by name, the indices of their pieces."""
 
 
 class TextTask(ABC):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -126,8 +127,9 @@ class Custom(Task):
         """Scored where the two answers part or, if they are one, where the task's answers do."""
         if set(prompt.variables) != set(self.variables):
             raise InputError(f"every prompt of the {self.name} task must have the same variables")
-        if any(not -len(prompt.pieces) <= index < len(prompt.pieces) for index in prompt.sources):
-            raise InputError(f"a source of the {self.name} task is not the index of a piece")
+        for kind, indices in (("source", prompt.sources), ("span", chain(*prompt.spans.values()))):
+            if any(not -len(prompt.pieces) <= index < len(prompt.pieces) for index in indices):
+                raise InputError(f"a {kind} of the {self.name} task is not the index of a piece")
         tokens, where = self.encoding.encode(prompt.pieces)
         choice = self._choice(prompt, tokens, wrong)
         start = choice.common_start
@@ -136,7 +138,12 @@ class Custom(Task):
         example = Example.choosing(tokens, [choice], start)
         sources = tuple(sorted({where[index] for index in prompt.sources}))
         target = replace(example.targets[0], sources=sources, variables=self._numbered(prompt))
-        return replace(example, targets=(target,), stratum=int(prompt.stratum))
+        held = self.encoding.covering(prompt.pieces) if prompt.spans else []
+        spans = tuple(
+            (name, tuple(sorted({at for index in indices for at in held[index]})))
+            for name, indices in prompt.spans.items()
+        )
+        return replace(example, targets=(target,), stratum=int(prompt.stratum), spans=spans)
 
     def _choice(self, prompt: Prompt, tokens: tuple[int, ...], wrong: str) -> Choice:
         joined = [self.encoding.encode([*prompt.pieces, a]).tokens for a in (prompt.answer, wrong)]
@@ -256,6 +263,16 @@ def _checked(prompt: Any, method: str) -> Prompt:
     for index in prompt.sources:
         if not isinstance(index, int | Integral):
             raise InputError(f"a Prompt's sources must be whole numbers, not {reprlib.repr(index)}")
+    if not isinstance(prompt.spans, Mapping) or not all(
+        isinstance(name, str)
+        and isinstance(indices, Collection)
+        and all(isinstance(index, int | Integral) for index in indices)
+        for name, indices in prompt.spans.items()
+    ):
+        raise InputError(
+            "a Prompt's spans must be a dictionary from names to lists of whole numbers, "
+            f"not {reprlib.repr(prompt.spans)}"
+        )
     variables = prompt.variables
     if not isinstance(variables, Mapping) or not all(
         isinstance(name, str) and isinstance(value, Hashable) for name, value in variables.items()

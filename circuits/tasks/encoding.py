@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from circuits.errors import InputError
@@ -48,6 +48,10 @@ class Encoding(ABC):
     def text(self, tokens: Sequence[int]) -> str:
         """What consecutive tokens spell in the middle of a text, leading space included."""
         return "".join(self.decode(tokens))
+
+    @abstractmethod
+    def covering(self, pieces: Sequence[str]) -> list[list[int]]:
+        """For each piece, the positions of the tokens that hold any of it."""
 
     def typed(self, prompt: str | Sequence[str]) -> tuple[int, ...]:
         """The tokens of a prompt that a person wrote, whole or in pieces."""
@@ -105,6 +109,9 @@ class Vocabulary(Encoding):
         except KeyError as missing:
             raise InputError(f"{missing} is not one of the task's symbols") from None
         return Encoded(self.sequence(ids), range(len(pieces)))
+
+    def covering(self, pieces: Sequence[str]) -> list[list[int]]:
+        return [[position] for position in range(len(pieces))]
 
     def typed(self, prompt: str | Sequence[str]) -> tuple[int, ...]:
         if isinstance(prompt, str):
@@ -164,6 +171,16 @@ class Tokenized(Encoding):
                 raise InputError(f"this model's tokenizer cannot encode {piece.strip()[-20:]!r}")
             where.append(index + len(tokens) - len(ids))
         return Encoded(tokens, where)
+
+    def covering(self, pieces: Sequence[str]) -> list[list[int]]:
+        offsets = self.tokenizer(
+            "".join(pieces), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )["offset_mapping"]
+        covered = list(enumerate(offsets, len(self.encode(pieces).tokens) - len(offsets)))
+        return [
+            [at for at, (low, high) in covered if low < end and high > start and start < end]
+            for start, end in pairwise(accumulate(map(len, pieces), initial=0))
+        ]
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
         return [self.text([token]) for token in tokens]

@@ -33,36 +33,58 @@ TypedPrompt = str | Sequence[str]
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """A mean with its 95% interval. Subtracting another of the same prompts gives a paired one."""
+    """A mean with its 95% interval. Two of the same prompts subtract and divide, pair by pair."""
 
     mean: float
     low: float
     high: float
     _sample: Sample = field(repr=False)
     _examples: Sequence[Example] = field(repr=False)
+    _encoding: Encoding = field(repr=False)
 
     @classmethod
-    def of(cls, estimate: Estimate, sample: Sample, examples: Sequence[Example]) -> Self:
-        return cls(estimate.mean, estimate.low, estimate.high, sample, examples)
-
-    @classmethod
-    def of_mean(cls, sample: Sample, examples: Sequence[Example]) -> Self:
-        return cls.of(statistics.mean_estimate(sample), sample, examples)
+    def of(
+        cls,
+        sample: Sample,
+        examples: Sequence[Example],
+        encoding: Encoding,
+        estimate: Estimate | None = None,
+    ) -> Self:
+        """`estimate` is needed only if it is not that of the sample's mean."""
+        estimate = estimate or statistics.mean_estimate(sample)
+        return cls(estimate.mean, estimate.low, estimate.high, sample, examples, encoding)
 
     @property
     def per_example(self) -> Float[np.ndarray, "example"]:
         """For a ratio of means, these are its first-order terms, which average to it."""
         return self._sample.by_example
 
+    @property
+    def prompts(self) -> list[str]:
+        """Those that it was measured on, in the order of `per_example`."""
+        return texts(self._examples, self._encoding)
+
     def __sub__(self, other: Measurement) -> Self:
         if not isinstance(other, Measurement):
             return NotImplemented
+        self._require_same_prompts(other, "subtracted")
+        return self.of(self._sample - other._sample, self._examples, self._encoding)
+
+    def __truediv__(self, other: Measurement) -> Self:
+        if not isinstance(other, Measurement):
+            return NotImplemented
+        self._require_same_prompts(other, "divided")
+        if (ratio := statistics.ratio_estimate(self._sample, other._sample)) is None:
+            raise InputError(f"cannot divide by {other}, which may be zero")
+        terms = statistics.linearised_ratio(self._sample, other._sample)
+        return self.of(terms, self._examples, self._encoding, ratio)
+
+    def _require_same_prompts(self, other: Measurement, done: str) -> None:
         if [each.tokens for each in self._examples] != [each.tokens for each in other._examples]:
             raise InputError(
-                "only measurements of the same prompts can be subtracted; on a task, the corrupt "
+                f"only measurements of the same prompts can be {done}; on a task, the corrupt "
                 "source runs on its pairs, and mean, resample and zero run on its examples"
             )
-        return self.of_mean(self._sample - other._sample, self._examples)
 
     def __repr__(self) -> str:
         return f"{self.mean:.3g} [{self.low:.3g}, {self.high:.3g}]"
@@ -88,15 +110,15 @@ class Score:
         )
 
 
-def score(judge: Judge, circuit: Circuit) -> Score:
+def score(judge: Judge, circuit: Circuit, encoding: Encoding) -> Score:
     (outcome,) = judge.outcomes([judge.kept_by(circuit)])
     found, empty, examples = judge.performance(outcome), judge.empty, judge.ablator.examples
     removed = statistics.linearised_ratio(empty.kl - outcome.kl, empty.kl)
     kept = statistics.linearised_ratio(outcome.metric - empty.metric, judge.at_stake)
     return Score(
-        Measurement.of(found.kl_removed, removed, examples),
-        Measurement.of(found.agreement, outcome.agrees, examples),
-        Measurement.of(found.faithfulness, kept, examples),
+        Measurement.of(removed, examples, encoding, found.kl_removed),
+        Measurement.of(outcome.agrees, examples, encoding, found.agreement),
+        Measurement.of(kept, examples, encoding, found.faithfulness),
         judge.ablator.method,
     )
 
@@ -134,12 +156,12 @@ def donors(
 
 def effect(
     ablator: Ablator, patch: Intervention, at: str | int | None, corrupt: list[Example] | None
-) -> Measurement:
+) -> Sample:
     """`corrupt` has each example's twin, which says where its `changed` tokens are."""
     examples = placed(ablator.examples, corrupt)
     patch = replace(patch, at=_place(at, examples))
     patched = replace(ablator, examples=examples).sweep([patch], top1=False)
-    return Measurement.of_mean(ablator.intact.metric - patched.metric[0], examples)
+    return ablator.intact.metric - patched.metric[0]
 
 
 def activations(
@@ -156,7 +178,12 @@ def activations(
 
 
 def attention(
-    engine: Engine, pairs: ScoredPairs, head: Site, at: str | int | None, corrupt: bool
+    engine: Engine,
+    pairs: ScoredPairs,
+    head: Site,
+    at: str | int | None,
+    to: str | int | None,
+    corrupt: bool,
 ) -> Float[Tensor, "example ..."]:
     if not isinstance(head, Component) or head.kind != "head":
         raise InputError(f"{head} is not a head")
@@ -166,13 +193,23 @@ def attention(
     def own(pattern: Float[Tensor, "batch query head key"]) -> Tensor:
         return torch.nn.functional.pad(pattern[:, :, head.head], (0, longest - pattern.shape[-1]))
 
-    return _gathered(engine, pairs, Tap("pattern", head.layer), own, at, corrupt)
+    examples = placed(pairs.clean, pairs.corrupt)
+    keys = _place(to, examples)
+    found = _gathered(engine, pairs, Tap("pattern", head.layer), own, at, corrupt)
+    if keys is None:
+        return found
+    rows = zip(found, examples, strict=True)
+    return torch.stack([weights[..., list(keys.of(each))].sum(-1) for weights, each in rows])
 
 
 def placed(examples: Sequence[Example], corrupt: Sequence[Example] | None) -> list[Example]:
     return [
         with_usual_spans(x, corrupt[row] if corrupt else None) for row, x in enumerate(examples)
     ]
+
+
+def texts(examples: Sequence[Example], encoding: Encoding) -> list[str]:
+    return [encoding.readable(each.prompt[encoding.bos is not None :]) for each in examples]
 
 
 def span_names(examples: Sequence[Example]) -> list[str]:

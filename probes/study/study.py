@@ -107,7 +107,8 @@ class Study:
                 ablator = self.ablator("corrupt", ())
                 donors = by_hand.donors(source, ablator.examples, self.task.encoding)
                 ablator = replace(ablator, replacement=Donors(donors))
-            return by_hand.effect(ablator, intervention, at, self._corrupt_twins(ablator.examples))
+            lost = by_hand.effect(ablator, intervention, at, self._corrupt_twins(ablator.examples))
+        return Measurement.of(lost, ablator.examples, self.task.encoding)
 
     def score(
         self, circuit: Circuit | Named, *, ablation: str | Sequence[str] | None = None
@@ -127,7 +128,7 @@ class Study:
                 self._judge(x, circuit) for x in ([asked] if isinstance(asked, str) else asked)
             ]
             try:
-                scores = [by_hand.score(judge, circuit) for judge in judges]
+                scores = [by_hand.score(judge, circuit, self.task.encoding) for judge in judges]
             except Unavailable as reason:
                 raise InputError(f"no circuit can be scored: {reason}") from None
         return min(scores, key=lambda score: score.kl_removed.mean)
@@ -150,32 +151,48 @@ class Study:
             )
 
     def attention(
-        self, head: str | Site, *, at: str | int | None = None, corrupt: bool = False
+        self,
+        head: str | Site,
+        *,
+        at: str | int | None = None,
+        to: str | int | None = None,
+        corrupt: bool = False,
     ) -> Float[Tensor, "example ..."]:
         """A head's attention on each of the `prompts`, as [example, query, key].
 
         Args:
             head: Such as `"L2H3"`.
             at: As for `activations`. It chooses the queries, and takes away their axis.
+            to: A place or a distance too. It takes away the keys' axis, by a sum over its tokens.
             corrupt: Whether to run the `corrupt_prompts` instead.
         """
         with self.running():
-            return by_hand.attention(self.engine, self.first_family, Site.parse(head), at, corrupt)
+            return by_hand.attention(
+                self.engine, self.first_family, Site.parse(head), at, to, corrupt
+            )
 
     @property
     def intact(self) -> Measurement:
         """The metric on the `prompts`, with nothing replaced."""
         with self.running():
-            return Measurement.of_mean(self.first_family.on_clean, self.first_family.clean)
+            pairs = self.first_family
+            return Measurement.of(pairs.on_clean, pairs.clean, self.task.encoding)
+
+    @property
+    def gap(self) -> Measurement:
+        """What the metric loses on the `corrupt_prompts`. A patch over this is its share."""
+        with self.running():
+            pairs = self.first_family
+            return Measurement.of(pairs.gap, pairs.clean, self.task.encoding)
 
     @property
     def prompts(self) -> list[str]:
-        """Each pair's clean prompt, in the order of every result's examples."""
-        return [self._text(example) for example in self.first_family.clean]
+        """Each pair's clean prompt."""
+        return by_hand.texts(self.first_family.clean, self.task.encoding)
 
     @property
     def corrupt_prompts(self) -> list[str]:
-        return [self._text(example) for example in self.first_family.corrupt]
+        return by_hand.texts(self.first_family.corrupt, self.task.encoding)
 
     @property
     def tokens(self) -> list[list[str]]:
@@ -348,6 +365,3 @@ class Study:
     def _corrupt_twins(self, examples: list[Example]) -> list[Example] | None:
         """A task's examples, unlike its pairs, have none."""
         return self.first_family.corrupt if examples == self.first_family.clean else None
-
-    def _text(self, example: Example) -> str:
-        return self.task.encoding.readable(example.prompt[self.bos :])

@@ -26,6 +26,7 @@ GROUPS = {
     "adder": scans.adder,
     "screen": screening.top_ten,
     "edges": edges.beside_the_twin,
+    "rescore": edges.rescoring,
     "edge-scaling": edges.scaling_on_pythia,
     "edge-scaling-gpt2": edges.scaling_on_gpt2,
     "scaling": lambda bench: scans.scaling(bench, flags.scaling_model),

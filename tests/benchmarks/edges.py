@@ -83,6 +83,17 @@ def beside_the_twin(bench):
     yield f"eap-ig's time goes to {profile(lambda: scores(slice(16)))}"
 
 
+def rescoring(bench):
+    """What an edit to a circuit costs. The first score also runs the empty circuit."""
+    study = probes.Study(bench.load("gpt2"), pairs=ARTIFACTS / "ioi.csv", examples=PAIRS)
+    circuit = Circuit.load(ARTIFACTS / "edge-circuits" / "ioi-64.json")
+    first, second = (cpu_seconds(lambda: study.score(circuit))[1] for _ in range(2))
+    yield (
+        f"{len(circuit)} edges on {PAIRS} pairs: {first:.3g} CPU-seconds, and {second:.3g} for a "
+        "second score; the aim is under 4"
+    )
+
+
 def scaling(bench, model, write, pairs):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "pairs.csv"

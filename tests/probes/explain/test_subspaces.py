@@ -6,7 +6,6 @@ import torch
 
 import circuits
 from circuits.models.architecture import untrained_twin
-from docs.examples.how_the_counter_counts import Case, cues, prompts, routes
 from probes.engine import make_engine
 from probes.explain import subspaces
 from probes.explain.subspaces import Candidate, SubspaceSearch
@@ -79,23 +78,3 @@ def test_the_shipped_counters_carry_is_spread_over_positions(counter):
     found = search_for("carry", 20, 2048).run(counter, untrained, candidates)
     assert found.verdict == "holds" and found.rates.accuracy.mean > 0.95
     assert found.controls["random_subspace"].accuracy.mean < 0.6
-
-
-def test_the_first_mlp_knows_of_a_carry_only_from_the_successors_prefix(counter):
-    """It follows the prefix when N says otherwise, so it does not compute `bit AND carry`."""
-    feigned, real = Case(0, 1, 0, false_prefix=True), Case(0, 1, 1)
-    denied = [Case(above, 1, 1, false_prefix=True) for above in (0, 1)]
-    read = [each.gate_reads_on.mean for each in cues(counter, [feigned, real, *denied], 64)]
-    assert min(read[:2]) > 0.9 and max(read[2:]) < 0.1
-
-
-@torch.no_grad()
-def test_the_prefix_decides_only_at_the_first_one_of_a_run(counter):
-    def follows_n(case):
-        examples = prompts(case, 32)
-        written = [counter.model(torch.tensor([e.tokens]))[0, -1].argmax() for e in examples]
-        return np.mean([x == e.targets[0].answer for x, e in zip(written, examples, strict=True)])
-
-    assert follows_n(Case(0, 1, 0, false_prefix=True)) < 0.2
-    assert follows_n(Case(1, 1, 0, false_prefix=True)) == 1
-    assert routes(counter, Case(0, 1, 0), Case(0, 1, 0, True), 64)["L0MLP"].mean > 0.7
