@@ -43,7 +43,7 @@ class Circuit:
                 such as `"L5H5"` in their place make a circuit of those.
         """
         sites = Site.parse_all(edges)
-        level = "nodes" if sites and isinstance(sites[0], Component) else "edges"
+        level = _level(sites)
         self._set(sites=_of_level(sites, level), level=level, stored=StoredCircuit())
 
     @property
@@ -82,7 +82,7 @@ class Circuit:
 
     def shared(self, other: Circuit) -> Self:
         """The circuit of what this one and `other` both keep."""
-        theirs = set(_of_level(Site.parse_all(other), self.level))
+        theirs = set(_of_level(Site.parse_all(other), self.level) if self else ())
         return self._edited(site for site in self.sites if site in theirs)
 
     def overlap(self, other: Circuit) -> float:
@@ -179,15 +179,20 @@ class Circuit:
 
     def _edited(self, sites: Iterable[Site]) -> Self:
         """Nothing records which prompts the editor looked at, so none counts as held out."""
-        kept = _of_level(tuple(sites), self.level)
-        if kept == self.sites:
+        if (kept := tuple(sites)) == self.sites:
             return self
+        level = self.level if self else _level(kept)
         origin = Origin(self.stored.origin.model, self.stored.origin.weights)
-        return copy(self)._set(sites=kept, stored=replace(self.stored, origin=origin, graph=None))
+        stored = replace(self.stored, origin=origin, graph=None)
+        return copy(self)._set(sites=_of_level(kept, level), level=level, stored=stored)
 
     def _set(self, **fields: Any) -> Self:
         vars(self).update(fields)
         return self
+
+
+def _level(sites: tuple[Site, ...]) -> Level:
+    return "nodes" if sites and isinstance(sites[0], Component) else "edges"
 
 
 def _of_level(sites: tuple[Site, ...], level: str) -> tuple[Site, ...]:

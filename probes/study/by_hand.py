@@ -33,7 +33,7 @@ TypedPrompt = str | Sequence[str]
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """A mean with its 95% interval. Two of the same prompts subtract and divide, pair by pair."""
+    """A mean with its 95% interval. `+`, `-` and `/` pair two of the same prompts."""
 
     mean: float
     low: float
@@ -63,6 +63,12 @@ class Measurement:
     def prompts(self) -> list[str]:
         """Those that it was measured on, in the order of `per_example`."""
         return texts(self._examples, self._encoding)
+
+    def __add__(self, other: Measurement) -> Self:
+        if not isinstance(other, Measurement):
+            return NotImplemented
+        self._require_same_prompts(other, "added")
+        return self.of(self._sample + other._sample, self._examples, self._encoding)
 
     def __sub__(self, other: Measurement) -> Self:
         if not isinstance(other, Measurement):

@@ -101,6 +101,8 @@ class Study:
             self.engine.require_present(chosen)
             intervention = by_hand.intervention(chosen, along)
             if isinstance(source, str):
+                if source not in ABLATIONS:
+                    raise unknown_name("source", source, ABLATIONS)
                 needed = {site.ends[0].tap for site in chosen}
                 ablator = self.ablator(source, needed)
             else:
@@ -124,9 +126,8 @@ class Study:
         asked = ablation or circuit.ablation or self.usual_ablation(circuit.level)
         with self.running():
             require_fits(circuit, self.engine)
-            judges = [
-                self._judge(x, circuit) for x in ([asked] if isinstance(asked, str) else asked)
-            ]
+            methods = map(str.strip, asked.split(",")) if isinstance(asked, str) else asked
+            judges = [self._judge(method, circuit) for method in methods]
             try:
                 scores = [by_hand.score(judge, circuit, self.task.encoding) for judge in judges]
             except Unavailable as reason:

@@ -201,6 +201,7 @@ def test_measurements_last_until_the_code_that_made_them_changes(tmp_path, monke
         return len(calls)
 
     monkeypatch.setattr(measurements, "_ROOT", tmp_path)
+    monkeypatch.setattr("gc.collect", int)
     monkeypatch.setattr(measuring, "__file__", str(source / "claims" / "some.py"))
     monkeypatch.setattr(measuring, "sizes", lambda names: dict.fromkeys(names, 1))
     monkeypatch.setattr(measuring, "pythia", measure)
@@ -218,10 +219,10 @@ def test_parity_is_measured_afresh_and_only_by_code_in_the_digest(evidence, monk
         return lambda *args, **flags: function(*args, **flags | sizes)
 
     monkeypatch.setattr(measuring, "run", fewer(measuring.run, examples=8, bases=8))
-    monkeypatch.setattr(measuring, "verify_model", fewer(measuring.verify_model, samples=40))
+    monkeypatch.setattr(measuring, "verify_model", fewer(measuring.verify_model, samples=100))
     with cProfile.Profile(builtins=False) as profile:
         found = measuring.parity(str(ARTIFACTS / "parity"), "cpu")
-    assert found["fresh"]["states"] == 40
+    assert found["fresh"]["states"] == 100
     assert found["fresh"]["wrong"] == found["length_sweep"]["wrong"] == 0
     assert found.keys() >= evidence.measured["shipped parity"].keys() - {"weights"}
     judge_all(replace(evidence, measured=evidence.measured | {"shipped parity": found}))
