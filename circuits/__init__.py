@@ -5,9 +5,9 @@ The names in `__all__` are the public API. Every submodule is internal and may c
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, get_type_hints
 
+from circuits.artifacts import ARTIFACTS
 from circuits.errors import InputError
 from circuits.run_record import load_run
 from circuits.text_task import Prompt, TextTask
@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 __all__ = ["ARTIFACTS", "InputError", "Prompt", "TextTask", "load_model", "load_run", "new_model"]
-
-_PACKAGE = Path(__file__).parent
-ARTIFACTS = (
-    _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent / "artifacts"
-)
-"""The shipped models, pair files and circuits. A wheel carries them as circuits/shipped/."""
 
 
 def load_model(

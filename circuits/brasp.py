@@ -17,7 +17,7 @@ ZERO, ONE, SEPARATOR = 0, 1, 2
 
 
 @dataclass(frozen=True)
-class Trace:
+class ProgramVectors:
     """The program's vectors. They mean something wherever the next token is a successor's bit."""
 
     bit: Bool[np.ndarray, "pos"]
@@ -38,7 +38,7 @@ def attend(
     return np.where(select.any(1), value[chosen], default)
 
 
-def run_counter(tokens: Sequence[int], bits: int, endian: str = "big") -> Trace:
+def run_counter(tokens: Sequence[int], bits: int, endian: str = "big") -> ProgramVectors:
     """Run the program on numbers of `bits` bits joined by separators."""
     is_one = np.asarray(tokens) == ONE
     is_separator = np.asarray(tokens) == SEPARATOR
@@ -52,7 +52,7 @@ def run_counter(tokens: Sequence[int], bits: int, endian: str = "big") -> Trace:
         carry = attend("leftmost", (key > source) & ~is_one, is_separator, default=True)
     else:
         carry = attend("rightmost", (key < source) & ~is_one, is_separator, default=True)
-    return Trace(bit, carry, output(bit, carry))
+    return ProgramVectors(bit, carry, output(bit, carry))
 
 
 def output(bit: Any, carry: Any) -> Any:

@@ -1,11 +1,9 @@
 """The `--device` flag, and how much memory a device has."""
 
 import torch
-from torch import nn
 
 from circuits.errors import InputError, unknown_name
 from circuits.memory import free_memory
-from circuits.models.lens import HookedTransformer, TransformerBridge
 
 
 def pick_device(name: str) -> torch.device:
@@ -48,12 +46,3 @@ def free_memory_on(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
     return free_memory()
-
-
-def move(model: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
-    if not isinstance(model, HookedTransformer | TransformerBridge):
-        return model.to(device, dtype)
-    if dtype not in (None, next(model.parameters()).dtype):
-        model.to(dtype, print_details=False)
-    # Given a string, it records the GPU's index too.
-    return model.to(str(device), print_details=False)

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from circuits.errors import InputError, first_line
 from circuits.models.architecture import Architecture
-from circuits.run_fields import check_config, check_metrics, check_summary
+from circuits.run_fields import TASK_SETTINGS, RunSummary, StepMetrics, StoredConfig
+from circuits.tasks.registry import task_class
 from circuits.tasks.task_file import TaskSource
 from circuits.typed_values import checked
 
@@ -60,10 +61,10 @@ class RunConfig:
             stored = checked("it", json.loads(text), dict)
         if stored.get("kind") != _MARK:
             return None
-        require_format(path, stored.get("format"))
+        stored = _record(stored, StoredConfig, path, advice)
+        stored["task_settings"].pop("delimited", None)  # older addition runs have it, as true
         with _reading(path, advice):
-            check_config(stored)
-            stored["task_settings"].pop("delimited", None)  # older addition runs have it, as true
+            _require_fits_task(stored)
             return cls(
                 stored["task"],
                 stored["task_settings"],
@@ -73,6 +74,15 @@ class RunConfig:
                 stored.get("symbols"),
                 TaskSource(**stored["task_source"]) if "task_source" in stored else None,
             )
+
+
+def _require_fits_task(config: dict[str, Any]) -> None:
+    if (symbols := config.get("symbols")) is None:
+        task = task_class(config["task"])
+        settings = checked("task_settings", config["task_settings"], TASK_SETTINGS[task.name])
+        symbols = task.vocabulary(settings)
+    if len(symbols) != config["architecture"].get("vocabulary"):
+        raise InputError(f"architecture.vocabulary must be {len(symbols)} for this task")
 
 
 @contextmanager
@@ -138,26 +148,22 @@ def read_tensors(path: Path, advice: str = "") -> tuple[dict[str, Tensor], dict[
 
 
 def read_metrics(folder: Path, advice: str = "") -> list[dict[str, Any]]:
-    path = folder / METRICS
-    with _reading(path, advice):
-        lines = path.read_bytes().splitlines() or [b""]
-        rows = [checked("each line", json.loads(line), dict) for line in lines]
-    for row in rows:
-        require_format(path, row.get("format"))
-    with _reading(path, advice):
-        for row in rows:
-            check_metrics(row)
-    return rows
+    with _reading(path := folder / METRICS, advice):
+        rows = [json.loads(line) for line in path.read_bytes().splitlines() or [b""]]
+    return [_record(row, StepMetrics, path, advice) for row in rows]
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / SUMMARY
-    with _reading(path):
-        summary = checked("it", json.loads(path.read_bytes()), dict)
-    require_format(path, summary.get("format"))
-    with _reading(path):
-        check_summary(summary)
-    return summary
+    with _reading(path := folder / SUMMARY):
+        stored = json.loads(path.read_bytes())
+    return _record(stored, RunSummary, path)
+
+
+def _record(stored: Any, kind: Any, path: Path, advice: str = "") -> dict[str, Any]:
+    if isinstance(stored, dict):
+        require_format(path, stored.get("format"))
+    with _reading(path, advice):
+        return checked("", stored, kind)
 
 
 def by_step(paths: Iterable[Path]) -> dict[int, Path]:

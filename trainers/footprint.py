@@ -3,7 +3,7 @@
 import torch
 
 from circuits.memory import require_memory
-from trainers.plan import Plan
+from trainers.plan import TrainingPlan
 
 _LIBRARIES = 600_000_000
 _WHILE_TRAINING, _WHILE_SAVING = 16, 36
@@ -16,7 +16,7 @@ _ACTIVATIONS = {"transformer": 20, "lstm": 16, "gru": 16, "mamba": 260, "mamba2"
 _ADVICE = "lower --width, --layers or --batch-size"
 
 
-def peak_bytes(plan: Plan) -> int:
+def peak_bytes(plan: TrainingPlan) -> int:
     """An estimate for a run on the CPU."""
     shape, batch = plan.config.architecture, plan.recipe.batch_size * plan.data.longest
     tokens = min(batch, max(_TOKENS_AT_ONCE, plan.data.longest))
@@ -26,7 +26,7 @@ def peak_bytes(plan: Plan) -> int:
     return _LIBRARIES + _WHILE_TRAINING * plan.parameters + passing
 
 
-def require_room(plan: Plan, device: torch.device) -> None:
+def require_room(plan: TrainingPlan, device: torch.device) -> None:
     what = f"training {plan.parameters:,} parameters"
     if device.type != "cuda":  # an Apple GPU shares the machine's memory
         require_memory(peak_bytes(plan), what, _ADVICE)

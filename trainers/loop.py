@@ -13,14 +13,14 @@ from circuits.models.forward import logit_groups
 from circuits.tasks.rows import UNSCORED, Rows
 from trainers.evaluation import loss_of, measure
 from trainers.folder import Metrics, RunFolder
-from trainers.plan import Plan
+from trainers.plan import TrainingPlan
 
 _UNDECAYED = (".A_log", ".D", ".dt_bias")
 """Mamba's state dynamics, which its authors exempt from weight decay."""
 
 
 class Trainer:
-    def __init__(self, plan: Plan, model: nn.Module, folder: RunFolder) -> None:
+    def __init__(self, plan: TrainingPlan, model: nn.Module, folder: RunFolder) -> None:
         self.plan, self.model, self.folder = plan, model, folder
         self.optimiser = _optimiser(plan, model)
         restored = folder.restore(model, self.optimiser)
@@ -86,7 +86,7 @@ def accumulate_gradients(model: nn.Module, rows: Rows, plain: bool = False) -> f
     return total
 
 
-def _optimiser(plan: Plan, model: nn.Module) -> torch.optim.AdamW:
+def _optimiser(plan: TrainingPlan, model: nn.Module) -> torch.optim.AdamW:
     groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "weight_decay": 0.0}]
     for name, weight in model.named_parameters():
         if weight.requires_grad:

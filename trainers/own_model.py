@@ -9,7 +9,7 @@ from circuits import runs
 from circuits.errors import InputError
 from circuits.models.architecture import Architecture
 from circuits.models.lens import HookedTransformer, altered
-from trainers.plan import Plan
+from trainers.plan import TrainingPlan
 
 _START = "initial_weights"
 
@@ -46,7 +46,7 @@ def _is_rebuilt_by(architecture: Architecture, model: HookedTransformer) -> bool
     return torch.allclose(rebuilt(tokens), own, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
-def starting_from(plan: Plan, model: HookedTransformer) -> Plan:
+def starting_from(plan: TrainingPlan, model: HookedTransformer) -> TrainingPlan:
     """The plan, with a record of the model's weights, so that it resumes no other model's run.
 
     A model is trained in place. So one that holds the folder's latest weights is that run's too.

@@ -14,7 +14,7 @@ from circuits.tasks.registry import make_task, task_class
 from circuits.tasks.task_file import is_task_file, load_task, source_of, symbols_of
 from circuits.text_task import TextTask
 from circuits.typed_values import flag_name
-from trainers.data import Data, Split, make_data
+from trainers.data import Data, DataSplit, make_data
 from trainers.recipes import MAX_STEPS, Recipe, resolve
 from trainers.settings import TrainSettings
 
@@ -25,7 +25,7 @@ _PARAMETERS: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     settings: TrainSettings
     recipe: Recipe
     config: RunConfig
@@ -45,8 +45,8 @@ def make_plan(
     command: str = "",
     own_task: TextTask | None = None,
     own_architecture: Architecture | None = None,
-    data_for: Callable[[Task, Split], Data] = make_data,
-) -> Plan:
+    data_for: Callable[[Task, DataSplit], Data] = make_data,
+) -> TrainingPlan:
     """The user's own task or architecture takes the place of the flags that describe one."""
     require_range("--seed", settings.seed, 0, 2**63 - 1)
     for flag in ("checkpoint_every", "snapshot_every", "eval_every"):
@@ -66,7 +66,7 @@ def make_plan(
             raise InputError(f"{flag_name(option)} applies only to a built-in task")
         task = Custom(encoding, own_task)
     lessons = recipe.curriculum, recipe.loss_on == "all"
-    data = data_for(task, Split(settings.seed, recipe.train_share, recipe.train_size, *lessons))
+    data = data_for(task, DataSplit(settings.seed, recipe.train_share, recipe.train_size, *lessons))
 
     if own_architecture is not None:
         _require_suited(own_architecture, settings, task, data)
@@ -89,7 +89,7 @@ def make_plan(
         # Its code is not stored, so its examples are what tells it from another of the same name.
         training["examples"] = data.digest()
         config = replace(config, symbols=list(symbols), task_source=source_of(own_task))
-    return Plan(settings, recipe, config, task, data, steps, parameters_of(architecture))
+    return TrainingPlan(settings, recipe, config, task, data, steps, parameters_of(architecture))
 
 
 def parameters_of(architecture: Architecture) -> int:

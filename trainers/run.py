@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from circuits.devices import move
 from circuits.errors import Interrupted
+from circuits.models.lens import move
 from circuits.progress import Progress, show_progress
 from circuits.text import say
 from trainers.folder import open_run
 from trainers.footprint import require_room
 from trainers.loop import Trainer
-from trainers.plan import Plan
+from trainers.plan import TrainingPlan
 from trainers.summary import closing_lines, finish, opening_lines, status
 
 
@@ -34,7 +34,7 @@ class TrainedRun:
 
 
 def train(
-    plan: Plan,
+    plan: TrainingPlan,
     device: torch.device,
     model: nn.Module | None = None,
     *,

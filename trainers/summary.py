@@ -11,22 +11,22 @@ from circuits.runs import FORMAT, json_bytes
 from trainers.curves import draw_curves
 from trainers.dynamics import LEARNED, classify
 from trainers.folder import Metrics
-from trainers.plan import Plan
+from trainers.plan import TrainingPlan
 from trainers.settings import FILES
 
 CURVES, SUMMARY = FILES
 
 
-def title(plan: Plan) -> str:
+def title(plan: TrainingPlan) -> str:
     shape = plan.config.architecture
     return f"{shape.layers}-layer {shape.kind} of width {shape.width} on {plan.task.name}"
 
 
-def opening_lines(plan: Plan) -> list[str]:
+def opening_lines(plan: TrainingPlan) -> list[str]:
     return [f"{title(plan)}: {plan.parameters:,} parameters", plan.data.description]
 
 
-def finish(plan: Plan, metrics: Metrics) -> dict[str, Any]:
+def finish(plan: TrainingPlan, metrics: Metrics) -> dict[str, Any]:
     """Write the curves and the summary, and return the summary."""
     summary = summarise(plan, metrics)
     heading = f"{title(plan)}: {summary['dynamics']['class']}"
@@ -40,7 +40,7 @@ def finish(plan: Plan, metrics: Metrics) -> dict[str, Any]:
     return summary
 
 
-def summarise(plan: Plan, metrics: Metrics) -> dict[str, Any]:
+def summarise(plan: TrainingPlan, metrics: Metrics) -> dict[str, Any]:
     answers = next(iter(plan.data.sets["train"].values())).answers
     # A user's task does not say how many answers it has, so those that occur are counted.
     choices = max(len(np.unique(answers)), 2) if plan.config.symbols else plan.task.choices
@@ -54,7 +54,7 @@ def summarise(plan: Plan, metrics: Metrics) -> dict[str, Any]:
     }
 
 
-def _judged_by(plan: Plan) -> str:
+def _judged_by(plan: TrainingPlan) -> str:
     """The key of the accuracy that says whether the run has learned."""
     return "uniform" if plan.recipe.sampling == "uniform" else "accuracy"
 
@@ -64,7 +64,7 @@ def status(row: Mapping[str, Any]) -> str:
     return f"loss {row['loss']:.3g}, train {row['train']['accuracy']:.1%}{held_out}"
 
 
-def closing_lines(plan: Plan, summary: Mapping[str, Any]) -> list[str]:
+def closing_lines(plan: TrainingPlan, summary: Mapping[str, Any]) -> list[str]:
     final, dynamics = summary["final"], summary["dynamics"]
     lines = [
         f"step {final['step']}: loss {final['loss']:.3g}, weight norm {final['weight_norm']:.1f}"

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuits.errors import Unavailable
 from circuits.models import bridge_weights, hooked_weights
-from circuits.models.bridge_hooks import BridgeHooks, Tap
+from circuits.models.bridge_hooks import BridgeHooks, BridgeTap
 from circuits.models.bridge_survey import Survey
 from circuits.models.layers import Linear, Norm, Transformer, Unembedding
 from circuits.models.lens import (
@@ -217,6 +217,6 @@ class Adapter:
             )
 
 
-def _tap(name: str, function: Callable[..., Tensor | None]) -> Tap:
+def _tap(name: str, function: Callable[..., Tensor | None]) -> BridgeTap:
     _, layer, point = name.split(".", 2)
-    return Tap(_KINDS[point], int(layer), function)
+    return BridgeTap(_KINDS[point], int(layer), function)

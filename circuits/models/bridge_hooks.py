@@ -37,7 +37,7 @@ _POINTS = {
 KINDS = tuple(_POINTS)
 
 
-class Tap(NamedTuple):
+class BridgeTap(NamedTuple):
     kind: str
     layer: int
     function: Callable[..., Tensor | None]
@@ -66,7 +66,7 @@ class BridgeHooks:
         self._groups = bridge.cfg.n_key_value_heads or self._heads
 
     def run(
-        self, tokens: Int[Tensor, "batch pos"], taps: Sequence[Tap]
+        self, tokens: Int[Tensor, "batch pos"], taps: Sequence[BridgeTap]
     ) -> Float[Tensor, "batch pos d_model"]:
         """The last norm's output. A tap for which the family has no point is never called."""
         seen = []
@@ -88,7 +88,7 @@ class BridgeHooks:
     def _attach(self, name: str, edit: Edit) -> Any:
         return self._points[name].register_forward_hook(lambda _, __, output: edit(output))
 
-    def _edits(self, tap: Tap, rows: torch.Size) -> Iterator[tuple[str, Edit]]:
+    def _edits(self, tap: BridgeTap, rows: torch.Size) -> Iterator[tuple[str, Edit]]:
         """The points that a tap needs, each with what to do to the tensor that passes it."""
         kind, block, prefix = tap.kind, self.bridge.blocks[tap.layer], f"blocks.{tap.layer}."
         point = prefix + _POINTS[kind]

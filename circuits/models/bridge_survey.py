@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from circuits.errors import InputError
-from circuits.models.bridge_hooks import KINDS, BridgeHooks, Tap, read_linear, residual_scale
+from circuits.models.bridge_hooks import KINDS, BridgeHooks, BridgeTap, read_linear, residual_scale
 from circuits.models.lens import without_users_hooks
 from circuits.models.maps import Linear, Norm, widened
 
@@ -122,7 +122,7 @@ class Survey:
         def note(kind: str, layer: int, values: Tensor, hook: Any) -> None:
             calls[kind, layer].append(values.clone())
 
-        taps = [Tap(*place, partial(note, *place)) for place in product(kinds, self._layers)]
+        taps = [BridgeTap(*place, partial(note, *place)) for place in product(kinds, self._layers)]
         device = next(self._bridge.parameters()).device
         tokens = torch.arange(1, _TOKENS + 1, device=device)[None] % self._bridge.cfg.d_vocab
         with without_users_hooks(self._bridge):

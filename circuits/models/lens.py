@@ -36,6 +36,7 @@ __all__ = [
     "converted",
     "has_bridge",
     "logit_transform",
+    "move",
     "new_transformer",
     "official_names",
     "original_layers",
@@ -139,6 +140,15 @@ def original_layers(bridge: TransformerBridge) -> Iterator[None]:
         for module, attributes in saved.items():
             vars(module).clear()
             vars(module).update(attributes)
+
+
+def move(model: nn.Module, device: torch.device, dtype: torch.dtype | None = None) -> nn.Module:
+    if not isinstance(model, HookedTransformer | TransformerBridge):
+        return model.to(device, dtype)
+    if dtype not in (None, next(model.parameters()).dtype):
+        model.to(dtype, print_details=False)
+    # Given a string, it records the GPU's index too.
+    return model.to(str(device), print_details=False)
 
 
 def logit_transform(model: Any) -> Callable[[Tensor], Tensor] | None:

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import torch
 
-from circuits import ARTIFACTS, runs
-from circuits.devices import move, pick_device
+from circuits import runs
+from circuits.artifacts import ARTIFACTS
+from circuits.devices import pick_device
 from circuits.errors import InputError, unknown_name
 from circuits.models.built_counter import build_counter
 from circuits.models.built_expectations import expected_findings
 from circuits.models.hub import locate, require_no_revision
+from circuits.models.lens import move
 from circuits.models.pretrained import Pretrained, quiet_libraries
 from circuits.models.subject import Subject
 from circuits.tasks.registry import task_class

@@ -16,7 +16,6 @@ from huggingface_hub import utils as hub_utils
 from transformers import AutoTokenizer
 from transformers.utils import logging as hf_logging
 
-from circuits.devices import move
 from circuits.errors import InputError, first_line
 from circuits.memory import is_out_of_memory
 from circuits.models import bridge_weights, lens
@@ -24,6 +23,7 @@ from circuits.models.agreement import Logits, Rows, disagreement, last_logits, r
 from circuits.models.bridging import CHECK_PROMPT, check_rows, faithful_bridge
 from circuits.models.families import read_config
 from circuits.models.hub import Checkpoint, locate
+from circuits.models.lens import move
 from circuits.models.lora import Lora, find_lora
 from circuits.models.weight_files import read_model
 

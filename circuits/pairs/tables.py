@@ -20,7 +20,7 @@ _SNIFFED = 10_000
 _MAX_LINE = 10_000_000
 
 
-class _Lines:
+class _FileLines:
     """A file's lines from its start, which remembers the latest."""
 
     def __init__(self, file: TextIO, name: str) -> None:
@@ -39,7 +39,7 @@ class _Lines:
 
 
 def table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[Record]:
-    lines = _Lines(file, name)
+    lines = _FileLines(file, name)
     top = [line[:_SNIFFED] for line in islice(lines, _TITLE_LINES)]
     above, delimiter, header = _find_header(top, chosen)
     if not all(columns.candidates(header, chosen).values()):

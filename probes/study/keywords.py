@@ -34,10 +34,10 @@ class Options:
     """A small group of settings. Each field is a flag, or another such group."""
 
     def __post_init__(self) -> None:
-        check_fields(self)
         for field in fields(self):
             if get_origin(alternatives(field.type)[0]) is tuple:
                 object.__setattr__(self, field.name, _as_texts(field, getattr(self, field.name)))
+        check_fields(self)
 
 
 def _as_texts(field: Field, value: Any) -> tuple[str, ...]:
@@ -88,7 +88,7 @@ def to_keywords(options: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for field in fields(options):
         value = getattr(options, field.name)
-        if is_dataclass(value):
+        if is_dataclass(field.type):
             found |= to_keywords(value)
         else:
             found[field.name] = ",".join(value) if field.type is Names else value

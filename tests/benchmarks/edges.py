@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import probes
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS
 from circuits.pairs import agreement, ioi
 from probes import Circuit
 from probes.engine import Donors, make_engine

@@ -9,8 +9,9 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
+from circuits import ARTIFACTS
 from circuits.models.hub import locate
-from circuits.models.loading import ARTIFACTS, load_subject
+from circuits.models.loading import load_subject
 from circuits.models.pretrained import quiet_libraries
 
 

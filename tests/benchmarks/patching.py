@@ -10,7 +10,7 @@ import torch
 from transformer_lens import patching
 
 import probes
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS
 from circuits.models.pretrained import quiet_libraries
 from circuits.tasks.examples import Pair
 from probes.engine import Donors, Intervention, make_engine

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import probes
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS
 from circuits.progress import Progress
 from probes.pipelines.scan import run_scan
 from probes.study.opening import Arguments

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import probes
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS
 
 SCREEN, BEST, EXAMPLES = 40, 10, 32
 STUDIES = {"gpt2": {"pairs": ARTIFACTS / "ioi.csv"}, "pythia-160m": {"task": "addition"}}

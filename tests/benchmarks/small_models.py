@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from circuits.devices import move
 from circuits.models.forward import evaluate
+from circuits.models.lens import move
 from circuits.tasks.rows import counter_rows
 from probes.records import to_record
 from probes.verification.options import VerifyOptions

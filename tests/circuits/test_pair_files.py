@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits import InputError
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS, InputError
 from circuits.pairs import ioi, source
 from circuits.pairs.source import PairSource
 

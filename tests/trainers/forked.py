@@ -5,13 +5,25 @@ import signal
 import sys
 from contextlib import contextmanager
 from importlib import import_module
+from multiprocessing import forkserver
 
 from trainers.sweeps.local import process_context
+
+
+def blank_picture(*arguments):
+    return repr(arguments).encode()
+
+
+def start_server():
+    """Start the server that sweeps fork from, with all that a test's processes would import."""
+    process_context().set_forkserver_preload(["tests.trainers.preloaded"])
+    forkserver.ensure_running()
 
 
 @contextmanager
 def started(module, arguments, log=None):
     """Both output streams go to `log`, or else to a pipe that nobody reads."""
+    start_server()
     process = process_context().Process(target=_run, args=(module, list(map(str, arguments)), log))
     process.start()
     try:

@@ -18,8 +18,6 @@ from trainers.plan import make_plan
 from trainers.settings import TrainSettings
 from trainers.train import main
 
-pytestmark = pytest.mark.usefixtures("no_picture")
-
 SMALL = {"steps": 4, "batch_size": 8, "device": "cpu"}
 
 

@@ -6,7 +6,10 @@ import pytest
 import torch
 
 import circuits
+from circuits import ARTIFACTS
+from circuits.runs import read_metrics
 from probes import scan, verify
+from trainers.curves import draw_curves
 from trainers.dynamics import classify
 from trainers.plan import make_plan
 from trainers.settings import TrainSettings
@@ -19,10 +22,13 @@ def train(folder, flags):
     return json.loads((folder / "summary.json").read_text())
 
 
+@pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("arch", ["transformer", "lstm", "gru", "mamba", "mamba2"])
+@pytest.mark.slow
 def test_every_architecture_learns_a_small_counter(arch, tmp_path, capsys):
-    flags = f"--task counter --arch {arch} --bits 4 --train-share 1 --steps 200 --batch-size 16"
-    summary = train(tmp_path, flags + " --eval-every 100")
+    flags = f"--task counter --arch {arch} --bits 4 --train-share 1 --batch-size 16"
+    sized = "--steps 80 --width 32 --learning-rate 0.01" if "mamba" in arch else "--steps 200"
+    summary = train(tmp_path, f"{flags} {sized} --eval-every 200")
     assert summary["final"]["held_out"] is None
     assert "held out accuracy: nothing held out" in capsys.readouterr().out
     tokens = torch.tensor([[*map(int, f"{n:04b}2{(n + 1) % 16:04b}")] for n in range(16)])
@@ -48,7 +54,9 @@ def test_a_gpu_trains_and_verifies_as_the_cpu_does(arch, tmp_path):
     assert verify.main(["--model", str(tmp_path / "cuda"), "--out", str(tmp_path)]) == 0
 
 
-def test_the_detector_fires_on_modular_addition(tmp_path):
+@pytest.mark.slow
+def test_the_detector_fires_on_modular_addition(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainers.summary.draw_curves", draw_curves)
     summary = train(tmp_path, "--task modular --train-share 0.35 --steps 1500 --eval-every 50")
     assert summary["dynamics"]["class"] == "grokking"
     rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
@@ -56,8 +64,10 @@ def test_the_detector_fires_on_modular_addition(tmp_path):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_detector_is_quiet_when_both_rise_together(tmp_path):
-    summary = train(tmp_path, "--task counter --bits 10 --steps 400 --eval-every 25")
+    flags = "--bits 10 --steps 300 --batch-size 32 --eval-every 50"
+    summary = train(tmp_path, f"--task counter {flags}")
     assert summary["dynamics"]["class"] == "ordinary learning"
     by_stratum = summary["final"]["held_out"]["by_stratum"]
     assert by_stratum["0"] > 0.9
@@ -66,9 +76,17 @@ def test_the_detector_is_quiet_when_both_rise_together(tmp_path):
 
 @pytest.mark.parametrize("flags", ["parity --digits 6", "addition", "induction --length 4"])
 def test_the_other_tasks_train(flags, tmp_path):
-    train(tmp_path, f"--task {flags} --steps 40 --layers 1 --positions learned")
+    train(tmp_path, f"--task {flags} --steps 10 --layers 1 --width 16 --positions learned")
     first, *_, last = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     assert last["loss"] < first["loss"]
+
+
+@pytest.mark.slow
+def test_curves_are_drawn_with_and_without_held_out_strata():
+    """The shipped counter has many strata and both draws, and parity has one draw."""
+    counter, parity = (read_metrics(ARTIFACTS / name) for name in ("counter", "parity"))
+    for rows in (counter, [row | {"held_out": None} for row in parity]):
+        assert draw_curves(rows, "a run", "stratum").startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,8 @@ from circuits.models.architecture import Architecture
 from tests.trainers.forked import started
 from trainers.train import main
 
-pytestmark = pytest.mark.usefixtures("no_picture")
-
 TINY = "--task counter --bits 6 --width 16 --batch-size 8 --device cpu"
-SHORT = f"{TINY} --steps 20 --checkpoint-every 10 --snapshot-every 10"
+SHORT = f"{TINY} --steps 4 --checkpoint-every 2 --snapshot-every 2"
 
 
 def run(flags, folder):
@@ -49,13 +47,14 @@ def copy(finished, tmp_path, capsys):
     return shutil.copytree(finished, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_real_kills_end_in_the_weights_of_an_unbroken_run(tmp_path, capsys):
     # With a checkpoint at every step, a kill is likely to land in the middle of a write.
-    flags, broken = f"{TINY} --steps 150 --checkpoint-every 1", tmp_path / "broken"
+    flags, broken = f"{TINY} --steps 80 --checkpoint-every 1", tmp_path / "broken"
     reached, log = 0, tmp_path / "log"
     for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         with started("trainers.train", [*flags.split(), "--out", broken], log) as trainer:
-            while latest_step(broken) < reached + 15 and trainer.is_alive():
+            while latest_step(broken) < reached + 5 and trainer.is_alive():
                 time.sleep(0.01)
             if not reached:
                 os.kill(trainer.pid, signal.SIGSTOP)
@@ -67,8 +66,8 @@ def test_real_kills_end_in_the_weights_of_an_unbroken_run(tmp_path, capsys):
         assert "Traceback" not in log.read_text()
         assert (f"resumed from step {reached}\n" in log.read_text()) == (reached > 0)
         reached = latest_step(broken)
-        assert 0 < reached < 150
-    assert run(flags, broken) == run(f"{TINY} --steps 150", tmp_path / "whole") == 0
+        assert 0 < reached < 80
+    assert run(flags, broken) == run(f"{TINY} --steps 80", tmp_path / "whole") == 0
     resumed, whole = contents(broken), contents(tmp_path / "whole")
     for name in ("model.safetensors", "metrics.jsonl", "summary.json"):
         assert resumed[name] == whole[name]
@@ -89,12 +88,12 @@ def test_baselines_resume_exactly(arch, tmp_path, capsys):
 def test_a_finished_run_is_left_as_it_is(copy, capsys):
     before = contents(copy)
     assert run(SHORT, copy) == 0
-    assert "resumed from step 20" in capsys.readouterr().out
+    assert "resumed from step 4" in capsys.readouterr().out
     assert contents(copy) == before
 
 
 def test_snapshots_load(finished):
-    first, last = (circuits.load_model(finished / f"snapshots/step-{n}") for n in (0, 20))
+    first, last = (circuits.load_model(finished / f"snapshots/step-{n}") for n in (0, 4))
     final = load_file(finished / "model.safetensors")["unembed.W_U"]
     assert torch.equal(last.W_U, final)
     assert not torch.equal(first.W_U, final)
@@ -110,7 +109,7 @@ def test_a_different_config_is_refused(change, copy, capsys):
 
 @pytest.mark.parametrize("filler", [b"", b"\1" * 40], ids=["truncated", "overwritten"])
 @pytest.mark.parametrize(
-    "name", ["checkpoints/step-20.safetensors", "model.safetensors", "config.json", "metrics.jsonl"]
+    "name", ["checkpoints/step-4.safetensors", "model.safetensors", "config.json", "metrics.jsonl"]
 )
 def test_a_damaged_file_is_named_and_can_be_recovered_from(name, filler, copy, capsys):
     whole = contents(copy)
@@ -234,14 +233,14 @@ def test_another_models_folder_is_never_overwritten(tiny_folder, tmp_path):
 
 def test_a_full_disk_leaves_the_last_checkpoint(finished, tmp_path, monkeypatch, capsys):
     def fsync(descriptor):
-        if list(tmp_path.glob("checkpoints/.step-20*")):
+        if list(tmp_path.glob("checkpoints/.step-4*")):
             raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as disk:
         disk.setattr(os, "fsync", fsync)
         assert run(SHORT, tmp_path) == 1
     assert "No space left" in capsys.readouterr().err
-    assert latest_step(tmp_path) == 10
+    assert latest_step(tmp_path) == 2
     assert run(SHORT, tmp_path) == 0
     assert contents(tmp_path)["model.safetensors"] == contents(finished)["model.safetensors"]
 

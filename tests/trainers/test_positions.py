@@ -7,8 +7,6 @@ import circuits
 import trainers
 from circuits.models.architecture import Architecture, parameter_count
 
-pytestmark = pytest.mark.usefixtures("no_picture")
-
 
 def fresh(positions, layers=1):
     return Architecture("transformer", 16, layers, 3, 64, heads=4, positions=positions).build()

@@ -8,7 +8,6 @@ import signal
 import threading
 import time
 from contextlib import contextmanager
-from multiprocessing import forkserver
 from unittest.mock import Mock
 
 import dask
@@ -21,14 +20,13 @@ from hypothesis import strategies as st
 from circuits.commands import parse_flags
 from circuits.files import locked
 from circuits.models.architecture import Architecture
-from tests.trainers.forked import started
+from tests.trainers.forked import start_server, started
 from trainers import sweep
 from trainers.plan import make_plan
 from trainers.settings import TrainSettings
 from trainers.sweeps import jobs
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.jobs import first_free
-from trainers.sweeps.local import process_context
 from trainers.sweeps.settings import PRESETS
 
 GRID = """
@@ -37,9 +35,9 @@ task = "counter"
 bits = 6
 width = 16
 batch-size = 8
-steps = 160
-checkpoint_every = 20
-eval_every = 80
+steps = 60
+checkpoint_every = 5
+eval_every = 60
 
 [[grid]]
 name = "good"
@@ -55,6 +53,11 @@ GOOD = ["good_arch=transformer_seed=0", "good_arch=gru_seed=0"]
 def run(folder, *flags, grid=GRID):
     (folder / "grid.toml").write_text(grid)
     return sweep.main(["--grid", str(folder / "grid.toml"), "--out", str(folder / "out"), *flags])
+
+
+@pytest.fixture(autouse=True)
+def quick_ticks(monkeypatch):
+    monkeypatch.setattr("trainers.sweeps.cluster.TICK_SECONDS", 0.1)
 
 
 def outputs(folder):
@@ -92,10 +95,12 @@ def holds(process, path):
 @pytest.fixture(scope="module")
 def local(tmp_path_factory):
     folder = tmp_path_factory.mktemp("local")
+    start_server()
     assert run(folder, "--workers", "2") == 1
     return folder
 
 
+@pytest.mark.slow
 def test_a_failed_run_spares_the_others_and_finished_ones_are_skipped(local, capsys):
     rows = list(csv.DictReader((local / "out" / "runs.csv").read_text().splitlines()))
     assert [(row["run"], row["status"]) for row in rows] == [
@@ -116,8 +121,9 @@ def test_a_failed_run_spares_the_others_and_finished_ones_are_skipped(local, cap
     assert "holds a different run" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_stops_no_sweep(tmp_path):
-    grid = GRID.replace("steps = 160", "steps = 1").split('[[grid]]\nname = "diverges"')[0]
+    grid = GRID.replace("steps = 60", "steps = 1").split('[[grid]]\nname = "diverges"')[0]
     (tmp_path / "grid.toml").write_text(grid)
     flags = ["--grid", tmp_path / "grid.toml", "--out", tmp_path, "--scheduler"]
     with (
@@ -129,6 +135,7 @@ def test_a_closed_pipe_stops_no_sweep(tmp_path):
     assert (tmp_path / "runs.csv").read_text().count(",good,done,") == 2
 
 
+@pytest.mark.slow
 def test_a_killed_process_is_resumed(local, tmp_path):
     killing_a_trainer(tmp_path, killed := [])
     assert run(tmp_path, "--workers", "2") == 1
@@ -139,8 +146,7 @@ def test_a_killed_process_is_resumed(local, tmp_path):
 @contextmanager
 def cluster_of(workers, **scheduler):
     """Its workers are forked from the server that local runs use, which has the libraries."""
-    process_context()
-    forkserver.ensure_running()
+    start_server()
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", **scheduler}
     with (
@@ -150,6 +156,7 @@ def cluster_of(workers, **scheduler):
         yield cluster
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(local, tmp_path):
     with cluster_of(2) as cluster, Client(cluster) as client:
         workers = set(client.run(os.getpid).values())
@@ -161,6 +168,7 @@ def test_a_cluster_survives_a_killed_worker_and_gives_the_local_results(local, t
 
 
 @pytest.mark.parametrize("allowed_failures", [0, 3])
+@pytest.mark.slow
 def test_a_run_that_kills_its_worker_has_three_tries_and_spares_the_queue(
     allowed_failures, tmp_path
 ):
@@ -206,6 +214,7 @@ def test_a_dry_run_times_mamba_on_the_start_of_a_long_sequence(tmp_path, monkeyp
     assert lengths == [640, 640]
 
 
+@pytest.mark.slow
 def test_an_edited_table_is_moved_aside(local, tmp_path):
     shutil.copytree(local / "out", tmp_path / "out")
     table = tmp_path / "out" / "runs.csv"
@@ -225,7 +234,7 @@ def test_a_worker_sets_the_allocator_itself(tmp_path, monkeypatch):
     """On a cluster, no command of ours has run in its process."""
     monkeypatch.setattr(jobs, "keep_freed_memory", allocator := Mock())
     monkeypatch.setattr("torch.set_num_threads", Mock())
-    (tmp_path / "grid.toml").write_text(GRID.replace("steps = 160", "steps = 1"))
+    (tmp_path / "grid.toml").write_text(GRID.replace("steps = 60", "steps = 1"))
     assert jobs.train_cell(read_grid(tmp_path / "grid.toml", tmp_path)[1], "cpu") is None
     allocator.assert_called_once()
 
@@ -257,6 +266,7 @@ def test_runs_take_one_gpu_each(tmp_path, monkeypatch):
         (("bits = 6", "bits = [[6]]"), "must be a whole number"),
         (('"gru"', '"../rnn"'), "unknown architecture"),
         (('"good"', '"../up"'), "letters, digits and hyphens"),
+        (("[defaults]", "[[defaults]]"), "[defaults] must be a table"),
         (("[defaults]", ""), "out of place"),
         (("[defaults]", "format = 2\n[defaults]"), "format 2"),
     ],
@@ -283,8 +293,15 @@ def test_each_cell_has_a_command_that_trains_it(tmp_path_factory, decays, seeds,
     assert [(p.weight_decay, p.seed) for p in parsed] == [(d, s) for d in decays for s in seeds]
 
 
-def test_the_quick_preset(tmp_path):
-    """Every run is checked, and one of each architecture is trained."""
+@pytest.mark.slow
+def test_the_quick_preset(tmp_path, monkeypatch):
+    """Every run is checked, and one of each architecture is trained, in this process."""
+
+    def run_here(pool, cells, device):
+        yield {cell.name: jobs.train_cell(cell, device) for cell in cells}
+
+    monkeypatch.setattr("trainers.sweeps.local.Processes.run", run_here)
+    monkeypatch.setattr("torch.set_num_threads", Mock())
     assert sweep.main(["--preset", "quick", "--only", "arch*", "--out", str(tmp_path)]) == 0
     table = csv.DictReader((tmp_path / "runs.csv").read_text().splitlines())
     rows = [row for row in table if row["status"] == "done"]

@@ -15,7 +15,7 @@ EVALUATED = 512
 
 
 @dataclass(frozen=True)
-class Split:
+class DataSplit:
     seed: int
     share: float | None
     size: int | None
@@ -40,7 +40,7 @@ class Data(ABC):
     nothing_held_out: list[int]
 
     @abstractmethod
-    def __init__(self, task: Any, split: Split) -> None: ...
+    def __init__(self, task: Any, split: DataSplit) -> None: ...
 
     @abstractmethod
     def batch(self, step: int, size: int) -> Rows:

@@ -7,11 +7,11 @@ import numpy as np
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import Part, States, StateSpace, stratum_of
 from circuits.tasks.rows import UNSCORED, Rows, counter_rows, counter_streams
-from trainers.data.base import EVALUATED, Data, Split
+from trainers.data.base import EVALUATED, Data, DataSplit
 
 
 class CounterData(Data):
-    def __init__(self, task: Counter, split: Split) -> None:
+    def __init__(self, task: Counter, split: DataSplit) -> None:
         self._task, self._split, total = task, split, 2**task.bits
         self._space = StateSpace(task.bits, split.share or 1, split.seed, split.size)
         self.size = sum(self._space.sizes("train"))

@@ -8,14 +8,14 @@ from circuits.errors import InputError, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from circuits.tasks.rows import Rows
-from trainers.data.base import EVALUATED, Data, Split
+from trainers.data.base import EVALUATED, Data, DataSplit
 
 _PATIENCE, _DRAWS_FOR_ONE = 4096, 100
 """Drawing ends after this many examples, and so many more for each one that was of use."""
 
 
 class HashedData(Data):
-    def __init__(self, task: Task, split: Split) -> None:
+    def __init__(self, task: Task, split: DataSplit) -> None:
         if split.share is None:
             raise InputError(f"the {task.name} task's states are not counted; use --train-share")
         # Both sides are found by rejection, which a tiny side would make endless.

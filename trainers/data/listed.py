@@ -9,7 +9,7 @@ from circuits.tasks.examples import Example
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity, random_number
 from circuits.tasks.rows import Rows
-from trainers.data.base import EVALUATED, Data, Split
+from trainers.data.base import EVALUATED, Data, DataSplit
 
 PARITY_COPIES = 3
 """Training examples for each length and last digit, in the parity paper."""
@@ -17,8 +17,10 @@ _PARITY_BYTES_A_DIGIT = 32
 """Of an example and of its padded row, for each digit of the longest number."""
 
 
-class _Listed(Data):
-    def _hold(self, train: Sequence[Example], held_out: Sequence[Example], split: Split) -> None:
+class _ShuffledData(Data):
+    def _hold(
+        self, train: Sequence[Example], held_out: Sequence[Example], split: DataSplit
+    ) -> None:
         self._rows, self._split, self.size = Rows.of(train), split, len(train)
         sample = split.rng(1).permutation(len(train))[:EVALUATED]
         self.sets = {"train": {"uniform": self._rows[sample]}}
@@ -32,8 +34,8 @@ class _Listed(Data):
         return self._rows[order[index * size : (index + 1) * size]]
 
 
-class ModularData(_Listed):
-    def __init__(self, task: Modular, split: Split) -> None:
+class ModularData(_ShuffledData):
+    def __init__(self, task: Modular, split: DataSplit) -> None:
         sums = list(product(range(task.modulus), repeat=2))
         kept = split.size or max(1, round((split.share or 0) * len(sums)))
         require_range("--train-size", kept, 1, len(sums))
@@ -43,10 +45,10 @@ class ModularData(_Listed):
         self._hold(examples[:kept], examples[kept:], split)
 
 
-class ParityData(_Listed):
+class ParityData(_ShuffledData):
     """For each length and last digit, some training numbers and one validation number."""
 
-    def __init__(self, task: Parity, split: Split) -> None:
+    def __init__(self, task: Parity, split: DataSplit) -> None:
         if split.share is not None:
             raise InputError("parity has too many states for --train-share; use --train-size")
         self.strata, rng = range(1, (task.digits or 0) + 1), split.rng(2)

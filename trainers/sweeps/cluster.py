@@ -8,7 +8,7 @@ from typing import Any
 
 from circuits.errors import Failure, InputError, first_line
 from circuits.text import note
-from trainers.sweeps.grid import Cell
+from trainers.sweeps.grid import GridCell
 from trainers.sweeps.jobs import ATTEMPTS, ONE_AT_A_TIME, train_cell
 from trainers.sweeps.ledger import Ledger, open_ledger
 
@@ -31,7 +31,7 @@ class Cluster:
         self._out = out.absolute()
         self.size = max(1, len(self._client.nthreads()))
 
-    def run(self, cells: Sequence[Cell], device: str) -> Iterator[dict[str, str | None]]:
+    def run(self, cells: Sequence[GridCell], device: str) -> Iterator[dict[str, str | None]]:
         """Every few seconds, yields the runs that have ended, each with its error or None.
 
         Dask hands a dead worker's run to another, which resumes it from its last checkpoint.
@@ -73,7 +73,7 @@ class Cluster:
                 yield ended
 
 
-def _work(cell: Cell, device: str, ledger: Ledger) -> str | None:
+def _work(cell: GridCell, device: str, ledger: Ledger) -> str | None:
     def stop_if_abandoned() -> None:
         if not ledger.is_open():
             raise Failure("the sweep was stopped")

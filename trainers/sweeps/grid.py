@@ -25,7 +25,7 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+)
 
 
 @dataclass(frozen=True)
-class Cell:
+class GridCell:
     name: str
     group: str
     settings: TrainSettings
@@ -33,7 +33,7 @@ class Cell:
     """What trains this run on its own, from the sweep's folder."""
 
 
-def read_grid(path: Path, out: Path) -> list[Cell]:
+def read_grid(path: Path, out: Path) -> list[GridCell]:
     document = _document(path)
     try:
         cells = list(_cells(document, out.absolute(), path.parent))
@@ -68,17 +68,16 @@ def _text_of(path: Path) -> str:
         raise InputError(f"cannot read {path} as text; save it as UTF-8") from None
 
 
-def _cells(document: dict[str, Any], out: Path, beside: Path) -> Iterator[Cell]:
+def _cells(document: dict[str, Any], out: Path, beside: Path) -> Iterator[GridCell]:
     for key in sorted(set(document) - {"format", "defaults", "grid"}):
         raise InputError(f"{key!r} is out of place; settings go under [defaults] or [[grid]]")
     if document.get("format", FORMAT) != FORMAT:
         found = reprlib.repr(document["format"])
         raise InputError(f"it has format {found}; this release reads {FORMAT}")
-    defaults, groups = document.get("defaults", {}), document.get("grid")
-    groups = [groups] if isinstance(groups, dict) else groups
-    tables = isinstance(groups, list) and all(isinstance(t, dict) for t in (defaults, *groups))
-    if not groups or not tables:
-        raise InputError("it needs one or more [[grid]] tables, and at most one [defaults]")
+    defaults = checked("[defaults]", document.get("defaults", {}), dict)
+    if not (groups := document.get("grid")):
+        raise InputError("it needs one or more [[grid]] tables")
+    groups = checked("[[grid]]", [groups] if isinstance(groups, dict) else groups, list[dict])
     total = 0
     for number, group in enumerate(groups, 1):
         table = _spelt(defaults) | _spelt(group)
@@ -100,7 +99,7 @@ def _cells(document: dict[str, Any], out: Path, beside: Path) -> Iterator[Cell]:
             run = "_".join([name, *parts, f"seed={chosen.get('seed', 0)}"])
             flags = [x for k, v in chosen.items() for x in (f"--{k.replace('_', '-')}", _text(v))]
             command = shlex.join(["python", "-m", "trainers.train", *flags, "--out", run])
-            yield Cell(run, name, TrainSettings(out=out / run, **chosen), command)
+            yield GridCell(run, name, TrainSettings(out=out / run, **chosen), command)
 
 
 def _located(task: str, beside: Path) -> str:

@@ -19,12 +19,12 @@ from circuits.devices import pick_device
 from circuits.errors import Failure, InputError, first_line
 from circuits.runs import SUMMARY, RunConfig, read_metrics, read_summary
 from circuits.tasks.base import Task
-from trainers.data import Data, Split, make_data
+from trainers.data import Data, DataSplit, make_data
 from trainers.folder import claim
 from trainers.footprint import peak_bytes, require_room
 from trainers.plan import make_plan
 from trainers.run import train
-from trainers.sweeps.grid import Cell
+from trainers.sweeps.grid import GridCell
 
 ATTEMPTS = 3
 """A run counts as failed once this many workers have died while training it."""
@@ -34,7 +34,7 @@ ONE_AT_A_TIME = threading.RLock()
 
 @dataclass(frozen=True)
 class Job:
-    cell: Cell
+    cell: GridCell
     config: RunConfig
     parameters: int
     peak_bytes: int
@@ -68,12 +68,12 @@ class Job:
             return 0
 
 
-def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> list[Job]:
+def check_cells(cells: Sequence[GridCell], here: Collection[str], device: str) -> list[Job]:
     """Refuse whatever a trainer would. `here` names the runs that are wanted on this machine."""
     chosen = pick_device(device) if here else None
     latest: dict[str, Data] = {}
 
-    def data_for(named: str, task: Task, split: Split) -> Data:
+    def data_for(named: str, task: Task, split: DataSplit) -> Data:
         """Neighbours in a grid mostly have the same data, which takes longest to check."""
         if (key := repr((named, task.settings(), split))) not in latest:
             latest.clear()
@@ -96,7 +96,9 @@ def check_cells(cells: Sequence[Cell], here: Collection[str], device: str) -> li
     return jobs
 
 
-def train_cell(cell: Cell, device: str, on_step: Callable[[], None] = lambda: None) -> str | None:
+def train_cell(
+    cell: GridCell, device: str, on_step: Callable[[], None] = lambda: None
+) -> str | None:
     """Train or resume on one thread, so that results do not depend on the worker's size.
 
     Returns why it failed, or None.

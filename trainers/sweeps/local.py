@@ -15,7 +15,7 @@ import torch
 
 from circuits.devices import pick_device
 from circuits.memory import machine_memory
-from trainers.sweeps.grid import Cell
+from trainers.sweeps.grid import GridCell
 from trainers.sweeps.jobs import ATTEMPTS, Job, train_cell
 
 TICK_SECONDS = 2
@@ -31,11 +31,11 @@ class Processes:
             if (fitting := bisect_right(list(together), machine_memory())) < len(jobs):
                 self.size = max(1, min(self.size, fitting))
 
-    def run(self, cells: Sequence[Cell], device: str) -> Iterator[dict[str, str | None]]:
+    def run(self, cells: Sequence[GridCell], device: str) -> Iterator[dict[str, str | None]]:
         """Every few seconds, yields the runs that have ended, each with its error or None."""
         context = process_context()
         queue, tries = deque(cells), Counter[str]()
-        running: dict[Any, tuple[Any, Cell]] = {}
+        running: dict[Any, tuple[Any, GridCell]] = {}
         try:
             while queue or running:
                 while queue and len(running) < self.size:
@@ -73,7 +73,7 @@ def process_context() -> Any:
     return context
 
 
-def _work(cell: Cell, device: str, answer: Connection) -> None:
+def _work(cell: GridCell, device: str, answer: Connection) -> None:
     def stop_if_orphaned() -> None:
         parent = multiprocessing.parent_process()
         if parent is not None and not parent.is_alive():

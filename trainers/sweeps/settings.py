@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from circuits.errors import InputError, require_range, unknown_name
-from trainers.sweeps.grid import Cell
+from trainers.sweeps.grid import GridCell
 
 TABLE = "runs.csv"
 PRESETS = Path(__file__).parent / "presets"
@@ -49,7 +49,7 @@ class SweepSettings:
             raise unknown_name("preset", str(self.preset), known)
         return self.grid or known[str(self.preset)]
 
-    def chosen(self, cells: Sequence[Cell]) -> list[Cell]:
+    def chosen(self, cells: Sequence[GridCell]) -> list[GridCell]:
         for pattern in self.only:
             if not any(fnmatchcase(cell.name, pattern) for cell in cells):
                 raise InputError(f"--only {pattern} matches no run; --dry-run lists their names")

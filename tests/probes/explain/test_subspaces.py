@@ -9,7 +9,7 @@ from circuits.models.architecture import untrained_twin
 from probes.engine import make_engine
 from probes.explain import subspaces
 from probes.explain.subspaces import Candidate, SubspaceSearch
-from probes.explain.swaps import Place, Swapping
+from probes.explain.swaps import Swapping, SwapSite
 from probes.graph.sites import Component
 from probes.measures.truth_table.design import balanced_design
 from tests.support import own_task, random_transformer, rng
@@ -23,7 +23,7 @@ def search_for(variable, bits, count):
 
 
 def heads(*names):
-    return Place("+".join(names), tuple(map(Component.parse, names)))
+    return SwapSite("+".join(names), tuple(map(Component.parse, names)))
 
 
 @pytest.fixture(scope="module")
@@ -35,8 +35,8 @@ def counter():
 @pytest.mark.parametrize(
     ("place", "positions", "hook"),
     [
-        (Place.stream_into(1), "all", "blocks.1.hook_resid_pre"),
-        (Place.stream_into(1), "query", "blocks.1.hook_resid_pre"),
+        (SwapSite.stream_into(1), "all", "blocks.1.hook_resid_pre"),
+        (SwapSite.stream_into(1), "query", "blocks.1.hook_resid_pre"),
         (heads("L1H0", "L1H1"), "query", "blocks.1.attn.hook_z"),
     ],
 )
@@ -66,15 +66,15 @@ def test_the_built_counter_holds_the_carry_only_where_it_was_put(monkeypatch):
     engine, untrained = make_engine(model), make_engine(untrained_twin(model, 0))
     decoy, carrier = (Candidate(heads(name), "query") for name in ("L1H1", "L1H0"))
     found = search.run(engine, untrained, [decoy, carrier])
-    assert (found.tap, found.dimensions, found.verdict) == ("L1H0", 1, "holds")
-    assert max(trial.accuracy for trial in found.tried if trial.tap == "L1H1") < 0.6
+    assert (found.site, found.dimensions, found.verdict) == ("L1H0", 1, "holds")
+    assert max(trial.accuracy for trial in found.tried if trial.site == "L1H1") < 0.6
     assert search.run(engine, untrained, [decoy]).verdict == "not found"
     assert search.run(engine, engine, [carrier]).verdict == "void"  # the control succeeds too
 
 
 def test_the_shipped_counters_carry_is_spread_over_positions(counter):
     untrained = make_engine(untrained_twin(counter.model, 0))
-    candidates = [Candidate(Place.stream_into(1), "all")]
+    candidates = [Candidate(SwapSite.stream_into(1), "all")]
     found = search_for("carry", 20, 2048).run(counter, untrained, candidates)
     assert found.verdict == "holds" and found.rates.accuracy.mean > 0.95
     assert found.controls["random_subspace"].accuracy.mean < 0.6

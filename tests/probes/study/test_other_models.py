@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import probes
-from circuits.models.loading import ARTIFACTS
+from circuits import ARTIFACTS
 
 pytestmark = pytest.mark.pretrained
 
