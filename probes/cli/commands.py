@@ -1,7 +1,5 @@
 """Scan, circuit and verify: each adds an output folder and a screen to a Python function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -128,7 +126,7 @@ def _study(
     journals: list[FolderJournal] = []
     require_writable(flags.output.out or Path("scans"), FILES[kind])
 
-    def announce(study: Study) -> None:
+    def announce(study: "Study") -> None:
         """Once the task is known, and before any long work."""
         from probes.cli.resuming import open_journal, opening_note
         from probes.report.audit import audit_lines, audit_summary
@@ -154,7 +152,7 @@ def _study(
 
 
 @contextmanager
-def offering_to_resume(journals: Sequence[FolderJournal]) -> Iterator[None]:
+def offering_to_resume(journals: Sequence["FolderJournal"]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

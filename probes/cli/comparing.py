@@ -1,7 +1,5 @@
 """The compare command: `compare_models` with an output folder, a screen and a way to resume."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,7 +41,7 @@ def compare(flags: CompareFlags, command: str) -> None:
     folder = flags.output.folder(default, inputs)
     journals: list[FolderJournal] = []
 
-    def resume(label: str, study: Study, options: OneModel) -> None:
+    def resume(label: str, study: "Study", options: OneModel) -> None:
         """Each model has a journal of its own, which serves whatever the other models are."""
         from probes.cli.resuming import open_journal
         from probes.study.journal import digest
