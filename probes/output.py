@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from circuits.errors import InputError, first_line, unknown_name
+from circuits.errors import InputError, unknown_name
 from circuits.files import locked
 from circuits.outputs import OutputFolder
 from circuits.text import say
 from probes.graph.circuit import Circuit
-from probes.results.storage import RESULTS, kind_of, read_results
+from probes.results.storage import RESULTS, parse_results, read_json
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from probes.report.tables import Table
+    from probes.results.study import Result
 
 
 class Results(Mapping[str, Any]):
@@ -29,9 +29,10 @@ class Results(Mapping[str, Any]):
     Index it like `results.json`. A notebook displays it as the report.
     """
 
-    def __init__(self, contents: Mapping[str, Any]) -> None:
-        self._contents = dict(contents)
-        self._file: Path | None = None
+    def __init__(self, typed: Result, stored: dict[str, Any] | None = None) -> None:
+        """`stored` is the file that they came from, which keeps every key whatever its release."""
+        self.typed = typed
+        self._contents = typed.model_dump(mode="json") if stored is None else stored
 
     def __getitem__(self, key: str) -> Any:
         return self._contents[key]
@@ -45,7 +46,7 @@ class Results(Mapping[str, Any]):
     @property
     def kind(self) -> str:
         """`scan`, `circuit`, `verify` or `compare`."""
-        return kind_of(self) or "scan"
+        return self.typed.kind
 
     @property
     def circuit(self) -> Circuit | None:
@@ -55,20 +56,17 @@ class Results(Mapping[str, Any]):
     def __repr__(self) -> str:
         from probes.report import headline
 
-        with self._blaming_the_file():
-            return f"<Results {headline(self)!r}>"
+        return f"<Results {headline(self)!r}>"
 
     def _repr_html_(self) -> str:
         from probes.report import notebook_html
 
-        with self._blaming_the_file():
-            return notebook_html(self)
+        return notebook_html(self)
 
     @property
     def tables(self) -> list[str]:
         """The names of the tables that `to_dataframe` can give for these results."""
-        with self._blaming_the_file():
-            return [name for name, table in self._tables().items() if table.rows(self)]
+        return [name for name, table in self._tables().items() if table.rows(self)]
 
     def to_dataframe(self, table: str | None = None) -> DataFrame:
         """One of the `tables`, with a row for each observation and a column for each variable.
@@ -81,18 +79,16 @@ class Results(Mapping[str, Any]):
         name = table or {"verify": "strata", "compare": "comparison"}.get(self.kind, "components")
         if name not in tables:
             raise unknown_name("table", name, tables)
-        with self._blaming_the_file():
-            if table is not None and not tables[name].rows(self):
-                raise InputError(f"these results have no {name} table: {tables[name].needs}")
-            return tables[name].frame(self)
+        if table is not None and not tables[name].rows(self):
+            raise InputError(f"these results have no {name} table: {tables[name].needs}")
+        return tables[name].frame(self)
 
     @property
     def figures(self) -> list[str]:
         """The names of the report's figures, which `save` writes to `figures/NAME.svg`."""
         from probes.report.figures.catalogue import charts
 
-        with self._blaming_the_file():
-            return list(charts(self))
+        return list(charts(self))
 
     def figure(self, name: str) -> Figure:
         """One of the `figures`, newly drawn, as a matplotlib figure to restyle and save."""
@@ -100,8 +96,7 @@ class Results(Mapping[str, Any]):
 
         if name not in self.figures:
             raise unknown_name("figure", name, self.figures)
-        with self._blaming_the_file():
-            return charts(self)[name].draw().figure
+        return charts(self)[name].draw().figure
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the files that the command writes.
@@ -111,9 +106,10 @@ class Results(Mapping[str, Any]):
         """
         from probes.report import output_files
 
-        with self._blaming_the_file():
-            files, flags = output_files(self), self["run"].get("flags", {})
-        inputs = [Path(flags[name]) for name in ("pairs", "circuit", "evaluate") if flags.get(name)]
+        files, flags = output_files(self), self["run"].get("flags", {})
+        inputs = [
+            Path(str(flags[name])) for name in ("pairs", "circuit", "evaluate") if flags.get(name)
+        ]
         with locked(Path(folder), [RESULTS]):
             notes = OutputFolder(Path(folder), inputs, overwrite).write(files)
         for note in notes:
@@ -122,16 +118,11 @@ class Results(Mapping[str, Any]):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read the folder that any command of `probes` wrote, or its `results.json`."""
-        from probes.report import screen_text
-
         file = Path(path) / RESULTS if Path(path).is_dir() else Path(path)
         if not file.exists() and (Path(path) / "config.json").exists():
             raise InputError(f"{path} holds a model, not results; open it with circuits.load_model")
-        results = cls(read_results(file))
-        results._file = file
-        with results._blaming_the_file():
-            screen_text(results)  # reads the main fields, so that most damage shows at once
-        return results
+        stored = read_json(file)
+        return cls(parse_results(stored, file), stored)
 
     def _tables(self) -> Mapping[str, Table]:
         if self.kind == "compare":
@@ -139,16 +130,3 @@ class Results(Mapping[str, Any]):
         else:
             from probes.report.tables import TABLES
         return TABLES
-
-    @contextmanager
-    def _blaming_the_file(self) -> Iterator[None]:
-        """Stored results may have been edited, which a report then trips over."""
-        from jinja2 import UndefinedError
-
-        try:
-            yield
-        except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
-            if self._file is None:
-                raise
-            cause = f"a field is missing or has the wrong type ({first_line(error, 100)})"
-            raise InputError(f"{self._file} is damaged: {cause}") from error

@@ -1,61 +1,77 @@
-"""The boundary between typed results and JSON. A result is a dataclass, and its fields are keys."""
+"""What all results are made of. A result is a frozen pydantic model, whose fields are JSON keys."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, is_dataclass
-from pathlib import PurePath
+import base64
+import io
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    Tag,
+)
 
 from circuits.errors import Unavailable
 
-Result = TypeVar("Result")
-
-Inline = Annotated[Result, "inline"]
-"""A field whose own keys are written beside the others, rather than under its name."""
-IfAny = Annotated[Result | None, "if any"]
-"""A field that is left out of the record when it is None."""
-Unrecorded = Annotated[Result, "unrecorded"]
-"""A field that only other measurements need."""
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Skipped:
+class Record(BaseModel):
+    """`Wider(**vars(record), more=...)` extends one, and a narrower type takes what it knows."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        allow_inf_nan=False,
+        revalidate_instances="subclass-instances",  # a field holds exactly what its type says
+        defer_build=True,
+    )
+
+
+class Skipped(Record):
     """Stands in for a result that could not be measured."""
 
     skipped: str
     """The reason."""
 
 
-def or_skipped(measure: Callable[[], Result]) -> Result | Skipped:
+def _outcome(value: Any) -> str:
+    reason = value.get("skipped") if isinstance(value, dict) else None
+    return "<skipped>" if isinstance(value, Skipped) or isinstance(reason, str) else "<measured>"
+
+
+OrSkipped = Annotated[
+    Annotated[T, Tag("<measured>")] | Annotated[Skipped, Tag("<skipped>")], Discriminator(_outcome)
+]
+IfAny = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
+"""A field that is left out of the JSON when it is None."""
+NotEmpty = Annotated[T, Field(min_length=1)]
+
+
+def or_skipped(measure: Callable[[], T]) -> T | Skipped:
     try:
         return measure()
     except Unavailable as reason:
-        return Skipped(str(reason))
+        return Skipped(skipped=str(reason))
 
 
-def to_record(value: Any) -> Any:
-    """Any result as plain dictionaries, lists, numbers and strings.
+def ran(result: T | Skipped | None) -> T | None:
+    """A result, unless it was skipped or not asked for."""
+    return None if isinstance(result, Skipped) else result
 
-    A class can define `to_record` to say what stands for it.
-    """
-    if isinstance(value, str | int | float | None) and not hasattr(value, "tolist"):
-        return value
-    if hasattr(value, "to_record"):
-        return to_record(value.to_record())
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): to_record(member) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_record(member) for member in value]
-    if isinstance(value, PurePath):
-        return str(value)
-    if not is_dataclass(value):
-        raise TypeError(f"a {type(value).__name__} cannot be recorded")
-    record: dict[str, Any] = {}
-    for each in fields(value):
-        member, marks = getattr(value, each.name), getattr(each.type, "__metadata__", ())
-        if "inline" in marks:
-            record |= to_record(member) or {}
-        elif "unrecorded" not in marks and not ("if any" in marks and member is None):
-            record[each.name] = to_record(member)
-    return record
+
+def _packed(array: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), array, allow_pickle=False)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _unpacked(text: str) -> np.ndarray:
+    return np.load(io.BytesIO(base64.b64decode(text)), allow_pickle=False)
+
+
+Packed = Annotated[T, PlainValidator(_unpacked), PlainSerializer(_packed)]
+"""An array that a journal may keep, with its type, its shape and every bit."""

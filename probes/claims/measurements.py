@@ -43,6 +43,7 @@ def gather(
         PYTHIA: (None, measuring.pythia),
         SHIPPED: (ARTIFACTS / "parity", measuring.parity),
     }
+    measure: Callable[[str, str], Measured]
     for chosen, measure in (
         (evidence.select(TABLE_1), measuring.counter),
         (evidence.counters("transformer", endian="little"), measuring.verified),

@@ -37,13 +37,15 @@ def open_journal(
     pairs = [(family.clean, family.corrupt) for family in study.families.values()]
     packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
     own_prompts = hashlib.sha256()
-    for prompts in _own_prompts(study.task, made.flags.get("exact", False)):
+    for prompts in _own_prompts(study.task, dict(made.flags).get("exact", False)):
         own_prompts.update(repr(prompts).encode())
     key = {
         "flags": digest(made.flags),
         "input files": _files(inputs),
         "prompts": digest((study.examples, pairs, made.task_source, own_prompts.digest())),
-        "model": digest((_weights(study.subject), made.revision, made.loading, made.dtype)),
+        "model": digest(
+            (_weights(study.subject), made.revision, made.loaded_as, made.lora, made.dtype)
+        ),
         "device": digest((made.device, made.engine)),
         "version": digest((made.versions, [_files(each.rglob("*.py")) for each in packages])),
     }

@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from probes.comparison.profile import Effects, Figure, Profile
+from probes.comparison.records import IfAny
 from probes.comparison.search import FoundCircuit, scaled
 from probes.comparison.side_by_side import Link, SideBySide
-from probes.graph.sites import Edge
-from probes.measures.findings import ran
-from probes.measures.truth_table.mlps import MlpTable
-from probes.records import IfAny
+from probes.records import ran
+from probes.results.truth_tables import MlpTable
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
+from probes.stats.estimates import Estimate
 
 Status = Literal["yes", "no", "unclear", "not measured"]
 
@@ -23,7 +22,7 @@ class Reading(NamedTuple):
     """Of one head, MLP or role that could make a finding hold in a model."""
 
     holds: bool
-    figures: dict[str, Estimate]
+    figures: Mapping[str, Estimate]
     """What that rests on, on scales that models share. More is in the finding's favour."""
 
 
@@ -98,8 +97,8 @@ def _behaviour(models: SideBySide) -> Candidates:
     def control(profile: Profile) -> list[Reading] | None:
         if (found := ran(profile.control)) is None:
             return None
-        best, effect = next(iter(found.heads.values())), found.patching["top_heads"].effect
-        return [Reading(found.passed, {"attention": best.mass, "effect": effect.estimate})]
+        best, effect = next(iter(found.heads.values())), found.patching.top_heads
+        return [Reading(found.passed, {"attention": best, "effect": effect})]
 
     yield {"kind": "behaviour"}, solves
     yield {"kind": "control"}, control
@@ -132,7 +131,7 @@ def _attention(models: SideBySide) -> Candidates:
         masses = profile.attention
         if masses is None or (heads := _members(models, profile, part, masses)) is None:
             return None
-        return [Reading(own and masses[k].named, {"mass": masses[k].estimate}) for k, own in heads]
+        return [Reading(own and masses[k].named, {"mass": masses[k]}) for k, own in heads]
 
     for part in (None, *models.parts):
         yield {"kind": "attention", "part": part}, partial(attends, part)
@@ -202,7 +201,7 @@ def _circuits(models: SideBySide) -> Candidates:
         """1 if the circuit has the part. The interval spans what the two halves' searches say."""
         halves = (circuit.members, circuit.on_other_half)
         found = [part in models.parts_among(profile, members) for members in halves]
-        return Estimate(found[0], min(found), max(found))
+        return Estimate(mean=found[0], low=min(found), high=max(found))
 
     def has_node(part: str, profile: Profile) -> list[Reading] | None:
         circuit = ran(profile.circuit)
@@ -218,7 +217,7 @@ def _circuits(models: SideBySide) -> Candidates:
         ends = {end: chosen(end, profile, circuit) for end in link[:2] if end in models.parts}
         if not all(end.mean for end in ends.values()):
             return [Reading(False, ends)]
-        sizes = {Edge.parse(name): size for name, size in circuit.edge_sizes.items()}
+        sizes = circuit.edge_sizes
         return [
             Reading(True, ends | {"effect": size})
             if edge in circuit.edges
@@ -274,4 +273,4 @@ def _screened(profile: Profile) -> bool:
 
 def _sized(figure: Figure, among: Effects, sign: int) -> Estimate:
     """In units of that model's smallest effect worth naming, which is a share of its gap."""
-    return scaled(figure.estimate, sign / among.threshold)
+    return scaled(figure, sign / among.threshold)

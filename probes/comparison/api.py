@@ -14,7 +14,6 @@ from circuits.progress import Progress, show_progress
 from circuits.tasks.task_file import own_task
 from probes.comparison.options import CompareOptions, OneModel
 from probes.output import Results
-from probes.results.storage import stored_form
 from probes.study.keywords import from_keywords
 from probes.study.opening import Arguments
 
@@ -90,8 +89,10 @@ def comparison_study(
 
     from probes.comparison.entries import list_entries
     from probes.comparison.pipeline import run_comparison
+    from probes.comparison.records import to_record
+    from probes.results.comparison import ComparisonResult
 
     entries = list_entries(options.listed, given.model)
     with show_progress() if progress else nullcontext(Progress()) as shown:
         result = run_comparison(entries, options, given, command, shown, watcher or Watcher())
-    return Results(stored_form("compare", result))
+    return Results(ComparisonResult(**to_record(result)))

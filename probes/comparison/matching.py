@@ -7,13 +7,12 @@ same whichever models are compared, and several heads can share a role.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from probes.comparison.records import IfAny, Unrecorded
 from probes.engine import Intervention
 from probes.explain import roles
-from probes.explain.head_reading import Reads
-from probes.explain.roles import Acts, Role
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component
-from probes.records import IfAny, Unrecorded
+from probes.results.explanations import Acts, Reads, Role
 from probes.stats.effects import EffectTable
 from probes.study.study import Study
 
@@ -59,10 +58,10 @@ def assign_roles(
         if component.kind == "mlp":
             players[name] = Player(f"{stage} MLPs", f"{stage} MLPs")
             continue
-        found, family = described.get(name, Role()), families[component]
-        reads = found.reading.reads if found.reading else None
+        found, family = described.get(component, Role()), families[component]
+        reads = found.reads
         job = _job(stage, family, len(patching), reads)
-        if family and patching[family][name].estimate.mean < 0:
+        if family and patching[family][name].mean < 0:
             job += ", against the answer"
         role = job + ", before the last token" * (component in earlier)
         players[name] = Player(role, job, found.acts, reads)
@@ -72,7 +71,7 @@ def assign_roles(
 def _main_family(name: str, patching: Mapping[str, EffectTable]) -> str | None:
     """Of those in which the head matters, the one where it has the largest share of the gap."""
     sizes = {
-        family: abs(table[name].estimate.mean) / table.threshold
+        family: abs(table[name].mean) / table.threshold
         for family, table in patching.items()
         if name in table and table[name].named
     }
@@ -88,7 +87,7 @@ def _acting_earlier(
         if heads := [head for head in families if families[head] == family]:
             at_last = [Intervention((head,), AT_QUERY) for head in heads]
             effects = zip(heads, study.families[family].noising.effects(at_last).mean, strict=True)
-            found |= {head for head, x in effects if x / table[head.name].estimate.mean < 0.5}
+            found |= {head for head, x in effects if x / table[head.name].mean < 0.5}
     return found
 
 

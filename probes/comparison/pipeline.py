@@ -17,15 +17,15 @@ from probes.comparison.api import Watcher
 from probes.comparison.entries import name_of, one_training_run
 from probes.comparison.options import CompareOptions, OneModel
 from probes.comparison.profile import Profile
+from probes.comparison.records import IfAny, Inline
 from probes.comparison.side_by_side import Circuits, Match, Part, SideBySide
-from probes.engine.metrics import Metric
 from probes.pipelines.scan import require_scannable
-from probes.records import IfAny, Inline
+from probes.results.study import MetricUsed, Provenance
 from probes.study import series
 from probes.study.journal import digest
 from probes.study.keywords import to_keywords
 from probes.study.opening import Arguments, opened
-from probes.study.provenance import Provenance, provenance
+from probes.study.provenance import provenance
 from probes.study.series import Entry
 from probes.study.study import Study
 
@@ -62,7 +62,7 @@ class SharedRun:
     model: str
     """The names of those that were measured. Results about other models are never replaced."""
     task: str
-    metric: Metric
+    metric: MetricUsed
     seed: int
     versions: dict[str, str | None]
     command: str

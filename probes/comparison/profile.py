@@ -2,50 +2,47 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from circuits.models.architecture import parameter_count
 from circuits.models.subject import Subject
 from circuits.progress import PartOf, Progress
+from probes import records
 from probes.comparison import search
 from probes.comparison.matching import Player, assign_roles
 from probes.comparison.options import OneModel
+from probes.comparison.records import IfAny, Unrecorded
 from probes.comparison.search import FoundCircuit
 from probes.engine import Intervention
 from probes.graph.sites import Component
-from probes.measures import ablation
-from probes.measures.behaviour import Behaviour
-from probes.measures.control import ControlResult
-from probes.measures.counterfactuals import EditResult
-from probes.measures.findings import Findings, Judged, ran
-from probes.measures.truth_table.mlps import MlpTable
+from probes.measures.other_metrics import effects_under
 from probes.pipelines.scan import run_probes
-from probes.records import IfAny, Inline, Skipped, Unrecorded, or_skipped
+from probes.records import Skipped, or_skipped, ran
+from probes.results.scan import ControlResult, EditResult
+from probes.results.study import Behaviour, ByCondition
+from probes.results.sweeps import Setting
+from probes.results.truth_tables import MlpTable
 from probes.search.options import SearchOptions
-from probes.stats.effects import Effect, EffectTable
-from probes.stats.statistics import Estimate
+from probes.stats.effects import EffectTable
+from probes.stats.estimates import Effect, Estimate, Judged
 from probes.study import conditions
-from probes.study.conditions import ByCondition
 from probes.study.study import Study
 
 PROBES_SHARE = 0.6
 """About how much of a model's time goes to the scan's probes."""
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(Judged):
     """An effect, without its per-example values."""
 
-    estimate: Inline[Estimate]
     q: float
-    named: bool
-    normalised: IfAny[Estimate] = None
+    normalised: records.IfAny[Estimate] = None
 
     @classmethod
     def of(cls, effect: Effect) -> Self:
-        return cls(effect.estimate, effect.q, effect.named, effect.normalised)
+        return cls(**vars(effect))
 
 
 @dataclass(frozen=True)
@@ -85,19 +82,24 @@ class Profile:
 
 def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
     scan = options.scan
-    found, findings = run_probes(study, scan, PartOf(progress, "", PROBES_SHARE))
-    does, tables = found["behaviour"], findings.effect_tables()
+    found = run_probes(study, scan, PartOf(progress, "", PROBES_SHARE))
+    does, findings = found.behaviour, found.findings
+    tables: dict[Setting, Any] = {
+        k: cast(Any, replace)(x, names=[*map(str, x)]) for k, x in found.tables.items()
+    }
 
-    def step(name: str, work: Callable[[], Any]) -> Any:
+    def step(name: str, kind: Any, work: Callable[[], Any]) -> Any:
         progress.step(name, (1 - PROBES_SHARE) / 3)
-        return study.journal.step(name, work)
+        return study.journal.step(name, kind, work)
 
     circuit, wanted, target = None, options.search.find_circuit, options.search.target
     if options.search.asked or (wanted is None and tables and not study.subject.pretrained):
         how = (does.verdict, scan.ablation.ablation[0], target or SearchOptions.target)
-        circuit = step("circuit", partial(or_skipped, partial(search.run, study, *how)))
-    players = step("roles", lambda: _players(study, findings, ran(circuit)))
-    effects = step("effects of roles", lambda: _effects(study, tables, players))
+        circuit = step(
+            "circuit", FoundCircuit | Skipped, partial(or_skipped, partial(search.run, study, *how))
+        )
+    players = step("roles", dict[str, Player], lambda: _players(study, tables, ran(circuit)))
+    effects = step("effects of roles", dict[str, Effects], lambda: _effects(study, tables, players))
 
     sizes = None if study.engine.name == "opaque" else study.engine.sizes
     diagonal, truth, edits = (
@@ -113,13 +115,13 @@ def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
         components=len(study.engine.components) if sizes else 0,
         behaviour=does,
         audit=study.audit,
-        conditions=conditions.run(study, column, tables) if column else None,
-        control=found.get("control"),
+        conditions=conditions.run(study, column, found.tables) if column else None,
+        control=found.control,
         skipped_probes={k: x.skipped for k, x in vars(findings).items() if isinstance(x, Skipped)},
-        attention={k: Judged(x.mass, x.named) for k, x in attention.items()} if attention else None,
+        attention={k.name: Judged(**vars(x)) for k, x in attention.items()} if attention else None,
         effects=effects,
-        gates={name: mlp.computes for name, mlp in truth.mlps.items()} if truth else None,
-        tables=truth.mlps if truth else {},
+        gates={name.name: mlp.computes for name, mlp in truth.mlps.items()} if truth else None,
+        tables={k.name: x for k, x in truth.mlps.items()} if truth else {},
         edits={k: x.change_rate for k, x in edits.families.items() if isinstance(x, EditResult)}
         if edits
         else None,
@@ -142,27 +144,28 @@ def _parameters(subject: Subject) -> int:
     return sum(weight.numel() for weight in subject.model.parameters())
 
 
-def _players(study: Study, findings: Findings, circuit: FoundCircuit | None) -> dict[str, Player]:
+def _players(
+    study: Study, tables: Mapping[Setting, EffectTable[str]], circuit: FoundCircuit | None
+) -> dict[str, Player]:
     """Whatever any causal measure names, and the circuit's members."""
     sizes = {c.name: 0.0 for c in (circuit.members + circuit.on_other_half if circuit else ())}
-    for table in findings.effect_tables().values():
+    for table in tables.values():
         for name in table.named:
-            sizes[name] = max(sizes.get(name, 0), abs(table[name].estimate.mean))
-    patching = ran(findings.patching)
-    families = {k: x.noising.components for k, x in patching.families.items()} if patching else {}
+            sizes[name] = max(sizes.get(name, 0), abs(table[name].mean))
+    families = {k.name: x for k, x in tables.items() if k.kind == "noising"}
     ranked = sorted(sizes, key=lambda name: -sizes[name])
     return assign_roles(study, [Component.parse(name) for name in ranked], families)
 
 
 def _effects(
-    study: Study, tables: Mapping[str, EffectTable], players: Mapping[str, Player]
+    study: Study, tables: Mapping[Setting, EffectTable[str]], players: Mapping[str, Player]
 ) -> dict[str, Effects]:
     """Effects do not add up, so a role with several members is intervened on as a whole."""
     members, found = members_by_role(players), {}
     for setting, table in tables.items():
         joint = {role: x for role, x in members.items() if len(x) > 1 or x[0] not in table}
         together = _together(study, setting, joint) if joint else {}
-        found[setting] = Effects(
+        found[setting.key] = Effects(
             table.threshold,
             {name: Figure.of(effect) for name, effect in table.items()},
             {
@@ -174,12 +177,7 @@ def _effects(
 
 
 def _together(
-    study: Study, setting: str, groups: Mapping[str, Sequence[str]]
+    study: Study, setting: Setting, groups: Mapping[str, Sequence[str]]
 ) -> Mapping[str, Effect]:
     joint = {k: Intervention(tuple(map(Component.parse, x))) for k, x in groups.items()}
-    probe, _, rest = setting.partition("/")
-    if probe == "ablation":
-        return ablation.ablate(study, rest, joint)
-    family, _, direction = rest.rpartition("/")
-    pairs = study.families[family]
-    return (pairs.noising if direction == "noising" else pairs.denoising).patch(joint)
+    return effects_under(setting, study, joint)

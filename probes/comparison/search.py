@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from math import copysign
 
 from circuits.errors import InputError, Unavailable
+from probes.comparison.records import IfAny, Inline, Unrecorded
 from probes.graph.circuit import Circuit
 from probes.graph.sites import Component, Edge
-from probes.measures.verdicts import Verdict
-from probes.records import IfAny, Inline, Unrecorded
+from probes.results.circuit import PatchedPaths, Performance
+from probes.results.study import Verdict
 from probes.search.nodes.search import Elimination
 from probes.search.nodes.wiring import path_patching
 from probes.search.trial import Trial
-from probes.stats.effects import EffectTable
-from probes.stats.statistics import Estimate
+from probes.stats.estimates import Estimate
 from probes.study.halves import Halves
 from probes.study.journal import Journal
-from probes.study.judge import Performance
 from probes.study.study import Study
 
 
@@ -31,7 +30,7 @@ class FoundCircuit:
     little unless they are larger than that between this and `members`."""
     edges: IfAny[list[Edge]]
     """Those that path patching names, in a small model."""
-    edge_sizes: Unrecorded[dict[str, Estimate]]
+    edge_sizes: Unrecorded[dict[Edge, Estimate]]
     """Of every edge among the members, in units of the smallest effect worth naming."""
 
 
@@ -60,25 +59,25 @@ def run(study: Study, verdict: Verdict, method: str, target: float) -> FoundCirc
     sizes = study.engine.sizes
     # A key that several heads share would belong to no one role.
     wired = not pretrained and sizes.groups == sizes.heads
-    table = path_patching(testing, circuit).effects if wired else None
+    table = path_patching(testing, circuit) if wired else None
     return FoundCircuit(
         members=sorted(first.found),
         kept_mlps=bool(kept),
         held_out_examples=len(testing.ablator.units),
         alone=testing.performances([testing.kept_by(Circuit(circuit))])[0],
         on_other_half=sorted(second.found),
-        edges=None if table is None else [*map(Edge.parse, table.named)],
+        edges=None if table is None else table.named,
         edge_sizes={} if table is None else _sizes(table),
     )
 
 
 def scaled(estimate: Estimate, factor: float) -> Estimate:
     low, high = sorted((factor * estimate.low, factor * estimate.high))
-    return Estimate(factor * estimate.mean, low, high)
+    return Estimate(mean=factor * estimate.mean, low=low, high=high)
 
 
-def _sizes(table: EffectTable) -> dict[str, Estimate]:
+def _sizes(table: PatchedPaths) -> dict[Edge, Estimate]:
     return {
-        name: scaled(effect.estimate, copysign(1 / table.threshold, effect.estimate.mean))
-        for name, effect in table.items()
+        name: scaled(effect, copysign(1 / table.threshold, effect.mean))
+        for name, effect in table.effects.items()
     }

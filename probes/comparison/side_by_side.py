@@ -7,9 +7,9 @@ from statistics import mean
 from typing import Literal
 
 from probes.comparison.profile import Figure, Profile
+from probes.comparison.records import IfAny
 from probes.graph.sites import EMBEDDING, Component, Edge
-from probes.measures.findings import ran
-from probes.records import IfAny
+from probes.records import ran
 
 Match = Literal["role", "number"]
 Profiles = Mapping[str, Profile]

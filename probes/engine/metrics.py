@@ -33,9 +33,6 @@ class Metric:
         """Whether it compares the output with the intact model's on the same prompt."""
         return False
 
-    def to_record(self) -> dict[str, Any]:
-        return {"name": self.name, "label": self.label, "unit": self.unit, "floor": self.floor}
-
 
 @dataclass(frozen=True)
 class AnswerMetric(Metric):

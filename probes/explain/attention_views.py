@@ -1,7 +1,6 @@
 """Attention patterns for the viewer: a scan's heads on one example, or chosen ones on a prompt."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 
 import numpy as np
@@ -15,8 +14,11 @@ from probes.engine import make_engine
 from probes.explain import roles
 from probes.graph.sites import Component
 from probes.measures.attention_maps import patterns
-from probes.measures.findings import Findings, ran
 from probes.measures.shown_examples import shown_example
+from probes.records import ran
+from probes.results.explanations import AttentionViews, HeadView, Role
+from probes.results.scan import Findings
+from probes.stats.estimates import by_size
 from probes.study.keywords import split_names
 from probes.study.preparation import checked_engine
 from probes.study.study import Study
@@ -24,50 +26,33 @@ from probes.study.study import Study
 HEADS, TOKENS = 6, 128
 
 
-@dataclass(frozen=True)
-class HeadView:
-    named_by: list[str]
-    pattern: Float[np.ndarray, "query key"]
-
-
-@dataclass(frozen=True)
-class AttentionViews:
-    tokens: list[str]
-    first_position: int
-    heads: dict[str, HeadView]
-
-
 def run(study: Study, findings: Findings) -> AttentionViews:
-    names = [head.name for head in study.engine.heads]
-    reasons = _heads_to_show(names, findings)
-    if not reasons:
-        raise Unavailable("no probe that scores heads was run")
+    reasons = _heads_to_show(study.engine.heads, findings)
     example = study.examples[shown_example(study.examples)]
-    found = patterns(study.engine, example, [*map(Component.parse, reasons)][:HEADS])
-    shown = {head.name: x[-TOKENS:, -TOKENS:].astype(float).round(3) for head, x in found.items()}
+    found = patterns(study.engine, example, shown := [*reasons][:HEADS])
+    ends = {head: found[head][-TOKENS:, -TOKENS:].astype(float).round(3) for head in shown}
     return AttentionViews(
-        study.task.encoding.decode(example.tokens[-TOKENS:]),
-        max(0, len(example.tokens) - TOKENS),
-        {name: HeadView(reasons[name], shown[name]) for name in [*reasons][:HEADS]},
+        tokens=study.task.encoding.decode(example.tokens[-TOKENS:]),
+        first_position=max(0, len(example.tokens) - TOKENS),
+        heads={k: HeadView(named_by=reasons[k], pattern=x.tolist()) for k, x in ends.items()},
     )
 
 
-def roles_in_scan(study: Study, findings: Findings) -> dict[str, roles.Role]:
+def roles_in_scan(study: Study, findings: Findings) -> dict[Component, Role]:
     """The components that any probe names come first, and then the other heads by their effect."""
-    heads = [head.name for head in study.engine.heads]
-    shown, tables = _heads_to_show(heads, findings), findings.effect_tables().values()
-    if not shown:
-        raise Unavailable("no probe that scores heads was run")
+    heads, sweeps = study.engine.heads, findings.sweeps().values()
+    shown = _heads_to_show(heads, findings)
 
-    def size(name: str) -> float:
-        return max((abs(each[name].estimate.mean) for each in tables if name in each), default=0)
+    def size(part: Component) -> float:
+        return max(
+            (abs(x.components[part].mean) for x in sweeps if part in x.components), default=0
+        )
 
-    def by_effect(names: Iterable[str]) -> list[str]:
-        return sorted(names, key=lambda name: -size(name))
+    def by_effect(parts: Iterable[Component]) -> list[Component]:
+        return sorted(parts, key=lambda part: -size(part))
 
-    causal = by_effect(dict.fromkeys(name for table in tables for name in table.named))
-    others = [*shown, *by_effect(heads)]
-    return roles.run(study, [*map(Component.parse, causal)], [*map(Component.parse, others)])
+    causal = by_effect(dict.fromkeys(part for sweep in sweeps for part in sweep.named))
+    return roles.run(study, causal, [*shown, *by_effect(heads)])
 
 
 def attention_on_prompt(
@@ -96,25 +81,22 @@ def attention_on_prompt(
     return encoding.decode(tokens), {head.name: found[head] for head in heads}
 
 
-def _heads_to_show(heads: list[str], findings: Findings) -> dict[str, list[str]]:
+def _heads_to_show(heads: list[Component], findings: Findings) -> dict[Component, list[str]]:
     """Named heads first, the probes taking turns; then the highest scores, to fill a row."""
-    reasons: dict[str, list[str]] = {}
+    reasons: dict[Component, list[str]] = {}
+    by_name = {head.name: head for head in heads}
     lists = [
-        [(name, setting) for name in found if name in heads]
+        [(by_name[name], setting) for name in found if name in by_name]
         for setting, found in findings.named().items()
         if setting != "diagonal/sinks"
     ]
     for turn in zip_longest(*lists):
-        for name, setting in filter(None, turn):
-            reasons.setdefault(name, []).append(setting)
-    rankings = []
-    if (attention := ran(findings.diagonal)) and (masses := attention.components):
-        rankings.append(sorted(heads, key=lambda name: -masses[name].mass.mean))
-    if patching := ran(findings.patching):
-        rankings.append(patching.headline.components.by_size)
-    if ablation := ran(findings.ablation):
-        rankings.append(ablation.components.by_size)
-    for ranking in rankings:
-        if len(reasons) < HEADS // 2:
-            reasons |= {n: reasons.get(n, []) for n in [n for n in ranking if n in heads][:2]}
+        for head, setting in filter(None, turn):
+            reasons.setdefault(head, []).append(setting)
+    for probe in (ran(findings.diagonal), ran(findings.patching), ran(findings.ablation)):
+        if probe and probe.components and len(reasons) < HEADS // 2:
+            best = [part for part in by_size(probe.components) if part in heads][:2]
+            reasons |= {head: reasons.get(head, []) for head in best}
+    if not reasons:
+        raise Unavailable("no probe that scores heads was run")
     return reasons

@@ -1,7 +1,6 @@
 """When did the circuit form? The probes' scores for its components, at each snapshot of a run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,34 +11,14 @@ from probes.engine import Intervention, make_engine
 from probes.engine.interventions import taps_of
 from probes.graph.sites import Component
 from probes.measures import diagonal, truth_table
-from probes.measures.findings import ran
-from probes.records import or_skipped
+from probes.records import or_skipped, ran
+from probes.results.explanations import Formation, Snapshot
 from probes.study import series
 from probes.study.options import TruthTableOptions
 from probes.study.series import Entry
 from probes.study.study import Study
 
 EXAMPLES, TABLE_PROMPTS = 64, 512
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    step: int
-    weight_norm: float
-    accuracy: float
-    accuracy_alone: float
-    attention: dict[str, float]
-    patching: dict[str, float]
-    """The larger of the pair families' effects."""
-    ablation: dict[str, float]
-    gates: dict[str, float]
-    """How well each gate is read after each MLP, in its worst cell."""
-
-
-@dataclass(frozen=True)
-class Formation:
-    examples: int
-    snapshots: list[Snapshot]
 
 
 def run(main: Study, circuit: Sequence[Component], method: str, folder: Path | None) -> Formation:
@@ -56,11 +35,11 @@ def run(main: Study, circuit: Sequence[Component], method: str, folder: Path | N
         return point
 
     measured = series.measure_each(chosen, series.on_device(str(main.engine.device)), at_snapshot)
-    return Formation(EXAMPLES, [point for _, point in measured])
+    return Formation(examples=EXAMPLES, snapshots=[point for _, point in measured])
 
 
 def _measure(study: Study, step: int, circuit: Sequence[Component], method: str) -> Snapshot:
-    engine, names = study.engine, [c.name for c in circuit]
+    engine = study.engine
     singles = [Intervention((c,)) for c in circuit]
     outside = Intervention(engine.outside(circuit))
     ablator = study.ablator(method, taps_of([*singles, outside]))
@@ -74,13 +53,13 @@ def _measure(study: Study, step: int, circuit: Sequence[Component], method: str)
         weight_norm=sum(float(w.detach().square().sum()) for w in engine.model.parameters()) ** 0.5,
         accuracy=float(study.scores.right.mean()),
         accuracy_alone=float(ablated.right[-1].mean),
-        attention={name: attention[name].mass.mean for name in names if name in attention},
-        patching=dict(zip(names, np.max(patched, 0).tolist(), strict=True)),
-        ablation=dict(zip(names, lost.tolist(), strict=True)),
+        attention={name: attention[name].mean for name in circuit if name in attention},
+        patching=dict(zip(circuit, np.max(patched, 0).tolist(), strict=True)),
+        ablation=dict(zip(circuit, lost.tolist(), strict=True)),
         gates={
             f"{name}: {gate}": min(cell.mean for cell in reading.after)
             for name, mlp in (tables.mlps.items() if tables else ())
             for gate, reading in mlp.gates.items()
-            if name in names
+            if name in circuit
         },
     )

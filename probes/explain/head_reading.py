@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +10,16 @@ from jaxtyping import Float
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.graph.places import CHANGED
-from probes.measures.positions import Words, words_at
-from probes.records import IfAny, Inline
+from probes.measures.positions import words_at
+from probes.results.explanations import Reads, Role, View, ViewKind
 from probes.stats import statistics
 from probes.stats.samples import Units
-from probes.stats.statistics import Estimate
 
 WINDOW = 64
 """A view holds at most this many tokens, which end no sooner than the one that attends."""
 _NEAR_TIE, _FEW_COPIES = 0.85, 2
 
-Target = tuple[str, str | int | None]
+Attended = tuple[str, str | int | None]
 """A kind of token that a head may read, with its span's name or its distance if it has one."""
 
 
@@ -45,39 +43,7 @@ class Look(NamedTuple):
         return cls(example, at, row, start, window)
 
 
-@dataclass(frozen=True)
-class Reads:
-    kind: str
-    detail: IfAny[str | int]
-    place: Inline[Words]
-    mass: Estimate
-    most_attended: Estimate
-    """How often it is the most attended token. The first, where idle heads rest, does not count."""
-    first_token: float
-
-
-@dataclass(frozen=True)
-class View:
-    tokens: list[str]
-    first_position: int
-    at: int
-    """Which of `tokens` attends."""
-    mass: float
-    """Its attention on what the head usually reads."""
-    prompts: int
-    pattern: list[list[float]]
-    """Each row ends at the diagonal."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    reads: Reads
-    profile: Float[np.ndarray, "offset"]
-    """Mean attention by distance back, without that on the first token."""
-    views: dict[str, View]
-
-
-def run(looks: Sequence[Look], encoding: Encoding) -> Reading:
+def run(looks: Sequence[Look], encoding: Encoding) -> Role:
     (kind, detail), positions = _best_target(looks)
     paired = list(zip(looks, positions, strict=True))
     masses = np.array([look.row[where].sum() for look, where in paired])
@@ -87,25 +53,29 @@ def run(looks: Sequence[Look], encoding: Encoding) -> Reading:
     ]
     sample = Units.of_draws(look.example.prompt for look in looks).sample
     reads = Reads(
-        kind,
-        detail,
-        words_at(positions, [look.example for look in looks], encoding),
-        statistics.mean_estimate(sample(masses), unit=True),
-        statistics.proportion(sample(on_top)),
-        float(np.mean([look.row[0] for look in looks])),
+        **vars(words_at(positions, [look.example for look in looks], encoding)),
+        kind=kind,
+        detail=detail,
+        mass=statistics.mean_estimate(sample(masses), unit=True),
+        most_attended=statistics.proportion(sample(on_top)),
+        first_token=float(np.mean([look.row[0] for look in looks])),
     )
     order = np.argsort(masses.round(4), kind="stable")
     typical = looks[order[len(order) // 2]]
     alike = [i for i, look in enumerate(looks) if _layout(look) == _layout(typical)]
-    chosen = {"typical": [order[len(order) // 2]], "mean": alike, "worst": [order[0]]}
+    chosen: dict[ViewKind, list[int]] = {
+        "typical": [order[len(order) // 2]],
+        "mean": alike,
+        "worst": [order[0]],
+    }
     views = {
         name: _view([looks[i] for i in rows], float(masses[rows].mean()), encoding)
         for name, rows in chosen.items()
     }
-    return Reading(reads, _profile(looks).round(4), views)
+    return Role(reads=reads, profile=_profile(looks).round(4).tolist(), views=views)
 
 
-def _best_target(looks: Sequence[Look]) -> tuple[Target, list[list[int]]]:
+def _best_target(looks: Sequence[Look]) -> tuple[Attended, list[list[int]]]:
     """What gets the most attention beyond an even spread. Earlier kinds win a near tie."""
     found = [_meaningful_tokens(look) for look in looks]
     names = dict.fromkeys(name for each in found for name in each)
@@ -121,7 +91,7 @@ def _best_target(looks: Sequence[Look]) -> tuple[Target, list[list[int]]]:
     return best, targets[best]
 
 
-def _meaningful_tokens(look: Look) -> dict[Target, list[int]]:
+def _meaningful_tokens(look: Look) -> dict[Attended, list[int]]:
     example, at = look.example, look.at
     target, spans = example.targets[0], dict(example.spans)
 
@@ -130,7 +100,7 @@ def _meaningful_tokens(look: Look) -> dict[Target, list[int]]:
         found = [i for i, other in enumerate(example.tokens[:at]) if other == token]
         return found if len(found) <= _FEW_COPIES else []
 
-    found: dict[Target, Sequence[int]] = {
+    found: dict[Attended, Sequence[int]] = {
         ("itself", None): [at],
         ("sources", None): target.sources,
         **{("span", name): positions for name, positions in example.spans[1:-1]},
@@ -165,4 +135,11 @@ def _view(looks: Sequence[Look], mass: float, encoding: Encoding) -> View:
         tokens.append("/".join([usual, *map(str.lstrip, others), *"…" * (len(column) > 2)]))
     mean = np.mean([look.window for look in looks], 0, dtype=float).round(2)
     pattern = [row[: i + 1].tolist() for i, row in enumerate(mean)]
-    return View(tokens, first.start, first.at - first.start, mass, len(looks), pattern)
+    return View(
+        tokens=tokens,
+        first_position=first.start,
+        at=first.at - first.start,
+        mass=mass,
+        prompts=len(looks),
+        pattern=pattern,
+    )

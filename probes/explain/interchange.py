@@ -20,14 +20,13 @@ from circuits.errors import Unavailable
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Given, Intervention
-from probes.explain.subspaces import Candidate, Subspace, SubspaceSearch
-from probes.explain.swaps import DonorRows, Flags, Swapping, SwapRates, SwapSite
+from probes.explain.subspaces import Candidate, SubspaceSearch
+from probes.explain.swaps import DonorRows, Marked, Swapping, SwapSite, swap_rates
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component, Tap
 from probes.measures.truth_table.design import Design, balanced_design
-from probes.records import IfAny, Inline, Unrecorded
+from probes.results.explanations import DirectionControls, Interchange, Located, Swapped
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
 from probes.study.study import Study
 
 PROMPTS_PER_EXAMPLE, MAX_PROMPTS = 8, 4096
@@ -38,42 +37,12 @@ _FEW_SWAPS = 8
 """With fewer that should change the answer, and no more right than by chance, `holds` is None."""
 
 
-class Direction(NamedTuple):
+class SwapAxes(NamedTuple):
     """A row for each of the variable's values but the first."""
 
     write: Float[Tensor, "row width"]
     read: Float[Tensor, "row width"]
     """Each row's product is 1 with its own row of `write`, and 0 with the others."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Located:
-    """The best place found for one variable."""
-
-    site: str
-    members: Unrecorded[tuple[Component, ...]]
-    holds: bool | None
-    rates: Inline[SwapRates]
-    intact: SwapRates
-    """The model's own answers on the same prompts, against which the swaps are judged."""
-    by_stratum: dict[int, Estimate]
-    by_cell: dict[str, Estimate]
-    whole_site: SwapRates
-    controls: dict[str, SwapRates]
-    sites_tried: dict[str, float]
-    direction: dict[str, Tensor]
-    subspace: IfAny[Subspace] = None
-
-
-@dataclass(frozen=True)
-class Interchange:
-    pairs: int
-    stratum: str
-    variables: dict[str, Located]
-    empty_cells: int
-    """How many combinations of the variables' values no swap starts from or leads to."""
-    not_swapped: list[str]
-    """The variables whose swaps would never change the answer, or never keep it."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +55,7 @@ class Swaps:
     posed: list[Example]
     """The items, with the answers that the program gives after the swap."""
 
-    def right(self, place: SwapSite, direction: Direction | None) -> Flags:
+    def right(self, place: SwapSite, direction: SwapAxes | None) -> Marked:
         """Whether the model prefers those answers. No `direction` means the whole site."""
         values = self.activations[place.tap]
         own = place.view(values)
@@ -98,19 +67,13 @@ class Swaps:
 
 
 def run(
-    study: Study,
-    circuit: Sequence[Component],
-    untrained: Engine | None = None,
-    subspaces: bool = False,
+    study: Study, circuit: Sequence[Component], untrained: Engine, subspaces: bool = False
 ) -> Interchange:
-    """With `subspaces`, one is trained for each variable that no single direction holds.
-
-    That needs the `untrained` model, as its control.
-    """
+    """With `subspaces`, one is trained for each variable that no single direction holds."""
     task, rng, places = study.task, study.rng("interchange"), _places(circuit)
     require_program(task)
     design = _design(task, min(MAX_PROMPTS, PROMPTS_PER_EXAMPLE * study.count), rng)
-    engines = [study.engine, untrained] if untrained else [study.engine]
+    engines = study.engine, untrained
     halves, sites = (design.fit, design.held_out), {place.tap for place in places}
     seen = [[_read(engine, items, sites) for items in halves] for engine in engines]
     strata = np.array([item.stratum for item in design.held_out])
@@ -125,7 +88,7 @@ def run(
         )
         if flips.all() or not flips.any():
             continue
-        (fit, held_out), *control = (
+        (fit, held_out), (its_fit, its_held_out) = (
             [Swaps(engine, values, donors, items) for values, items in zip(own, posed, strict=True)]
             for engine, own in zip(engines, seen, strict=True)
         )
@@ -134,29 +97,31 @@ def run(
         right = held_out.right(place, direction)
         drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, *direction.write.shape)))
         by_chance = [held_out.right(place, _along(x, x)) for x in drawn]
-        controls = {"random_direction": SwapRates.of(np.mean(by_chance, 0), flips)}
-        for its_fit, its_held_out in control:
-            best = _locate(its_fit, labels, places)[:2]
-            controls["untrained_model"] = SwapRates.of(its_held_out.right(*best), flips)
-        rates = SwapRates.of(right, flips)
+        by_untrained = its_held_out.right(*_locate(its_fit, labels, places)[:2])
+        controls = DirectionControls(
+            random_direction=swap_rates(np.mean(by_chance, 0), flips),
+            untrained_model=swap_rates(by_untrained, flips),
+        )
+        rates = swap_rates(right, flips)
         intact = swapping.intact(study.engine, design.held_out, donors)
         enough = rates.beat_chance or flips.sum() >= _FEW_SWAPS
         trained = None
-        if subspaces and untrained and enough and not rates.hold(intact):
+        if subspaces and enough and not rates.hold(intact):
             search = SubspaceSearch(swapping, donors, study.rng(f"subspace/{variable}"))
             trained = search.run(study.engine, untrained, _candidates(place, places))
         found[variable] = Located(
-            site=place.name,
-            members=place.members,
+            **vars(rates),
+            site=place.members,
             holds=rates.hold(intact) if enough else None,
-            rates=rates,
             intact=intact,
             by_stratum={k: statistics.proportion(right[strata == k]) for k in np.unique(strata)},
             by_cell=swapping.by_cell(right),
-            whole_site=SwapRates.of(held_out.right(place, None), flips),
+            whole_site=swap_rates(held_out.right(place, None), flips),
             controls=controls,
             sites_tried=tried,
-            direction={name: rows.squeeze(0) for name, rows in direction._asdict().items()},
+            direction={
+                name: rows.squeeze(0).tolist() for name, rows in direction._asdict().items()
+            },
             subspace=trained,
         )
     if not found:
@@ -191,10 +156,10 @@ def _design(task: Task, prompts: int, rng: Generator) -> Design:
 def _places(circuit: Sequence[Component]) -> list[SwapSite]:
     """Single components, then a layer's heads together, then the residual stream between layers."""
     ordered = sorted(circuit, key=lambda c: (c.layer, c.kind, c.head))
-    places = [SwapSite(c.name, (c,)) for c in ordered]
+    places = [SwapSite((c,)) for c in ordered]
     for layer in sorted({c.layer for c in circuit}):
         heads = tuple(c for c in ordered if c.layer == layer and c.kind == "head")
-        places += [SwapSite("+".join(c.name for c in heads), heads)] if len(heads) > 1 else []
+        places += [SwapSite(heads)] if len(heads) > 1 else []
     later = sorted({c.layer for c in circuit} - {0})
     return places + [SwapSite.stream_into(layer) for layer in later]
 
@@ -212,20 +177,20 @@ def _read(engine: Engine, items: Sequence[Example], sites: set[Tap]) -> dict[Tap
 
 def _locate(
     fit: Swaps, labels: Int[Tensor, "item"], places: Sequence[SwapSite]
-) -> tuple[SwapSite, Direction, dict[str, float]]:
+) -> tuple[SwapSite, SwapAxes, dict[Swapped, float]]:
     """The place and direction with the most right swaps; of equals, the first."""
     options = [
         (float(fit.right(place, direction).mean()), place, direction)
         for place in places
         for direction in _directions(place.view(fit.activations[place.tap]), labels)
     ]
-    tried = {place.name: max(o[0] for o in options if o[1] == place) for place in places}
+    tried = {place.members: max(o[0] for o in options if o[1] == place) for place in places}
     return *max(options, key=lambda option: option[0])[1:], tried
 
 
 def _directions(
     values: Float[Tensor, "item width"], labels: Int[Tensor, "item"]
-) -> Iterator[Direction]:
+) -> Iterator[SwapAxes]:
     """The differences of the values' means, read along themselves and by Fisher's discriminant."""
     groups = [values[labels == label] for label in labels.unique()]
     differences = torch.stack([group.mean(0) for group in groups[1:]]) - groups[0].mean(0)
@@ -237,5 +202,5 @@ def _directions(
     yield _along(differences, torch.linalg.solve(steadied, differences.T).T)
 
 
-def _along(write: Tensor, read: Tensor) -> Direction:
-    return Direction(write, torch.linalg.pinv(read @ write.T, atol=1e-30, rtol=1e-9) @ read)
+def _along(write: Tensor, read: Tensor) -> SwapAxes:
+    return SwapAxes(write, torch.linalg.pinv(read @ write.T, atol=1e-30, rtol=1e-9) @ read)

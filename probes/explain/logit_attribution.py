@@ -1,7 +1,6 @@
 """Direct logit attribution: the logit difference as a sum over what each component writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,22 +17,12 @@ from probes.engine.branches import Branches
 from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.engine.paths import written
 from probes.graph.sites import EMBEDDING, Component
-from probes.records import IfAny
+from probes.results.explanations import Attribution, Contributor
 from probes.stats import statistics
+from probes.stats.estimates import Estimate
 from probes.stats.samples import Units
-from probes.stats.statistics import Estimate
 
-BIASES, SET_SIZES = "biases", "answer sets"
 _TOLERANCE = 0.02
-
-
-@dataclass(frozen=True)
-class Attribution:
-    components: dict[str, Estimate]
-    sum: Estimate
-    logit_difference: Estimate
-    outside: IfAny[Estimate] = None
-    """The sum over the heads and MLPs that are not in the circuit, if there is one."""
 
 
 def run(
@@ -55,19 +44,19 @@ def run(
     total = np.sum(list(parts.values()), 0)
     if np.abs(total - whole).max() > _TOLERANCE:
         raise Unavailable("this model's logits are not a sum over its components' outputs")
-    outside = sum((parts[c.name] for c in engine.components if c not in (circuit or ())), 0 * whole)
+    outside = sum((parts[c] for c in engine.components if c not in (circuit or ())), 0 * whole)
     return Attribution(
-        {name: estimate(values) for name, values in parts.items()},
-        estimate(total),
-        estimate(whole),
-        None if circuit is None else estimate(outside),
+        components={name: estimate(values) for name, values in parts.items()},
+        sum=estimate(total),
+        logit_difference=estimate(whole),
+        outside=None if circuit is None else estimate(outside),
     )
 
 
 @torch.no_grad()
 def attribute(
     engine: Engine, examples: Sequence[Example]
-) -> dict[str, Float[np.ndarray, "example"]]:
+) -> dict[Contributor, Float[np.ndarray, "example"]]:
     """By component, the embedding and `biases`. The last norm keeps its scale from the real run.
 
     A set of answers is read along the mean of its tokens' directions, each weighted by its share of
@@ -87,9 +76,9 @@ def attribute(
         terms.append(sum((b for b in biases if b is not None), torch.zeros_like(terms[0])))
         normed = _normed_apart(torch.stack(terms), norm)
         parts.by_target[:, batch.slots] = to_numpy(_logit_terms(normed, batch, engine.unembedding))
-    names = [*(c.name for c in senders), BIASES, SET_SIZES]
+    names: list[Contributor] = [*senders, "biases", "answer sets"]
     by_name = dict(zip(names, branches.combine(parts).metric, strict=True))
-    return {name: values for name, values in by_name.items() if name != SET_SIZES or values.any()}
+    return {name: x for name, x in by_name.items() if name != "answer sets" or x.any()}
 
 
 def _normed_apart(terms: Float[Tensor, "term ... d_model"], norm: Norm) -> Tensor:

@@ -1,7 +1,5 @@
 """The logit lens: what would the model answer if it stopped after each layer?"""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 
@@ -11,28 +9,12 @@ from probes.engine.branches import Branches
 from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.engine.readout import Readout
 from probes.graph.sites import Tap
+from probes.results.explanations import LensReading, LogitLens
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
 from probes.study.study import Study
 
 APPEARS = 0.5
 """The share of the final logit difference at which the answer is said to have appeared."""
-
-
-@dataclass(frozen=True)
-class LensReading:
-    logit_difference: Estimate
-    accuracy: Estimate
-    pairwise_accuracy: Estimate
-
-
-@dataclass(frozen=True)
-class LogitLens:
-    after: dict[str, LensReading]
-    """The stream after `embed`, `L0`, `L1` and so on, read through the last norm."""
-    appears_after: str | None
-    """From here on, the logit difference stays at half of its final value or more. None unless
-    the model surely prefers the right answer in the end."""
 
 
 @torch.no_grad()
@@ -53,14 +35,14 @@ def run(study: Study) -> LogitLens:
     names = ["embed", *(f"L{tap.layer}" for tap in taps)]
     after = {
         name: LensReading(
-            statistics.mean_estimate(sample(margin)),
-            statistics.proportion(sample(hits)),
-            statistics.proportion(sample(margin > 0)),
+            logit_difference=statistics.mean_estimate(sample(margin)),
+            accuracy=statistics.proportion(sample(hits)),
+            pairwise_accuracy=statistics.proportion(sample(margin > 0)),
         )
         for name, margin, hits in zip(names, margins, right, strict=True)
     }
     means = sample(margins).mean
     if means[-1] <= 0 or not statistics.excludes_zero(sample(margins[-1])):
-        return LogitLens(after, None)
+        return LogitLens(after=after, appears_after=None)
     short = np.flatnonzero(means < APPEARS * means[-1])
-    return LogitLens(after, names[short[-1] + 1 if len(short) else 0])
+    return LogitLens(after=after, appears_after=names[short[-1] + 1 if len(short) else 0])

@@ -7,7 +7,7 @@ may act at the query alone, or there may be one for each distance from the query
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,10 +21,15 @@ from probes.engine import Engine
 from probes.engine.batches import Batch
 from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.engine.readout import Final, Readout
-from probes.explain.swaps import DonorRows, Flags, Swapping, SwapRates, SwapSite
+from probes.explain.swaps import DonorRows, Marked, Swapping, SwapSite, swap_rates
 from probes.graph.sites import Tap
-from probes.records import Inline
-from probes.stats.statistics import Estimate
+from probes.results.explanations import (
+    Positions,
+    Subspace,
+    SubspaceControls,
+    SubspaceTrial,
+    SwapRates,
+)
 
 DIMENSIONS = (1, 2, 4, 8)
 """One training serves them all: each swap uses the first few vectors of the basis."""
@@ -34,36 +39,12 @@ _SHARPNESS = 4
 _AS_GOOD = 0.01
 """Of the subspaces that are within this of the best accuracy, the smallest is taken."""
 
-Positions = Literal["query", "all"]
 Bases = Float[Tensor, "distance width dimension"]
 
 
 class Candidate(NamedTuple):
     place: SwapSite
     positions: Positions
-
-
-@dataclass(frozen=True)
-class Trial:
-    site: str
-    positions: Positions
-    dimensions: int
-    accuracy: float
-    """On the prompts that trained it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Subspace:
-    site: str
-    positions: Positions
-    dimensions: int
-    """At each position."""
-    verdict: Literal["holds", "not found", "void"]
-    """Void if the same training gets half as far above chance in an untrained model."""
-    rates: Inline[SwapRates]
-    by_cell: dict[str, Estimate]
-    controls: dict[str, SwapRates]
-    tried: list[Trial]
 
 
 @dataclass(frozen=True)
@@ -74,7 +55,7 @@ class SubspaceSearch:
 
     def run(self, engine: Engine, untrained: Engine, candidates: Sequence[Candidate]) -> Subspace:
         """Takes the first candidate that holds on the prompts that train it, or else the best."""
-        tried: list[Trial] = []
+        tried: list[SubspaceTrial] = []
         fitted: list[tuple[float, Candidate, Bases]] = []
         design = self.swapping.design
         on_fit, on_held_out = (
@@ -92,31 +73,38 @@ class SubspaceSearch:
         held_out = self._swapper(engine, candidate, design.held_out)
         right, flips = held_out.outcomes(self.donors, bases)
         drawn = _orthonormal(self._random(bases.shape).to(bases))
-        by_chance = SwapRates.of(*held_out.outcomes(self.donors, drawn))
+        by_chance = swap_rates(*held_out.outcomes(self.donors, drawn))
         its_bases = self._fit(untrained, candidate)[0]
         control = self._swapper(untrained, candidate, design.held_out)
-        by_untrained = SwapRates.of(*control.outcomes(self.donors, its_bases))
-        rates = SwapRates.of(right, flips)
+        by_untrained = swap_rates(*control.outcomes(self.donors, its_bases))
+        rates = swap_rates(right, flips)
         void = rates.voided_by(by_untrained)
         return Subspace(
-            site=candidate.place.name,
+            **vars(rates),
+            site=candidate.place.members,
             positions=candidate.positions,
             dimensions=bases.shape[-1],
             verdict="void" if void else "holds" if rates.hold(on_held_out) else "not found",
-            rates=rates,
             by_cell=self.swapping.by_cell(right),
-            controls={"random_subspace": by_chance, "untrained_model": by_untrained},
+            controls=SubspaceControls(random_subspace=by_chance, untrained_model=by_untrained),
             tried=tried,
         )
 
-    def _fit(self, engine: Engine, candidate: Candidate) -> tuple[Bases, SwapRates, list[Trial]]:
+    def _fit(
+        self, engine: Engine, candidate: Candidate
+    ) -> tuple[Bases, SwapRates, list[SubspaceTrial]]:
         """The fewest dimensions that do about as well as any, and what each number reaches."""
         swapper = self._swapper(engine, candidate, self.swapping.design.fit)
         bases, found = self._train(swapper), {}
         for count in (each for each in DIMENSIONS if each <= bases.shape[-1]):
-            found[count] = SwapRates.of(*swapper.outcomes(self.donors, bases[..., :count]))
-        name, positions = candidate.place.name, candidate.positions
-        trials = [Trial(name, positions, n, rates.accuracy.mean) for n, rates in found.items()]
+            found[count] = swap_rates(*swapper.outcomes(self.donors, bases[..., :count]))
+        site, positions = candidate.place.members, candidate.positions
+        trials = [
+            SubspaceTrial(
+                site=site, positions=positions, dimensions=n, accuracy=rates.accuracy.mean
+            )
+            for n, rates in found.items()
+        ]
         enough = max(trial.accuracy for trial in trials) - _AS_GOOD
         fewest = next(trial.dimensions for trial in trials if trial.accuracy >= enough)
         return bases[..., :fewest], found[fewest], trials
@@ -176,7 +164,7 @@ class _Swapper:
         )
 
     @torch.no_grad()
-    def outcomes(self, donors: DonorRows, bases: Bases) -> tuple[Flags, Flags]:
+    def outcomes(self, donors: DonorRows, bases: Bases) -> tuple[Marked, Marked]:
         """Whether the model prefers the program's answer, and whether that is a change."""
         rows = np.arange(len(self.items))
         right = np.zeros(len(rows), bool)
@@ -216,7 +204,7 @@ class _Swapper:
 
         return self.engine.run(batch, swap, [place.tap])
 
-    def _posed(self, rows: np.ndarray, donors: DonorRows) -> tuple[list[Example], Flags]:
+    def _posed(self, rows: np.ndarray, donors: DonorRows) -> tuple[list[Example], Marked]:
         own, other = ([self.items[row] for row in side] for side in (rows, donors))
         return self._swapping.posed(own, other)
 

@@ -15,28 +15,21 @@ from probes.engine import Engine
 from probes.graph.sites import Component, Tap
 from probes.measures.truth_table.design import Design
 from probes.measures.truth_table.gates import cell_names, changed
+from probes.results.explanations import SwapRates
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
+from probes.stats.estimates import Estimate
 
-CHANCE = 0.5
-"""A swap and its reverse are equally common, so a model that ignores the prompt gets at most this
-share right of those that should change the answer."""
-HOLDS = 0.9
-"""A site holds a variable if swaps are right this often, relative to the model's own answers with
-nothing swapped: among those that should change the answer and among those that should not."""
-
-Flags = Bool[np.ndarray, "item"]
+Marked = Bool[np.ndarray, "item"]
 DonorRows = Int[np.ndarray, "item"]
 
 
 class SwapSite(NamedTuple):
-    name: str
     members: tuple[Component, ...]
     """Of one kind and layer."""
 
     @classmethod
     def stream_into(cls, layer: int) -> Self:
-        return cls(f"the stream into L{layer}", (Component("resid", layer),))
+        return cls((Component("resid", layer),))
 
     @property
     def tap(self) -> Tap:
@@ -57,34 +50,12 @@ class SwapSite(NamedTuple):
         return changed
 
 
-@dataclass(frozen=True)
-class SwapRates:
-    """How often the model prefers the program's answer to the others that the program can give."""
-
-    accuracy: Estimate
-    when_it_should_change: Estimate
-    when_it_should_stay: Estimate
-
-    @classmethod
-    def of(cls, right: np.ndarray, flips: Flags) -> Self:
-        return cls(*map(statistics.proportion, (right, right[flips], right[~flips])))
-
-    @property
-    def beat_chance(self) -> bool:
-        return self.when_it_should_change.low > CHANCE
-
-    def voided_by(self, control: Self) -> bool:
-        """Whether a control beats chance too, and by at least half as much."""
-        own, its = (each.when_it_should_change.mean - CHANCE for each in (self, control))
-        return control.beat_chance and its >= own / 2
-
-    def hold(self, intact: Self) -> bool:
-        """`intact` is how often the model is right on the same prompts, with nothing swapped."""
-        return (
-            self.beat_chance
-            and self.when_it_should_change.mean >= HOLDS * intact.when_it_should_change.mean
-            and self.when_it_should_stay.mean >= HOLDS * intact.when_it_should_stay.mean
-        )
+def swap_rates(right: np.ndarray, flips: Marked) -> SwapRates:
+    return SwapRates(
+        accuracy=statistics.proportion(right),
+        when_it_should_change=statistics.proportion(right[flips]),
+        when_it_should_stay=statistics.proportion(right[~flips]),
+    )
 
 
 @dataclass(frozen=True)
@@ -119,7 +90,7 @@ class Swapping:
 
     def posed(
         self, items: Sequence[Example], donors: Sequence[Example]
-    ) -> tuple[list[Example], Flags]:
+    ) -> tuple[list[Example], Marked]:
         """Each item with the program's answer for its donor's value, and whether that is new."""
         task, name = self.task, self.variable
         outcomes = {task.program(cell) for cell in self.design.table} - {None}
@@ -137,9 +108,9 @@ class Swapping:
     def intact(self, engine: Engine, items: Sequence[Example], donors: DonorRows) -> SwapRates:
         """The model's own answers, scored and grouped like the swaps with these donors."""
         flips = self.posed(items, [items[donor] for donor in donors])[1]
-        return SwapRates.of(engine.score(self.posed(items, items)[0]).metric > 0, flips)
+        return swap_rates(engine.score(self.posed(items, items)[0]).metric > 0, flips)
 
-    def by_cell(self, right: Flags) -> dict[str, Estimate]:
+    def by_cell(self, right: Marked) -> dict[str, Estimate]:
         """By the values that the variables have before the swap."""
         names = enumerate(cell_names(self.task.variable_values, self.design.table))
         return {name: statistics.proportion(right[self.design.cells == i]) for i, name in names}

@@ -72,7 +72,7 @@ class UsedCircuit:
     model: str | None
     same_weights: bool | None
     """Whether that model is the one that the circuit was used in, if that is known."""
-    edges: IfAny[tuple[Edge, ...]]
+    edges: IfAny[tuple[Edge, ...]] = None
 
 
 def circuit_path(path: Path, name: str = FILE) -> Path:

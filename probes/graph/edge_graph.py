@@ -11,8 +11,9 @@ from numpy.random import Generator
 
 from circuits.models.sizes import Sizes
 from probes.graph.sites import EMBEDDING, Component, Edge, components_of, reading_heads
+from probes.records import Packed
 
-EdgeIds = Int[np.ndarray, "edge"]
+EdgeIds = Packed[Int[np.ndarray, "edge"]]
 Port = tuple[Component | None, Any]
 """One input: a head with `Q`, `K` or `V`, an MLP with "", or None with "" for the logits."""
 _FUTILE_PATHS = 200

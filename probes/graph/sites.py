@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
+from pydantic_core import core_schema
+
 from circuits.errors import InputError
 from circuits.models.sizes import Sizes
 
@@ -59,8 +61,18 @@ class Site(ABC):
     def __repr__(self) -> str:
         return f"<{self.name}>"
 
-    def to_record(self) -> str:
-        return self.name
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        """In results, a site is stored as its name."""
+
+        def read(name: Any) -> Site:
+            try:
+                return cls.parse(name)
+            except InputError as error:
+                raise ValueError(str(error)) from None
+
+        as_name = core_schema.to_string_ser_schema(when_used="json")
+        return core_schema.no_info_plain_validator_function(read, serialization=as_name)
 
     @classmethod
     def parse(cls, name: str | Site) -> Self:

@@ -1,8 +1,9 @@
 """Ablation: what does the model lose on the task without a component's output?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,12 @@ from circuits.errors import InputError
 from probes.engine import Engine, Intervention
 from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit
-from probes.graph.circuit_file import UsedCircuit
 from probes.graph.sites import Component
 from probes.measures import screening
-from probes.measures.screening import Screen
-from probes.records import IfAny, Inline
+from probes.results.sweeps import AblationResult, AblationSweep, JointEffect, Setting
 from probes.stats import statistics
-from probes.stats.effects import Effect, EffectTable
-from probes.stats.statistics import Estimate
+from probes.stats.effects import EffectTable, Key
+from probes.stats.estimates import Estimate
 from probes.study.ablator import Ablator
 from probes.study.judge import judge_for, require_fits
 from probes.study.options import AblationOptions
@@ -30,66 +29,43 @@ _FEW_INTERVENTIONS, SOME_REPEATS = 32, 0.25
 """A longer sweep repeats only this share of its examples; see `Ablator.with_repeats`."""
 
 
-@dataclass(frozen=True)
-class JointEffect:
-    effect: Inline[Effect]
-    members: tuple[Component, ...]
-    sum_of_singles: IfAny[Estimate] = None
-    """None unless each member was measured alone."""
-
-
-@dataclass(frozen=True)
-class MethodResult:
-    references: int
-    components: EffectTable
-    named: list[str]
-    sets: dict[str, JointEffect]
-    accuracy_with_everything_ablated: Estimate
-    neurons: IfAny[EffectTable] = None
-    screen: IfAny[Screen] = None
-    """With one, `components` has only those that were measured."""
-
-
-@dataclass(frozen=True)
-class AblationResult:
-    method: str
-    threshold: float
-    components: EffectTable
-    """Under the first method, as is `named`."""
-    named: list[str]
-    methods: dict[str, MethodResult]
-    sets_under_corrupt: IfAny[dict[str, JointEffect]] = None
-    """The same sets under corrupt-prompt ablation, if that was not among the methods."""
-    circuit: IfAny[UsedCircuit] = None
-
-
 def run(
     study: Study,
     options: AblationOptions,
     neurons: Sequence[Component] = (),
     screen: int | None = None,
-) -> AblationResult:
+) -> tuple[AblationResult, list[tuple[Setting, EffectTable[Component]]]]:
+    """Also each sweep's samples, from which its effects by condition can be found."""
     sets, share = joint_sets(options, study.engine), 1 / len(options.ablation)
-    methods = {
-        name: study.journal.step(
-            f"{name} ablation", partial(_ablate, study, name, sets, neurons, screen, share)
+    methods, tables = {}, {}
+    for name in options.ablation:
+        methods[name], tables[Setting("ablation", name)] = study.journal.step(
+            f"{name} ablation",
+            tuple[AblationSweep, EffectTable[Component]],
+            partial(_ablate, study, name, sets, neurons, screen, share),
         )
-        for name in options.ablation
-    }
     circuit, under_corrupt = options.saved_circuit(), dict[str, JointEffect]()
-    used = circuit.used_in(checkpoint_digest(study.engine.model)) if circuit else None
     if sets and "corrupt" not in methods:
         joint = {name: Intervention(members) for name, members in sets.items()}
         table = ablate(study, "corrupt", joint)
-        under_corrupt = {name: JointEffect(table[name], sets[name]) for name in sets}
+        under_corrupt = {k: JointEffect(**vars(table[k]), members=sets[k]) for k in sets}
     if circuit and circuit.level == "edges":
         for name, found in methods.items():
-            methods[name] = replace(found, sets=found.sets | _edge_sets(study, name, circuit))
+            methods[name] = found.model_copy(
+                update={"sets": found.sets | _edge_sets(study, name, circuit)}
+            )
         under_corrupt |= {} if "corrupt" in methods else _edge_sets(study, "corrupt", circuit)
-    (name, first), threshold = next(iter(methods.items())), study.first_family.threshold
-    return AblationResult(
-        name, threshold, first.components, first.named, methods, under_corrupt or None, used
+    name, first = next(iter(methods.items()))
+    result = AblationResult(
+        method=name,
+        threshold=study.first_family.threshold,
+        components=first.components,
+        named=first.named,
+        methods=methods,
+        sets_under_corrupt=under_corrupt or None,
+        circuit=circuit.used_in(checkpoint_digest(study.engine.model)) if circuit else None,
     )
+    return result, [*tables.items()]
 
 
 def _edge_sets(study: Study, method: str, circuit: Circuit) -> dict[str, JointEffect]:
@@ -106,10 +82,12 @@ def _edge_sets(study: Study, method: str, circuit: Circuit) -> dict[str, JointEf
     )
     rest = study.engine.outside(circuit.components)
     members = dict(zip(table, (circuit.components, rest), strict=True))
-    return {name: JointEffect(table[name], members[name]) for name in table}
+    return {name: JointEffect(**vars(table[name]), members=members[name]) for name in table}
 
 
-def ablate(study: Study, method: str, interventions: Mapping[str, Intervention]) -> EffectTable:
+def ablate(
+    study: Study, method: str, interventions: Mapping[Key, Intervention]
+) -> EffectTable[Key]:
     """The effects of any interventions under one method."""
     ablator = study.ablator(method, taps_of(interventions.values()))
     (table,) = _tables(study, ablator, [interventions])
@@ -123,15 +101,15 @@ def _ablate(
     neurons: Sequence[Component],
     screen: int | None,
     share: float,
-) -> MethodResult:
+) -> tuple[AblationSweep, EffectTable[Component]]:
     everything = study.engine.components
     members = [c for c in dict.fromkeys(sum(sets.values(), ())) if c.kind == "neuron"]
     study.announce(f"preparing {method} ablation", 0.1 * share)
     ablator = study.ablator(method, {c.tap for c in (*everything, *neurons, *members)})
     listed = screening.shortlist(study, screen, ablator.examples, ablator.replacement, method)
     alone = (listed.components, neurons, members)
-    groups = [
-        *({c.name: Intervention((c,)) for c in each} for each in alone),
+    groups: list[Mapping[Any, Intervention]] = [
+        *({c: Intervention((c,)) for c in each} for each in alone),
         {name: Intervention(each) for name, each in sets.items()},
         {"everything": Intervention(tuple(everything))},
     ]
@@ -140,29 +118,35 @@ def _ablate(
     singles = replace(singles, unmeasured=listed.unmeasured)
 
     def sum_of_singles(members: Sequence[Component]) -> Estimate | None:
-        if not {c.name for c in members} <= {*singles, *of_members}:
+        if not {*members} <= {*singles, *of_members}:
             return None
         heads_and_mlps, neurons = (
-            table.effects[[table.names.index(c.name) for c in members if c.name in table.names]]
+            table.effects[[table.names.index(c) for c in members if c in table.names]]
             for table in (singles, of_members)
         )
         return statistics.mean_estimate(heads_and_mlps.total() + neurons.total())
 
     assert nothing_left.right is not None
-    return MethodResult(
-        ablator.references,
-        singles,
-        singles.named,
-        {name: JointEffect(joint[name], each, sum_of_singles(each)) for name, each in sets.items()},
-        statistics.proportion(nothing_left.right[0]),
-        by_neuron if neurons else None,
-        listed.judged_by(singles),
+    sweep = AblationSweep(
+        components=dict(singles),
+        named=singles.named,
+        screen=listed.judged_by(singles),
+        neurons=dict(by_neuron) if neurons else None,
+        references=ablator.references,
+        sets={
+            name: JointEffect(
+                **vars(joint[name]), members=each, sum_of_singles=sum_of_singles(each)
+            )
+            for name, each in sets.items()
+        },
+        accuracy_with_everything_ablated=statistics.proportion(nothing_left.right[0]),
     )
+    return sweep, singles
 
 
 def _tables(
-    study: Study, ablator: Ablator, groups: Sequence[Mapping[str, Intervention]]
-) -> list[EffectTable]:
+    study: Study, ablator: Ablator, groups: Sequence[Mapping[Key, Intervention]]
+) -> list[EffectTable[Key]]:
     """One sweep serves all the groups. False discoveries are controlled within each."""
     interventions = [each for group in groups for each in group.values()]
     repeats = 1 if len(interventions) <= _FEW_INTERVENTIONS else SOME_REPEATS

@@ -1,22 +1,14 @@
 """Would the model do better with other prompts? If it fails a task, what is there to try?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from circuits.errors import InputError
 from circuits.tasks.base import Task
-from probes.measures.verdicts import Verdict, commonest_share, mean_chance, verdict_on_task
+from probes.measures.verdicts import commonest_share, mean_chance, verdict_on_task
 from probes.records import Skipped
+from probes.results.study import InFormat, Verdict
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
 from probes.study.study import Study
-
-
-@dataclass(frozen=True)
-class InFormat:
-    accuracy: Estimate
-    token_accuracy: Estimate
-    verdict: Verdict
 
 
 def by_format(study: Study) -> dict[str, InFormat | Skipped]:
@@ -34,7 +26,7 @@ def what_to_try(
         accuracy = measured[best].accuracy
         clearly = verdict == "fails" or accuracy.low > own.accuracy.high
         if clearly and measured[best].verdict != "fails":
-            right = f"{round(accuracy.mean * (accuracy.n or 0))} of {accuracy.n}"
+            right = f"{round(accuracy.mean * accuracy.n)} of {accuracy.n}"
             return f"Try {best}, in which this model gets {right} right."
     if verdict != "fails":
         return None
@@ -56,7 +48,7 @@ def _in_format(study: Study, task: Task) -> InFormat | Skipped:
         try:
             examples = task.sample(study.count, study.rng("examples"))
         except InputError as reason:  # too long for the context, or not in this tokenizer
-            return Skipped(str(reason))
+            return Skipped(skipped=str(reason))
         scores = study.engine.score(examples)
     accuracy, token_accuracy = (
         statistics.proportion(study.units_of(examples).sample(each))
@@ -64,4 +56,4 @@ def _in_format(study: Study, task: Task) -> InFormat | Skipped:
     )
     chance = mean_chance(task, examples)
     verdict = verdict_on_task(accuracy, token_accuracy, chance, commonest_share(examples))
-    return InFormat(accuracy, token_accuracy, verdict)
+    return InFormat(accuracy=accuracy, token_accuracy=token_accuracy, verdict=verdict)

@@ -1,89 +1,23 @@
 """Does the model do the task at all? Every other result is read in the light of this one."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.engine.metrics import LOGIT_DIFFERENCE
-from probes.measures.advice import InFormat, by_format, what_to_try
-from probes.measures.shown_examples import (
-    Mistake,
-    ShownPair,
-    mistakes,
-    right_tokens,
-    shown_example,
-    shown_pair,
-)
+from probes.measures.advice import by_format, what_to_try
+from probes.measures.shown_examples import mistakes, right_tokens, shown_example, shown_pair
 from probes.measures.verdicts import (
     COIN_FLIP,
-    Verdict,
     commonest_share,
     mean_chance,
     verdict_on_pairs,
     verdict_on_task,
 )
-from probes.records import IfAny, Inline, Skipped
+from probes.results.study import Behaviour, Gap, PairBehaviour, ShownExample
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
 from probes.study.scored_pairs import ScoredPairs
 from probes.study.study import Study
-
-
-@dataclass(frozen=True)
-class Gap:
-    estimate: Inline[Estimate]
-    per_example: np.ndarray
-
-
-@dataclass(frozen=True)
-class PairBehaviour:
-    pairs: int
-    clean: Estimate
-    """In the study's metric, as are `corrupt`, `gap` and `threshold`."""
-    corrupt: Estimate
-    gap: Gap
-    gap_excludes_zero: bool
-    threshold: float
-    top1_accuracy: Estimate
-    pairwise_accuracy: Estimate
-    example: ShownPair
-
-
-@dataclass(frozen=True)
-class ShownExample:
-    tokens: list[str]
-    spaced: bool
-    """Whether the tokens are symbols, which need spaces between them to be read."""
-    queries: list[int]
-    sources: list[tuple[int, ...]]
-    answers: list[str]
-    predicted: list[str]
-    text: dict[str, str]
-    """The `prompt` and the `answer` in whole characters, which a token may be only part of."""
-
-
-@dataclass(frozen=True)
-class Behaviour:
-    examples: int
-    accuracy: Estimate
-    token_accuracy: Estimate
-    chance: float
-    verdict: Verdict
-    pairwise_accuracy: Estimate
-    open_ended: bool
-    """Whether each example brings its own right and wrong answers, as a pair file's do."""
-    logit_difference: Estimate
-    stratum: str
-    by_stratum: dict[int, Estimate]
-    pairs: dict[str, PairBehaviour]
-    digits_with_own_token: float | None
-    example: ShownExample
-    mistakes: list[Mistake]
-    formats: IfAny[dict[str, InFormat | Skipped]] = None
-    """For a task with several prompt formats, by the flags that pose each. The first is in use."""
-    advice: IfAny[str] = None
 
 
 def run(study: Study, every_format: bool = False) -> Behaviour:
@@ -154,7 +88,9 @@ def _pairs(pairs: ScoredPairs, encoding: Encoding) -> PairBehaviour:
         pairs=len(pairs.units),
         clean=statistics.mean_estimate(pairs.on_clean),
         corrupt=statistics.mean_estimate(pairs.on_corrupt),
-        gap=Gap(statistics.mean_estimate(pairs.gap), pairs.gap.per_example),
+        gap=Gap(
+            **vars(statistics.mean_estimate(pairs.gap)), per_example=pairs.gap.per_example.tolist()
+        ),
         gap_excludes_zero=statistics.excludes_zero(pairs.gap),
         threshold=pairs.threshold,
         top1_accuracy=statistics.proportion(sample(scores.right)),

@@ -3,35 +3,17 @@
 If they find induction heads here, an empty result on the real task is not a broken probe.
 """
 
-from dataclasses import dataclass
-
 from circuits.errors import InputError, Unavailable
 from circuits.tasks.induction import Induction
 from probes.engine import Intervention
-from probes.graph.sites import Component
 from probes.measures import diagonal
-from probes.measures.ablation import JointEffect
-from probes.measures.diagonal import SourceAttention
+from probes.results.scan import ControlResult, PatchedHeads
+from probes.results.sweeps import JointEffect
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
+from probes.stats.estimates import by_size
 from probes.study.study import Study
 
 EXAMPLES, HEADS, REQUIRED_MASS = 16, 5, 0.5
-
-
-@dataclass(frozen=True)
-class ControlResult:
-    task: str
-    examples: int
-    passed: bool
-    attends: bool
-    causal: bool
-    bos: bool
-    token_accuracy: Estimate
-    heads: dict[str, SourceAttention]
-    gap: Estimate
-    """In logits, whatever the scan's metric, as are the effects."""
-    patching: dict[str, JointEffect]
 
 
 def run(main: Study) -> ControlResult:
@@ -42,18 +24,16 @@ def run(main: Study) -> ControlResult:
     except InputError as error:
         raise Unavailable(str(error)) from error
     attention = diagonal.run(study).components or {}
-    ranked = sorted(attention, key=lambda name: -attention[name].mass.mean)
+    ranked = by_size(attention)
     size = max(1, min(HEADS, len(ranked) // 2))
-    others = study.rng("control").permutation(ranked[size:] or ranked)[:size].tolist()
-    groups = {
-        "top_heads": tuple(map(Component.parse, ranked[:size])),
-        "random_heads": tuple(map(Component.parse, others)),
-    }
+    rest = ranked[size:] or ranked
+    others = [rest[i] for i in study.rng("control").permutation(len(rest))[:size]]
+    groups = {"top_heads": tuple(ranked[:size]), "random_heads": tuple(others)}
     pairs = study.first_family
     patched = pairs.noising.patch({name: Intervention(heads) for name, heads in groups.items()})
     best, effect = attention[ranked[0]], patched["top_heads"]
-    attends = best.named and best.mass.mean >= REQUIRED_MASS
-    causal = effect.named and effect.estimate.mean > 0
+    attends = best.named and best.mean >= REQUIRED_MASS
+    causal = effect.named and effect.mean > 0
     return ControlResult(
         task=task.name,
         examples=EXAMPLES,
@@ -64,5 +44,7 @@ def run(main: Study) -> ControlResult:
         token_accuracy=statistics.proportion(study.units.sample(study.scores.share_right)),
         heads={name: attention[name] for name in ranked[:size]},
         gap=statistics.mean_estimate(pairs.gap),
-        patching={name: JointEffect(patched[name], heads) for name, heads in groups.items()},
+        patching=PatchedHeads(
+            **{k: JointEffect(**vars(patched[k]), members=groups[k]) for k in groups}
+        ),
     )

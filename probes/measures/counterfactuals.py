@@ -1,42 +1,17 @@
 """Counterfactual edits to the input: does the prediction follow the tokens that matter?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from circuits.errors import Unavailable
 from circuits.tasks.examples import EditFamily, Example
-from probes.records import IfAny, Skipped
+from probes.records import Skipped
+from probes.results.scan import CounterfactualResult, EditResult, LastDigitSweep
 from probes.stats.samples import Units
-from probes.stats.statistics import Estimate, proportion
+from probes.stats.statistics import proportion
 from probes.study.options import CounterfactualOptions
 from probes.study.study import Study
-
-
-@dataclass(frozen=True)
-class EditResult:
-    description: str
-    expected_change_rate: float
-    base_accuracy: Estimate
-    accuracy: Estimate
-    change_rate: Estimate
-    change_rate_given_correct_base: Estimate | Skipped
-
-
-@dataclass(frozen=True)
-class LastDigitSweep:
-    prefixes: int
-    accuracy: Estimate
-    all_digits_right: Estimate
-    by_last_digit: dict[int, Estimate]
-
-
-@dataclass(frozen=True)
-class CounterfactualResult:
-    bases: int
-    families: dict[str, EditResult | Skipped]
-    sweep: IfAny[LastDigitSweep] = None
 
 
 def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
@@ -60,7 +35,7 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
         changed, base_right = edited != base, base == base_answer
         sample = Units.of_draws(example.prompt for example in family.bases).sample
         return EditResult(
-            family.description,
+            description=family.description,
             expected_change_rate=float(np.mean(base_answer != answer)),
             base_accuracy=proportion(sample(base_right)),
             accuracy=proportion(sample(edited == answer)),
@@ -69,7 +44,7 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
                 sample(changed).of_rows(np.flatnonzero(base_right))
             )
             if base_right.any()
-            else Skipped("no base was answered correctly"),
+            else Skipped(skipped="no base was answered correctly"),
         )
 
     def sweep() -> LastDigitSweep:
@@ -77,10 +52,17 @@ def run(study: Study, options: CounterfactualOptions) -> CounterfactualResult:
         units = Units.of_draws(group[0].prompt for group in edits.sweep)
         by_digit = {digit: proportion(units.sample(column)) for digit, column in enumerate(right.T)}
         accuracy, all_right = (proportion(units.sample(x)) for x in (right.mean(1), right.all(1)))
-        return LastDigitSweep(len(units), accuracy, all_right, by_digit)
+        return LastDigitSweep(
+            prefixes=len(units),
+            accuracy=accuracy,
+            all_digits_right=all_right,
+            by_last_digit=by_digit,
+        )
 
     measured = {
-        name: Skipped(family) if isinstance(family, str) else measure(family)
+        name: Skipped(skipped=family) if isinstance(family, str) else measure(family)
         for name, family in edits.families.items()
     }
-    return CounterfactualResult(count, measured, sweep() if edits.sweep else None)
+    return CounterfactualResult(
+        bases=count, families=measured, sweep=sweep() if edits.sweep else None
+    )

@@ -1,18 +1,26 @@
 """The diagonal score: where does each head look when it predicts a scored token?"""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
 
 from circuits.tasks.examples import Example
+from probes.graph.sites import Component
 from probes.measures.attention_maps import summaries
-from probes.records import IfAny, Inline, Skipped
+from probes.records import Skipped
+from probes.results.scan import (
+    AtOffset,
+    DiagonalResult,
+    DigitMeasure,
+    DigitMeasures,
+    OffsetProfile,
+    OffsetProfiles,
+)
 from probes.stats import statistics
-from probes.stats.effects import EffectTable
+from probes.stats.effects import EffectTable, Key
+from probes.stats.estimates import Estimate, Tested, by_size
 from probes.stats.samples import Sample
-from probes.stats.statistics import Estimate
 from probes.study.options import DiagonalOptions
 from probes.study.study import Study
 
@@ -24,93 +32,56 @@ SINK = 0.5
 AtTargets = Float[np.ndarray, "head target key"]
 
 
-@dataclass(frozen=True)
-class SourceAttention:
-    mass: Inline[Estimate]
-    q: float
-    named: bool
-    per_example: Float[np.ndarray, "draw"]
-
-
-@dataclass(frozen=True)
-class AtOffset:
-    """The counting paper's S_diag."""
-
-    offset: int
-    components: dict[str, Estimate]
-    uniform: float
-
-
-@dataclass(frozen=True)
-class OffsetProfile:
-    """Mean attention at each distance back from the query."""
-
-    components: dict[str, Float[np.ndarray, "offset"]]
-    uniform: Float[np.ndarray, "offset"]
-
-
-@dataclass(frozen=True)
-class DigitMeasure:
-    heads: dict[str, Estimate]
-    layers: dict[str, Estimate]
-    uniform: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class DiagonalResult:
-    components: IfAny[dict[str, SourceAttention]] = None
-    """Like `named` and `uniform`, it is None for a task without sources; `sources` then says so."""
-    named: IfAny[list[str]] = None
-    uniform: IfAny[Estimate] = None
-    sources: IfAny[Skipped] = None
-    first_token: dict[str, Estimate]
-    sinks: list[str]
-    s_diag: AtOffset
-    offset_profile: dict[str, OffsetProfile]
-    source_offsets: dict[int, float]
-    digits: dict[str, DigitMeasure] | Skipped
-
-
 def run(study: Study, options: DiagonalOptions | None = None) -> DiagonalResult:
-    examples, names = study.examples, [head.name for head in study.engine.heads]
+    examples, heads = study.examples, study.engine.heads
     offsets = Counter(t.query - s for e in examples for t in e.targets for s in t.sources)
     usual = max(sorted(offsets), key=offsets.__getitem__, default=1)  # the nearest, in a tie
     offset = usual if options is None or options.offset is None else options.offset
     measures, profiles = _measure(study, offset)
 
-    def per_head(measure: str) -> dict[str, Estimate]:
-        return _estimates(names, measures[measure][:-1], measure)
+    def per_head(measure: str) -> dict[Component, Estimate]:
+        return _estimates(heads, measures[measure][:-1], measure)
 
+    def profile(queries: str) -> OffsetProfile:
+        *rows, uniform = profiles[queries].tolist()
+        return OffsetProfile(components=dict(zip(heads, rows, strict=True)), uniform=uniform)
+
+    on_sources, named, uniform = None, None, None
+    if offsets:
+        on_sources = _on_sources(per_head("sources"), measures)
+        named = [head for head in by_size(on_sources) if on_sources[head].named]
+        uniform = statistics.mean_estimate(measures["sources"][-1], unit=True)
     sinks = measures["sink"][:-1].mean
-    result = DiagonalResult(
-        sources=Skipped("the task names no source positions"),
+    return DiagonalResult(
+        components=on_sources,
+        named=named,
+        uniform=uniform,
+        sources=None if offsets else Skipped(skipped="the task names no source positions"),
         first_token=per_head("first_token"),
-        sinks=[name for name, mass in zip(names, sinks, strict=True) if mass > SINK],
-        s_diag=AtOffset(offset, per_head("s_diag"), float(measures["s_diag"][-1].mean)),
-        offset_profile={
-            kind: OffsetProfile(dict(zip(names, rows[:-1], strict=True)), rows[-1])
-            for kind, rows in profiles.items()
-        },
+        sinks=[head for head, mass in zip(heads, sinks, strict=True) if mass > SINK],
+        s_diag=AtOffset(
+            offset=offset, components=per_head("s_diag"), uniform=measures["s_diag"][-1].mean
+        ),
+        offset_profile=OffsetProfiles(**{queries: profile(queries) for queries in profiles}),
         source_offsets={k: offsets[k] / offsets.total() for k in sorted(offsets)},
-        digits=_digit_results(measures, names, study.engine.sizes.layers),
+        digits=_digit_results(measures, heads, study.engine.sizes.layers),
     )
-    if not offsets:
-        return result
 
-    # The test is on the excess over uniform attention; the figure reported is the mass itself.
-    masses, away, components = per_head("sources"), measures["sources_past_first"], {}
-    excess = EffectTable(names, away[:-1] - away[-1], EXCESS)
-    for name, per_example in zip(names, measures["sources"].per_example, strict=False):
-        named = excess[name].named and excess[name].estimate.mean > 0
-        components[name] = SourceAttention(masses[name], excess[name].q, named, per_example)
-    named_heads = [name for name in names if components[name].named]
-    return replace(
-        result,
-        sources=None,
-        components=components,
-        named=sorted(named_heads, key=lambda name: -masses[name].mean),
-        uniform=statistics.mean_estimate(measures["sources"][-1], unit=True),
-    )
+
+def _on_sources(
+    masses: dict[Component, Estimate], measures: dict[str, Sample]
+) -> dict[Component, Tested]:
+    """The test is on the excess over uniform attention; the figure reported is the mass itself."""
+    away = measures["sources_past_first"]
+    excess = EffectTable(list(masses), away[:-1] - away[-1], EXCESS)
+    return {
+        head: Tested(
+            **vars(masses[head]), named=test.named and test.mean > 0, q=test.q, per_example=values
+        )
+        for (head, test), values in zip(
+            excess.items(), measures["sources"].per_example.tolist(), strict=False
+        )
+    }
 
 
 def _measure(study: Study, offset: int) -> tuple[dict[str, Sample], dict[str, np.ndarray]]:
@@ -179,8 +150,8 @@ def _digit_measures(rows: AtTargets, example: Example) -> dict[str, np.ndarray]:
 
 
 def _digit_results(
-    measures: dict[str, Sample], names: list[str], layers: int
-) -> dict[str, DigitMeasure] | Skipped:
+    measures: dict[str, Sample], heads: list[Component], layers: int
+) -> DigitMeasures | Skipped:
     found = {}
     for key, values in measures.items():
         group, _, measure = key.partition("/")
@@ -188,14 +159,14 @@ def _digit_results(
             by_head = values.by_example[:-1]
             by_layer = values.units.sample(by_head.reshape(layers, -1, by_head.shape[1]).mean(1))
             found[measure] = DigitMeasure(
-                heads=_estimates(names, values[:-1], measure),
+                heads=_estimates(heads, values[:-1], measure),
                 layers=_estimates([f"L{i}" for i in range(layers)], by_layer, measure),
                 uniform=float(values[-1].mean),
             )
-    return found or Skipped("the task has no digits")
+    return DigitMeasures(**found) if found else Skipped(skipped="the task has no digits")
 
 
-def _estimates(names: list[str], values: Sample, measure: str) -> dict[str, Estimate]:
+def _estimates(names: list[Key], values: Sample, measure: str) -> dict[Key, Estimate]:
     rate = measure == "top1_rate"
     rows = {name: values[i] for i, name in enumerate(names)}
     return {

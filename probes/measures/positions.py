@@ -1,8 +1,9 @@
 """Where in the prompt does a component act? Patching at one token, or at one named span."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from circuits.tasks.examples import Example, shared_prefix
 from probes.engine import Intervention
 from probes.graph.places import Place, with_usual_spans
 from probes.graph.sites import Component
-from probes.stats.effects import EffectTable
+from probes.results.explanations import Words
+from probes.results.sweeps import ResidualMap
+from probes.stats.effects import EffectTable, Key
+from probes.stats.estimates import Effect, by_size
 from probes.study.scored_pairs import Direction
 from probes.study.study import Study
 
@@ -20,55 +24,27 @@ LARGE_MODEL = 64
 _FALLBACK, _SHOWN_WORDS = 5, 3
 
 
-@dataclass(frozen=True)
-class ResidualMap:
-    distances: list[int]
-    cells: EffectTable
-    """The stream entering each layer at each distance from the query, as `L1@4`."""
-    named: list[str]
-
-
-@dataclass(frozen=True)
-class Words:
-    """What stands at a distance or in a span, over all the prompts."""
-
-    words: list[str]
-    """The commonest texts there."""
-    distinct: int
-    prompts: int
-    """How many prompts have this place at all. In the others, patching it does nothing."""
-
-
-@dataclass(frozen=True)
-class ByPosition:
-    by_position: EffectTable
-    """`L2H3@1` is that head's output patched only at the token 1 before the query."""
-    by_span: EffectTable
-    """`L2H3@subject` is its output patched only at the tokens of that span."""
-    positions: dict[int, Words]
-    spans: dict[str, Words]
-
-
 def residual_map(direction: Direction) -> ResidualMap:
-    distances = _distances(direction)
-    cells = {
-        f"L{layer}@{distance}": Intervention(
-            (Component("resid", layer),), Place.before_last(distance)
-        )
-        for layer in range(direction.engine.sizes.layers)
-        for distance in distances
-    }
-    table = direction.patch(cells)
-    return ResidualMap(distances, table, table.named)
+    distances, layers = _distances(direction), range(direction.engine.sizes.layers)
+    table = direction.patch(
+        {
+            (layer, back): Intervention((Component("resid", layer),), Place.before_last(back))
+            for layer in layers
+            for back in distances
+        }
+    )
+    cells = {layer: {back: table[layer, back] for back in distances} for layer in layers}
+    named = [f"L{layer}@{back}" for layer, back in table.named]
+    return ResidualMap(distances=distances, cells=cells, named=named)
 
 
 def components_to_place(
-    asked: Sequence[str], whole: EffectTable, everything: Sequence[Component]
+    asked: Sequence[str], whole: EffectTable[Component], everything: Sequence[Component]
 ) -> list[Component]:
     """From `--position-of`. If nothing is named, `named` stands for the largest effects."""
-    keywords = {
-        "all": [c.name for c in everything],
-        "named": whole.named or whole.by_size[:_FALLBACK],
+    keywords: dict[str, Sequence[Component | str]] = {
+        "all": everything,
+        "named": whole.named or by_size(whole)[:_FALLBACK],
     }
     asked = asked or ["all" if len(everything) <= LARGE_MODEL else "named"]
     return sorted({Component.parse(x) for name in asked for x in keywords.get(name, [name])})
@@ -76,7 +52,8 @@ def components_to_place(
 
 def by_position(
     study: Study, direction: Direction, components: Sequence[Component], label: str, share: float
-) -> ByPosition:
+) -> dict[str, Any]:
+    """The fields of a `PatchingSweep` that say where these components act."""
     pairs = zip(direction.examples, direction.donors, strict=True)
     direction = replace(direction, examples=[with_usual_spans(*pair) for pair in pairs])
     examples, encoding = direction.examples, study.task.encoding
@@ -93,20 +70,21 @@ def by_position(
             measured[tokens] = direction.effects(patches).by_example
         return measured[tokens]
 
-    def table(rules: dict) -> EffectTable:
+    def table(rules: Mapping[Key, Place]) -> dict[Component, dict[Key, Effect]]:
         effects = np.stack([effects_at(*item) for item in rules.items()], 1)
-        names = [f"{component}@{place}" for component in components for place in rules]
-        return direction.table(names, direction.sample(effects.reshape(len(names), -1)))
+        cells = [(component, place) for component in components for place in rules]
+        found = direction.table(cells, direction.sample(effects.reshape(len(cells), -1)))
+        return {c: {place: found[c, place] for place in rules} for c in components}
 
     def place(rule: Place) -> Words:
         return words_at(map(rule.of, examples), examples, encoding)
 
-    return ByPosition(
-        table(distances),
-        table(spans),
-        {distance: place(rule) for distance, rule in distances.items()},
-        {name: place(rule) for name, rule in spans.items()},
-    )
+    return {
+        "by_position": table(distances),
+        "by_span": table(spans),
+        "positions": {distance: place(rule) for distance, rule in distances.items()},
+        "spans": {name: place(rule) for name, rule in spans.items()},
+    }
 
 
 def _distances(direction: Direction) -> list[int]:
@@ -126,4 +104,4 @@ def words_at(
     found = (tuple(example.tokens[at] for at in each) for each, example in paired)
     counts = Counter(tokens for tokens in found if tokens)
     words = [encoding.text(tokens) for tokens, _ in counts.most_common(_SHOWN_WORDS)]
-    return Words(words, len(counts), counts.total())
+    return Words(words=words, distinct=len(counts), prompts=counts.total())

@@ -20,6 +20,7 @@ from probes.engine import Replacement
 from probes.engine.gradients import estimated_effects
 from probes.engine.metrics import KL, DistributionMetric, Logits, Metric, Values
 from probes.graph.sites import Component
+from probes.results.sweeps import Screen
 from probes.stats.effects import EffectTable
 from probes.stats.statistics import ALPHA
 from probes.study.study import Study
@@ -28,27 +29,6 @@ LEAST_SAMPLE = 10
 """The sample is half as large as the top, but no smaller than this."""
 _DIRECTIONS = 4
 """How many backward passes estimate a KL divergence."""
-
-
-@dataclass(frozen=True)
-class Screen:
-    """What a screen chose, and how far it can be trusted."""
-
-    top: list[Component]
-    """Measured because of their estimates, the most promising first."""
-    sampled: list[Component]
-    """Measured because they were drawn at random from the others."""
-    unmeasured: int
-    largest_sampled: float
-    """The largest size of an exact effect in the sample."""
-    large_in_sample: list[Component]
-    """Those whose exact effects reach the naming threshold."""
-    missed_at_most: int
-    """With 95% confidence, no more of the unmeasured components have effects that large."""
-    estimated_in: str
-    """The metric of the estimates: `kl` for any metric that compares with the intact model."""
-    estimates: dict[Component, float]
-    """For every head and MLP. These are not measurements."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +46,10 @@ class Shortlist:
     def unmeasured(self) -> int:
         return len(self.estimates) - len(self.components) if self.estimates else 0
 
-    def judged_by(self, exact: EffectTable) -> Screen | None:
+    def judged_by(self, exact: EffectTable[Component]) -> Screen | None:
         if self.estimates is None:
             return None
-        sizes = {c: abs(exact[c.name].estimate.mean) for c in self.components if c not in self.top}
+        sizes = {c: abs(exact[c].mean) for c in self.components if c not in self.top}
         large = [c for c, size in sizes.items() if size >= exact.threshold]
         return Screen(
             top=list(self.top),

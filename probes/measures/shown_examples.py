@@ -1,32 +1,16 @@
 """Examples as text, for a reader: one pair of each family, and some that the model gets wrong."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
+from probes.results.study import Mistake, ShownPair
 from probes.study.scored_pairs import ScoredPairs
 from probes.study.study import Study
 
 MISTAKES = 5
-
-
-@dataclass(frozen=True)
-class ShownPair:
-    clean: list[str]
-    """In pieces: its tokens or, if they split any character, its characters."""
-    corrupt: list[str]
-    answer: str
-    wrong_answer: str
-
-
-@dataclass(frozen=True)
-class Mistake:
-    prompt: list[str]
-    answers: list[str]
-    predicted: list[str]
 
 
 def shown_example(examples: list[Example], readable: int = 72) -> int:
@@ -40,7 +24,7 @@ def shown_pair(pairs: ScoredPairs, encoding: Encoding) -> ShownPair:
     sides = clean.choices[0] if clean.choices else ([(target.answer,)], [(target.rival,)])
     right, wrong = (encoding.text(side[0]) for side in sides)
     first, second = (_prompt(each, encoding) for each in (clean, pairs.corrupt[row]))
-    return ShownPair(first, second, right, wrong)
+    return ShownPair(clean=first, corrupt=second, answer=right, wrong_answer=wrong)
 
 
 def right_tokens(example: Example) -> list[int]:
@@ -54,8 +38,8 @@ def mistakes(study: Study) -> list[Mistake]:
     for row in np.flatnonzero(np.logical_not(scores.right))[:MISTAKES]:
         example = study.examples[row]
         predicted = scores.predicted[scores.offsets[row] : scores.offsets[row + 1]].tolist()
-        answers = (_pieces(each, encoding) for each in (right_tokens(example), predicted))
-        found.append(Mistake(_prompt(example, encoding), *answers))
+        right, said = (_pieces(each, encoding) for each in (right_tokens(example), predicted))
+        found.append(Mistake(prompt=_prompt(example, encoding), answers=right, predicted=said))
     return found
 
 

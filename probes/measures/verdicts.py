@@ -1,18 +1,16 @@
 """When a model is said to solve a task, to prefer its answers, to solve it partly, or to fail."""
 
 from collections import Counter
-from typing import Literal
 
 import numpy as np
 
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
-from probes.stats.statistics import Estimate
+from probes.results.study import Verdict
+from probes.stats.estimates import Estimate
 
 SOLVES, PARTLY, MOSTLY = 0.9, 0.1, 0.75
 COIN_FLIP, PREFERS = 0.5, 0.6
-
-Verdict = Literal["solves", "prefers", "partial", "fails"]
 
 
 def verdict_on_task(

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from circuits.errors import InputError
 from circuits.progress import Progress
 from circuits.tasks.examples import Example
 from probes.explain import attention_views, logit_attribution, logit_lens
-from probes.explain.roles import Role
 from probes.graph.sites import Component
 from probes.measures import (
     ablation,
@@ -22,43 +21,44 @@ from probes.measures import (
     screening,
     truth_table,
 )
-from probes.measures.control import ControlResult
-from probes.measures.findings import (
-    AttentionAgainstEffect,
-    Calibration,
+from probes.measures.findings import attention_against_effect, calibration
+from probes.records import Skipped, or_skipped
+from probes.results.explanations import Role
+from probes.results.scan import (
+    AnswerIds,
+    ControlResult,
+    CounterfactualResult,
+    DiagonalResult,
+    ExampleIds,
     Findings,
-    attention_against_effect,
-    calibration,
-    ran,
+    Observations,
+    PromptTexts,
+    ScanData,
+    ScanResult,
 )
-from probes.measures.other_metrics import UnderMetric
-from probes.records import IfAny, Skipped, or_skipped
+from probes.results.study import Behaviour
+from probes.results.sweeps import AblationResult, OtherMetrics, PatchingResult, Setting
+from probes.results.truth_tables import TruthTableResult
+from probes.stats.effects import EffectTable
 from probes.stats.samples import Units
 from probes.study import conditions
-from probes.study.conditions import ByCondition
 from probes.study.options import PROBES, ScanOptions
-from probes.study.provenance import Provenance, provenance
+from probes.study.provenance import audit_of, provenance
 from probes.study.study import Study
 
+Measured = TypeVar("Measured")
 
-@dataclass(frozen=True, kw_only=True)
-class ScanResult:
-    run: Provenance
-    behaviour: behaviour.Behaviour
-    control: IfAny[ControlResult | Skipped] = None
-    audit: IfAny[dict[str, Any]] = None
-    calibration: IfAny[Calibration] = None
-    named: dict[str, list[str]]
-    probes: Findings
-    other_metrics: IfAny[dict[str, dict[str, UnderMetric]] | Skipped] = None
-    conditions: IfAny[ByCondition] = None
-    logit_lens: logit_lens.LogitLens | Skipped
-    attribution: logit_attribution.Attribution | Skipped
-    attention_against_effect: AttentionAgainstEffect | Skipped
-    attention_views: attention_views.AttentionViews | Skipped
-    roles: dict[str, Role] | Skipped
-    data: dict[str, Any]
-    """The token ids behind every per-example figure, so that it can be checked elsewhere."""
+
+@dataclass(frozen=True)
+class Probed:
+    """What a scan's long steps give."""
+
+    behaviour: Behaviour
+    findings: Findings
+    tables: dict[Setting, EffectTable[Component]]
+    """The samples behind each of the findings' sweeps."""
+    other_metrics: OtherMetrics | Skipped | None
+    control: ControlResult | Skipped | None
 
 
 def require_scannable(study: Study, options: ScanOptions) -> None:
@@ -78,23 +78,25 @@ def run_scan(
     study: Study, options: ScanOptions, command: str = "", progress: Progress | None = None
 ) -> ScanResult:
     subject, progress = study.subject, progress or Progress()
-    found, findings = run_probes(study, options, progress)
+    found = run_probes(study, options, progress)
+    findings = found.findings
     progress.step("describing it", 0)
     roles = study.journal.step(
-        "roles", lambda: or_skipped(lambda: attention_views.roles_in_scan(study, findings))
+        "roles",
+        dict[Component, Role] | Skipped,
+        lambda: or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
     )
     progress.step("writing the report", 0)
     column = options.study.pair_file.group_by
     return ScanResult(
         run=provenance(study, options, command),
-        behaviour=found["behaviour"],
-        control=found.get("control"),
-        audit=study.audit,
+        behaviour=found.behaviour,
+        control=found.control,
+        audit=audit_of(study),
         calibration=calibration(findings.named(), subject.expected) if subject.expected else None,
-        named=findings.named(),
         probes=findings,
-        other_metrics=found.get("other metrics"),
-        conditions=conditions.run(study, column, findings.effect_tables()) if column else None,
+        other_metrics=found.other_metrics,
+        conditions=conditions.run(study, column, found.tables) if column else None,
         logit_lens=or_skipped(lambda: logit_lens.run(study)),
         attribution=or_skipped(
             lambda: logit_attribution.run(
@@ -108,36 +110,50 @@ def run_scan(
     )
 
 
-def run_probes(
-    study: Study, options: ScanOptions, progress: Progress
-) -> tuple[dict[str, Any], Findings]:
-    """The result of each long step by its name, and those of the probes together."""
-    subject = study.subject
+def run_probes(study: Study, options: ScanOptions, progress: Progress) -> Probed:
     study.announce, study.engine.on_progress = progress.detail, progress.update
-    selection, neurons, found = options.selection, _neurons(study, options), dict[str, Any]()
-    chosen = [name for name in PROBES if name in selection.probes]
-    probes: dict[str, Callable[[], Any]] = {
-        "diagonal": partial(diagonal.run, study, options.diagonal),
-        "patching": partial(patching.run, study, options.patching, neurons, selection.screen),
-        "ablation": partial(ablation.run, study, options.ablation, neurons, selection.screen),
-        "truth_table": partial(truth_table.run, study, options.truth_table),
-        "counterfactuals": partial(counterfactuals.run, study, options.counterfactuals),
-    }
-    steps: dict[str, Callable[[], Any]] = {"behaviour": partial(behaviour.run, study, True)}
-    steps |= {name: probes[name] for name in chosen}
-    if selection.compare_metrics:
-        steps["other metrics"] = lambda: other_metrics.run(
-            study, ran(found.get("patching")), ran(found.get("ablation"))
-        )
-    if subject.pretrained and selection.control:
-        steps["control"] = partial(control.run, study)
-    journal = study.journal
+    selection, neurons, journal = options.selection, _neurons(study, options), study.journal
+    steps = ["behaviour", *(name for name in PROBES if name in selection.probes)]
+    steps += ["other metrics"] * selection.compare_metrics
+    steps += ["control"] * (study.subject.pretrained and selection.control)
     costs = {name: 0 if journal.has(name) else _cost(name, study, options) for name in steps}
-    for number, (name, measure) in enumerate(steps.items(), 1):
-        label = f"[{number}/{len(steps)}] {name}" + " (finished earlier)" * journal.has(name)
-        progress.step(label, costs[name] / (sum(costs.values()) or 1))
-        found[name] = journal.step(name, partial(or_skipped, measure))
-    return found, Findings(**{name: found[name] for name in chosen})
+    tables: dict[Setting, EffectTable[Component]] = {}
+
+    def step(
+        name: str, kind: Any, run: Callable[..., Measured], *given: Any
+    ) -> Measured | Skipped | None:
+        if name not in steps:
+            return None
+        label = f"[{steps.index(name) + 1}/{len(steps)}] {name}"
+        progress.step(
+            label + " (finished earlier)" * journal.has(name),
+            costs[name] / (sum(costs.values()) or 1),
+        )
+        return journal.step(name, kind | Skipped, partial(or_skipped, partial(run, study, *given)))
+
+    def sweeps(
+        name: str, kind: Any, run: Callable[..., tuple[Measured, Any]]
+    ) -> Measured | Skipped | None:
+        with_tables = tuple[kind, list[tuple[Setting, EffectTable[Component]]]]
+        found = step(name, with_tables, run, getattr(options, name), neurons, selection.screen)
+        if not isinstance(found, tuple):
+            return found
+        tables.update(found[1])
+        return found[0]
+
+    does = step("behaviour", Behaviour, behaviour.run, True)
+    assert isinstance(does, Behaviour)
+    findings = Findings(
+        diagonal=step("diagonal", DiagonalResult, diagonal.run, options.diagonal),
+        patching=sweeps("patching", PatchingResult, patching.run),
+        ablation=sweeps("ablation", AblationResult, ablation.run),
+        truth_table=step("truth_table", TruthTableResult, truth_table.run, options.truth_table),
+        counterfactuals=step(
+            "counterfactuals", CounterfactualResult, counterfactuals.run, options.counterfactuals
+        ),
+    )
+    others = step("other metrics", OtherMetrics, other_metrics.run, findings)
+    return Probed(does, findings, tables, others, step("control", ControlResult, control.run))
 
 
 def _neurons(study: Study, options: ScanOptions) -> list[Component]:
@@ -163,36 +179,34 @@ def _cost(step: str, study: Study, options: ScanOptions) -> float:
     return 0.1 if step in ("behaviour", "diagonal") else costs.get(step, 0.3)
 
 
-def _data(study: Study) -> dict[str, Any]:
-    def record(example: Example) -> dict[str, Any]:
-        return {
-            "tokens": example.tokens,
-            "queries": [target.query for target in example.targets],
-            "answers": [target.answer for target in example.targets],
-            "rivals": [target.rival for target in example.targets],
-            "sources": [target.sources for target in example.targets],
-        } | ({"choices": [c._asdict() for c in example.choices]} if example.choices else {})
+def _data(study: Study) -> ScanData:
+    def ids(example: Example, corrupt: Example | None = None) -> ExampleIds:
+        return ExampleIds(
+            tokens=example.tokens,
+            queries=[target.query for target in example.targets],
+            answers=[target.answer for target in example.targets],
+            rivals=[target.rival for target in example.targets],
+            sources=[target.sources for target in example.targets],
+            choices=[AnswerIds(**choice._asdict()) for choice in example.choices] or None,
+            corrupt_tokens=corrupt.tokens if corrupt else None,
+        )
 
     def texts(examples: list[Example]) -> list[str]:
         return [study.task.encoding.text(examples[row].tokens) for row in draws.firsts]
 
     draws, labels = Units(study.units.draws), study.task.conditions(study.count)
-    return {
-        "units": draws.labels,
-        "observations": {
-            "examples": study.units.labels,
-            "pairs": {name: pairs.units.labels for name, pairs in study.families.items()},
-        },
-        "examples": [record(example) for example in study.examples],
-        "pairs": {
-            name: [
-                record(clean) | {"corrupt_tokens": corrupt.tokens}
-                for clean, corrupt in zip(pairs.clean, pairs.corrupt, strict=True)
-            ]
-            for name, pairs in study.families.items()
-        },
-        "prompts": {
-            "examples": texts(study.examples),
-            "pairs": {name: texts(pairs.clean) for name, pairs in study.families.items()},
-        },
-    } | ({"conditions": list(labels)} if labels else {})
+    families = study.families.items()
+    return ScanData(
+        units=draws.labels.tolist(),
+        observations=Observations(
+            examples=study.units.labels.tolist(),
+            pairs={name: pairs.units.labels.tolist() for name, pairs in families},
+        ),
+        examples=[*map(ids, study.examples)],
+        pairs={name: [*map(ids, pairs.clean, pairs.corrupt)] for name, pairs in families},
+        prompts=PromptTexts(
+            examples=texts(study.examples),
+            pairs={name: texts(pairs.clean) for name, pairs in families},
+        ),
+        conditions=list(labels) if labels else None,
+    )

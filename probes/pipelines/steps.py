@@ -16,7 +16,6 @@ from circuits.tasks.task_file import own_task
 from circuits.typed_values import flag_name
 from probes.graph.circuit import Circuit
 from probes.output import Results
-from probes.results.storage import stored_form
 from probes.search.options import CircuitOptions
 from probes.study.opening import Arguments, opened
 from probes.study.options import ModelOptions, ScanOptions
@@ -48,7 +47,7 @@ def scan_study(
         require_applicable(study, options)
         on_ready(study)
         with show_progress(progress) as shown:
-            return Results(stored_form("scan", run_scan(study, options, command, shown)))
+            return Results(run_scan(study, options, command, shown))
 
 
 def circuit_study(
@@ -66,7 +65,7 @@ def circuit_study(
         require_searchable(study, options)
         on_ready(study)
         with show_progress(progress) as shown:
-            return Results(stored_form("circuit", run_circuit(study, options, command, shown)))
+            return Results(run_circuit(study, options, command, shown))
 
 
 def verification(
@@ -101,4 +100,4 @@ def verification(
                 raise InputError(f"{subject.name} was made for {made_for}, not {value}")
         with show_progress(progress) as shown:
             result = run_verification(subject, task, options, circuit, command, shown)
-    return Results(stored_form("verify", result))
+    return Results(result)

@@ -16,7 +16,8 @@ from probes.report.csv_table import components_csv
 from probes.report.formats import Results, on_edges
 from probes.report.terminal import Screen
 from probes.report.verification import verification_lines
-from probes.results.storage import RESULTS, kind_of
+from probes.results.migration import kind_of
+from probes.results.storage import RESULTS
 
 if TYPE_CHECKING:
     from probes.report.page import Page

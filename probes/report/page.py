@@ -29,7 +29,7 @@ from probes.report.figures.export import export
 from probes.report.formats import Results
 from probes.report.linking import Linker
 from probes.report.terms import terms_for
-from probes.results.storage import kind_of
+from probes.results.migration import kind_of
 
 _PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 _MODULES = (audit, cautions, details, findings, formats, story, swaps, task_text, wiring)

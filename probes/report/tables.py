@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from probes.graph.sites import Component
 from probes.report.csv_table import component_rows, estimate_columns
 from probes.report.formats import Results, measured, ran
-from probes.results.storage import kind_of
+from probes.results.migration import kind_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -1,72 +1,79 @@
-"""`results.json`: each command's format version, and how the file is written and read."""
+"""`results.json`: reading one into its types."""
+
+from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
 
 from circuits.errors import InputError, first_line
-from probes.records import to_record
+from circuits.json_text import to_json
+from probes.results.migration import kind_of, migrated
+
+if TYPE_CHECKING:
+    from probes.results.study import Result
 
 RESULTS = "results.json"
-FORMATS = {"scan": 1, "circuit": 1, "verify": 1, "compare": 1}
-"""Each command's results have a schema of their own. Adding a key keeps the version."""
+FORMAT = 1
+"""Adding a key keeps the version."""
 
-_MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify", "models": "compare"}
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
 _COMMANDS = "a scan, a circuit search, a verification or a comparison"
-_BOUNDS = ("mean", "low", "high")
-_MAX_DEPTH = 32
 
 
-def stored_form(kind: str, result: Any) -> dict[str, Any]:
-    """A command's typed result as the contents of its `results.json`."""
-    return {"format": FORMATS[kind], "kind": kind, **to_record(result)}
-
-
-def kind_of(contents: Mapping[str, Any]) -> str | None:
-    """Which command wrote these results. Not every file says so, but each has keys of its own."""
-    return next((kind for key, kind in _MARKS.items() if key in contents), None)
-
-
-def read_results(file: Path) -> dict[str, Any]:
+def read_json(file: Path) -> Any:
     try:
-        contents = json.loads(file.read_bytes())
+        return json.loads(file.read_bytes())
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
+
+
+def parse_results(contents: Any, file: Path | str = RESULTS) -> Result:
+    """From what a file of any release holds."""
     kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
-    if kind is not None and contents["format"] != FORMATS[kind]:
+    if kind is not None and contents["format"] != FORMAT:
         found = str(contents["format"])[:20]
-        raise InputError(f"{file} has format {found}; this release reads {FORMATS[kind]}")
+        raise InputError(f"{file} has format {found}; this release reads {FORMAT}")
     if kind is None or "run" not in contents:
         raise InputError(f"{file} does not hold the results of {_COMMANDS}")
-    _require_sound(contents, (), file)
-    return contents
+    try:
+        result = _type_of(kind, contents).model_validate(migrated(contents))
+        to_json(contents)  # it must be possible to save the keys that no type knows, too
+    except ValidationError as error:
+        raise InputError(f"{file} is damaged: {_first_fault(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file} is damaged: {first_line(error)}") from None
+    return result
 
 
-def _is_estimate(value: Any) -> bool:
-    """A user's conditions or sets may have the same three names, but each of those is a table."""
-    has_bounds = isinstance(value, dict) and all(key in value for key in _BOUNDS)
-    return has_bounds and not all(isinstance(value[key], dict) for key in _BOUNDS)
+def _type_of(kind: str, contents: dict[str, Any]) -> type[Result]:
+    """The types take a while to define, which `--help` should not wait for."""
+    from probes.results.circuit import CircuitResult, NoCircuitResult
+    from probes.results.comparison import ComparisonResult
+    from probes.results.scan import ScanResult
+    from probes.results.verification import VerificationResult
+
+    types: dict[str, type[Result]] = {
+        "scan": ScanResult,
+        "circuit": NoCircuitResult if "no_circuit" in contents else CircuitResult,
+        "verify": VerificationResult,
+        "compare": ComparisonResult,
+    }
+    return types[kind]
 
 
-def _require_sound(value: Any, keys: tuple[str, ...], file: Path) -> None:
-    """Every estimate must hold numbers, and nothing may be nested without end."""
-    if len(keys) > _MAX_DEPTH:
-        raise InputError(f"{file} is damaged: it is nested too deeply")
-    if _is_estimate(value):
-        for key in _BOUNDS:
-            if type(value[key]) not in (int, float):
-                where = ".".join((*keys, key))[:100]
-                raise InputError(f"{file} is damaged: {where} should be a number")
-    members: Any = value.items() if isinstance(value, dict) else enumerate(value)
-    for place, member in members:
-        if isinstance(member, dict | list):
-            _require_sound(member, (*keys, str(place)), file)
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    # The types' tags for the sides of a union, such as <skipped>, are no keys of the file.
+    keys = (str(key) for key in fault["loc"] if not str(key).startswith(("<", "[")))
+    what = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
+    return f"{'.'.join(keys)[:100]}: {'it is missing' if fault['type'] == 'missing' else what}"
 
 
 def versions() -> dict[str, str | None]:

@@ -5,14 +5,13 @@ wrong join the hard ones, and the next round begins. No circuit is tried again o
 so the loop ends, at worst with every edge.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.random import Generator
 
 from circuits.errors import Unavailable
 from circuits.progress import Progress
 from probes.graph.edge_graph import EdgeIds
+from probes.results.circuit import Proof, RepairRound, Witness
 from probes.search.edges.ranking import Ranking
 from probes.search.edges.search import Chosen
 from probes.verification.states import StateIds, States
@@ -27,61 +26,38 @@ _SUSPECTS = 2048
 """Each verification begins with this many of the states that came closest to being wrong."""
 
 
-@dataclass(frozen=True)
-class Witness:
-    """A state that the circuit gets right, and gets wrong without one of its edges."""
-
-    state: int
-    """Its place among the task's states. For the counter, that is N."""
-    prompt: str
-
-
-@dataclass(frozen=True)
-class Round:
-    edges: int
-    hard_states: int
-    checked: int
-    """How many states were run before some were wrong or, in the last round, all of them."""
-
-
-@dataclass(frozen=True)
-class Proof:
-    states: int
-    wrong: int
-    """On how many the circuit alone is wrong. The model is wrong on each of those too."""
-    least_margin: float
-    """Among the states that it gets right."""
-    rounds: list[Round]
-    witnesses: dict[str, Witness]
-    """For each of its edges."""
-
-
 def exact_circuit(
     states: States, proposed: Chosen, rng: Generator, progress: Progress
 ) -> tuple[Chosen, Proof]:
     """Starts from the proposed edges, and adds others in the order of the proposed ranking."""
     fitter, verifier = _Fitter(states, proposed.ranking), _Verifier(states, rng)
     edges = np.zeros(0, int) if proposed.edges is None else proposed.edges
-    rounds: list[Round] = []
+    rounds: list[RepairRound] = []
     fitter.begin_with(rng.permutation(states.count)[:_FIRST_HARD])
     progress.step("making it exact", 0.57)
     while True:
         edges = fitter.pruned(fitter.repaired(edges))
         note = f"round {len(rounds) + 1} with {len(edges)} edges"
         wrong, checked = verifier.counterexamples(edges, progress, note)
-        rounds.append(Round(len(edges), len(fitter.hard), checked))
+        rounds.append(RepairRound(edges=len(edges), hard_states=len(fitter.hard), checked=checked))
         if not len(wrong):
             break
         fitter.learn(edges, wrong)
     if not len(edges):
         raise Unavailable("without any edge, it is right on every state that the model is")
     witnesses = {
-        edge.name: Witness(state, states.text(state))
+        edge: Witness(state=state, prompt=states.text(state))
         for edge, state in zip(states.graph.edges(edges), fitter.witnesses(edges), strict=True)
     }
     right = verifier.margins[verifier.margins > 0]
     least = float(right.min())
-    proof = Proof(states.count, states.count - len(right), least, rounds, witnesses)
+    proof = Proof(
+        states=states.count,
+        wrong=states.count - len(right),
+        least_margin=least,
+        rounds=rounds,
+        witnesses=witnesses,
+    )
     return Chosen(edges, proposed.ranking.led_by(edges), proposed.scores), proof
 
 

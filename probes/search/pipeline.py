@@ -1,37 +1,32 @@
 """A whole circuit study: from a loaded study to its typed results."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from circuits.errors import InputError, Unavailable
 from circuits.progress import Progress
 from probes.explain import roles
 from probes.explain.interchange import require_program
-from probes.explain.roles import Role
 from probes.graph.sites import Component
 from probes.measures import behaviour
-from probes.records import IfAny, Inline, Skipped, or_skipped
-from probes.search.edges.effects import KeptEdges
+from probes.records import Skipped, or_skipped
+from probes.results.circuit import (
+    CircuitResult,
+    FoundCircuit,
+    KeptEdges,
+    NoCircuit,
+    NoCircuitResult,
+    Searched,
+    SearchProvenance,
+)
+from probes.results.study import Verdict
 from probes.search.edges.pipeline import edge_halves, find_edge_circuit
-from probes.search.found import FoundCircuit, NoCircuit
-from probes.search.nodes.pipeline import find_node_circuit
+from probes.search.nodes.pipeline import described, find_node_circuit
 from probes.search.options import CircuitOptions, SearchOptions
 from probes.study import conditions
-from probes.study.conditions import ByCondition
 from probes.study.halves import Halves
 from probes.study.judge import require_edges, require_fits
-from probes.study.provenance import Provenance, provenance
+from probes.study.provenance import audit_of, provenance
 from probes.study.study import Study
-
-
-@dataclass(frozen=True, kw_only=True)
-class CircuitResult:
-    run: Provenance
-    behaviour: behaviour.Behaviour
-    audit: IfAny[dict[str, Any]] = None
-    conditions: IfAny[ByCondition] = None
-    outcome: Inline[FoundCircuit | NoCircuit]
-    roles: IfAny[dict[str, Role] | Skipped] = None
 
 
 def require_searchable(study: Study, options: CircuitOptions) -> None:
@@ -40,7 +35,7 @@ def require_searchable(study: Study, options: CircuitOptions) -> None:
         name = study.subject.name
         raise InputError(f"{name} is not a transformer, so it has no heads or MLPs to search")
     search = _settled(study, options).search
-    _halves(study, search)
+    halves_for(study, search)
     if not search.on_edges:
         if search.subspaces and isinstance(
             why := or_skipped(lambda: require_program(study.task)), Skipped
@@ -54,37 +49,48 @@ def require_searchable(study: Study, options: CircuitOptions) -> None:
 
 def run_circuit(
     study: Study, options: CircuitOptions, command: str = "", progress: Progress | None = None
-) -> CircuitResult:
+) -> CircuitResult | NoCircuitResult:
     progress = progress or Progress()
     study.announce, study.engine.on_progress = progress.detail, progress.update
     progress.step("behaviour", 0.01)
     does, column = behaviour.run(study), options.study.pair_file.group_by
     options = _settled(study, options)
     search = options.search
-    outcome: FoundCircuit | NoCircuit
-    try:
-        if does.verdict == "fails" and search.evaluate is None:
-            raise Unavailable("the model does not do the task")
-        if search.on_edges:
-            outcome = find_edge_circuit(study, search, progress)
-        else:
-            outcome = find_node_circuit(study, search, does.verdict, progress)
-    except Unavailable as reason:
-        outcome = NoCircuit(str(search.level), str(reason))
-    if isinstance(outcome, NoCircuit):
-        outcome = replace(outcome, split=_halves(study, search).record(study))
+    outcome = search_circuit(study, search, does.verdict, halves_for(study, search), progress)
+    if isinstance(outcome, FoundCircuit) and not search.on_edges:
+        outcome = described(study, search, outcome, progress)
     members = _best_first(outcome) if isinstance(outcome, FoundCircuit) else []
     progress.step("describing it", 0)
-    described = or_skipped(lambda: roles.run(study, members)) if members else None
+    parts = or_skipped(lambda: roles.run(study, members)) if members else None
     progress.step("writing the report", 0)
-    return CircuitResult(
-        run=provenance(study, options, command),
+    searched = Searched(
+        run=SearchProvenance(**provenance(study, options, command).model_dump()),
         behaviour=does,
-        audit=study.audit,
+        audit=audit_of(study),
         conditions=conditions.run(study, column, {}) if column else None,
-        outcome=outcome,
-        roles=described,
     )
+    if isinstance(outcome, NoCircuit):
+        return NoCircuitResult(**vars(searched), **vars(outcome))
+    return CircuitResult(**vars(searched), **vars(outcome), roles=parts)
+
+
+def search_circuit(
+    study: Study, search: SearchOptions, verdict: Verdict, halves: Halves, progress: Progress
+) -> FoundCircuit | NoCircuit:
+    """Choose a circuit on one half and test it on the other. `search` must be settled."""
+    outcome: FoundCircuit | NoCircuit
+    try:
+        if verdict == "fails" and search.evaluate is None:
+            raise Unavailable("the model does not do the task")
+        if search.on_edges:
+            outcome = find_edge_circuit(study, search, halves, progress)
+        else:
+            outcome = find_node_circuit(study, search, verdict, halves, progress)
+    except Unavailable as reason:
+        outcome = NoCircuit(level="edges" if search.on_edges else "nodes", no_circuit=str(reason))
+    if isinstance(outcome, NoCircuit):
+        return outcome.model_copy(update={"split": halves.record(study)})
+    return outcome
 
 
 def _best_first(found: FoundCircuit) -> list[Component]:
@@ -96,7 +102,7 @@ def _best_first(found: FoundCircuit) -> list[Component]:
     return [component for component in order if component in found.circuit]
 
 
-def _halves(study: Study, search: SearchOptions) -> Halves:
+def halves_for(study: Study, search: SearchOptions) -> Halves:
     if search.on_edges:
         return edge_halves(study, search)
     return Halves.at_random(study, search.ablation_method)

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
 from circuits.errors import Unavailable
-from probes.graph.sites import Site
-from probes.records import IfAny, Inline, Skipped, or_skipped
-from probes.stats.statistics import Estimate
+from probes.records import Skipped, or_skipped
+from probes.results.circuit import Evaluation, SizedCircuit, UnderAblation, WorstExample
+from probes.results.study import Compared
 from probes.study.ablator import Ablator
-from probes.study.conditions import Compared, Conditions
-from probes.study.halves import Halves, Split, choosing_ablator, unseen_rows
-from probes.study.judge import NOTHING, Judge, Kept, Outcome, Performance, judge_for
+from probes.study.conditions import Conditions
+from probes.study.halves import Halves, choosing_ablator, unseen_rows
+from probes.study.judge import NOTHING, Judge, Kept, Outcome, judge_for
 from probes.study.study import Study
 
 USUAL_ABLATIONS = ("mean", "corrupt")
@@ -31,52 +32,6 @@ class Proposal:
     unsearched: Kept = field(default_factory=lambda: NOTHING)
     """The part of the circuit that was never a candidate for removal."""
     random_circuits: int = RANDOM_CIRCUITS
-
-
-@dataclass(frozen=True)
-class SizedCircuit:
-    size: int
-    performance: Inline[Performance]
-    edges: IfAny[Sequence[Site]] = None
-    """Given for the points of a curve of edges, up to the size of the chosen circuit."""
-    circuit: IfAny[Sequence[Site]] = None
-    """Given for a random circuit of heads and MLPs."""
-
-
-@dataclass(frozen=True)
-class WorstExample:
-    prompt: str
-    """Up to the scored position where the circuit is furthest from the model."""
-    kl: float
-    model_says: str
-    circuit_says: str
-
-
-@dataclass(frozen=True)
-class UnderAblation:
-    examples: int
-    alone: Performance
-    removed: Performance
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    faithfulness: Estimate
-    kl_removed: Estimate
-    agreement: Estimate
-    intact: Performance
-    alone: Performance
-    removed: Performance
-    """The model without what the search found. What was not searched stays in."""
-    only_kept: IfAny[Performance]
-    """For heads and MLPs: what was not searched, with nothing that was found."""
-    nothing: Performance
-    curve: list[SizedCircuit]
-    random_circuits: list[SizedCircuit]
-    worst_examples: list[WorstExample]
-    by_ablation: dict[str, UnderAblation | Skipped]
-    faithfulness_by_condition: IfAny[Compared | Skipped]
-    split: Split
 
 
 @dataclass(frozen=True)
@@ -105,12 +60,16 @@ class Trial:
         """Every test under the trial's own ablation, and the two main ones under each of these."""
         others = {
             method: self.study.journal.step(
-                f"{method} ablation", partial(or_skipped, partial(self._under, method, proposal))
+                f"{method} ablation",
+                UnderAblation | Skipped,
+                partial(or_skipped, partial(self._under, method, proposal)),
             )
             for method in ablations
             if method != self.ablator.method
         }
-        return self.study.journal.step("testing it", partial(self._evaluate, proposal, others))
+        return self.study.journal.step(
+            "testing it", Evaluation, partial(self._evaluate, proposal, others)
+        )
 
     def _evaluate(
         self, proposal: Proposal, others: dict[str, UnderAblation | Skipped]
@@ -126,13 +85,15 @@ class Trial:
         nothing = judge.performance(judge.empty)
         curve = [
             SizedCircuit(
-                len(kept),
-                each,
-                judge.sites(kept) if on_edges and len(kept) <= len(circuit) else None,
+                **vars(each),
+                size=len(kept),
+                edges=cast(Any, judge.sites(kept))
+                if on_edges and len(kept) <= len(circuit)
+                else None,
             )
             for kept, each in zip([NOTHING, circuit, *sized], [nothing, alone, *rest], strict=False)
         ]
-        own = UnderAblation(len(judge.ablator.units), alone, removed)
+        own = UnderAblation(examples=len(judge.ablator.units), alone=alone, removed=removed)
         return Evaluation(
             faithfulness=alone.faithfulness,
             kl_removed=alone.kl_removed,
@@ -144,7 +105,11 @@ class Trial:
             nothing=nothing,
             curve=sorted(curve, key=lambda point: point.size),
             random_circuits=[
-                SizedCircuit(len(kept), each, circuit=None if on_edges else judge.sites(kept))
+                SizedCircuit(
+                    **vars(each),
+                    size=len(kept),
+                    circuit=None if on_edges else cast(Any, judge.sites(kept)),
+                )
                 for kept, each in zip(drawn, rest[len(sized) :], strict=True)
             ],
             worst_examples=self._worst_examples(outcomes[0]),
@@ -159,7 +124,7 @@ class Trial:
             raise Unavailable("every prompt that it runs on had a say in the circuit")
         judge = judge_for(self.study.ablator(method).of_rows(rows), self.level, self.per_head)
         alone, removed = judge.performances([proposal.circuit, _without_found(judge, proposal)])
-        return UnderAblation(len(judge.ablator.units), alone, removed)
+        return UnderAblation(examples=len(judge.ablator.units), alone=alone, removed=removed)
 
     def _random_circuits(self, proposal: Proposal) -> list[Kept]:
         rng, count = self.study.rng("random"), proposal.random_circuits
@@ -172,7 +137,10 @@ class Trial:
         for row in np.argsort(-kl, kind="stable")[:WORST_EXAMPLES]:
             query, *favourites = outcome.furthest[row].tolist()
             prompt = encoding.readable(self.judge.ablator.examples[row].tokens[: query + 1])
-            found.append(WorstExample(prompt, float(kl[row]), *encoding.decode(favourites)))
+            model, circuit = encoding.decode(favourites)
+            found.append(
+                WorstExample(prompt=prompt, kl=kl[row], model_says=model, circuit_says=circuit)
+            )
         return found
 
     def _by_condition(self, outcome: Outcome) -> Compared | Skipped | None:

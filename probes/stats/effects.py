@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from jaxtyping import Float
 
-from probes.records import IfAny, Inline
 from probes.stats import statistics
+from probes.stats.estimates import Effect, by_size
 from probes.stats.samples import Sample
-from probes.stats.statistics import Estimate
 
 GAP_SHARE = 0.05
+
+Key = TypeVar("Key")
 
 
 def naming_threshold(gap: Sample, floor: float) -> float:
@@ -21,26 +21,11 @@ def naming_threshold(gap: Sample, floor: float) -> float:
     return max(floor, GAP_SHARE * abs(float(gap.mean)))
 
 
-@dataclass(frozen=True)
-class Effect:
-    estimate: Inline[Estimate]
-    p: float
-    q: float
-    """`p`, adjusted for the false-discovery rate across the table."""
-    named: bool
-    per_example: Float[np.ndarray, "draw"]
-    normalised: IfAny[Estimate] = None
-    """As a share of the gap, if the table has one that is surely not zero."""
-    accuracy: IfAny[Estimate] = None
-    """With the intervention in force."""
-    accuracy_drop: IfAny[float] = None
-
-
 @dataclass(frozen=True, eq=False)
-class EffectTable(Mapping[str, Effect]):
+class EffectTable(Mapping[Key, Effect], Generic[Key]):
     """The effects of several interventions on the same examples, by name."""
 
-    names: Sequence[str]
+    names: Sequence[Key]
     effects: Sample
     """As [intervention, example]."""
     threshold: float
@@ -52,26 +37,22 @@ class EffectTable(Mapping[str, Effect]):
     """How many more interventions a screen passed over. They count as tests that found nothing, so
     choosing the others on these same examples makes no false discovery more likely."""
 
-    def __getitem__(self, name: str) -> Effect:
+    def __getitem__(self, name: Key) -> Effect:
         return self._rows[name]
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Key]:
         return iter(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
 
     @property
-    def named(self) -> list[str]:
+    def named(self) -> list[Key]:
         """The named entries, the largest effect first."""
-        return [name for name in self.by_size if self[name].named]
-
-    @property
-    def by_size(self) -> list[str]:
-        return sorted(self, key=lambda name: -abs(self[name].estimate.mean))
+        return [name for name in by_size(self) if self[name].named]
 
     @cached_property
-    def _rows(self) -> dict[str, Effect]:
+    def _rows(self) -> dict[Key, Effect]:
         p, rows = statistics.p_values(self.effects), {}
         adjusted = statistics.q_values(np.concatenate([p, np.ones(self.unmeasured)]))
         for i, (name, q) in enumerate(zip(self.names, adjusted, strict=False)):
@@ -83,7 +64,8 @@ class EffectTable(Mapping[str, Effect]):
                 extras["accuracy"] = statistics.proportion(self.right[i])
                 extras["accuracy_drop"] = float((self.right_when_intact - self.right[i]).mean)
             named = bool(q <= statistics.ALPHA and abs(estimate.mean) >= self.threshold)
+            values = effect.per_example.tolist()
             rows[name] = Effect(
-                estimate, float(p[i]), float(q), named, effect.per_example, **extras
+                **vars(estimate), named=named, q=q, per_example=values, p=p[i], **extras
             )
         return rows

@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
+from pydantic import PlainSerializer, PlainValidator
+
+from probes.records import Packed
 
 Rows = Sequence[int] | Int[np.ndarray, "row"]
 
@@ -84,10 +87,10 @@ class SharedNoise:
     truth. How far the measurements then move is how far they may be from the truth.
     """
 
-    shifts: Float[np.ndarray, "... repeat"]
+    shifts: Packed[Float[np.ndarray, "... repeat"]]
     """For each repeated measurement, its value minus the first one."""
-    examples: Int[np.ndarray, "repeat"]
-    replicates: Int[np.ndarray, "repeat"]
+    examples: Packed[Int[np.ndarray, "repeat"]]
+    replicates: Packed[Int[np.ndarray, "repeat"]]
 
     def by_replicate(self) -> Float[np.ndarray, "... replicate"]:
         return Units(self.replicates).pool(self.shifts)
@@ -97,8 +100,12 @@ class SharedNoise:
 class Sample:
     """One number for each example. Leading axes hold several measurements of the same examples."""
 
-    by_example: Float[np.ndarray, "... example"]
-    units: Units
+    by_example: Packed[Float[np.ndarray, "... example"]]
+    units: Annotated[
+        Units,
+        PlainValidator(lambda stored: Units(*stored)),
+        PlainSerializer(lambda x: (x.labels.tolist(), x.draws.tolist(), x.weighted)),
+    ]
     noise: SharedNoise | None = None
     unseen: float = 0
     """If not 0, rare prompts may carry much of the mean, and a small sample often has none of them.

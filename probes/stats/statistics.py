@@ -4,7 +4,7 @@ Each function takes plain numbers, which it treats as independent, or a `Sample`
 noise adds to the variance of its mean, with Satterthwaite's degrees of freedom for the sum.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import hypot
 from typing import Any, NamedTuple
 
@@ -13,26 +13,12 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from probes.stats.estimates import Estimate, Rate
 from probes.stats.samples import Sample, Units
 
 ALPHA = 0.05
 
 Data = Sample | ArrayLike
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean with its 95% interval."""
-
-    mean: float
-    low: float
-    high: float
-    n: int | None = None
-    """For a rate: how many trials it is taken over."""
-
-    def to_record(self) -> dict[str, Any]:
-        record = {"mean": self.mean, "low": self.low, "high": self.high}
-        return record if self.n is None else record | {"n": self.n}
 
 
 class _Uncertainty(NamedTuple):
@@ -69,10 +55,11 @@ def mean_estimate(data: Data, unit: bool = False, alpha: float = ALPHA) -> Estim
     variance = spread.variance + _unseen_variance(sample.deviations, sample.unseen)
     half = spread.critical(alpha) * np.sqrt(variance) if len(values) > 1 else 0
     bounds = np.array([mean, mean - half, mean + half])
-    return Estimate(*(bounds.clip(0, 1) if unit else bounds).tolist())
+    mean, low, high = (bounds.clip(0, 1) if unit else bounds).tolist()
+    return Estimate(mean=mean, low=low, high=high)
 
 
-def proportion(outcomes: Data, alpha: float = ALPHA) -> Estimate:
+def proportion(outcomes: Data, alpha: float = ALPHA) -> Rate:
     """The Clopper-Pearson interval.
 
     An outcome may be a share, such as that of one example's tokens. It then counts as a single
@@ -89,7 +76,7 @@ def proportion(outcomes: Data, alpha: float = ALPHA) -> Estimate:
         shared = _Uncertainty(np.square(shifts).mean(), max(len(shifts) - 1, 1))
         reach = shared.critical(alpha) * np.sqrt(shared.variance)
         low, high = share - hypot(share - low, reach), share + hypot(high - share, reach)
-    return Estimate(share, max(low, 0.0), min(high, 1.0), trials)
+    return Rate(mean=share, low=max(low, 0.0), high=min(high, 1.0), n=trials)
 
 
 def upper_bound(hits: float, trials: float, alpha: float = ALPHA) -> float:
@@ -125,7 +112,7 @@ def ratio_estimate(top: Data, bottom: Data, alpha: float = ALPHA) -> Estimate | 
     spread = covariance * critical**2
     a, b, c = under.mean**2 - spread[1, 1], spread[0, 1], spread[0, 0]
     centre, half = ratio - b / a, np.sqrt(b**2 + a * c) / a
-    return Estimate(ratio, float(min(centre - half, ratio)), float(max(centre + half, ratio)))
+    return Estimate(mean=ratio, low=min(centre - half, ratio), high=max(centre + half, ratio))
 
 
 def linearised_ratio(top: Sample, bottom: Sample) -> Sample:
@@ -144,7 +131,7 @@ def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Est
     mean = first.mean - second.mean
     below = reach(first.mean - first.low, second.high - second.mean)
     above = reach(first.high - first.mean, second.mean - second.low)
-    return Estimate(mean, mean - below, mean + above)
+    return Estimate(mean=mean, low=mean - below, high=mean + above)
 
 
 def p_values(effects: Data) -> Float[np.ndarray, "component"]:

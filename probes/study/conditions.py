@@ -1,39 +1,19 @@
 """`--group-by`: the same measurements for each condition, with intervals on the differences."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from circuits.errors import Unavailable
+from probes.graph.sites import Component
+from probes.results.study import BehaviourByCondition, ByCondition, Compared
+from probes.results.sweeps import Setting
 from probes.stats import statistics
 from probes.stats.effects import EffectTable
+from probes.stats.estimates import Estimate
 from probes.stats.samples import Rows, Sample
-from probes.stats.statistics import ALPHA, Estimate
+from probes.stats.statistics import ALPHA
 from probes.study.study import Study
-
-
-@dataclass(frozen=True)
-class Compared:
-    values: dict[str, Estimate]
-    differences: dict[str, Estimate]
-    """Each condition minus the baseline, adjusted for how many differences were tested.
-
-    One example has no spread, and so gets no difference.
-    """
-
-
-@dataclass(frozen=True)
-class ByCondition:
-    column: str
-    baseline: str
-    """The condition that the file has first."""
-    examples: dict[str, int]
-    tested: int
-    """How many differences there are. With 95% confidence, all their intervals hold at once."""
-    behaviour: dict[str, Compared]
-    effects: dict[str, dict[str, Compared]]
-    """By probe and setting, and then by component."""
 
 
 class Conditions:
@@ -82,7 +62,7 @@ class Conditions:
             for label, each in wide.items()
             if baseline
         }
-        return Compared(values, differences)
+        return Compared(values=values, differences=differences)
 
     def _correlation(self, sample: Sample, label: str, parts: Mapping[str, Sample]) -> float:
         """Of the two conditions' means. A pair and its mirror image may lie one in each."""
@@ -94,7 +74,7 @@ class Conditions:
         return float(first[places[0]] @ second[places[1]] / scale) if scale else 0.0
 
 
-def run(study: Study, column: str, tables: Mapping[str, EffectTable]) -> ByCondition:
+def run(study: Study, column: str, tables: Mapping[Setting, EffectTable[Component]]) -> ByCondition:
     scores, sample = study.scores, study.units.sample
     rates = {"accuracy": sample(scores.right), "pairwise_accuracy": sample(scores.metric > 0)}
     means = {"logit_difference": sample(scores.metric), "gap": study.first_family.gap}
@@ -103,8 +83,15 @@ def run(study: Study, column: str, tables: Mapping[str, EffectTable]) -> ByCondi
     behaviour = {name: conditions.compare(x, statistics.proportion) for name, x in rates.items()}
     behaviour |= {name: conditions.compare(x) for name, x in means.items()}
     effects = {
-        setting: {name: conditions.compare(table.effects[i]) for i, name in enumerate(table)}
+        setting.key: {name: conditions.compare(table.effects[i]) for i, name in enumerate(table)}
         for setting, table in tables.items()
     }
     counts = {label: len({*study.units.labels[rows]}) for label, rows in conditions.rows.items()}
-    return ByCondition(column, conditions.baseline, counts, conditions.tested, behaviour, effects)
+    return ByCondition(
+        column=column,
+        baseline=conditions.baseline,
+        examples=counts,
+        tested=conditions.tested,
+        behaviour=BehaviourByCondition(**behaviour),
+        effects=effects,
+    )

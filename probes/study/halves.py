@@ -11,24 +11,13 @@ from circuits.errors import InputError
 from circuits.pairs.task import PairTask
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
+from probes.results.circuit import Split
 from probes.study.ablator import Ablator
 from probes.study.study import Study
 
 Prompts = frozenset[str]
 """Digests of prompts' texts."""
 LEAST_ON_A_SIDE = 2
-
-
-@dataclass(frozen=True)
-class Split:
-    """A pair file's row numbers, as the audit counts them, or else the examples' indices."""
-
-    chose: list[int]
-    judged: list[int]
-    left_out: list[int]
-    """Each shares a prompt with an example that chose the circuit, or with one that judges it."""
-    held_out: bool
-    """Whether the judged examples are known to have had no say in the circuit."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +70,7 @@ class Halves:
         chose, judged, neither = (
             _numbers(study, side) for side in (self.choosing, self.judged, left_out)
         )
-        return Split(chose, judged, neither, held_out=self.seen is not None)
+        return Split(chose=chose, judged=judged, left_out=neither, held_out=self.seen is not None)
 
 
 def unseen_rows(study: Study, method: str, seen: Prompts | None, rows: Iterable[int]) -> list[int]:

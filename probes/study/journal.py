@@ -1,22 +1,24 @@
 """The finished steps of a long command, kept on disk so that it can be stopped and resumed."""
 
+import gzip
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.random import Generator
+from pydantic import TypeAdapter
 
 from circuits.files import write_files
-from probes.study.archives import DamagedArchive, from_archive, to_archive
 
 Result = TypeVar("Result")
 
 _KEY = "key.json"
-_OUR_FILE = re.compile(r"\.?(key\.json|[0-9a-f]{16}\.npz)(\.\d+\.partial)?")
+_OUR_FILE = re.compile(r"\.?(key\.json|[0-9a-f]{16}\.json\.gz)(\.\d+\.partial)?")
 
 
 def digest(value: Any) -> str:
@@ -31,12 +33,12 @@ class Journal:
         return False
 
     def step(
-        self, name: str, measure: Callable[[], Result], rng: Generator | None = None
+        self, name: str, kind: Any, measure: Callable[[], Result], rng: Generator | None = None
     ) -> Result:
         """What `measure` gives, or gave in an earlier run of the same command.
 
-        The name must be the step's alone. If it draws from a generator that later steps also use,
-        pass that as `rng`, which is then left as the step left it.
+        The name must be the step's alone, and `kind` is the type of its result. If it draws from a
+        generator that later steps also use, pass that as `rng`, which is left as the step left it.
         """
         return measure()
 
@@ -56,7 +58,7 @@ class FolderJournal(Journal):
 
     @property
     def finished_steps(self) -> int:
-        return len(list(self.folder.glob("*.npz")))
+        return len(list(self.folder.glob("*.json.gz")))
 
     def changes(self) -> list[str]:
         """In which parts the key differs from that of the nearest other stopped run in `out`."""
@@ -68,21 +70,23 @@ class FolderJournal(Journal):
         return self._file(name).is_file()
 
     def step(
-        self, name: str, measure: Callable[[], Result], rng: Generator | None = None
+        self, name: str, kind: Any, measure: Callable[[], Result], rng: Generator | None = None
     ) -> Result:
-        file = self._file(name)
+        file, adapter = self._file(name), TypeAdapter(kind)
         try:
-            result, state = from_archive(file.read_bytes())
-        except (FileNotFoundError, DamagedArchive):
+            stored, state = json.loads(gzip.decompress(file.read_bytes()))
+            result = adapter.validate_python(stored)
+        except (OSError, EOFError, zlib.error, ValueError):  # it is missing or damaged
             pass
         else:
             if rng is not None:
                 rng.bit_generator.state = state
             return result
         result = measure()
-        archive = to_archive((result, None if rng is None else rng.bit_generator.state))
+        state = None if rng is None else rng.bit_generator.state
+        text = json.dumps([adapter.dump_python(result, mode="json"), state])
         key = json.dumps(self._key | {"run": self._owner}).encode()
-        write_files(self.folder, {_KEY: key, file.name: archive})
+        write_files(self.folder, {_KEY: key, file.name: gzip.compress(text.encode(), 1)})
         return result
 
     def clear(self) -> None:
@@ -96,7 +100,7 @@ class FolderJournal(Journal):
             self.folder.rmdir()
 
     def _file(self, name: str) -> Path:
-        return self.folder / f"{digest(name)}.npz"
+        return self.folder / f"{digest(name)}.json.gz"
 
 
 def _read_key(folder: Path) -> dict[str, str]:

@@ -5,7 +5,7 @@ To a judge, a circuit is an array of numbers: those of the edges, or the heads a
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -15,35 +15,19 @@ from numpy.random import Generator
 from circuits.errors import InputError, Unavailable
 from probes.engine import Engine
 from probes.engine.edges.scoring import EdgeScorer
-from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.engine.nodes import NodeScorer
 from probes.engine.scores import CircuitScores
 from probes.graph.circuit import Circuit
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
 from probes.graph.sites import Component, Site
-from probes.records import IfAny
+from probes.results.circuit import FullPerformance
 from probes.stats import statistics
+from probes.stats.estimates import Estimate
 from probes.stats.samples import Sample
-from probes.stats.statistics import Estimate
 from probes.study.ablator import Ablator, Outcomes
 
 Kept = Int[np.ndarray, "site"]
 NOTHING: Kept = np.zeros(0, int)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Performance:
-    faithfulness: Estimate
-    """The metric, on a scale from 0 for the empty circuit to 1 for the model."""
-    kl_removed: Estimate
-    """1 less the circuit's KL divergence from the model over the empty circuit's."""
-    agreement: Estimate
-    """How often the circuit's top-1 token is the model's."""
-    kl: Estimate
-    metric: Estimate
-    logit_difference: IfAny[Estimate] = None
-    """The same as `metric`, if that is what the metric is."""
-    accuracy: Estimate
 
 
 class Outcome(NamedTuple):
@@ -127,22 +111,21 @@ class Judge(ABC):
                 f"{self.ablating_everything} has no significant cost on {count} distinct examples"
             )
 
-    def performances(self, circuits: Sequence[Kept]) -> list[Performance]:
+    def performances(self, circuits: Sequence[Kept]) -> list[FullPerformance]:
         return [self.performance(outcome) for outcome in self.outcomes(circuits)]
 
-    def performance(self, outcome: Outcome) -> Performance:
+    def performance(self, outcome: Outcome) -> FullPerformance:
         self.require_something_at_stake()
         faithfulness = statistics.ratio_estimate(outcome.metric - self.empty.metric, self.at_stake)
         assert faithfulness is not None
         metric, kl = map(statistics.mean_estimate, (outcome.metric, outcome.kl))
         removed = self._kl_removed(outcome)
-        return Performance(
+        return FullPerformance(
             faithfulness=faithfulness,
-            kl_removed=replace(removed, high=min(removed.high, 1.0)),
+            kl_removed=removed.model_copy(update={"high": min(removed.high, 1.0)}),
             agreement=statistics.proportion(outcome.agrees),
-            kl=replace(kl, low=max(kl.low, 0.0)),
+            kl=kl.model_copy(update={"low": max(kl.low, 0.0)}),
             metric=metric,
-            logit_difference=metric if self.ablator.metric is LOGIT_DIFFERENCE else None,
             accuracy=statistics.proportion(outcome.right),
         )
 

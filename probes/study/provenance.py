@@ -1,50 +1,31 @@
 """What was measured and how."""
 
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
+from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
-from circuits.tasks.task_file import TaskSource
 from probes.engine.metrics import Metric
 from probes.engine.rounding import rounding_noise
 from probes.graph.circuit import Circuit
-from probes.records import IfAny, Inline
 from probes.results.storage import versions
+from probes.results.study import Audit, Flags, MetricUsed, Provenance, TaskCode
 from probes.study.keywords import Options, to_keywords
 from probes.study.study import Study
 
 
-@dataclass(frozen=True, kw_only=True)
-class Provenance:
-    """What was measured and how: the `run` section of the results."""
-
-    model: str
-    revision: str | None
-    loading: Inline[dict[str, Any]]
-    dtype: str
-    rounding_noise: IfAny[float] = None
-    """In half precision: how far rounding moves the metric on the first family of pairs."""
-    bos: bool
-    first_token: str | None
-    """`BOS`, or `EOS` where that stands in for it, if the prompts start with either."""
-    weight_processing: str
-    task: str
-    task_settings: dict[str, Any]
-    task_source: IfAny[TaskSource] = None
-    metric: Metric
-    seed: int
-    device: str
-    engine: str
-    versions: dict[str, str | None]
-    command: str
-    flags: dict[str, Any]
+def audit_of(study: Study) -> Audit | None:
+    return None if study.audit is None else Audit(**study.audit)
 
 
-def recorded_flags(options: Options) -> dict[str, Any]:
-    flags = to_keywords(options)
-    return flags | {
-        name: "in memory" for name, value in flags.items() if isinstance(value, Circuit)
-    }
+def task_code(task: Task) -> TaskCode | None:
+    return TaskCode(**vars(task.source)) if isinstance(task, Custom) and task.source else None
+
+
+def recorded_flags(options: Options, metric: Metric) -> Flags:
+    flags = to_keywords(options) | {"metric": metric.name}
+    flags |= {name: str(value) for name, value in flags.items() if isinstance(value, Path)}
+    flags |= {name: "in memory" for name, value in flags.items() if isinstance(value, Circuit)}
+    return Flags(**flags)
 
 
 def provenance(study: Study, options: Options, command: str) -> Provenance:
@@ -52,7 +33,7 @@ def provenance(study: Study, options: Options, command: str) -> Provenance:
     return Provenance(
         model=subject.name,
         revision=subject.revision,
-        loading=subject.record(),
+        **subject.record(),
         dtype=str(study.engine.weights_dtype).removeprefix("torch."),
         rounding_noise=rounding_noise(study.engine, study.first_family.clean, study.metric),
         bos=study.bos,
@@ -60,12 +41,12 @@ def provenance(study: Study, options: Options, command: str) -> Provenance:
         weight_processing=subject.weight_processing,
         task=study.task.name,
         task_settings=study.task.settings(),
-        task_source=study.task.source if isinstance(study.task, Custom) else None,
-        metric=study.metric,
+        task_source=task_code(study.task),
+        metric=MetricUsed(**vars(study.metric)),
         seed=study.seed,
         device=str(study.engine.device),
         engine=study.engine.name,
         versions=versions(),
         command=command,
-        flags=recorded_flags(options) | {"metric": study.metric.name},
+        flags=recorded_flags(options, study.metric),
     )

@@ -1,6 +1,6 @@
 """A family of minimal pairs, and the two directions in which it can be patched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,8 +10,8 @@ from circuits.tasks.examples import Example, Pair
 from probes.engine import Donors, Engine, Intervention, Scores
 from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.rounding import naming_floor
-from probes.graph.sites import EMBEDDING
-from probes.stats.effects import EffectTable, naming_threshold
+from probes.graph.sites import EMBEDDING, Component
+from probes.stats.effects import EffectTable, Key, naming_threshold
 from probes.stats.samples import Sample, Units
 
 
@@ -53,11 +53,14 @@ class Direction:
         lost = self.unpatched - self.sample(scores.metric)
         return -lost if self.restores else lost
 
-    def table(self, names: Sequence[str], effects: Sample) -> EffectTable:
+    def table(self, names: Sequence[Key], effects: Sample) -> EffectTable[Key]:
         return EffectTable(names, effects, self.threshold, self.gap)
 
-    def patch(self, interventions: dict[str, Intervention]) -> EffectTable:
+    def patch(self, interventions: Mapping[Key, Intervention]) -> EffectTable[Key]:
         return self.table(list(interventions), self.effects(list(interventions.values())))
+
+    def patch_each(self, components: Sequence[Component]) -> EffectTable[Component]:
+        return self.patch({component: Intervention((component,)) for component in components})
 
 
 class ScoredPairs:

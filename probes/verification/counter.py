@@ -1,7 +1,6 @@
 """A counter's wrong states, by stratum and by bit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,32 +8,12 @@ from circuits.models.forward import Predictor
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import StateSpace, stratum_states
 from circuits.tasks.rows import counter_rows
+from probes.results.verification import BitAccuracy, Stratum, Verification, WrongCount, WrongShare
 from probes.stats import statistics
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import CHUNK, Checked, Counts, Suite, Verification, WrongShare
+from probes.verification.tally import CHUNK, Checked, Counts, Suite
 
 EXAMPLES_PER_STRATUM = 3
-
-
-@dataclass(frozen=True)
-class Stratum:
-    size: int
-    states: int
-    """How many of them were checked."""
-    wrong: int
-    examples: list[dict[str, int | str]]
-
-
-@dataclass(frozen=True)
-class BitAccuracy:
-    bit: int
-    accuracy: float
-
-
-@dataclass(frozen=True)
-class CounterDetails:
-    by_stratum: dict[int, Stratum]
-    by_position: list[BitAccuracy]
 
 
 class CounterSuite(Suite[int]):
@@ -63,11 +42,11 @@ class CounterSuite(Suite[int]):
         task, rows = self._task, counter_rows(self._task, np.array(states, np.uint64))
         predicted = self._predict(rows)
 
-        def describe(row: int) -> dict[str, int | str]:
+        def describe(row: int) -> WrongCount:
             written = rows.tokens[row, -2 * task.bits - 1 : -task.bits - 1]
             parts = {"input": written, "right": rows.answers[row], "predicted": predicted[row]}
             texts = {key: "".join(task.encoding.decode(x.tolist())) for key, x in parts.items()}
-            return {"state": states[row], **texts}
+            return WrongCount(state=states[row], **texts)
 
         return Checked(rows.strata, predicted != rows.answers, describe)
 
@@ -76,18 +55,25 @@ class CounterSuite(Suite[int]):
         for k, size in enumerate(self._sizes):
             shown = [example for stratum, example in counts.shown if stratum == k]
             strata.append(
-                Stratum(size, counts.states[k], counts.wrong[k], shown[:EXAMPLES_PER_STRATUM])
+                Stratum(
+                    states=counts.states[k],
+                    wrong=counts.wrong[k],
+                    size=size,
+                    examples=shown[:EXAMPLES_PER_STRATUM],
+                )
             )
             # Each state that was checked stands for its share of its stratum.
             missed += size / counts.states[k] / 2**task.bits * counts.misses.get(k, 0)
         bits = range(task.bits)[:: -1 if task.endian == "big" else 1]
-        by_position = list(map(BitAccuracy, bits, (1 - missed).clip(0).tolist()))
-        return replace(
-            found,
+        accuracies = zip(bits, (1 - missed).clip(0).tolist(), strict=True)
+        return Verification(
+            states=found.states,
+            wrong=found.wrong,
+            space=found.space,
             exhaustive=found.states == found.space,
-            wrong_share=_wrong_share(strata),
-            examples=None,
-            details=CounterDetails(dict(enumerate(strata)), by_position),
+            wrong_share=_wrong_share(strata, self._sizes),
+            by_stratum=dict(enumerate(strata)),
+            by_position=[BitAccuracy(bit=bit, accuracy=share) for bit, share in accuracies],
         )
 
 
@@ -99,17 +85,17 @@ def _shared_out(samples: int, sizes: list[int]) -> list[int]:
     return counts[::-1]
 
 
-def _wrong_share(strata: list[Stratum]) -> WrongShare:
+def _wrong_share(strata: list[Stratum], sizes: list[int]) -> WrongShare:
     """The share of all states that are wrong, and a 95% upper bound on it.
 
     The bound adds up each sampled stratum's own, with the 5% divided among them (Bonferroni).
     """
-    total = sum(found.size for found in strata)
-    sampled = sum(found.states < found.size for found in strata)
+    total, sized = sum(sizes), list(zip(strata, sizes, strict=True))
+    sampled = sum(found.states < size for found, size in sized)
     mean = high = 0.0
-    for found in strata:
+    for found, size in sized:
         share = bound = found.wrong / found.states
-        if found.states < found.size:
+        if found.states < size:
             bound = statistics.upper_bound(found.wrong, found.states, statistics.ALPHA / sampled)
-        mean, high = mean + share * found.size / total, high + bound * found.size / total
-    return WrongShare(mean, min(high, 1))
+        mean, high = mean + share * size / total, high + bound * size / total
+    return WrongShare(mean=mean, upper_bound=min(high, 1))

@@ -1,30 +1,18 @@
 """The parity paper's evaluations: fresh numbers, the length sweep and the errors' breakdown."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from circuits.models.forward import Predictor
 from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
-from probes.records import IfAny, Inline
+from probes.results.verification import Breakdown, Stratum, Verification
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Checked, Counts, Suite, Tally, Verification
+from probes.verification.tally import Checked, Counts, Suite
 
 PER_LENGTH = 40
 LENGTH_RANGES = ((1, 9), (10, 99), (100, 199), (200, 10_000))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Breakdown:
-    total: Inline[Tally]
-    odd_called_even: int
-    by_last_digit: dict[int, Tally]
-    by_length: dict[str, Tally]
-    by_stratum: dict[int, Tally]
-    examples: list[str]
-    length_sweep: IfAny["Breakdown"] = None
 
 
 class ParitySuite(Suite[Number]):
@@ -46,7 +34,7 @@ class ParitySuite(Suite[Number]):
         lengths = range(1, self._longest + 1)
         swept = self.count(self._number(n, i) for n in lengths for i in range(PER_LENGTH))
         fresh, sweep = (_breakdown(each, self._longest) for each in (counts, swept))
-        return replace(found, examples=None, details=replace(fresh, length_sweep=sweep))
+        return found.model_copy(update=vars(fresh) | {"length_sweep": sweep})
 
     def _number(self, length: int, index: int) -> Number:
         """Even and odd take turns, so that the classes are balanced."""
@@ -58,13 +46,14 @@ def _stratum(length: int, last_digit: int) -> int:
 
 
 def _breakdown(counts: Counts, longest: int) -> Breakdown:
-    def tally(lengths: range, last_digits: range = range(10)) -> Tally:
+    def tally(lengths: range, last_digits: range = range(10)) -> Stratum:
         return counts.tally([_stratum(length, last) for length in lengths for last in last_digits])
 
     every = range(1, longest + 1)
     ranges = [(low, min(high, longest)) for low, high in LENGTH_RANGES if low <= longest]
     return Breakdown(
-        total=tally(every),
+        states=counts.states.total(),
+        wrong=counts.wrong.total(),
         odd_called_even=tally(every, range(1, 10, 2)).wrong,
         by_last_digit={last: tally(every, range(last, last + 1)) for last in range(10)},
         by_length={f"{low}-{high}": tally(range(low, high + 1)) for low, high in ranges},

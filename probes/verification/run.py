@@ -1,9 +1,8 @@
 """A whole verification: from a loaded model to its typed results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from numpy.random import default_rng
 
@@ -14,18 +13,17 @@ from circuits.progress import Progress
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from circuits.tasks.registry import TASKS
-from circuits.tasks.task_file import TaskSource
 from probes.graph.circuit import Circuit
-from probes.graph.circuit_file import UsedCircuit
-from probes.records import IfAny, Inline
 from probes.results.storage import versions
+from probes.results.verification import VerificationResult, VerificationRun
+from probes.study.provenance import task_code
 from probes.study.series import checkpoint_digest
 from probes.verification.circuit_model import circuit_as_model
 from probes.verification.counter import CounterSuite
 from probes.verification.modular import ModularSuite
 from probes.verification.options import VerifyOptions
 from probes.verification.parity import ParitySuite
-from probes.verification.tally import Suite, Verification
+from probes.verification.tally import Suite
 from probes.verification.text_task import TextSuite
 
 _SUITES: dict[str, Callable[..., Suite]] = {
@@ -33,27 +31,6 @@ _SUITES: dict[str, Callable[..., Suite]] = {
     "modular": ModularSuite,
     "parity": ParitySuite,
 }
-
-
-@dataclass(frozen=True)
-class VerificationRun:
-    model: str
-    revision: str | None
-    task: str
-    task_settings: dict[str, Any]
-    task_source: IfAny[TaskSource]
-    trained_at: dict[str, Any]
-    circuit: UsedCircuit | None
-    seed: int
-    device: str
-    versions: dict[str, str | None]
-    command: str
-
-
-@dataclass(frozen=True)
-class VerificationResult:
-    run: VerificationRun
-    found: Inline[Verification]
 
 
 def task_to_verify(subject: Subject, given: str | TextTask | None, options: VerifyOptions) -> Task:
@@ -100,7 +77,7 @@ def run_verification(
         revision=subject.revision,
         task=task.name,
         task_settings=settings,
-        task_source=task.source if isinstance(task, Custom) else None,
+        task_source=task_code(task),
         trained_at=settings | {k: x for k, x in subject.fixed_options.items() if k in settings},
         circuit=circuit.used_in(checkpoint_digest(subject.model)) if circuit else None,
         seed=options.seed,
@@ -108,4 +85,4 @@ def run_verification(
         versions=versions(),
         command=command,
     )
-    return VerificationResult(run, found)
+    return VerificationResult(**vars(found), run=run)

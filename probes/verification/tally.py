@@ -11,40 +11,13 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from circuits.progress import Progress
-from probes.records import IfAny, Inline
+from probes.results.verification import Stratum, Verification, WrongShare
 from probes.stats import statistics
 from probes.verification.options import VerifyOptions
 
 CHUNK, EXAMPLES = 4096, 10
 
 State = TypeVar("State")
-
-
-@dataclass(frozen=True)
-class Tally:
-    states: int
-    wrong: int
-
-
-@dataclass(frozen=True)
-class WrongShare:
-    mean: float
-    upper_bound: float
-    """With 95% confidence."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Verification:
-    states: int
-    """How many were checked."""
-    wrong: int
-    space: IfAny[int] = None
-    """How many there are, if that is known."""
-    exhaustive: bool
-    wrong_share: WrongShare
-    examples: IfAny[list[str]] = None
-    details: Inline[object] = None
-    """The task's own breakdown of the errors."""
 
 
 class Checked(NamedTuple):
@@ -64,8 +37,9 @@ class Counts:
     shown: list[tuple[int, Any]] = field(default_factory=list)
     """The first few wrong states of each, with their stratum, in the order they were met."""
 
-    def tally(self, strata: Collection[int]) -> Tally:
-        return Tally(sum(self.states[k] for k in strata), sum(self.wrong[k] for k in strata))
+    def tally(self, strata: Collection[int]) -> Stratum:
+        states, wrong = (sum(each[k] for k in strata) for each in (self.states, self.wrong))
+        return Stratum(states=states, wrong=wrong)
 
     @property
     def examples(self) -> list[Any]:
@@ -90,7 +64,7 @@ class Suite(ABC, Generic[State]):
 
     def detailed(self, found: Verification, counts: Counts) -> Verification:
         """With whatever else the task has to say."""
-        return found
+        return found.model_copy(update={"examples": counts.examples})
 
     def verify(self, progress: Progress) -> Verification:
         counts = self.count(self.states(), lambda done: progress.update(done / self.planned))
@@ -101,8 +75,7 @@ class Suite(ABC, Generic[State]):
             wrong=wrong,
             space=self.space,
             exhaustive=self.exhaustive,
-            wrong_share=WrongShare(wrong / states, bound),
-            examples=counts.examples,
+            wrong_share=WrongShare(mean=wrong / states, upper_bound=bound),
         )
         return self.detailed(found, counts)
 

@@ -1,7 +1,6 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -16,6 +15,7 @@ from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit
 from probes.graph.edge_graph import EdgeGraph
+from probes.results.verification import Verification
 from probes.study.judge import engine_for
 from probes.study.preparation import checked_engine
 from probes.verification.circuit_model import (
@@ -25,16 +25,10 @@ from probes.verification.circuit_model import (
     require_verifiable,
 )
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import CHUNK, Checked, Counts, Suite, Tally, Verification
+from probes.verification.tally import CHUNK, Checked, Counts, Suite
 
 _SPOT_CHECKS = 256
 """How many drawn prompts must be among those that a task lists as all of its prompts."""
-
-
-@dataclass(frozen=True)
-class Strata:
-    stratum: str
-    by_stratum: dict[int, Tally]
 
 
 class TextSuite(Suite[Example]):
@@ -76,9 +70,12 @@ class TextSuite(Suite[Example]):
             )
         require_listed(task, self._unlisted)
         tallies = {k: counts.tally([k]) for k in sorted(counts.states)}
-        strata = Strata(task.stratum_meaning, tallies) if len(tallies) > 1 else None
+        strata = (
+            {"stratum": task.stratum_meaning, "by_stratum": tallies} if len(tallies) > 1 else {}
+        )
         # A list that is too long was not counted to its end.
-        return replace(found, space=self.space if self.exhaustive else None, details=strata)
+        space = self.space if self.exhaustive else None
+        return found.model_copy(update={"space": space, "examples": counts.examples, **strata})
 
 
 def count_listed(task: Custom, most: int) -> int | None:

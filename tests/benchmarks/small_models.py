@@ -9,7 +9,6 @@ import torch
 from circuits.models.forward import evaluate
 from circuits.models.lens import move
 from circuits.tasks.rows import counter_rows
-from probes.records import to_record
 from probes.verification.options import VerifyOptions
 from probes.verification.run import run_verification
 from tests.benchmarks.measuring import compare, figures, profile, timed
@@ -90,5 +89,5 @@ def verification(bench):
 def all_states(bench):
     subject = bench.load("counter")
     whole = timed(lambda: run_verification(subject, subject.pose(), VerifyOptions("counter")))
-    found = to_record(whole.result)
-    yield f"all {found['states']:,} states: {figures(whole)}, {found['wrong']} wrong"
+    found = whole.result
+    yield f"all {found.states:,} states: {figures(whole)}, {found.wrong} wrong"

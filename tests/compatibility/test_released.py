@@ -17,7 +17,7 @@ from tests.compatibility import released_program as program
 SCANS = ["scan", "pairs", "in-memory", "own-task", "own-rows"]
 CORRECTED = {"low", "high", "p", "q", "named"}
 """Under mean ablation, the release's intervals were too narrow."""
-REMOVED = {("run", "flags", "delimited"), ("run", "flags", "edges")}
+REMOVED = {("flags", "delimited"), ("flags", "edges"), ("search", "faithfulness")}
 COUNTED = {"low", "high", "n", "examples", "held_out_examples", "pairs", "prefixes"}
 """The release counted each repeat of a prompt as an observation."""
 
@@ -45,7 +45,9 @@ def differences(old, new, path=(), corrected=lambda path: False):
         for key in old:
             if key in new:
                 yield from differences(old[key], new[key], (*path, key), corrected)
-            elif (*path, key) not in REMOVED:
+            elif key == "logit_difference" and "faithfulness" in old:
+                yield from differences(old[key], new["metric"], (*path, key), corrected)
+            elif (*path, key)[-2:] not in REMOVED:
                 yield (*path, key), "is missing"
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):

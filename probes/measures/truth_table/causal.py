@@ -5,7 +5,6 @@ counter, the successor's bits so far give away the carry whenever the source bit
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -18,53 +17,16 @@ from probes.engine.metrics import LOGIT_DIFFERENCE
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component
 from probes.measures.truth_table.design import Design
-from probes.measures.truth_table.fitting import Grouping, Readout
+from probes.measures.truth_table.fitting import GateReader, Grouping
 from probes.measures.truth_table.gates import Cell, Gate, changed, deciding
 from probes.measures.truth_table.null import FIDELITY
-from probes.records import IfAny
+from probes.results.truth_tables import InputTest, OnHeldOut, Support, TableTest
 from probes.stats import statistics
 from probes.stats.samples import Units
-from probes.stats.statistics import Estimate
 from probes.study.scored_pairs import ScoredPairs
 from probes.study.study import Study
 
 MIN_PAIRS = 8
-
-
-@dataclass(frozen=True)
-class InputTest:
-    """On minimal pairs in which one variable alone changes, and the gate changes with it."""
-
-    follows: Estimate
-    """How often the gate is read rightly from the MLP's output in both prompts."""
-    effect: Estimate
-    """Of patching the MLP's output at the query, in logits."""
-    passes: bool
-
-
-@dataclass(frozen=True)
-class Support:
-    supported: bool
-    reason: str
-    inputs: dict[str, InputTest | None]
-    """For each variable that the gate depends on. None if the task has too few such pairs."""
-
-
-@dataclass(frozen=True)
-class Performance:
-    logit_difference: Estimate
-    accuracy: Estimate
-
-
-@dataclass(frozen=True)
-class TableTest:
-    """The model as it is, with the MLP's output replaced by its table, and by its overall mean."""
-
-    intact: Performance
-    table: Performance
-    mean: Performance
-    survives: IfAny[Estimate] = None
-    """The share of what the mean loses that the table restores, if the mean loses enough."""
 
 
 def support(
@@ -80,16 +42,20 @@ def support(
         name: _test_input(study, mlp, gate, table, _flipping(study, gate, table, name), fit, cells)
         for name in deciding(gate, table)
     }
-    if not inputs:
-        return Support(False, "no variable changes it alone", inputs)
+    doubt = _doubt(inputs)
+    reason = doubt or "it follows each input, and patching it moves the answer"
+    return Support(supported=not doubt, reason=reason, inputs=inputs)
+
+
+def _doubt(inputs: dict[str, InputTest | None]) -> str | None:
     for variable, test in inputs.items():
         if test is None:
-            return Support(False, f"no minimal pairs flip it through {variable} alone", inputs)
+            return f"no minimal pairs flip it through {variable} alone"
         if test.follows.mean < FIDELITY:
-            return Support(False, f"it does not follow a change of {variable} alone", inputs)
+            return f"it does not follow a change of {variable} alone"
         if not test.passes:
-            return Support(False, f"patching it does not carry a change of {variable}", inputs)
-    return Support(True, "it follows each input, and patching it moves the answer", inputs)
+            return f"patching it does not carry a change of {variable}"
+    return None if inputs else "no variable changes it alone"
 
 
 def _flipping(study: Study, gate: Gate, table: Sequence[Cell], variable: str) -> list[Pair]:
@@ -121,12 +87,12 @@ def _test_input(
     scored = ScoredPairs(study.engine, pairs, Units(range(len(pairs))), LOGIT_DIFFERENCE)
     both = [*scored.clean, *scored.corrupt]
     outputs = study.engine.at_queries(both, [mlp.tap])[mlp.tap]
-    read = Readout(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
+    read = GateReader(fit, outputs).read(torch.tensor([gate]), cells)[0].numpy()
     truth = [gate[table.index(each.targets[0].variables)] for each in both]
     follows = statistics.proportion((read == truth).reshape(2, -1).all(0))
-    effect = scored.noising.patch({mlp.name: Intervention((mlp,), AT_QUERY)})[mlp.name]
-    passes = follows.mean >= FIDELITY and effect.named and effect.estimate.mean > 0
-    return InputTest(follows, effect.estimate, passes)
+    effect = scored.noising.patch({mlp: Intervention((mlp,), AT_QUERY)})[mlp]
+    passes = follows.mean >= FIDELITY and effect.named and effect.mean > 0
+    return InputTest(follows=follows, effect=effect, passes=passes)
 
 
 def replace_by_tables(
@@ -147,8 +113,10 @@ def replace_by_tables(
     by_table, by_mean = replaced
     threshold = study.with_metric(LOGIT_DIFFERENCE).first_family.threshold
 
-    def performance(margin: np.ndarray, right: np.ndarray) -> Performance:
-        return Performance(statistics.mean_estimate(margin), statistics.proportion(right))
+    def performance(margin: np.ndarray, right: np.ndarray) -> OnHeldOut:
+        return OnHeldOut(
+            logit_difference=statistics.mean_estimate(margin), accuracy=statistics.proportion(right)
+        )
 
     def test(layer: int) -> TableTest:
         floor = by_mean.metric[layer]

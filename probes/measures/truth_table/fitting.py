@@ -42,7 +42,7 @@ def fit_neurons(
     return NeuronGates(table, high, torch.where(high, fired, 1 - fired) * varies)
 
 
-class Readout:
+class GateReader:
     """Ridge regression from a vector to a gate, with the penalty chosen by leave-one-out error."""
 
     def __init__(

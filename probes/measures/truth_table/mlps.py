@@ -1,8 +1,7 @@
 """Which gates each MLP's output holds, and whether they are new there or were handed to it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,43 +9,14 @@ from jaxtyping import Bool, Float, Int
 from scipy.stats import binomtest
 from torch import Tensor
 
-from probes.measures.truth_table.causal import Support, TableTest
-from probes.measures.truth_table.fitting import Readout
+from probes.graph.sites import Component
+from probes.measures.truth_table.fitting import GateReader
 from probes.measures.truth_table.gates import Gate
-from probes.measures.truth_table.null import Null, NullSummary, accurate, fidelity
-from probes.records import IfAny
+from probes.measures.truth_table.null import Null, accurate, fidelity
+from probes.results.truth_tables import GateReading, MlpReading, NullSummary
 from probes.stats import statistics
-from probes.stats.statistics import Estimate
 
 Halves = Float[Tensor, "half item d_model"]
-
-
-@dataclass(frozen=True)
-class GateReading:
-    """How well a gate is read in each cell: from the MLP's input, its output and their sum."""
-
-    before: list[Estimate]
-    output: list[Estimate]
-    after: list[Estimate]
-    p: float
-    gain_q: float
-
-
-@dataclass(frozen=True)
-class MlpTable:
-    gate: str | None
-    nearest_gate: str | None
-    role: Literal["computes", "readable", "receives", "undecided"] | None
-    worst_cell: float
-    table: list[float]
-    readable: list[str]
-    """The gates that can be read after this MLP and not before, with no causal support."""
-    receives: list[str]
-    gates: dict[str, GateReading]
-    computes: list[str] = field(default_factory=list)
-    """Such gates with causal support, which the probe moves here from `readable`."""
-    support: dict[str, Support] = field(default_factory=dict)
-    causal: IfAny[TableTest] = None
 
 
 def mlp_results(
@@ -55,12 +25,12 @@ def mlp_results(
     groupings: Int[Tensor, "half labelling cell member"],
     known: Mapping[Gate, str],
     on_progress: Callable[[float], None] = lambda share: None,
-) -> tuple[dict[str, MlpTable], NullSummary]:
+) -> tuple[dict[Component, MlpReading], NullSummary]:
     gates, names = torch.tensor(list(known)), list(known.values())
     truth, shuffled = groupings[:, 0], groupings[:, 1:].unbind(1)
     best, found = np.zeros(len(shuffled)), []
     for before, output in zip(inputs, outputs, strict=True):
-        readouts = [Readout(*view) for view in (before, output, before + output)]
+        readouts = [GateReader(*view) for view in (before, output, before + output)]
         found.append([readout.hits(gates, *truth).numpy() for readout in readouts])
         by_chance = [readouts[1].hits(gates, *grouping).numpy() for grouping in shuffled]
         best = np.maximum(best, np.mean(by_chance, -1).min(-1).max(-1))
@@ -84,7 +54,7 @@ def mlp_results(
         ]
         top = max(range(len(names)), key=ranks.__getitem__)
         role: Any = "readable" if new[layer, top] else "receives" if received[layer, top] else None
-        mlps[f"L{layer}MLP"] = MlpTable(
+        mlps[Component("mlp", layer)] = MlpReading(
             gate=names[top] if passes[layer, top] else None,
             nearest_gate=names[top] if worst_output[layer, top] > 0 else None,
             role=(role or "undecided") if passes[layer, top] else None,

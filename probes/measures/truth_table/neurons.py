@@ -1,49 +1,19 @@
 """Every neuron's table, gate and fidelity."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from probes.graph.sites import Component
 from probes.measures.truth_table.fitting import fit_neurons
 from probes.measures.truth_table.gates import Gate
-from probes.measures.truth_table.null import Null, NullSummary, fidelity
-from probes.stats.statistics import Estimate
+from probes.measures.truth_table.null import Null, fidelity
+from probes.results.truth_tables import EveryNeuron, NeuronResults, NeuronTable
 
 SHOWN = 12
-
-
-@dataclass(frozen=True)
-class NeuronTable:
-    gate: str | None
-    nearest_gate: str | None
-    table: Float[np.ndarray, "cell"]
-    fidelity: list[Estimate]
-    worst_cell: float
-    p: float
-
-
-@dataclass(frozen=True)
-class EveryNeuron:
-    """Neuron i of layer l is at `l * per_layer + i`."""
-
-    per_layer: int
-    nearest_gate: list[str | None]
-    table: Float[np.ndarray, "cell neuron"]
-    fidelity: Float[np.ndarray, "cell neuron"]
-
-
-@dataclass(frozen=True)
-class NeuronResults:
-    count: int
-    null: NullSummary
-    named: dict[str, str | None]
-    """The gate of each neuron that passes."""
-    best: dict[str, NeuronTable]
-    all: EveryNeuron
 
 
 def neuron_results(
@@ -69,8 +39,9 @@ def neuron_results(
     nearest = [known.get(tuple(row)) for row in high.tolist()]
     passes, p = null.passes(worst), null.p(worst)
     width = layers[0].shape[-1]
-    names = [f"L{i // width}N{i % width}" for i in range(len(worst))]
+    names = [Component("neuron", *divmod(i, width)) for i in range(len(worst))]
     ranked = [i for i in np.argsort(-worst, kind="stable").tolist() if nearest[i]]
+    by_cell, read_rightly = (x.T.astype(float).round(4).tolist() for x in (tables, shares))
     return NeuronResults(
         count=len(names),
         null=null.summary(),
@@ -79,12 +50,14 @@ def neuron_results(
             names[i]: NeuronTable(
                 gate=nearest[i] if passes[i] else None,
                 nearest_gate=nearest[i],
-                table=tables[i],
+                table=tables[i].tolist(),
                 fidelity=fidelity(shares[i], members),
                 worst_cell=float(worst[i]),
                 p=float(p[i]),
             )
             for i in ranked[:SHOWN]
         },
-        all=EveryNeuron(width, nearest, *(x.T.astype(float).round(4) for x in (tables, shares))),
+        all=EveryNeuron(
+            per_layer=width, nearest_gate=nearest, table=by_cell, fidelity=read_rightly
+        ),
     )

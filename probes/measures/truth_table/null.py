@@ -1,21 +1,14 @@
 """The bar that a gate must clear: its worst cell, against the best score under shuffled labels."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from jaxtyping import Float
 
+from probes.results.truth_tables import NullSummary
 from probes.stats import statistics
+from probes.stats.estimates import Estimate
 
 FIDELITY = 0.9
 SHUFFLES = 99
-
-
-@dataclass(frozen=True)
-class NullSummary:
-    shuffles: int
-    median: float
-    percentile_95: float
 
 
 class Null:
@@ -33,13 +26,13 @@ class Null:
 
     def summary(self) -> NullSummary:
         median, high = np.quantile(self._best, [0.5, 1 - statistics.ALPHA]).tolist()
-        return NullSummary(len(self._best), median, high)
+        return NullSummary(shuffles=len(self._best), median=median, percentile_95=high)
 
 
 def accurate(worst_cell: np.ndarray) -> np.ndarray:
     return worst_cell >= FIDELITY - 1e-6
 
 
-def fidelity(shares: Float[np.ndarray, "cell"], members: int) -> list[statistics.Estimate]:
+def fidelity(shares: Float[np.ndarray, "cell"], members: int) -> list[Estimate]:
     """Each cell's share of held-out items read correctly, with its binomial interval."""
     return [statistics.proportion(np.arange(members) < round(share * members)) for share in shares]

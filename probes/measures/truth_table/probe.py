@@ -1,6 +1,5 @@
 """The truth-table probe, from drawing prompts to the causal test."""
 
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from probes.graph.sites import Component, Tap
 from probes.measures.truth_table import causal
 from probes.measures.truth_table.design import Design, balanced_design
 from probes.measures.truth_table.gates import MAX_VARIABLES, cell_names, gate_names, readout_gates
-from probes.measures.truth_table.mlps import MlpTable, mlp_results
-from probes.measures.truth_table.neurons import NeuronResults, neuron_results
-from probes.measures.truth_table.null import FIDELITY, SHUFFLES, NullSummary
+from probes.measures.truth_table.mlps import mlp_results
+from probes.measures.truth_table.neurons import neuron_results
+from probes.measures.truth_table.null import FIDELITY, SHUFFLES
+from probes.results.truth_tables import MlpTable, TruthTableResult
 from probes.study.options import TruthTableOptions
 from probes.study.study import Study
 
@@ -24,22 +24,6 @@ MIN_ITEMS = 8
 """With fewer held-out items in a cell, even a perfect gate may not beat chance."""
 KEPT_FLOATS = 32_000_000
 """The default number of prompts stays below what this many neuron activations allow."""
-
-
-@dataclass(frozen=True)
-class TruthTableResult:
-    variables: tuple[str, ...]
-    cells: list[str]
-    empty_cells: int
-    """How many combinations of the variables' values were left out, for lack of prompts."""
-    prompts: int
-    items_per_cell: int
-    enough_prompts: bool
-    positions: list[int]
-    required_fidelity: float
-    mlps: dict[str, MlpTable]
-    null: NullSummary
-    neurons: NeuronResults
 
 
 def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableResult:
@@ -61,24 +45,22 @@ def run(study: Study, options: TruthTableOptions | None = None) -> TruthTableRes
     study.announce("neurons, against shuffled labels", 0.15)
     neurons = neuron_results(seen.pop("neurons"), groupings, every_gate, progress)
     study.announce("MLPs, against shuffled labels", 0.15)
-    mlps, null = mlp_results(seen["mlp_in"], seen["mlp"], groupings, gates, progress)
+    readings, null = mlp_results(seen["mlp_in"], seen["mlp"], groupings, gates, progress)
+    mlps = {}
     for layer, test in enumerate(causal.replace_by_tables(study, design, seen["mlp"])):
         mlp = Component("mlp", layer)
-        fit, found = seen["mlp"][layer][0], mlps[mlp.name]
+        fit, found = seen["mlp"][layer][0], readings[mlp]
         support = {
             name: causal.support(study, mlp, gate, design.table, fit, groupings[0, 0])
             for gate, name in gates.items()
             if name in found.readable
         }
         computes = [gate for gate in support if support[gate].supported]
-        mlps[mlp.name] = replace(
-            found,
-            role="computes" if found.gate in computes else found.role,
-            readable=[gate for gate in support if gate not in computes],
-            computes=computes,
-            support=support,
-            causal=test,
-        )
+        tested: dict[str, Any] = vars(found) | {
+            "role": "computes" if found.gate in computes else found.role,
+            "readable": [gate for gate in support if gate not in computes],
+        }
+        mlps[mlp] = MlpTable(**tested, computes=computes, support=support, causal=test)
     return TruthTableResult(
         variables=tuple(variables),
         cells=cell_names(variables, design.table),

@@ -19,7 +19,7 @@ from probes.report.formats import (
     ran,
     threshold_of,
 )
-from probes.results.storage import kind_of
+from probes.results.migration import kind_of
 
 Charts = Iterator[tuple[str, Chart]]
 

@@ -1,6 +1,6 @@
 """The two areas by which the MIB benchmark (Mueller et al., 2025) scores a ranking of edges."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.integrate import trapezoid
@@ -8,26 +8,13 @@ from scipy.integrate import trapezoid
 from probes.graph.edge_graph import EdgeIds
 from probes.graph.mib import MibGraph
 from probes.graph.sites import Edge, for_each_head
+from probes.results.circuit import Areas
 from probes.search.edges.ranking import Ranking
 from probes.study.ablator import Ablator
 from probes.study.judge import EdgeJudge
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 """Of the model's edges, with a K and a V input for each head, or of a file's scored nodes."""
-
-
-@dataclass(frozen=True)
-class Areas:
-    cpr: float
-    """The area under faithfulness, with edges ranked by their signed scores."""
-    cmd: float
-    """The area under |1 - faithfulness|, with edges ranked by their absolute scores."""
-    shares: tuple[float, ...]
-    by_signed_score: list[float]
-    """The faithfulness at each share, as is `by_absolute_score`."""
-    by_absolute_score: list[float]
-    scored: bool
-    """False for a circuit without scores, which is used whole at every larger share below 1."""
 
 
 def mib_areas(ablator: Ablator, file: MibGraph | None, kept: list[Edge]) -> Areas:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from probes.engine.edges import Baseline, EdgeRunner, Run, divergence, halving_batches
-from probes.search.edges.mask import Scores
+from probes.search.edges.mask import EdgeScores
 
 IG_STEPS = 5
 _PASSES_PER_BATCH = 2
@@ -18,7 +18,7 @@ _PASSES_PER_BATCH = 2
 Objective = Callable[[Baseline, Run], Float[Tensor, "row"]]
 
 
-def integrated_gradients(runner: EdgeRunner, rng: Generator, steps: int = IG_STEPS) -> Scores:
+def integrated_gradients(runner: EdgeRunner, rng: Generator, steps: int = IG_STEPS) -> EdgeScores:
     """How much of the empty circuit's KL each edge removes, as all are raised together to 1.
 
     Each example takes `steps` evenly spaced strengths from an offset of its own, so even one step
@@ -38,7 +38,7 @@ def mean_gradients(
     runner: EdgeRunner,
     objective: Objective,
     levels: Float[np.ndarray, "step example"],
-) -> Scores:
+) -> EdgeScores:
     """The objective's gradient in each edge's strength, where all edges are at an example's level.
 
     The result is a mean over the steps and the examples.

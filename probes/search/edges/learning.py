@@ -11,6 +11,7 @@ from jaxtyping import Float
 from numpy.random import Generator
 
 from probes.engine.edges import EdgeRunner
+from probes.records import Packed
 from probes.search.edges.mask import Schedule, starting_scores, train_mask
 from probes.search.edges.ranking import Ranking
 
@@ -20,7 +21,7 @@ SHORTLIST = 4
 """After the broad stage, this many times the size are still candidates."""
 
 
-class Round(NamedTuple):
+class TrainingRound(NamedTuple):
     """Of training for one size."""
 
     shortlist: int
@@ -31,9 +32,9 @@ class Round(NamedTuple):
 
 
 ROUNDS = (
-    Round(SHORTLIST, (0.35, 0.15), rate=0.15, afresh=False),
-    Round(6, (0.7, 0.1), rate=0.3, afresh=True),
-    Round(SHORTLIST, (0.35, 0.08), rate=0.15, afresh=True),
+    TrainingRound(SHORTLIST, (0.35, 0.15), rate=0.15, afresh=False),
+    TrainingRound(6, (0.7, 0.1), rate=0.3, afresh=True),
+    TrainingRound(SHORTLIST, (0.35, 0.08), rate=0.15, afresh=True),
 )
 
 
@@ -41,7 +42,7 @@ ROUNDS = (
 class LearnedMask:
     ranking: Ranking
     """Of every edge: the candidates by their scores, and then the others as they were proposed."""
-    scores: Float[np.ndarray, "candidate"]
+    scores: Packed[Float[np.ndarray, "candidate"]]
     """Of the first edges of the ranking."""
 
     @classmethod
@@ -53,7 +54,7 @@ class LearnedMask:
         start = cls(proposed, starting_scores(np.arange(count)))
         return start._trained(runner, count, Schedule(sizes, BROAD_STEPS, (0.5, 0.3)), rng)
 
-    def focused(self, runner: EdgeRunner, size: int, how: Round, rng: Generator) -> Self:
+    def focused(self, runner: EdgeRunner, size: int, how: TrainingRound, rng: Generator) -> Self:
         """Trained further, for sizes near this one."""
         count, sizes = min(how.shortlist * size, len(self.ranking.edges)), (size / 1.1, size * 1.1)
         start = type(self)(self.ranking, starting_scores(np.arange(count))) if how.afresh else self

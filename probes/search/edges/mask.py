@@ -18,8 +18,9 @@ from torch import Tensor
 
 from probes.engine.edges import Baseline, EdgeRunner, divergence, halving_batches
 from probes.graph.edge_graph import EdgeIds
+from probes.records import Packed
 
-Scores = Float[np.ndarray, "edge"]
+EdgeScores = Packed[Float[np.ndarray, "edge"]]
 
 _LEAST_ROWS, _MOST_ROWS = 8, 32
 _KL_FLOOR = 0.01
@@ -49,10 +50,10 @@ def starting_scores(places: Int[np.ndarray, "edge"]) -> Float[np.ndarray, "edge"
 def train_mask(
     runner: EdgeRunner,
     candidates: EdgeIds,
-    scores: Scores,
+    scores: EdgeScores,
     schedule: Schedule,
     rng: Generator,
-) -> Scores:
+) -> EdgeScores:
     """The candidates' scores after training.
 
     Every edge outside `candidates` stays replaced, so fewer candidates make a cheaper step.

@@ -11,15 +11,26 @@ from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import Origin
 from probes.graph.edge_graph import EdgeIds
 from probes.measures.findings import calibration
-from probes.search.edges.areas import Areas, mib_areas
+from probes.results.circuit import (
+    Areas,
+    Bar,
+    FoundCircuit,
+    FullPerformance,
+    KeptEdges,
+    NoCircuit,
+    Proof,
+    ScoredGraph,
+    SearchRecord,
+    SizedCircuit,
+)
+from probes.search.edges.areas import mib_areas
 from probes.search.edges.effects import edge_effects
 from probes.search.edges.ranking import Ranking
 from probes.search.edges.search import Chosen, cut, search
-from probes.search.edges.sizing import Bar, largest_size
+from probes.search.edges.sizing import largest_size
 from probes.search.exact import exact_circuit
-from probes.search.found import FoundCircuit, NoCircuit, ScoredGraph, SearchRecord
 from probes.search.options import SearchOptions
-from probes.search.trial import Proposal, SizedCircuit, Trial
+from probes.search.trial import Proposal, Trial
 from probes.study.halves import Halves
 from probes.study.judge import EdgeJudge
 from probes.study.series import checkpoint_digest
@@ -44,13 +55,17 @@ def edge_halves(study: Study, options: SearchOptions) -> Halves:
 
 
 def find_edge_circuit(
-    study: Study, options: SearchOptions, progress: Progress
+    study: Study, options: SearchOptions, halves: Halves, progress: Progress
 ) -> FoundCircuit | NoCircuit:
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
-    subject, bar, given = study.subject, Bar(options.target), options.circuit_to_evaluate()
+    subject, bar, given = (
+        study.subject,
+        Bar(faithfulness=options.target),
+        options.circuit_to_evaluate(),
+    )
     progress.step("ablating everything", 0.04)
     states = every_state(study, options.ablation_method) if options.exact else None
-    ablator, halves = study.ablator(options.ablation_method), edge_halves(study, options)
+    ablator = study.ablator(options.ablation_method)
     if states is not None:
         ablator = replace(ablator, replacement=states.replacement, references=states.references)
     trial = Trial(study, ablator, halves, "edges", given is not None and given.stored.per_head)
@@ -67,7 +82,7 @@ def find_edge_circuit(
     when_chosen, chosen_on, proof = None, 0, None
     if states is not None:  # every state has a say
         make_exact = partial(exact_circuit, states, chosen, study.rng("exact"), progress)
-        chosen, proof = study.journal.step("making it exact", make_exact)
+        chosen, proof = study.journal.step("making it exact", tuple[Chosen, Proof], make_exact)
     elif halves.choosing and chosen.edges is not None:
         (when_chosen,), chosen_on = chooser.performances([chosen.edges]), len(chooser.ablator.units)
     del chooser  # and with it the activations that it keeps
@@ -78,18 +93,18 @@ def find_edge_circuit(
         progress.step("MIB's areas", 0.3)
         kept = judge.graph.edges(chosen.ranking.edges if chosen.scores is None else ())
         return study.journal.step(
-            "areas", lambda: mib_areas(judge.ablator, given.stored.graph, kept)
+            "areas", Areas, lambda: mib_areas(judge.ablator, given.stored.graph, kept)
         )
 
     progress.step("testing it", 0.12 if given is None else 0.3)
     if chosen.edges is None:
-        return replace(_none_suffices(judge, chosen.ranking, bar), areas=areas())
+        return _none_suffices(judge, chosen.ranking, bar).model_copy(update={"areas": areas()})
     if not len(chosen.edges):
         reason = f"the best edges form no path within --size {options.size}"
-        return NoCircuit("edges", reason, areas=areas())
+        return NoCircuit(level="edges", no_circuit=reason, areas=areas())
     evaluation, of_ranking = trial.evaluate(_proposal(judge, chosen.edges, chosen)), areas()
     progress.step("each edge's effect", 0.2 if given is None else 0.34)
-    kept = study.journal.step("edge effects", partial(edge_effects, judge, chosen.edges))
+    kept = study.journal.step("edge effects", KeptEdges, partial(edge_effects, judge, chosen.edges))
 
     weights = checkpoint_digest(subject.model)
     origin = Origin.of(subject.name, weights, halves.seen) if given is None else given.stored.origin
@@ -98,7 +113,7 @@ def find_edge_circuit(
     return FoundCircuit(
         level="edges",
         circuit=Circuit(kept.named).components,
-        evaluation=evaluation,
+        **vars(evaluation),
         areas=of_ranking,
         search=SearchRecord(
             method=options.method,
@@ -106,7 +121,7 @@ def find_edge_circuit(
             held_out_examples=len(judge.ablator.units),
             references=ablator.references,
             bar=bar,
-            meets_bar=bar.is_met(evaluation.alone),
+            meets_bar=bar.is_met(FullPerformance(**vars(evaluation.alone))),
             when_chosen=when_chosen,
             found_in=None if given is None else origin.model,
             same_weights=None if given is None else origin.same_weights(weights),
@@ -116,7 +131,7 @@ def find_edge_circuit(
         edges=kept,
         exact=proof,
         calibration=calibration(named, subject.expected) if subject.expected else None,
-        graph=ScoredGraph(judge.graph.sizes, scores),
+        graph=ScoredGraph(sizes=judge.graph.sizes, scores=scores),
     )
 
 
@@ -155,15 +170,15 @@ def _none_suffices(judge: EdgeJudge, ranking: Ranking, bar: Bar) -> NoCircuit:
     """With what the sizes up to the largest do reach."""
     most = largest_size(len(judge.graph))
     circuits = _distinct_cuts(judge, ranking, {most >> halvings for halvings in range(7)})
-    curve = list(map(SizedCircuit, map(len, circuits), judge.performances(circuits)))
+    reached = dict(zip(map(len, circuits), judge.performances(circuits), strict=True))
+    curve = [SizedCircuit(**vars(found), size=size) for size, found in reached.items()]
     reason = (
         f"none was found that surely removes {bar.kl_removed:.0%} of the KL divergence with a "
         f"faithfulness between {bar.faithfulness:g} and {2 - bar.faithfulness:g}"
     )
-    for point in curve[-1:]:
-        found = point.performance
+    for size, found in [*reached.items()][-1:]:
         reason += (
-            f" (at a size of {point.size:,}, it removes {found.kl_removed.mean:.0%} with a "
+            f" (at a size of {size:,}, it removes {found.kl_removed.mean:.0%} with a "
             f"faithfulness of {found.faithfulness.mean:.2f}); give --size for the best of one size"
         )
-    return NoCircuit("edges", reason, curve)
+    return NoCircuit(level="edges", no_circuit=reason, curve=curve)

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from probes.engine.edges import EdgeRunner
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.records import Packed
 
 _MOST_PASSED_OVER = 8
 
@@ -17,7 +18,7 @@ _MOST_PASSED_OVER = 8
 class Ranking:
     edges: EdgeIds
     """The best first."""
-    whole_nodes: Int[np.ndarray, "count"] | None = None
+    whole_nodes: Packed[Int[np.ndarray, "count"]] | None = None
     """For a ranking of nodes: how many edges lie among the best 0, 1, 2, ... of those with a score.
     It is cut only there."""
 

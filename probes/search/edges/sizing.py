@@ -2,39 +2,21 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from probes.graph.edge_graph import EdgeIds
+from probes.results.circuit import FullPerformance
 from probes.search.edges.ranking import Ranking
-from probes.study.judge import EdgeJudge, Performance
+from probes.study.judge import EdgeJudge
 
-Test = Callable[[Performance], bool]
+Test = Callable[[FullPerformance], bool]
 
 _GROWTH, _PRECISION = 1.5, 0.02
 """Sizes grow by this factor until one suffices, which is then narrowed to within this share."""
 _SCREENING_RUNS, _LEAST_SCREENING_EXAMPLES = 4096, 16
 _WORTH_ANOTHER_ROUND = 0.1
-
-
-@dataclass(frozen=True)
-class Bar:
-    """What a circuit must reach to suffice."""
-
-    faithfulness: float = 0.9
-    """It must lie between this and as much above 1."""
-    kl_removed: float = 0.95
-
-    def is_met(self, found: Performance) -> bool:
-        close = abs(found.faithfulness.mean - 1) <= 1 - self.faithfulness
-        return close and found.kl_removed.mean >= self.kl_removed
-
-    def is_surely_met(self, found: Performance) -> bool:
-        """By the whole of each interval, since the examples that chose a circuit flatter it."""
-        furthest = max(1 - found.faithfulness.low, found.faithfulness.high - 1)
-        return furthest <= 1 - self.faithfulness and found.kl_removed.low >= self.kl_removed
 
 
 def largest_size(edges: int) -> int:
@@ -49,7 +31,7 @@ def smallest_prefix(
 
     It is None if no size up to `largest_size` passes any.
     """
-    known: dict[bytes, Performance] = {}
+    known: dict[bytes, FullPerformance] = {}
 
     def passes(test: Test, size: int) -> bool:
         edges = ranking.circuit(judge.runner, size)

@@ -1,8 +1,5 @@
 """Find a circuit of heads and MLPs, test it, and describe it."""
 
-from collections.abc import Callable
-from typing import TypeVar
-
 import numpy as np
 
 from circuits.errors import Unavailable
@@ -12,12 +9,13 @@ from probes.engine import make_engine
 from probes.explain import formation, interchange, logit_attribution
 from probes.explain.labels import node_labels
 from probes.graph.circuit_file import Origin
-from probes.measures.findings import calibration, ran
-from probes.measures.verdicts import Verdict
-from probes.records import Skipped, or_skipped
-from probes.search.found import FoundCircuit, ScoredGraph, SearchRecord
+from probes.measures.findings import calibration
+from probes.records import Skipped, or_skipped, ran
+from probes.results.circuit import FoundCircuit, PatchedPaths, ScoredGraph, SearchRecord
+from probes.results.explanations import Formation, Interchange
+from probes.results.study import Verdict
 from probes.search.nodes.search import Elimination, Order
-from probes.search.nodes.wiring import Wiring, path_patching
+from probes.search.nodes.wiring import path_patching
 from probes.search.options import SearchOptions
 from probes.search.trial import Proposal, Trial
 from probes.study.halves import Halves
@@ -27,11 +25,9 @@ from probes.study.study import Study
 
 CURVE_POINTS = 16
 
-Result = TypeVar("Result")
-
 
 def find_node_circuit(
-    study: Study, options: SearchOptions, verdict: Verdict, progress: Progress
+    study: Study, options: SearchOptions, verdict: Verdict, halves: Halves, progress: Progress
 ) -> FoundCircuit:
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
     subject, engine, method = study.subject, study.engine, options.ablation_method
@@ -39,44 +35,33 @@ def find_node_circuit(
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
 
     progress.step("ablating everything", 0.03)
-    trial = Trial(study, study.ablator(method), Halves.at_random(study, method), "nodes")
+    trial = Trial(study, study.ablator(method), halves, "nodes")
     chooser, judge = trial.chooser(), trial.judge
     for each in (chooser, judge):
         each.require_something_at_stake()
 
-    share = 0.35 if with_edges else 0.8
+    share = 0.45 if with_edges else 0.8
     progress.step("searching", share)
     kept = [c for c in engine.components if keep_mlps and c.kind == "mlp"]
     keep_accuracy, total = verdict == "solves", len(engine.components)
     order = Elimination(chooser, options.target, keep_accuracy, kept).run(
         study.journal, lambda left: progress.detail(f"{left} left", left / (5 * total))
     )
-    circuit, rest = sorted(order.circuit), 0.88 - share
+    circuit = sorted(order.circuit)
 
-    def step(name: str, cost: float, measure: Callable[[], Result]) -> Result | Skipped:
-        progress.step(name, cost)
-        return study.journal.step(name, lambda: or_skipped(measure))
-
-    def wiring() -> Wiring:
+    def wiring() -> PatchedPaths:
         if not with_edges:
             raise Unavailable("path patching was not asked for; add --path-patching")
         return path_patching(judge, circuit)
 
-    def swaps() -> interchange.Interchange:
-        interchange.require_program(study.task)  # before a second model is built
-        twin = make_engine(untrained_twin(subject.model, study.seed), engine.name == "plain")
-        trained = not subject.pretrained if options.subspaces is None else options.subspaces
-        return interchange.run(study, circuit, twin, trained)
-
     progress.step("testing it", 0.08)
     proposal = _proposal(order, np.array([*map(engine.components.index, order.components)]))
     evaluation, (when_chosen,) = trial.evaluate(proposal), chooser.performances([proposal.circuit])
-    edges = step("path patching", rest / 2 * with_edges, wiring)
-    interchanged = step("interchange interventions", rest / 4, swaps)
-    progress.step("labelling", rest / 8)
-    nodes, held_out = node_labels(study, circuit, ran(interchanged)), judge.ablator
+    progress.step("path patching", (0.8 - share) * with_edges)
+    edges = study.journal.step("path patching", PatchedPaths | Skipped, lambda: or_skipped(wiring))
+    held_out = judge.ablator
     named = {f"circuit/{method}": [c.name for c in circuit]}
-    named |= {f"edges/{method}": edges.effects.named} if isinstance(edges, Wiring) else {}
+    named |= {f"edges/{method}": [*map(str, paths.named)]} if (paths := ran(edges)) else {}
     alone, least = evaluation.alone, options.target
     accurate = not keep_accuracy or alone.accuracy.mean >= least * evaluation.intact.accuracy.mean
     return FoundCircuit(
@@ -84,7 +69,7 @@ def find_node_circuit(
         circuit=tuple(circuit),
         found=sorted(order.found),
         kept=kept,
-        evaluation=evaluation,
+        **vars(evaluation),
         search=SearchRecord(
             method="elimination",
             examples=len(chooser.ablator.units),
@@ -97,21 +82,41 @@ def find_node_circuit(
             kept_accuracy=keep_accuracy,
             exhaustive=order.exhaustive,
             order=order.components,
-            faithfulness=when_chosen.faithfulness,
         ),
         origin=Origin.of(subject.name, checkpoint_digest(subject.model), trial.halves.seen),
         edges=edges,
         attribution=or_skipped(
             lambda: logit_attribution.run(engine, held_out.examples, held_out.units, circuit)
         ),
-        interchange=interchanged,
-        nodes=nodes,
-        formation=step(
-            "snapshots", rest / 8, lambda: formation.run(study, circuit, method, subject.folder)
-        ),
         calibration=calibration(named, subject.expected) if subject.expected else None,
-        graph=ScoredGraph(engine.sizes),
+        graph=ScoredGraph(sizes=engine.sizes),
     )
+
+
+def described(
+    study: Study, options: SearchOptions, found: FoundCircuit, progress: Progress
+) -> FoundCircuit:
+    """With what its heads and MLPs hold, and how they formed over training."""
+    subject, engine, method = study.subject, study.engine, options.ablation_method
+    circuit = list(found.circuit)
+
+    def swaps() -> Interchange:
+        interchange.require_program(study.task)  # before a second model is built
+        twin = make_engine(untrained_twin(subject.model, study.seed), engine.name == "plain")
+        trained = not subject.pretrained if options.subspaces is None else options.subspaces
+        return interchange.run(study, circuit, twin, trained)
+
+    progress.step("interchange interventions", 0.04)
+    swapped = study.journal.step("swaps", Interchange | Skipped, lambda: or_skipped(swaps))
+    progress.step("labelling", 0.02)
+    nodes = node_labels(study, circuit, ran(swapped))
+    progress.step("snapshots", 0.02)
+    formed = study.journal.step(
+        "snapshots",
+        Formation | Skipped,
+        lambda: or_skipped(lambda: formation.run(study, circuit, method, subject.folder)),
+    )
+    return found.model_copy(update={"interchange": swapped, "nodes": nodes, "formation": formed})
 
 
 def _proposal(order: Order, numbers: Kept) -> Proposal:

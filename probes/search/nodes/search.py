@@ -57,7 +57,11 @@ class Elimination:
         kept, removed = candidates, list[Component]()
         while len(kept) > (not self._fixed):  # a circuit is never empty
             on_round(len(kept))
-            kept, size = journal.step(f"round with {len(kept)} left", partial(self._round, kept))
+            kept, size = journal.step(
+                f"round with {len(kept)} left",
+                tuple[list[Component], int],
+                partial(self._round, kept),
+            )
             if size == len(kept):
                 break
             kept, removed = kept[:size], kept[size:] + removed

@@ -1,7 +1,5 @@
 """A killed scan or search goes on with the same command, and ends with the same bytes."""
 
-import io
-import json
 import os
 import shutil
 import signal
@@ -10,14 +8,14 @@ from itertools import count
 
 import numpy as np
 import pytest
-import torch
 from safetensors.torch import load_file, save_file
 
 from circuits import Prompt, TextTask
 from probes.cli.resuming import open_journal
-from probes.graph.sites import Component, Tap
+from probes.graph.sites import Component
+from probes.records import Packed
 from probes.search.options import CircuitOptions
-from probes.study.archives import DamagedArchive, from_archive, to_archive
+from probes.stats.samples import Sample, Units
 from probes.study.journal import FolderJournal
 from probes.study.opening import Arguments
 from probes.study.study import Study
@@ -59,8 +57,8 @@ def measured(monkeypatch):
     """The names of the steps that are measured rather than read back."""
     names, step = [], FolderJournal.step
 
-    def recording(self, name, measure, rng=None):
-        return step(self, name, lambda: (measure(), names.append(name))[0], rng)
+    def recording(self, name, kind, measure, rng=None):
+        return step(self, name, kind, lambda: (measure(), names.append(name))[0], rng)
 
     monkeypatch.setattr(FolderJournal, "step", recording)
     return names
@@ -118,7 +116,7 @@ def test_any_change_to_what_decides_the_results_starts_afresh(tmp_path, monkeypa
     save_file(weights, tmp_path / "changed", {"format": "pt"})
     shutil.move(tmp_path / "changed", model / "model.safetensors")
     assert "differs in its model\n" in stopped(flags)
-    monkeypatch.setattr("probes.study.preparation.versions", lambda: {"circuit-probes": "9"})
+    monkeypatch.setattr("probes.study.provenance.versions", lambda: {"circuit-probes": "9"})
     assert "differs in its version\n" in stopped(flags)
 
 
@@ -157,7 +155,7 @@ def test_a_journal_serves_only_the_same_prompts_wherever_they_came_from(change, 
 def test_a_step_read_back_leaves_the_generator_as_it_did(tmp_path):
     def draws():
         generator, journal = rng(), FolderJournal(tmp_path, "scan", {})
-        return journal.step("draw", generator.random, generator), generator.random()
+        return journal.step("draw", float, generator.random, generator), generator.random()
 
     assert draws() == draws() == tuple(rng().random(2))
 
@@ -165,12 +163,12 @@ def test_a_step_read_back_leaves_the_generator_as_it_did(tmp_path):
 def test_a_damaged_step_is_measured_again_and_no_other_file_is_removed(tmp_path):
     journal, other = (FolderJournal(tmp_path, "scan", {"flags": flags}) for flags in "12")
     for each in (journal, other):
-        each.step("a", lambda: np.full(100, 7, np.uint8))
-    (file,) = journal.folder.glob("*.npz")
+        each.step("a", str, lambda: "first")
+    (file,) = journal.folder.glob("*.json.gz")
     saved = file.read_bytes()
-    for damaged in (saved[:-40], saved.replace(b"\7\7\7", b"\7\6\7", 1), b""):
+    for damaged in (saved[:-4], saved[:12] + bytes([saved[12] ^ 1]) + saved[13:], b""):
         file.write_bytes(damaged)
-        assert journal.step("a", lambda: "again") == "again"
+        assert journal.step("a", str, lambda: "again") == "again"
     (journal.folder / "notes.txt").write_text("mine")
     journal.clear()
     assert [path.name for path in journal.folder.iterdir()] == ["notes.txt"]
@@ -178,9 +176,9 @@ def test_a_damaged_step_is_measured_again_and_no_other_file_is_removed(tmp_path)
 
 
 def test_steps_that_two_comparisons_share_stay_until_the_first_is_finished(tmp_path):
-    FolderJournal(tmp_path, "compare", {}, "stopped").step("a", lambda: 1)
+    FolderJournal(tmp_path, "compare", {}, "stopped").step("a", int, lambda: 1)
     other = FolderJournal(tmp_path, "compare", {}, "other")
-    assert (other.step("a", lambda: 0), other.step("b", lambda: 2)) == (1, 2)
+    assert (other.step("a", int, lambda: 0), other.step("b", int, lambda: 2)) == (1, 2)
     other.clear()
     resumed = FolderJournal(tmp_path, "compare", {}, "stopped")
     assert resumed.finished_steps == 2
@@ -188,19 +186,15 @@ def test_steps_that_two_comparisons_share_stay_until_the_first_is_finished(tmp_p
     assert not any(tmp_path.iterdir())
 
 
-def test_an_archive_keeps_types_and_every_bit():
-    value = {3: (Component("head", 1, 2), Tap("mlp", 0)), "x": [np.float32(0.1), 0.1 + 0.2, None]}
-    value["y"] = torch.tensor([[1.5, 3]], dtype=torch.bfloat16).T
-    assert repr(from_archive(to_archive(value))) == repr(value)
-
-
-@pytest.mark.parametrize("kind", ["pstats:FunctionProfile", "probes.study.journal:Path"])
-def test_an_archive_cannot_name_a_class_that_is_not_a_result(kind):
-    import_module("pstats")
-    outline, archive = json.dumps([kind, *[0] * 7]).encode(), io.BytesIO()
-    np.savez(archive, outline=np.frombuffer(outline, np.uint8))
-    with pytest.raises(DamagedArchive):
-        from_archive(archive.getvalue())
+def test_a_step_keeps_types_and_every_bit(tmp_path):
+    kind = tuple[dict[Component, float], str, Packed[np.ndarray], Sample]
+    array = np.float32([[0.1, 3], [2, 1e-40]]).T
+    sample = Units([0, 0, 1], weighted=True).sample([1, 1, 4])
+    value = {Component("head", 1, 2): 0.1 + 0.2}, "\udcff", array, sample
+    FolderJournal(tmp_path, "scan", {}).step("a", kind, lambda: value)
+    read = FolderJournal(tmp_path, "scan", {}).step("a", kind, pytest.fail)
+    assert read[:2] == value[:2] and read[3].mean == 2
+    assert (read[2].dtype, read[2].tobytes()) == (array.dtype, array.tobytes())
 
 
 def test_a_killed_comparison_keeps_each_models_steps(tmp_path, measured, capsys):

@@ -22,6 +22,7 @@ from probes.comparison import profile
 from probes.comparison.entries import list_entries, one_training_run
 from probes.comparison.options import ModelList
 from probes.report.comparison.words import screen
+from probes.results.storage import parse_results
 from tests.support import save_tiny_checkpoint
 from tests.tiny_models import byte_tokenizer
 
@@ -132,7 +133,8 @@ def test_a_head_that_works_before_the_last_token_has_a_role_of_its_own():
 
 def test_saved_results_open_again_and_labels_stay_text(built, tmp_path):
     label = "=1+$x_$<script>window.ran = 1</script>"
-    results = Results(json.loads(json.dumps(dict(built)).replace("no carry", label)))
+    stored = json.loads(json.dumps(dict(built)).replace("no carry", label))
+    results = Results(parse_results(stored), stored)
     (tmp_path / "comparison.csv").write_text("mine")
     results.save(tmp_path)
     assert (tmp_path / "earlier-1" / "comparison.csv").read_text() == "mine"

@@ -23,7 +23,7 @@ def search_for(variable, bits, count):
 
 
 def heads(*names):
-    return SwapSite("+".join(names), tuple(map(Component.parse, names)))
+    return SwapSite(tuple(map(Component.parse, names)))
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +66,8 @@ def test_the_built_counter_holds_the_carry_only_where_it_was_put(monkeypatch):
     engine, untrained = make_engine(model), make_engine(untrained_twin(model, 0))
     decoy, carrier = (Candidate(heads(name), "query") for name in ("L1H1", "L1H0"))
     found = search.run(engine, untrained, [decoy, carrier])
-    assert (found.site, found.dimensions, found.verdict) == ("L1H0", 1, "holds")
-    assert max(trial.accuracy for trial in found.tried if trial.site == "L1H1") < 0.6
+    assert (found.site, found.dimensions, found.verdict) == (heads("L1H0").members, 1, "holds")
+    assert max(x.accuracy for x in found.tried if x.site == heads("L1H1").members) < 0.6
     assert search.run(engine, untrained, [decoy]).verdict == "not found"
     assert search.run(engine, engine, [carrier]).verdict == "void"  # the control succeeds too
 
@@ -76,5 +76,5 @@ def test_the_shipped_counters_carry_is_spread_over_positions(counter):
     untrained = make_engine(untrained_twin(counter.model, 0))
     candidates = [Candidate(SwapSite.stream_into(1), "all")]
     found = search_for("carry", 20, 2048).run(counter, untrained, candidates)
-    assert found.verdict == "holds" and found.rates.accuracy.mean > 0.95
-    assert found.controls["random_subspace"].accuracy.mean < 0.6
+    assert found.verdict == "holds" and found.accuracy.mean > 0.95
+    assert found.controls.random_subspace.accuracy.mean < 0.6

@@ -14,11 +14,12 @@ from circuits.tasks.base import BOOLEAN
 from circuits.tasks.examples import Example, Target
 from probes.engine import make_engine
 from probes.explain import interchange
-from probes.explain.swaps import Swapping, SwapRates
+from probes.explain.swaps import Swapping
 from probes.graph.sites import Component
 from probes.measures import truth_table
 from probes.measures.truth_table.design import balanced_design
 from probes.measures.truth_table.gates import deciding, gate_names
+from probes.results.explanations import SwapRates
 from probes.stats.statistics import proportion
 from probes.study.study import Study
 from tests.support import rng
@@ -31,15 +32,19 @@ def study_of(subject, model=None):
     return Study.posed(make_engine(model or subject.model), subject.pose(), 0, 48)
 
 
+def swapped(study, circuit):
+    return interchange.run(study, circuit, make_engine(untrained_twin(study.engine.model, 1)))
+
+
 def verdicts(study, circuit):
-    return {name: x.holds for name, x in interchange.run(study, circuit).variables.items()}
+    return {name: x.holds for name, x in swapped(study, circuit).variables.items()}
 
 
 def rates(change, stay, count=100):
     change, stay = (
         proportion([i < share * count for i in range(count)]) for share in (change, stay)
     )
-    return SwapRates(stay, change, stay)
+    return SwapRates(accuracy=stay, when_it_should_change=change, when_it_should_stay=stay)
 
 
 def test_the_bar_is_a_share_of_the_models_own_rate_and_above_chance():
@@ -67,8 +72,8 @@ def test_decoys_and_an_untrained_model_hold_nothing():
     subject = built_subject(BITS)
     heads = [Component("head", 0, head) for head in range(1, subject.model.cfg.n_heads)]
     for decoy in (*heads, Component.parse("L1H1")):
-        found = interchange.run(study_of(subject), [decoy]).variables
-        assert all(x.sites_tried[decoy.name] < 0.6 for x in found.values())
+        found = swapped(study_of(subject), [decoy]).variables
+        assert all(x.sites_tried[decoy,] < 0.6 for x in found.values())
     untrained = study_of(subject, untrained_twin(subject.model, 0))
     assert verdicts(untrained, WORKING) == {"bit": False, "carry": False}
 
@@ -88,11 +93,11 @@ def without_a_carry_into_a_one(monkeypatch):
 
 
 def test_swaps_skip_only_the_empty_cell(without_a_carry_into_a_one):
-    found = interchange.run(without_a_carry_into_a_one, WORKING)
+    found = swapped(without_a_carry_into_a_one, WORKING)
     assert (found.empty_cells, found.not_swapped) == (1, [])
-    for variable, site in (("bit", "L0H0"), ("carry", "L1H0")):
+    for variable, site in zip(("bit", "carry"), WORKING, strict=True):
         located = found.variables[variable]
-        assert (located.tap, located.holds, located.rates.accuracy.mean) == (site, True, 1)
+        assert (located.site, located.holds, located.accuracy.mean) == ((site,), True, 1)
         assert list(located.by_cell) == ["bit=0,carry=0", "bit=0,carry=1", "bit=1,carry=0"]
 
 
@@ -101,7 +106,7 @@ def test_a_table_skips_only_the_empty_cell(without_a_carry_into_a_one):
         found = truth_table.run(without_a_carry_into_a_one)
     assert (len(found.cells), found.empty_cells) == (3, 1)
     # These are `bit AND NOT carry` and `NOT bit AND carry`, where the two are never both on.
-    assert found.neurons.named == {"L1N0": "bit", "L1N1": "carry"}
+    assert found.neurons.model_dump(mode="json")["named"] == {"L1N0": "bit", "L1N1": "carry"}
 
 
 def test_gates_that_differ_only_in_an_empty_cell_get_the_simplest_name():

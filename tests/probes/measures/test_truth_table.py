@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from pydantic_core import to_jsonable_python as as_json
 
 from circuits.errors import Unavailable
 from circuits.tasks.base import BOOLEAN
@@ -18,7 +19,6 @@ from probes.measures.truth_table.gates import (
 )
 from probes.measures.truth_table.mlps import mlp_results
 from probes.measures.truth_table.neurons import neuron_results
-from probes.records import to_record
 from tests.support import own_task, rng
 
 VARIABLES = dict.fromkeys(("bit", "carry"), BOOLEAN)
@@ -107,7 +107,7 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
         lambda bit, carry, position: position,
         padding=3000,
     )
-    found = to_record(neuron_results([layer], groupings(design), GATES))
+    found = as_json(neuron_results([layer], groupings(design), GATES))
     expected = {"L0N0": "bit XOR carry", "L0N1": "bit AND NOT carry", "L0N2": "NOT carry"}
     assert found["named"] == expected
     assert found["best"]["L0N1"]["table"] == pytest.approx([0, 0, 1, 0], abs=0.03)
@@ -116,14 +116,14 @@ def test_neurons_get_their_own_gate_and_noise_gets_none(design):
 def test_one_bad_cell_fails_a_gate(design):
     half_hearted = planted(design, lambda bit, carry, _: bit ^ carry)
     half_hearted[1, np.flatnonzero(design.cells == 1)[::5]] = 0
-    found = to_record(neuron_results([half_hearted], groupings(design), GATES))["best"]["L0N0"]
+    found = as_json(neuron_results([half_hearted], groupings(design), GATES))["best"]["L0N0"]
     assert np.mean([cell["mean"] for cell in found["fidelity"]]) > 0.94
     assert (found["gate"], found["nearest_gate"]) == (None, "bit XOR carry")
 
 
 def test_a_perfect_score_that_chance_also_reaches_is_not_named():
     small = design_for(5, 500)
-    found = to_record(
+    found = as_json(
         neuron_results([planted(small, noise=1, padding=20_000)], groupings(small), GATES)
     )
     assert next(iter(found["best"].values()))["worst_cell"] == 1
@@ -138,7 +138,7 @@ def test_a_gate_that_is_new_is_told_from_one_that_was_received(design):
     xor, blank = (lambda b, c, _: b ^ c), (lambda b, c, _: 0 * b)
     inputs = [stream(bit, carry, seed=1), stream(bit, carry, xor, seed=2), stream(bit, seed=3)]
     outputs = [stream(blank, blank, xor, seed=4), stream(blank, blank, xor, seed=5), stream(seed=6)]
-    found = to_record(mlp_results(inputs, outputs, groupings(design), READOUTS)[0])
+    found = as_json(mlp_results(inputs, outputs, groupings(design), READOUTS)[0])
     assert [(mlp["gate"], mlp["role"]) for mlp in found.values()] == [
         ("bit XOR carry", "readable"),
         ("bit XOR carry", "receives"),

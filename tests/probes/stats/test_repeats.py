@@ -13,7 +13,6 @@ from probes.engine import make_engine
 from probes.measures import behaviour
 from probes.stats import statistics
 from probes.stats.samples import Units
-from probes.study.archives import from_archive, to_archive
 from probes.study.study import Study
 
 
@@ -63,7 +62,7 @@ def test_repeating_every_prompt_changes_no_figure(times):
         (*stats.binomtest(3, 4).proportion_ci(), 4)
     )
     ratio = statistics.ratio_estimate(units.sample(values * times), units.sample(gaps * times))
-    assert ratio.to_record() == pytest.approx(statistics.ratio_estimate(values, gaps).to_record())
+    assert vars(ratio) == pytest.approx(vars(statistics.ratio_estimate(values, gaps)))
 
 
 def test_repeats_add_no_significance_in_a_file():
@@ -78,7 +77,6 @@ def test_a_task_weighs_a_prompt_by_its_draws_and_a_file_weighs_it_once():
     listed = units_of_file(["ac", "ad", "ae", "af", "bc"]).sample(values)
     assert (drawn.mean, listed.mean) == pytest.approx((2, 3.5))
     assert drawn.per_example.tolist() == listed.per_example.tolist() == values
-    assert from_archive(to_archive(drawn)).mean == pytest.approx(2)
     # The cluster variance is 2 / (2 - 1) * (4^2 + 4^2) / 5^2, and t(1) = 12.706.
     assert statistics.mean_estimate(drawn).high == pytest.approx(2 + 12.706 * 1.6, abs=1e-3)
 

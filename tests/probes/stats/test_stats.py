@@ -9,8 +9,8 @@ from probes.measures.verdicts import verdict_on_pairs
 from probes.report.findings import behaviour_sentence
 from probes.stats import statistics
 from probes.stats.effects import EffectTable, naming_threshold
+from probes.stats.estimates import Estimate
 from probes.stats.samples import Sample, SharedNoise, Units
-from probes.stats.statistics import Estimate
 from tests.support import rng
 
 NAMES = [f"c{i}" for i in range(156)]
@@ -40,7 +40,7 @@ def test_hand_calculations():
 @given(st.floats(-1e6, 1e6), st.integers(1, 40))
 def test_a_constant_gets_a_point_interval(value, count):
     found = effect_table(["x"], np.full((1, count), value), 0.05)["x"]
-    assert (*bounds(found.estimate), found.estimate.mean) == (value,) * 3
+    assert (*bounds(found), found.mean) == (value,) * 3
     assert found.named == (count >= 6 and abs(value) >= 0.05)  # 2 ** (1 - 6) < 0.05
 
 
@@ -90,7 +90,7 @@ def test_a_significant_effect_must_also_be_large():
 def test_no_ratio_when_the_gap_may_be_zero():
     assert statistics.ratio_estimate([1, 1, 1], [1, -1, 0.5]) is None
     assert statistics.ratio_estimate([1], [2]) is None
-    assert statistics.ratio_estimate([1, 1], [4, 4]) == statistics.Estimate(0.25, 0.25, 0.25)
+    assert statistics.ratio_estimate([1, 1], [4, 4]) == Estimate(mean=0.25, low=0.25, high=0.25)
 
 
 @pytest.mark.parametrize("shared", [0.0, 0.1, 0.5])
@@ -114,7 +114,10 @@ def test_an_error_that_all_examples_share_is_covered(shared):
 
 def test_a_difference_of_rates_is_newcombes():
     # 0.2 - hypot(0.1082, 0.1004) and 0.2 + hypot(0.0770, 0.1095).
-    first, second = Estimate(0.8, 0.6918, 0.8770), Estimate(0.6, 0.4905, 0.7004)
+    first, second = (
+        Estimate(mean=0.8, low=0.6918, high=0.8770),
+        Estimate(mean=0.6, low=0.4905, high=0.7004),
+    )
     assert bounds(statistics.difference(first, second)) == pytest.approx((0.0524, 0.3339), abs=2e-4)
 
 
@@ -140,13 +143,13 @@ def test_pairs_are_judged_against_the_choice_between_their_answers(
 )
 def test_a_model_that_prefers_the_right_answer_is_said_to(gap, doubt):
     accuracy, pairwise = (statistics.proportion(np.arange(100) < hits) for hits in (3, 99))
-    gap = Estimate(gap, gap - 1, gap + 1)
+    gap = Estimate(mean=gap, low=gap - 1, high=gap + 1)
     behaviour = {
         "verdict": verdict_on_pairs(accuracy, pairwise, gap),
         "open_ended": True,
-        "accuracy": accuracy.to_record(),
-        "pairwise_accuracy": pairwise.to_record(),
-        "pairs": {"given": {"gap": gap.to_record(), "gap_excludes_zero": True}},
+        "accuracy": accuracy.model_dump(),
+        "pairwise_accuracy": pairwise.model_dump(),
+        "pairs": {"given": {"gap": gap.model_dump(), "gap_excludes_zero": True}},
     }
     assert behaviour_sentence({"run": {"model": "M"}, "audit": {}, "behaviour": behaviour}) == (
         "M prefers the right answer on 99% of the prompt pairs "
