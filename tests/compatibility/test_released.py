@@ -69,6 +69,9 @@ def changes(old, new):
         misjudged = path in (("behaviour", "chance"), ("removed",))
         if misjudged and old.get("behaviour", {}).get("open_ended"):
             return True
+        # Swaps have other donors, and a wrong site or a control scores by chance on them.
+        if path[:1] == ("interchange",) and path[-1] in ("controls", "sites_tried"):
+            return True
         if (
             repeats
             and path

@@ -66,7 +66,7 @@ def test_the_detector_fires_on_modular_addition(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_detector_is_quiet_when_both_rise_together(tmp_path):
-    flags = "--bits 10 --steps 300 --batch-size 32 --eval-every 50"
+    flags = "--bits 10 --steps 400 --batch-size 32 --eval-every 50"
     summary = train(tmp_path, f"--task counter {flags}")
     assert summary["dynamics"]["class"] == "ordinary learning"
     by_stratum = summary["final"]["held_out"]["by_stratum"]

@@ -20,6 +20,7 @@ from probes.study.journal import FolderJournal
 from probes.study.opening import Arguments
 from probes.study.study import Study
 from tests.support import random_transformer, rng, save_tiny_checkpoint
+from tests.trainers.forked import start_server
 from trainers.sweeps.local import process_context
 
 SMALL = "--model counter-built --bits 4 --examples 32"
@@ -48,6 +49,14 @@ def run_until_killed(module, flags, out, steps):
     run(module, flags, out)
 
 
+def kill(*arguments):
+    start_server()
+    process = process_context().Process(target=run_until_killed, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
+
+
 def files(folder):
     return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
@@ -70,12 +79,7 @@ def test_a_killed_command_resumes_and_ends_with_the_same_bytes(name, tmp_path, m
     whole, killed = tmp_path / "whole" / "out", tmp_path / "killed" / "out"
     assert run(module, flags, whole) == 0
     every_step = measured.copy()
-    process = process_context().Process(
-        target=run_until_killed, args=(module, flags, killed, steps)
-    )
-    process.start()
-    process.join()
-    assert process.exitcode == -signal.SIGKILL
+    kill(module, flags, killed, steps)
     assert list(killed.glob(".unfinished-*/*.partial")) and not (killed / "results.json").exists()
 
     measured.clear()
@@ -203,11 +207,7 @@ def test_a_killed_comparison_keeps_each_models_steps(tmp_path, measured, capsys)
     assert run("probes.compare", flags, whole) == 0
     every_step = measured.copy()
     steps = len(every_step) // 2 + 1  # all of the first model's, and one of the second's
-    arguments = ("probes.compare", flags, killed, steps)
-    process = process_context().Process(target=run_until_killed, args=arguments)
-    process.start()
-    process.join()
-    assert process.exitcode == -signal.SIGKILL
+    kill("probes.compare", flags, killed, steps)
 
     measured.clear()
     assert run("probes.compare", flags, killed) == 0

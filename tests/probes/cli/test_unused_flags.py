@@ -17,8 +17,9 @@ ROWS = [{"clean": f" {x}", "corrupt": " z", "answer": x, "wrong_answer": "z"} fo
 def test_a_recurrent_model_takes_no_flag_about_heads_or_mlps(flag):
     model = Architecture("gru", 8, 1, 3, 64).build()
     subject = Subject("gru", model, 64, task="counter", fixed_options={"bits": 4})
+    value = 2 if flag in ("offset", "table_prompts") else True
     with pytest.raises(InputError, match=f"--{flag.replace('_', '-')} does not apply"):
-        probes.run(subject, examples=4, **{flag: 2 if flag in ("offset", "table_prompts") else 1})
+        probes.run(subject, examples=4, **{flag: value})
 
 
 @pytest.mark.parametrize(

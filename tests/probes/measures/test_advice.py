@@ -16,7 +16,7 @@ from tests.tiny_models import byte_tokenizer
 class Picky:
     """Stands in for an engine whose model is right only on prompts that hold some text."""
 
-    weights_dtype = torch.float32
+    model, weights_dtype = None, torch.float32
 
     def __init__(self, encoding, needs):
         self.encoding, self.needs, self.seen = encoding, needs, []

@@ -109,14 +109,19 @@ def test_other_metrics(metric, tolerance, subject, reference):
     assert_effects(results["behaviour"]["pairs"]["given"]["gap"], on_clean - on_corrupt)
 
 
-def test_conditions_differ_by_at_least_welchs_interval(scanned, reference):
+def test_conditions_differ_by_at_least_students_adjusted_intervals(scanned, reference):
     effects = np.array([reference.effect(row, ["L5H5"]) for row in ROWS])
     found = scanned["conditions"]["effects"]["patching/given/noising"]["L5H5"]
     singular, plural, difference = effects[::2], effects[1::2], found["differences"]["plural"]
     assert found["values"]["singular"]["mean"] == pytest.approx(singular.mean(), abs=LOGITS)
     assert difference["mean"] == pytest.approx(plural.mean() - singular.mean(), abs=LOGITS)
-    welch = stats.ttest_ind(plural, singular, equal_var=False).confidence_interval()
-    assert 1 <= (difference["high"] - difference["low"]) / (welch.high - welch.low) < 1.6
+    tested = 4 + 2 * 54  # measures of behaviour, and components under each of two probes
+    assert scanned["conditions"]["tested"] == tested
+    widths = [
+        np.ptp(stats.ttest_1samp(each, 0).confidence_interval(1 - 0.05 / tested))
+        for each in (plural, singular)
+    ]
+    assert 0.99 < (difference["high"] - difference["low"]) / np.hypot(*widths) < 1.6
 
 
 def test_the_logit_lens(scanned, reference):

@@ -1,6 +1,5 @@
 """The edge search: on a circuit that is known, on a model that has none, and on a user's pairs."""
 
-import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -89,8 +88,8 @@ def on_pairs(own, change=lambda row, place: row, **flags):
 
 @pytest.fixture
 def brief_training(monkeypatch):
-    for name, steps in (("BROAD_STEPS", 20), ("FOCUSED_STEPS", 20), ("REPEAT_STEPS", 3)):
-        monkeypatch.setattr(learning, name, steps)
+    for name in ("BROAD_STEPS", "FOCUSED_STEPS"):
+        monkeypatch.setattr(learning, name, 20)
 
 
 def test_the_empty_circuit_is_the_corrupt_prompt_on_the_held_out_half(own, monkeypatch):
@@ -111,11 +110,9 @@ def test_the_empty_circuit_is_the_corrupt_prompt_on_the_held_out_half(own, monke
     assert metrics == pytest.approx(margins, abs=1e-3)
 
 
-def test_a_circuit_is_also_tested_under_means_and_gives_each_examples_effect(own, tmp_path):
+def test_a_circuit_is_also_tested_under_means_and_gives_each_examples_effect(own):
     found = on_pairs(own, size=12, method="eap-ig")
-    circuit = tmp_path / "circuit.json"
-    circuit.write_text(json.dumps({"edges": found["edges"]["named"]}))
-    under_means = on_pairs(own, evaluate=circuit, ablation="mean")
+    under_means = on_pairs(own, evaluate=found.circuit, ablation="mean")
     for part in ("alone", "removed"):
         for method, direct in (("corrupt", found), ("mean", under_means)):
             for results in (found, under_means):
