@@ -36,9 +36,15 @@ class Batch:
     """Nothing is read or replaced before this position."""
 
     @classmethod
-    def of(cls, examples: Sequence[Example], end: int, device: torch.device) -> Self:
-        """All these examples in their own order, with their tokens up to `end`."""
-        width, offsets = max(len(e.targets) for e in examples), target_offsets(examples)[:, None]
+    def of(
+        cls, examples: Sequence[Example], end: int, device: torch.device, width: int | None = None
+    ) -> Self:
+        """All these examples in their own order, with their tokens up to `end`.
+
+        Each row is padded to `width` targets, or else to the most that any of them has.
+        """
+        width = width or max(len(e.targets) for e in examples)
+        offsets = target_offsets(examples)[:, None]
         targets = [[*e.targets, *e.targets[-1:] * (width - len(e.targets))] for e in examples]
         return cls(
             rows=list(range(len(examples))),

@@ -91,7 +91,8 @@ class EdgeScorer:
     def _readout(self, baseline: Baseline) -> tuple[Readout, Int[np.ndarray, "row target"]]:
         """Also where each target is among the targets of all the rows."""
         runner, rows = self.runner, baseline.examples.tolist()
-        batch = Batch.of([runner.examples[row] for row in rows], 1, runner.engine.device)
+        examples, width = [runner.examples[row] for row in rows], baseline.queries.shape[1]
+        batch = Batch.of(examples, 1, runner.engine.device, width)
         slots, intact = batch.as_rows(rows, self._offsets).slots, baseline.model_normed[:, None]
         return Readout(runner.transformer.unembedding, batch, self._metric, intact), slots
 

@@ -152,6 +152,20 @@ def test_eap_is_the_gradient_of_the_logit_difference_in_the_twin():
     np.testing.assert_allclose(found, torch.autograd.grad(margin, strengths)[0], atol=1e-6)
 
 
+def test_eap_on_examples_with_few_and_many_targets_is_the_mean_of_each_alone():
+    engine = make_engine(random_transformer(n_layers=1, dtype=torch.float64))
+    targets = tuple(Target(query, 1, 2) for query in (2, 3, 4))
+    examples = [Example((3, 4, 5, 6, 7), targets[-count:]) for count in (1, 2, 3)]
+
+    def eap(some):
+        scorer = EdgeScorer(engine, some, Donors([Example((8, 4, 5, 6, 7), targets)] * len(some)))
+        return mean_gradients(scorer.runner, scorer.linearised_metric(), np.ones((1, len(some))))
+
+    alone = np.mean([eap([example]) for example in examples], 0)
+    assert alone.any()
+    np.testing.assert_allclose(eap(examples), alone, atol=1e-9)
+
+
 def test_long_prompts_make_smaller_batches_even_if_little_of_them_differs():
     runner, _ = make_runner(ARCHITECTURES[0], 0, "donors")
     largest = []

@@ -12,7 +12,7 @@ from circuits.models.architecture import untrained_twin
 from circuits.models.loading import built_subject
 from circuits.models.sizes import Sizes
 from circuits.models.subject import Subject
-from probes import Results, find_circuit
+from probes import Circuit, Results, find_circuit
 from probes.graph.edge_graph import EdgeGraph
 from probes.graph.sites import Edge
 from probes.search.edges import learning, sizing
@@ -139,17 +139,19 @@ def with_sets_and_long_answers(row, place):
 @pytest.mark.parametrize(
     "flags",
     [
-        {"metric": "logprob"},
-        {"metric": "prob-diff", "method": "eap"},
-        {"metric": "kl", "ablation": "mean", "method": "eap-ig"},
+        {"metric": "logprob", "size": 7},
+        {"metric": "logit-diff", "size": 7, "method": "eap"},
+        {"metric": "kl", "size": 7, "ablation": "mean", "method": "eap-ig"},
+        # Half of the pairs are too few for a significant difference of probabilities.
+        {"metric": "prob-diff", "evaluate": Circuit(["embed -> L0H0.V", "L0H0 -> logits"])},
     ],
-    ids=str,
+    ids=lambda flags: flags["metric"],
 )
 def test_the_plain_engine_scores_the_same_circuit_alike(own, flags, brief_training, monkeypatch):
     monkeypatch.setattr("probes.search.trial.Trial._random_circuits", lambda *_: [])
     monkeypatch.setattr("probes.search.edges.pipeline._CURVE_FACTORS", ())
     fast, plain = (
-        on_pairs(own, with_sets_and_long_answers, size=7, engine=engine, **flags)
+        on_pairs(own, with_sets_and_long_answers, engine=engine, **flags)
         for engine in ("fast", "plain")
     )
     assert fast["edges"]["named"] == plain["edges"]["named"]
