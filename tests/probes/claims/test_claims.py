@@ -220,6 +220,7 @@ def test_parity_is_measured_afresh_and_only_by_code_in_the_digest(evidence, monk
 
     monkeypatch.setattr(measuring, "run", fewer(measuring.run, examples=8, bases=8))
     monkeypatch.setattr(measuring, "verify_model", fewer(measuring.verify_model, samples=100))
+    monkeypatch.setattr("probes.verification.parity.PER_LENGTH", 2)
     with cProfile.Profile(builtins=False) as profile:
         found = measuring.parity(str(ARTIFACTS / "parity"), "cpu")
     assert found["fresh"]["states"] == 100

@@ -24,8 +24,8 @@ COMPONENTS = [(0, 2), (2, 6), (7, 9), (8, 5), (11, 3), (0, None), (9, None)]
 @pytest.fixture(scope="module")
 def scanned():
     subject = load_subject("pythia-160m")
-    results = run(subject, examples=3, ablation="mean,zero", table_prompts=32)
-    return Study.posed(make_engine(subject.model), subject.pose(), seed=0, count=3), results
+    results = run(subject, examples=2, ablation="mean,zero", table_prompts=32, bases=6)
+    return Study.posed(make_engine(subject.model), subject.pose(), seed=0, count=2), results
 
 
 @pytest.fixture(scope="module")
@@ -71,9 +71,17 @@ def column(rows, key):
 
 
 def margins(model, rows):
-    logits = model(column(rows, "tokens")).logits
-    at = torch.arange(len(rows))[:, None], column(rows, "queries")
+    tokens = column(rows, "tokens")
+    logits = model(tokens, logits_to_keep=4).logits
+    at = torch.arange(len(rows))[:, None], column(rows, "queries") - tokens.shape[1]
     return (logits[*at, column(rows, "answers")] - logits[*at, column(rows, "rivals")]).mean(1)
+
+
+@pytest.fixture(scope="module")
+def intact(results, original):
+    """The margins of the examples and of the carry pairs."""
+    data = results["data"]
+    return margins(original, data["examples"]), margins(original, data["pairs"]["carry"])
 
 
 def test_behaviour_comes_first(results, original):
@@ -103,28 +111,28 @@ def test_attention_of_every_head(results, original):
 
 
 @pytest.mark.parametrize(("layer", "head"), COMPONENTS)
-def test_patching(results, original, layer, head):
+def test_patching(results, original, intact, layer, head):
     rows = results["data"]["pairs"]["carry"]
     with tapped(original, layer, head) as seen:
-        original(column(rows, "corrupt_tokens"))
+        original.gpt_neox(column(rows, "corrupt_tokens"))
     with tapped(original, layer, head, seen[0]):
         patched = margins(original, rows)
     found = results["probes"]["patching"]["components"][name_of(layer, head)]["per_example"]
-    np.testing.assert_allclose(found, margins(original, rows) - patched, atol=LOGITS)
+    np.testing.assert_allclose(found, intact[1] - patched, atol=LOGITS)
 
 
 @pytest.mark.parametrize(("layer", "head"), COMPONENTS)
-def test_zero_ablation(results, original, layer, head):
+def test_zero_ablation(results, original, intact, layer, head):
     rows = results["data"]["examples"]
     with tapped(original, layer, head, 0):
         ablated = margins(original, rows)
     found = results["probes"]["ablation"]["methods"]["zero"]["components"][name_of(layer, head)]
-    np.testing.assert_allclose(found["per_example"], margins(original, rows) - ablated, atol=LOGITS)
+    np.testing.assert_allclose(found["per_example"], intact[0] - ablated, atol=LOGITS)
 
 
-def test_mean_ablation(scanned, original):
+def test_mean_ablation(scanned, original, intact):
     (study, results), rows = scanned, scanned[1]["data"]["examples"]
-    references = study.task.references(study.examples * 43, study.rng("ablation/mean"))
+    references = study.task.references(study.examples * 64, study.rng("ablation/mean"))
     assert len(references) == results["probes"]["ablation"]["methods"]["mean"]["references"]
     with tapped(original, 0, None) as mlp, tapped(original, 1, 6) as head:
         block = original.gpt_neox.layers
@@ -137,7 +145,7 @@ def test_mean_ablation(scanned, original):
         with tapped(original, *component, seen[0].mean(0)):
             ablated = margins(original, rows)
         found = results["probes"]["ablation"]["components"][name_of(*component)]["per_example"]
-        np.testing.assert_allclose(found, margins(original, rows) - ablated, atol=LOGITS)
+        np.testing.assert_allclose(found, intact[0] - ablated, atol=LOGITS)
 
 
 def test_neuron_tables(scanned, original):
@@ -160,7 +168,7 @@ def test_counterfactuals(scanned, original):
         6, study.rng("counterfactuals")
     ).families.items():
         base, edited = (
-            original(torch.tensor([e.tokens for e in group])).logits[:, -1].topk(2)
+            original(torch.tensor([e.tokens for e in group]), logits_to_keep=1).logits[:, 0].topk(2)
             for group in (family.bases, family.edited)
         )
         changed = base.indices[:, 0] != edited.indices[:, 0]

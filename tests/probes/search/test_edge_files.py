@@ -15,6 +15,8 @@ from probes.graph.mib import mib_record
 from tests.probes.search.test_node_circuits import results_of
 from tests.support import rng
 
+pytestmark = pytest.mark.usefixtures("no_figures")
+
 BUILT = "--model counter-built --bits 8 --examples 32"
 EDGES = {
     "input->a0.h0<v>": "embed -> L0H0.V",

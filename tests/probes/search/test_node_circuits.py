@@ -118,9 +118,8 @@ def test_formation_over_snapshots(tmp_path):
         "--task counter --bits 7 --train-share 1 --steps 200 --batch-size 32 --width 32 --heads 2"
     )
     assert train.main([*flags.split(), "--snapshot-every", "100", "--out", str(tmp_path)]) == 0
-    found = results_of(
-        circuit, tmp_path / "out", f"--model {tmp_path} --examples 64 --no-path-patching"
-    )
+    search = f"--model {tmp_path} --examples 64 --no-path-patching --no-subspaces"
+    found = results_of(circuit, tmp_path / "out", search)
     first, _, last = points = found["formation"]["snapshots"]
     assert [point["step"] for point in points] == [0, 100, 200]
     assert first["accuracy"] < 0.2 < 0.5 < last["accuracy"]

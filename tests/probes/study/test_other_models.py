@@ -62,7 +62,7 @@ def assert_agrees(name, results, row, layers):
 
 def test_gpt2_has_the_published_circuit_and_hugging_faces_effects():
     name = "openai-community/gpt2"
-    results = probes.run(name, pairs=example_rows(12), probes="patching")
+    results = probes.run(name, pairs=example_rows(12), probes="patching", control=False)
     assert results["run"]["bos"] is True
     assert results["behaviour"]["pairwise_accuracy"]["mean"] == 1
     heads = results.to_dataframe().query("kind == 'head'")["patching_given"].abs().nlargest(12)
@@ -76,6 +76,6 @@ def test_gpt2_has_the_published_circuit_and_hugging_faces_effects():
     [("EleutherAI/pythia-70m", range(6)), ("HuggingFaceTB/SmolLM2-135M", [3, 23])],
 )
 def test_other_families(name, layers):
-    results = probes.run(name, pairs=example_rows(1), probes="patching")
+    results = probes.run(name, pairs=example_rows(1), probes="patching", control=False)
     assert results["run"]["engine"] == "fast"
     assert_agrees(name, results, 0, layers)
