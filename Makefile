@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 MODEL ?= pythia-160m
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: adder edge-circuits scan test lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
+.PHONY: adder edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: install
+	$(PYTEST) -m "not slow and not pretrained" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -91,6 +91,7 @@ def test_the_comparison_sees_a_lost_key_a_changed_number_and_another_component()
     assert [found[0][1] for found in changes(old, new)] == ["a", "b", "c", "low"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", SCANS)
 def test_a_stored_scan_opens_whole(folder):
     results = probes.Results.load(folder)
@@ -106,6 +107,7 @@ def test_a_stored_scan_opens_whole(folder):
     assert "<iframe" in results._repr_html_()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", program.STORED)
 def test_a_released_command_gives_every_key_and_the_same_numbers(folder):
     """The scan and the verification are given the released circuit.json."""
@@ -117,6 +119,7 @@ def test_a_released_command_gives_every_key_and_the_same_numbers(folder):
     }
 
 
+@pytest.mark.slow
 def test_the_released_python_api_gives_the_same_results():
     before = {folder: read(folder) for folder in SCANS}
     for folder in program.from_python():
@@ -149,6 +152,7 @@ def test_a_finished_run_loads_and_is_left_as_it_is(capsys):
         assert torch.equal(circuits.load_model(folder).W_U, stored)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_to_where_the_release_ended(capsys):
     assert program.command(program.TRAIN, "stopped") == 0
     assert re.search(r"resumed from step [12]\d\n", capsys.readouterr().out)

@@ -13,6 +13,7 @@ from docs.examples.how_the_counter_counts import Case, gate_readings, routes, st
 COUNT = 64
 
 
+@pytest.mark.slow
 def test_the_first_mlp_knows_of_a_carry_only_from_the_successors_prefix():
     """It follows the prefix when N says otherwise, so it does not compute `bit AND carry`."""
     feigned, real = Case(0, 1, 0, false_prefix=True), Case(0, 1, 1)
@@ -21,6 +22,7 @@ def test_the_first_mlp_knows_of_a_carry_only_from_the_successors_prefix():
     assert min(read[:2]) > 0.9 and max(read[2:]) < 0.1
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_prefix_decides_only_at_the_first_one_of_a_run():
     model = circuits.load_model("counter")

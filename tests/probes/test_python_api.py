@@ -122,6 +122,7 @@ def test_named_components_under_the_other_metrics(copier):
     assert table["holds"].all()
 
 
+@pytest.mark.slow
 def test_every_result_saves_and_loads(copier, found, tmp_path):
     scanned = probes.run(copier, Copy(), probes="patching", examples=16, by_position=True)
     for results in (scanned, found, probes.verify_model(copier, Copy())):

@@ -37,6 +37,7 @@ def test_the_counting_papers_table_1():
     assert parameter_count(transformer.config.architecture.build()) == 100_483
 
 
+@pytest.mark.slow
 def test_the_parity_papers_model_and_data():
     found = plan("parity", recipe="parity-paper")
     assert parameter_count(found.config.architecture.build()) == 217_664

@@ -64,6 +64,7 @@ def test_its_folder_is_not_scanned_with_another_task(trained, task, message):
         probes.run(trained.folder, task)
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(st.integers(0, 99), st.sampled_from([0.3, 0.8]), st.sampled_from(["abcd", "abcdef"]))
 def test_no_held_out_prompt_is_ever_trained_on(seed, share, letters):
@@ -81,6 +82,7 @@ def test_no_held_out_prompt_is_ever_trained_on(seed, share, letters):
     assert not held_out & seen
 
 
+@pytest.mark.slow
 def test_a_task_with_too_few_prompts_to_split_ends(tmp_path):
     """It has four prompts, which at this seed are all on one side at either share."""
     task, options = FirstLetter("ab", 2), SMALL | {"arch": "gru", "width": 8}

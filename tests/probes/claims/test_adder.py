@@ -106,6 +106,7 @@ def test_a_record_that_the_run_does_not_fit_is_left_as_it_was(
     assert out.read_text() == contents
 
 
+@pytest.mark.slow
 def test_a_run_of_another_task_or_without_patching_is_refused(tiny_folder, tmp_path):
     for name, model, probes in (("a", "counter", "patching"), ("b", tiny_folder, "diagonal")):
         with pytest.raises(InputError, match="not a patching scan or a circuit of the addition"):

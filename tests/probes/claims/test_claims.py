@@ -60,6 +60,7 @@ def as_when_measured(monkeypatch):
     monkeypatch.setattr(measurements, "code_digest", lambda: code)
 
 
+@pytest.mark.slow
 def test_the_command_gives_the_verdicts_that_the_readme_counts(tmp_path, as_when_measured):
     (tmp_path / "claims.md").write_text("my notes")
     assert main(["--out", str(tmp_path)]) == 0
@@ -81,6 +82,7 @@ def test_the_committed_runs_are_the_cpu_preset_and_are_small(evidence, tmp_path)
     assert sum(path.stat().st_size for path in ARTIFACTS.rglob("*")) < 15e6
 
 
+@pytest.mark.slow
 def test_every_open_claim_names_runs_of_the_paper_preset_and_their_cost(tmp_path):
     claims = json.loads((ROOT / "docs" / "replication" / "claims.json").read_text())
     assert "not run" not in {claim["verdict"] for claim in claims}
@@ -214,6 +216,7 @@ def test_measurements_last_until_the_code_that_made_them_changes(tmp_path, monke
     assert measured_after("claims", b"x = [2]\n") == 2
 
 
+@pytest.mark.slow
 def test_parity_is_measured_afresh_and_only_by_code_in_the_digest(evidence, monkeypatch):
     def fewer(function, **sizes):
         return lambda *args, **flags: function(*args, **flags | sizes)
@@ -244,6 +247,7 @@ def test_the_models_have_the_stored_sizes(evidence):
     assert found.items() <= evidence.measured["sizes"].items()
 
 
+@pytest.mark.slow
 def test_the_probes_still_measure_what_is_stored_for_one_run(evidence):
     def numbers(record):
         return json_normalize(record).iloc[0].to_dict()

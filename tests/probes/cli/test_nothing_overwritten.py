@@ -36,6 +36,7 @@ def scan_pairs(tiny_folder):
     return run
 
 
+@pytest.mark.slow
 def test_the_commands_share_a_folder_and_lose_nothing(capsys):
     out = Path("out")
     assert circuit.main([*BUILT, "--examples", "16", "--out", "out"]) == 0

@@ -73,6 +73,7 @@ def measured(monkeypatch):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_killed_command_resumes_and_ends_with_the_same_bytes(name, tmp_path, measured, capsys):
     module, flags, steps = COMMANDS[name]
@@ -90,6 +91,7 @@ def test_a_killed_command_resumes_and_ends_with_the_same_bytes(name, tmp_path, m
     assert not list(killed.glob(".unfinished-*"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 def test_any_change_to_what_decides_the_results_starts_afresh(tmp_path, monkeypatch, capsys):
     model, out, pairs = (
@@ -201,6 +203,7 @@ def test_a_step_keeps_types_and_every_bit(tmp_path):
     assert (read[2].dtype, read[2].tobytes()) == (array.dtype, array.tobytes())
 
 
+@pytest.mark.slow
 def test_a_killed_comparison_keeps_each_models_steps(tmp_path, measured, capsys):
     flags = "--models counter-built counter --examples 8 --probes diagonal"
     whole, killed = tmp_path / "whole" / "out", tmp_path / "killed" / "out"

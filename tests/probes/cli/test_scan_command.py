@@ -49,6 +49,7 @@ def test_a_scan_writes_the_contract(tmp_path, capsys):
     assert contents(tmp_path) == files
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_gets_a_control_that_can_fail(
     tiny_folder, tmp_path, monkeypatch, capsys
 ):
@@ -102,6 +103,7 @@ def test_bad_input_gets_one_line(arguments, message, tiny_folder, tmp_path, monk
     assert (screen.out, list(contents(tmp_path))) == ("", ["file"])
 
 
+@pytest.mark.slow
 def test_a_failed_download_is_a_short_error(tmp_path):
     class Refusing(BaseHTTPRequestHandler):
         def do_GET(self):

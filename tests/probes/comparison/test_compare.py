@@ -26,6 +26,8 @@ from probes.results.storage import parse_results
 from tests.support import save_tiny_checkpoint
 from tests.tiny_models import byte_tokenizer
 
+pytestmark = pytest.mark.slow
+
 BITS, EXAMPLES, SHUFFLES = 8, 32, {"plain": None, "shuffled": 3}
 LOOKUP, CARRY = "early heads for the bit pairs", "late heads for the carry pairs"
 QUICK = ["--examples", "8", "--probes", "patching", "--no-find-circuit"]

@@ -49,6 +49,7 @@ def test_models_that_prefer_the_right_answer_are_said_to(verdicts, said):
     assert words.behaviour_clause(verdicts.split(), "models") == said
 
 
+@pytest.mark.slow
 def test_what_a_screen_passed_over_does_not_differ(monkeypatch):
     monkeypatch.setattr(screening, "LEAST_SAMPLE", 1)
     models = {"plain": built_subject(5), "no carry": built_subject(5)}

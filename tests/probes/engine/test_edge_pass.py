@@ -71,6 +71,7 @@ def twin_of(runner, row):
     return PlainTwin(runner.engine, runner.examples[row], runner.replacement.for_rows([row]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
 @pytest.mark.parametrize("kind", ["donors", "mean", "zero"])
 @settings(max_examples=4)

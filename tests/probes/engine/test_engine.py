@@ -86,6 +86,7 @@ def cases(engine, examples, donors):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
 @settings(max_examples=4)

@@ -218,6 +218,7 @@ def test_gradients_pass_through_the_norms_and_survive_half_precision(name, tmp_p
     torch.testing.assert_close(found, log_probs(exact, some_edges(exact)), atol=0.2, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_search_runs_on_gemma_in_half_precision(tmp_path):
     folder = saved("gemma2", tmp_path)
     model, encode = hugging_face(folder), AutoTokenizer.from_pretrained(folder).encode

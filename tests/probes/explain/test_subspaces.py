@@ -60,6 +60,7 @@ def test_a_swap_equals_one_by_hand(place, positions, hook, plain):
             torch.testing.assert_close(model.unembed(found)[0, 0], expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_built_counter_holds_the_carry_only_where_it_was_put(monkeypatch):
     monkeypatch.setattr(subspaces, "_STEPS", 40)
     model, search = circuits.load_model("counter-built", bits=7), search_for("carry", 7, 400)
@@ -72,6 +73,7 @@ def test_the_built_counter_holds_the_carry_only_where_it_was_put(monkeypatch):
     assert search.run(engine, engine, [carrier]).verdict == "void"  # the control succeeds too
 
 
+@pytest.mark.slow
 def test_the_shipped_counters_carry_is_spread_over_positions(counter):
     untrained = make_engine(untrained_twin(counter.model, 0))
     candidates = [Candidate(SwapSite.stream_into(1), "all")]

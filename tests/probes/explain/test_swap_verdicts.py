@@ -68,6 +68,7 @@ def test_a_model_whose_top_token_is_never_an_answer_still_holds_its_variables():
     assert verdicts(study, WORKING) == {"bit": True, "carry": True}
 
 
+@pytest.mark.slow
 def test_decoys_and_an_untrained_model_hold_nothing():
     subject = built_subject(BITS)
     heads = [Component("head", 0, head) for head in range(1, subject.model.cfg.n_heads)]

@@ -81,6 +81,7 @@ def test_it_is_exported_to_mib_and_drawn(found, tmp_path):
         assert {"L0H0", "L0MLP", "L1H0", "L1MLP"} <= words
 
 
+@pytest.mark.slow
 def test_the_other_functions_take_one(found, tmp_path):
     subject, circuit = built_subject(4), found.circuit
     assert probes.verify_model(subject, circuit=circuit)["wrong"] == 0

@@ -90,6 +90,7 @@ def faithfulness_by_hand(model, tokenizer, rows):
     return (cut - corrupt) / (clean - corrupt)
 
 
+@pytest.mark.slow
 def test_one_heads_keys_and_values_are_cut_without_its_groups(llama, tmp_path):
     folder, model, tokenizer, rows = llama
     (tmp_path / "mib.json").write_text(json.dumps(without_one_heads_keys_and_values()))

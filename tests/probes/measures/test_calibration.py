@@ -17,6 +17,7 @@ def results():
     return scan(built_subject(8), examples=64, residual=True, sets=sets, **EVERYTHING)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bits", "scramble", "flags"),
     [

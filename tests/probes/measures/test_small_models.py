@@ -16,6 +16,7 @@ def untrained(task, **config):
     return Subject("untrained", model, 256, task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "flags", "skipped"),
     [

@@ -16,6 +16,8 @@ from circuits.models.loading import built_subject
 from probes.report import notebook_html, print_results, render_page
 from tests.support import scan
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = [
     "</script><script>window.ran = 1</script>",
     "<img src=x onerror='window.ran = 1'>",

@@ -28,6 +28,7 @@ def results():
     return probes.run(built_subject(4), examples=16, probes="diagonal,ablation")
 
 
+@pytest.mark.slow
 def test_every_figure_is_saved_with_its_text_and_an_edited_one_is_kept(results, tmp_path):
     results.save(tmp_path)
     saved = {path.stem: path for path in tmp_path.glob("figures/*.svg")}

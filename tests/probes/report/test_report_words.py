@@ -96,6 +96,7 @@ def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
         assert "differ in whether a carry reaches" in shown
 
 
+@pytest.mark.slow
 def test_a_null_result_is_short_and_says_what_to_try():
     results = probes.run(random_transformer(d_vocab=12), "addition", digits=3, examples=8)
     assert results["behaviour"]["verdict"] == "fails"
@@ -114,6 +115,7 @@ def test_a_null_result_is_short_and_says_what_to_try():
     assert not re.findall(JARGON, visible(page) + screen_text(results))
 
 
+@pytest.mark.slow
 def test_what_a_screen_did_not_measure_is_marked_as_an_estimate():
     model = random_transformer(n_heads=8, d_vocab=12)
     results = probes.run(

@@ -25,6 +25,7 @@ def search(subject, **flags):
     return find_circuit(subject, level="edges", **{"examples": 48} | flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scramble", "ablation", "flags"),
     [
@@ -92,6 +93,7 @@ def brief_training(monkeypatch):
         monkeypatch.setattr(learning, name, 20)
 
 
+@pytest.mark.slow
 def test_the_empty_circuit_is_the_corrupt_prompt_on_the_held_out_half(own, monkeypatch):
     monkeypatch.setattr("probes.search.trial.WORST_EXAMPLES", 99)
     found = on_pairs(own, size=10_000)
@@ -124,6 +126,7 @@ def test_a_circuit_is_also_tested_under_means_and_gives_each_examples_effect(own
     assert effects.mean().to_dict() == pytest.approx(means.to_dict(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_trained_mask_beats_its_proposal_where_it_was_chosen(own, brief_training):
     proposed, learned = (on_pairs(own, size=12, method=method) for method in ("eap-ig", "learned"))
     assert len(learned["edges"]["named"]) == 12
@@ -136,6 +139,7 @@ def with_sets_and_long_answers(row, place):
     return row | {"answer": answers, "wrong_answer": [row["wrong_answer"], " 345"][: 1 + place % 2]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [

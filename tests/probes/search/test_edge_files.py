@@ -52,6 +52,7 @@ def test_both_files_list_the_kept_edges(folder):
     assert set(table["edge"]) == set(EDGES.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["circuit.json", "results.json"])
 def test_judging_our_own_circuit_repeats_its_figures(name, folder, tmp_path):
     again = results_of(circuit, tmp_path, f"{BUILT} --evaluate {folder / name}")
@@ -103,6 +104,7 @@ def test_a_circuit_given_as_its_folder_is_not_replaced(tmp_path):
     assert Results.load(tmp_path)["search"]["found_in"] == "other"
 
 
+@pytest.mark.slow
 def test_a_circuit_is_judged_where_the_empty_one_hangs_on_the_draw_of_the_means(tmp_path):
     (tmp_path / "c.json").write_text(json.dumps({"circuit": ["L0H0", "L1H0", "L1H1", "L1MLP"]}))
     found = results_of(circuit, tmp_path, f"--model dyck --evaluate {tmp_path}/c.json")
@@ -119,6 +121,7 @@ def test_a_circuit_of_components_keeps_every_edge_among_them(tmp_path):
     assert found["run"]["flags"]["ablation"] == "zero" and not found["search"]["meets_bar"]
 
 
+@pytest.mark.slow
 def test_a_scan_ablates_edges_and_not_their_ends(tmp_path):
     """These edges join all four components, but the carry head is cut off from the first MLP."""
     edges = [*EDGES.values(), "L0MLP -> L1MLP"]
@@ -191,6 +194,7 @@ def test_bad_input(flags, content, message, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_evaluating_a_circuit_leaves_the_search_in_its_default_folder(
     folder, tmp_path, monkeypatch, capsys
 ):

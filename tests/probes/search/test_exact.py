@@ -60,6 +60,7 @@ class LastBit(TextTask):
         return (self.prompt(*each) for each in product(range(16), range(1, 4)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mean", "zero"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_fast_pass_equals_the_plain_twin(architecture, method, few_references):
@@ -77,6 +78,7 @@ def test_the_fast_pass_equals_the_plain_twin(architecture, method, few_reference
     torch.testing.assert_close(evaluate(whole, rows), evaluate(engine.model, rows, plain=True))
 
 
+@pytest.mark.slow
 def test_the_built_counter_is_proved_and_verified(tmp_path, few_references, no_figures):
     model = ["--model", "counter-built", "--bits", "6"]
     search = ["--exact", "--method", "eap-ig", "--examples", "32", "--seed", "5"]
@@ -92,6 +94,7 @@ def test_the_built_counter_is_proved_and_verified(tmp_path, few_references, no_f
         assert probes.verify_model(built_subject(6), circuit=fewer)["wrong"] > 0
 
 
+@pytest.mark.slow
 def test_a_task_of_ones_own_with_a_state_that_the_model_gets_wrong(few_references, monkeypatch):
     model, task = circuits.load_model("counter-built", bits=4), LastBit(mislabelled=[(9, 2)])
     found = probes.find_circuit(model, task, exact=True, method="eap", examples=32)
@@ -105,6 +108,7 @@ def test_a_task_of_ones_own_with_a_state_that_the_model_gets_wrong(few_reference
         assert witness["prompt"][:-1] in probes.verify_model(model, task, circuit=fewer)["examples"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "method"), [(1, "zero"), (2, "mean")])
 def test_any_model_ends_exact_and_minimal(seed, method, few_references, monkeypatch):
     """A random model is right on a few sums, for no good reason, and the ranking is random too."""
@@ -168,6 +172,7 @@ def test_edges_that_cannot_be_verified(saved, message):
         probes.verify_model(built_subject(4), circuit=saved)
 
 
+@pytest.mark.slow
 def test_the_shipped_circuit_by_the_plain_twin():
     """Right on its witnesses and on rare and random states, and wrong without any one edge."""
     subject, saved = load_subject("counter"), Circuit.load(SHIPPED)

@@ -31,6 +31,7 @@ def results_of(command, folder, flags):
     return json.loads((folder / "results.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ablation", "scramble"), [("mean", None), ("mean", 1), ("resample", 2), ("zero", 3)]
 )
@@ -99,6 +100,7 @@ def test_held_components_in_the_quick_forward_are_those_of_hooks():
     assert not torch.allclose(evaluate(held, rows), evaluate(model, rows), atol=0.01)
 
 
+@pytest.mark.slow
 def test_a_saved_circuit_is_accepted_by_ablation_and_verification(tmp_path):
     model = "--model counter-built --bits 8"
     found = results_of(circuit, tmp_path, f"{model} --examples 64")
@@ -113,6 +115,7 @@ def test_a_saved_circuit_is_accepted_by_ablation_and_verification(tmp_path):
     assert results_of(verify, tmp_path / "no carry", given)["wrong"] > 100
 
 
+@pytest.mark.slow
 def test_formation_over_snapshots(tmp_path):
     flags = (
         "--task counter --bits 7 --train-share 1 --steps 200 --batch-size 32 --width 32 --heads 2"

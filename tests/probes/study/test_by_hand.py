@@ -51,6 +51,7 @@ def test_a_patch_and_attention_at_a_prompts_span_are_those_of_hooks(model, study
         assert looks[row].item() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_scan_by_position_patches_a_prompts_spans(model, study):
     found = probes.run(
         model, Case(0, 1, 0), probes="patching", by_position=True, examples=12, control=False

@@ -140,6 +140,7 @@ def test_a_listed_prompt_is_given_only_what_all_of_the_tasks_answers_start_with(
     assert {e.tokens for e in task.sample_alone(30, support.rng())} == {e.tokens for e in listed}
 
 
+@pytest.mark.slow
 def test_a_variable_can_be_swapped_if_its_answers_differ_in_one_token(encoding):
     task = Custom(encoding, Recall(17, 18))
     assert encoding.decode([task.program({"code": value}) for value in (0, 1)]) == ["7", "8"]
@@ -184,6 +185,7 @@ def test_patching_reaches_the_position_that_predicts_the_digit(folder, encoding)
     assert effect == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_drawn_prompts_are_found_among_the_listed_ones_wherever_their_answers_part(folder):
     subject, task = load_subject(str(folder)), Recall(11, 12, 21)
     assert probes.verify_model(subject, task)["states"] == 3

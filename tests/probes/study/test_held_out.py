@@ -42,6 +42,7 @@ LINKS = st.sets(
 )
 
 
+@pytest.mark.slow
 @given(LINKS, st.integers(0, 9), st.sampled_from(["mean", "corrupt"]))
 def test_no_prompt_is_on_both_sides_and_every_row_is_accounted_for(tiny, links, seed, method):
     rows = [row(*link) for link in sorted(links)]
@@ -94,6 +95,7 @@ def states(subject, seed, count):
     return [example.tokens for example in probes.Study(subject, seed=seed, examples=count).examples]
 
 
+@pytest.mark.slow
 def test_another_seed_judges_every_example_but_those_that_chose(built, found, tmp_path):
     again = probes.find_circuit(built, evaluate=stored(found, tmp_path), seed=5, examples=40)
     chose = {states(built, 0, 24)[i] for i in found["split"]["chose"]}
@@ -119,6 +121,7 @@ def test_a_file_without_digests_is_judged_on_all_and_nothing_is_called_held_out(
     assert "along L1H0 → L1MLP" in screen_text(again)
 
 
+@pytest.mark.slow
 def test_another_model_is_told_by_its_weights_and_not_its_name(found, tmp_path):
     def warned(subject, name):
         file = stored(found, tmp_path, origin=found["origin"] | {"model": name})

@@ -169,6 +169,7 @@ def test_token_ids_need_their_tokenizer(model, tiny_folder):
     assert found["audit"]["decoded"] == [{"row": 1, "answers": [[" a"]], "wrong_answers": [[" b"]]}]
 
 
+@pytest.mark.slow
 def test_the_command_keeps_prompt_text_inert(tiny_folder, tmp_path, capsys):
     rows = [pair(f"=cmd|\x1b[2J[red]<b> {i}", f"=cmd|\x1b[2J[red]<b> {i + 1}") for i in range(3)]
     (tmp_path / "p.json").write_text(json.dumps([*rows, rows[0]]))
@@ -188,6 +189,7 @@ def test_the_command_keeps_prompt_text_inert(tiny_folder, tmp_path, capsys):
     assert "cmd" not in (tmp_path / "components.csv").read_text()
 
 
+@pytest.mark.slow
 def test_results_convert_save_load_and_display(model, tmp_path):
     results = probes.run(model, pairs=RAGGED)
     frame, table = results.to_dataframe(), results["probes"]["patching"]["components"]

@@ -22,6 +22,8 @@ from trainers.sweeps import local
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.jobs import train_cell
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[3]
 EXAMPLE = (ROOT / "docs" / "examples" / "lookup.py").read_text()
 PAGE = (ROOT / "docs" / "own-task.md").read_text()

@@ -14,6 +14,8 @@ from circuits.tasks.dyck import Brackets
 from probes import verify_model
 from tests.support import rng, scan
 
+pytestmark = pytest.mark.slow
+
 ARTIFACTS = Path(__file__).parents[3] / "artifacts"
 
 
