@@ -187,7 +187,7 @@ def test_odd_models_are_set_apart_and_only_one_is_held(tmp_path, monkeypatch, ca
         assert list(each["by_model"]) == ["a", "deeper", "lstm"]
         assert each["by_model"]["lstm"] == "not measured"
     assert not any(re.fullmatch(r"L\d+(H\d+|MLP)", part) for part in results["parts"])
-    assert list(tmp_path.glob("out/.unfinished-compare-*/*.npz")), "a rerun needs these"
+    assert list(tmp_path.glob("out/.unfinished-compare-*/*.json.gz")), "a rerun needs these"
 
 
 def test_a_finding_is_not_said_to_hold_where_it_was_not_measured(tmp_path):
