@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from probes.report.tables import Table
-    from probes.results.study import Result
+    from probes.results.kinds import AnyResult
 
 
 class Results(Mapping[str, Any]):
@@ -29,7 +29,7 @@ class Results(Mapping[str, Any]):
     Index it like `results.json`. A notebook displays it as the report.
     """
 
-    def __init__(self, typed: Result, stored: dict[str, Any] | None = None) -> None:
+    def __init__(self, typed: AnyResult, stored: dict[str, Any] | None = None) -> None:
         """`stored` is the file that they came from, which keeps every key whatever its release."""
         self.typed = typed
         self._contents = typed.model_dump(mode="json") if stored is None else stored
@@ -56,17 +56,17 @@ class Results(Mapping[str, Any]):
     def __repr__(self) -> str:
         from probes.report import headline
 
-        return f"<Results {headline(self)!r}>"
+        return f"<Results {headline(self.typed)!r}>"
 
     def _repr_html_(self) -> str:
         from probes.report import notebook_html
 
-        return notebook_html(self)
+        return notebook_html(self.typed)
 
     @property
     def tables(self) -> list[str]:
         """The names of the tables that `to_dataframe` can give for these results."""
-        return [name for name, table in self._tables().items() if table.rows(self)]
+        return [name for name, table in self._tables().items() if table.rows(self.typed)]
 
     def to_dataframe(self, table: str | None = None) -> DataFrame:
         """One of the `tables`, with a row for each observation and a column for each variable.
@@ -79,16 +79,16 @@ class Results(Mapping[str, Any]):
         name = table or {"verify": "strata", "compare": "comparison"}.get(self.kind, "components")
         if name not in tables:
             raise unknown_name("table", name, tables)
-        if table is not None and not tables[name].rows(self):
+        if table is not None and not tables[name].rows(self.typed):
             raise InputError(f"these results have no {name} table: {tables[name].needs}")
-        return tables[name].frame(self)
+        return tables[name].frame(self.typed)
 
     @property
     def figures(self) -> list[str]:
         """The names of the report's figures, which `save` writes to `figures/NAME.svg`."""
         from probes.report.figures.catalogue import charts
 
-        return list(charts(self))
+        return list(charts(self.typed))
 
     def figure(self, name: str) -> Figure:
         """One of the `figures`, newly drawn, as a matplotlib figure to restyle and save."""
@@ -96,7 +96,7 @@ class Results(Mapping[str, Any]):
 
         if name not in self.figures:
             raise unknown_name("figure", name, self.figures)
-        return charts(self)[name].draw().figure
+        return charts(self.typed)[name].draw().figure
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the files that the command writes.
@@ -106,7 +106,7 @@ class Results(Mapping[str, Any]):
         """
         from probes.report import output_files
 
-        files, flags = output_files(self), self["run"].get("flags", {})
+        files, flags = output_files(self.typed, self), self["run"].get("flags", {})
         inputs = [
             Path(str(flags[name])) for name in ("pairs", "circuit", "evaluate") if flags.get(name)
         ]

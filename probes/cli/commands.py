@@ -130,6 +130,7 @@ def _study(
         """Once the task is known, and before any long work."""
         from probes.cli.resuming import open_journal, opening_note
         from probes.report.audit import audit_lines, audit_summary
+        from probes.study.provenance import audit_of
 
         about = model.revision, pairs.stem if pairs else study.task.name, suffix
         default = default_folder(model.model, *about, pairs=pairs, **evaluated)
@@ -141,7 +142,7 @@ def _study(
         journals.append(journal)
         if opening := opening_note(journal):
             note(opening)
-        if audit := study.audit:
+        if audit := audit_of(study):
             details = (f"  {line}" for line in audit_lines(audit))
             say(f"token audit: {audit_summary(audit)}", *details, "")
 
@@ -170,7 +171,7 @@ def without_output(flags: Any) -> Any:
 def write_and_show(results: Results, folder: OutputFolder) -> None:
     from probes.report import output_files, print_results
 
-    notes = folder.write(output_files(results))
-    print_results(results)
+    notes = folder.write(output_files(results.typed, results))
+    print_results(results.typed)
     main = RESULTS if results.kind == "verify" else "report.html"
     say(*notes, f"{Path(main).stem}: {folder.path_of(main)}")

@@ -17,8 +17,9 @@ from probes.cli.commands import (
     without_output,
     write_and_show,
 )
-from probes.comparison.api import Watcher, comparison_study
-from probes.comparison.options import CompareOptions, OneModel
+from probes.comparison.api import comparison_study
+from probes.comparison.options import CompareOptions, OneModel, Watcher
+from probes.output import Results
 
 if TYPE_CHECKING:
     from probes.study.journal import FolderJournal
@@ -56,8 +57,8 @@ def compare(flags: CompareFlags, command: str) -> None:
     watcher = Watcher(resume, lambda label, reason: note(f"{label} is left out: {reason}"))
     with locked(folder.path, FILES["compare"]), offering_to_resume(journals):
         results = comparison_study(without_output(flags), None, command, True, watcher)
-        write_and_show(results, folder)
-        if failed := [label for label, model in results["models"].items() if "failed" in model]:
+        write_and_show(Results(results), folder)
+        if failed := results.failed:
             raise Failure(
                 f"could not measure {', '.join(failed)}; "
                 "a rerun with the same --out will not measure the others again"

@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from math import copysign
+from typing import NamedTuple
 
-from probes.comparison.profile import Effects, Figure, Profile
-from probes.comparison.records import IfAny
-from probes.comparison.search import FoundCircuit, scaled
-from probes.comparison.side_by_side import Link, SideBySide
+from probes.comparison.profile import Profile, Searches
+from probes.comparison.side_by_side import LOGITS, PartEdge, SideBySide
+from probes.graph.sites import EMBEDDING, Component
 from probes.records import ran
+from probes.results.circuit import PatchedPaths
+from probes.results.comparison import Finding, PartName, Statement, Status
+from probes.results.study import Setting
 from probes.results.truth_tables import MlpTable
 from probes.stats import statistics
 from probes.stats.estimates import Estimate
-
-Status = Literal["yes", "no", "unclear", "not measured"]
 
 
 class Reading(NamedTuple):
@@ -28,35 +28,20 @@ class Reading(NamedTuple):
 
 Test = Callable[[Profile], list[Reading] | None]
 """Gives None if the finding was not measured in that model."""
-Candidates = Iterator[tuple[dict[str, Any], Test]]
-"""Each with the fields of `Finding` that say what it is."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    kind: Literal["behaviour", "control", "job", "attention", "effect", "gate", "node", "edge"]
-    part: IfAny[str] = None
-    """For an edge, its sender."""
-    detail: IfAny[str] = None
-    """An effect's probe and setting, a gate, or an edge's receiver."""
-    port: IfAny[str] = None
-    """Which input of the receiving heads."""
-    sign: IfAny[int] = None
-    """An effect's: 1 if the part helps the right answer, and -1 if it works against it."""
-    by_model: dict[str, Status]
-    holds_in: int
-    measured_in: int
+Candidates = Iterator[tuple[Statement, Test]]
 
 
 def findings(models: SideBySide) -> list[Finding]:
     """Whatever holds in at least one model."""
     found = []
     for candidates in (_behaviour, _jobs, _attention, _effects, _gates, _circuits):
-        for about, test in candidates(models):
+        for statement, test in candidates(models):
             by_model = statuses({label: test(x) for label, x in models.profiles.items()})
             said = list(by_model.values())
             holds, measured = said.count("yes"), len(said) - said.count("not measured")
-            found.append(Finding(**about, by_model=by_model, holds_in=holds, measured_in=measured))
+            found.append(
+                Finding(**vars(statement), by_model=by_model, holds_in=holds, measured_in=measured)
+            )
     return [each for each in found if each.holds_in]
 
 
@@ -81,94 +66,96 @@ def statuses(by_model: Mapping[str, Sequence[Reading] | None]) -> dict[str, Stat
     return {label: status(readings) for label, readings in by_model.items()}
 
 
-def same_wiring(found: Iterable[Finding], labels: Iterable[str]) -> bool | None:
-    """Whether these models' circuits have the same edges. None unless path patching settles it."""
-    edges = [each for each in found if each.kind == "edge"]
-    said = {each.by_model[label] for label in labels for each in edges}
-    return False if "no" in said else said == {"yes"} or None
-
-
 def _behaviour(models: SideBySide) -> Candidates:
     def solves(profile: Profile) -> list[Reading]:
-        does = profile.behaviour
+        does = profile.scan.behaviour
         rates = {"accuracy": does.accuracy, "pairwise": does.pairwise_accuracy}
         return [Reading(does.verdict == "solves", rates)]
 
     def control(profile: Profile) -> list[Reading] | None:
-        if (found := ran(profile.control)) is None:
+        if (found := ran(profile.scan.control)) is None:
             return None
         best, effect = next(iter(found.heads.values())), found.patching.top_heads
         return [Reading(found.passed, {"attention": best, "effect": effect})]
 
-    yield {"kind": "behaviour"}, solves
-    yield {"kind": "control"}, control
+    yield Statement(kind="behaviour"), solves
+    yield Statement(kind="control"), control
 
 
 def _jobs(models: SideBySide) -> Candidates:
     """Roles that differ only in their token would otherwise hide what the models have in common."""
 
-    def has(job: str, profile: Profile) -> list[Reading] | None:
+    def has(job: str, sign: int, profile: Profile) -> list[Reading] | None:
         own = [name for name, player in profile.players.items() if player.job == job]
         if not profile.effects or (not own and _screened(profile)):
             return None
-        sign, tables = -1 if job.endswith("against the answer") else 1, profile.effects.items()
-        return [
-            Reading(
-                bool(own),
-                {k: _sized(x.components[name], x, sign) for k, x in tables if name in x.components},
-            )
-            for name in own or _without_role(profile, job, next(iter(tables))[1].components)
-        ]
 
-    roles = {(x.job, x.role) for p in models.profiles.values() for x in p.players.values()}
-    for job, count in Counter(job for job, _ in sorted(roles)).items():
+        def reading(name: Component) -> Reading:
+            sweeps = ((k, x) for k, x in profile.effects.items() if name in x.components)
+            sizes = {k.key: _scaled(x.components[name], sign / x.threshold) for k, x in sweeps}
+            return Reading(bool(own), sizes)
+
+        measured = next(iter(profile.effects.values())).components
+        return [*map(reading, own or _without_role(models, profile, job, measured))]
+
+    roles = {
+        (x.job, x.opposes, x.role) for p in models.profiles.values() for x in p.players.values()
+    }
+    for (job, opposes), count in Counter(each[:2] for each in sorted(roles)).items():
         if count > 1 and models.match == "role":
-            yield {"kind": "job", "part": job}, partial(has, job)
+            yield Statement(kind="job", part=job), partial(has, job, -1 if opposes else 1)
 
 
 def _attention(models: SideBySide) -> Candidates:
-    def attends(part: str | None, profile: Profile) -> list[Reading] | None:
-        masses = profile.attention
+    def attends(part: PartName | None, profile: Profile) -> list[Reading] | None:
+        masses = diagonal.components if (diagonal := ran(profile.scan.probes.diagonal)) else None
         if masses is None or (heads := _members(models, profile, part, masses)) is None:
             return None
         return [Reading(own and masses[k].named, {"mass": masses[k]}) for k, own in heads]
 
     for part in (None, *models.parts):
-        yield {"kind": "attention", "part": part}, partial(attends, part)
+        yield Statement(kind="attention", part=part), partial(attends, part)
 
 
 def _effects(models: SideBySide) -> Candidates:
-    def matters(part: str, setting: str, sign: int, profile: Profile) -> list[Reading] | None:
-        if (found := profile.effects.get(setting)) is None:
+    """Each is in units of that model's smallest effect worth naming: a share of its gap."""
+
+    def matters(
+        part: PartName, setting: Setting, sign: int, profile: Profile
+    ) -> list[Reading] | None:
+        if (sweep := profile.effects.get(setting)) is None:
             return None
-        figure = found.components.get(part) or found.roles.get(part)
-        if figure is None and (part in models.named_parts or _screened(profile)):
+        effect, scale = sweep.of(part), sign / sweep.threshold
+        if effect is None and (isinstance(part, Component) or _screened(profile)):
             return None
-        if figure is None:
-            others = (found.components[k] for k in _without_role(profile, part, found.components))
-            sizes = [_sized(other, found, sign) for other in others]
+        if effect is None:
+            others = _without_role(models, profile, part, sweep.components)
+            sizes = [_scaled(sweep.components[other], scale) for other in others]
             return [Reading(False, {"effect": size} if size.mean < 1 else {}) for size in sizes]
-        size = _sized(figure, found, sign)
-        holds = figure.named and size.mean > 0
+        size = _scaled(effect, scale)
+        holds = effect.named and size.mean > 0
         # An effect whose interval reaches the smallest one worth naming may yet matter.
         return [Reading(holds, {"effect": size} if holds or size.high < 1 else {})]
 
     for part, compared in models.parts.items():
         for setting in compared.effects:
             for sign in (1, -1):
-                about = {"kind": "effect", "part": part, "detail": setting, "sign": sign}
-                yield about, partial(matters, part, setting, sign)
+                statement = Statement(kind="effect", part=part, detail=setting, sign=sign)
+                yield statement, partial(matters, part, setting, sign)
 
 
 def _gates(models: SideBySide) -> Candidates:
-    def computed(profile: Profile) -> list[tuple[str | None, str]]:
+    def tables_of(profile: Profile) -> dict[Component, MlpTable]:
+        return found.mlps if (found := ran(profile.scan.probes.truth_table)) else {}
+
+    def computed(profile: Profile) -> list[tuple[PartName | None, str]]:
         """Each gate with its part, and again with None, which stands for any MLP."""
-        gates = [(name, gate) for name, own in (profile.gates or {}).items() for gate in own]
-        placed = [(models.part_of(profile, k), x) for k, x in gates if models.has_part(profile, k)]
+        gates = [(name, gate) for name, mlp in tables_of(profile).items() for gate in mlp.computes]
+        placed = [(part, gate) for name, gate in gates if (part := models.part_of(profile, name))]
         return [*placed, *((None, gate) for _, gate in gates)]
 
-    def computes(part: str | None, gate: str, profile: Profile) -> list[Reading] | None:
-        tables = {name: table for name, table in profile.tables.items() if gate in table.gates}
+    def computes(part: PartName | None, gate: str, profile: Profile) -> list[Reading] | None:
+        tables = {name: table for name, table in tables_of(profile).items() if gate in table.gates}
         if not tables or (mlps := _members(models, profile, part, tables)) is None:
             return None
         return [
@@ -180,7 +167,7 @@ def _gates(models: SideBySide) -> Candidates:
     for part, gate in every:
         # That some MLP computes it is news only if that is not the same MLP in all.
         if part or sum(other == gate for _, other in every) != 2:
-            yield {"kind": "gate", "part": part, "detail": gate}, partial(computes, part, gate)
+            yield Statement(kind="gate", part=part, detail=gate), partial(computes, part, gate)
 
 
 def _gate_figures(table: MlpTable, gate: str) -> dict[str, Estimate]:
@@ -189,7 +176,7 @@ def _gate_figures(table: MlpTable, gate: str) -> dict[str, Estimate]:
     before, output, after = (
         min(cells, key=lambda cell: cell.mean) for cells in (read.before, read.output, read.after)
     )
-    figures = {"new here": scaled(before, -1), "output": output, "after": after}
+    figures = {"new here": _scaled(before, -1), "output": output, "after": after}
     for name, test in (table.support[gate].inputs if gate in table.support else {}).items():
         if test:
             figures |= {f"follows {name}": test.follows, f"effect of {name}": test.effect}
@@ -197,80 +184,84 @@ def _gate_figures(table: MlpTable, gate: str) -> dict[str, Estimate]:
 
 
 def _circuits(models: SideBySide) -> Candidates:
-    def chosen(part: str, profile: Profile, circuit: FoundCircuit) -> Estimate:
-        """1 if the circuit has the part. The interval spans what the two halves' searches say."""
-        halves = (circuit.members, circuit.on_other_half)
-        found = [part in models.parts_among(profile, members) for members in halves]
+    def chosen(found: Sequence[bool]) -> Estimate:
+        """1 if the circuit has something. The interval spans what the two halves' searches say."""
         return Estimate(mean=found[0], low=min(found), high=max(found))
 
-    def has_node(part: str, profile: Profile) -> list[Reading] | None:
-        circuit = ran(profile.circuit)
-        if circuit is None or (circuit.kept_mlps and _is_mlp(part)):
-            return None
-        found = chosen(part, profile, circuit)
-        return [Reading(bool(found.mean), {part: found})]
+    def has_part(part: PartName, profile: Profile, searches: Searches) -> Estimate:
+        return chosen([part in models.parts_among(profile, half) for half in searches.members])
 
-    def has_edge(link: Link, profile: Profile) -> list[Reading] | None:
-        circuit = ran(profile.circuit)
-        if circuit is None or circuit.edges is None:
+    def has_node(part: PartName, profile: Profile) -> list[Reading] | None:
+        searches = ran(profile.searches)
+        if searches is None or (searches.first.kept and models.kinds[part] == "mlp"):
             return None
-        ends = {end: chosen(end, profile, circuit) for end in link[:2] if end in models.parts}
+        found = has_part(part, profile, searches)
+        return [Reading(bool(found.mean), {str(part): found})]
+
+    def has_edge(link: PartEdge, profile: Profile) -> list[Reading] | None:
+        searches = ran(profile.searches)
+        if searches is None or (paths := ran(searches.first.edges)) is None:
+            return None
+        if not isinstance(paths, PatchedPaths):  # the searches chose the edges themselves
+            found = chosen([link in wiring for wiring in wirings[profile]])
+            return [Reading(bool(found.mean), {"chosen": found})]
+        ends = {str(x): has_part(x, profile, searches) for x in link[:2] if x in models.parts}
         if not all(end.mean for end in ends.values()):
             return [Reading(False, ends)]
-        sizes = circuit.edge_sizes
+        sizes = {
+            edge: _scaled(effect, copysign(1 / paths.threshold, effect.mean))
+            for edge, effect in paths.effects.items()
+            if link in models.between_parts(profile, searches.first, edge)
+        }
         return [
             Reading(True, ends | {"effect": size})
-            if edge in circuit.edges
+            if edge in paths.named
             else Reading(False, {"effect": size} if size.high < 1 else {})
             for edge, size in sizes.items()
-            if models.link(profile, edge) == link
         ]
 
     for part in models.parts:
-        yield {"kind": "node", "part": part}, partial(has_node, part)
-    order = ["embed", *models.parts, "logits"]
-    links = {
-        models.link(profile, edge)
+        yield Statement(kind="node", part=part), partial(has_node, part)
+    wirings = {
+        profile: [models.wiring(profile, found) for found in (searches.first, searches.again)]
         for profile in models.profiles.values()
-        if (circuit := ran(profile.circuit))
-        for edge in circuit.edges or ()
+        if (searches := ran(profile.searches))
     }
-    for link in sorted(links, key=lambda x: (order.index(x[1]), order.index(x[0]), x[2])):
-        about = {"kind": "edge", "part": link[0], "detail": link[1], "port": link[2] or None}
-        yield about, partial(has_edge, link)
+    links = {link for first, _ in wirings.values() for link in first}
+    place = [EMBEDDING, *models.parts, LOGITS].index
+    for link in sorted(links, key=lambda x: (place(x.receiver), place(x.sender), x.port)):
+        sender, receiver, port = link
+        statement = Statement(kind="edge", part=sender, detail=receiver, port=port or None)
+        yield statement, partial(has_edge, link)
 
 
 def _members(
-    models: SideBySide, profile: Profile, part: str | None, names: Iterable[str]
-) -> list[tuple[str, bool]] | None:
+    models: SideBySide, profile: Profile, part: PartName | None, names: Iterable[Component]
+) -> list[tuple[Component, bool]] | None:
     """Those of `names` that are the part, with True, or else those that might be, with False.
 
     None if there is no telling, because not every head's effect was measured.
     """
-    if part is None:
-        return [(name, True) for name in names]
-    own = [x for x in names if models.has_part(profile, x) and models.part_of(profile, x) == part]
-    if own or part in models.named_parts:
+    own = [name for name in names if part is None or models.part_of(profile, name) == part]
+    if own or not isinstance(part, str):
         return [(name, True) for name in own]
     if not profile.effects or _screened(profile):
         return None
-    return [(name, False) for name in _without_role(profile, part, names)]
+    return [(name, False) for name in _without_role(models, profile, part, names)]
 
 
-def _without_role(profile: Profile, role: str, names: Iterable[str]) -> list[str]:
+def _without_role(
+    models: SideBySide, profile: Profile, role: PartName, names: Iterable[Component]
+) -> list[Component]:
     """With more examples, one of these might get the role."""
-    return [x for x in names if x not in profile.players and _is_mlp(x) == _is_mlp(role)]
-
-
-def _is_mlp(part: str) -> bool:
-    return part.endswith(("MLP", "MLPs"))
+    return [x for x in names if x not in profile.players and x.kind == models.kinds[role]]
 
 
 def _screened(profile: Profile) -> bool:
     """Whether a screen passed over some heads or MLPs."""
-    return any(len(found.components) < profile.components for found in profile.effects.values())
+    return any(x.screen and x.screen.unmeasured for x in profile.scan.probes.sweeps().values())
 
 
-def _sized(figure: Figure, among: Effects, sign: int) -> Estimate:
-    """In units of that model's smallest effect worth naming, which is a share of its gap."""
-    return scaled(figure, sign / among.threshold)
+def _scaled(estimate: Estimate, factor: float) -> Estimate:
+    low, high = sorted((factor * estimate.low, factor * estimate.high))
+    return Estimate(mean=factor * estimate.mean, low=low, high=high)

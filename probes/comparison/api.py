@@ -3,33 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from circuits import InputError, TextTask
-from circuits.progress import Progress, show_progress
+from circuits.progress import show_progress
 from circuits.tasks.task_file import own_task
-from probes.comparison.options import CompareOptions, OneModel
+from probes.comparison.options import CompareOptions, Watcher
 from probes.output import Results
 from probes.study.keywords import from_keywords
-from probes.study.opening import Arguments
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs
+from probes.study.options import PROBES
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
-    from probes.api import Model, Pairs
-    from probes.study.study import Study
-
-
-@dataclass(frozen=True)
-class Watcher:
-    """What a command does along the way. Each function gets the model's label first."""
-
-    on_ready: Callable[[str, Study, OneModel], None] = lambda label, study, options: None
-    on_failure: Callable[[str, str], None] = lambda label, reason: None
+    from probes.results.comparison import ComparisonResult
 
 
 def compare_models(
@@ -37,18 +26,47 @@ def compare_models(
     task: str | TextTask | None = None,
     *,
     pairs: Pairs | None = None,
-    metric: str | Callable[..., Tensor] = "logit-diff",
+    snapshots: bool = False,
+    revisions: str | Sequence[str] = (),
+    match: Literal["role", "number"] | None = None,
+    probes: str | Sequence[str] = PROBES,
+    ablation: str | Sequence[str] = ("mean",),
+    screen: int | None = None,
+    find_circuit: bool | None = None,
+    level: Literal["nodes", "edges"] | None = None,
+    size: int | None = None,
+    examples: int | None = None,
+    seed: int = 0,
+    metric: MetricGiven = "logit-diff",
     progress: bool = False,
     **options: Any,
 ) -> Results:
-    """Run one study on several models, and say which findings hold in all of them.
-
-    `models` is a list of names, folders or models in memory, or a dictionary of them by the labels
-    to show. Those given by name are loaded one at a time. The other arguments are as for `run`, and
-    `options` are the flags of `python -m probes.compare`, such as `snapshots=True`.
+    """Scan several models, find each one's circuit, and say which findings hold in all of them.
 
     A model that cannot be loaded or measured is left out with a warning, and its reason is in
     `results["models"][label]["failed"]`. If none is left, this raises `InputError`.
+
+    Args:
+        models: Names, folders or models in memory, or a dictionary of them by the labels to show.
+            Those given by name are loaded one at a time.
+        task: As for `run`. Unset: the first model's own.
+        pairs: As for `run`.
+        snapshots: Whether to compare each run folder's snapshots: at most 24, evenly spaced.
+        revisions: Branches or commits on the Hub at which to compare each model.
+        match: How heads are matched. Unset: by number among the training steps of one run, and
+            otherwise by role.
+        probes: Which probes to run.
+        ablation: As for `run`. A circuit is found under the first.
+        screen: As for `run`.
+        find_circuit: Whether to find circuits. Unset: yes for a small model if patching or
+            ablation is run, and for any model if `level` or `size` is given.
+        level: Whether a circuit is of heads and MLPs, or of the edges between them. Unset: nodes.
+        size: Keep at most this many edges. Unset: the fewest that suffice.
+        examples: As for `run`. Half of them choose a circuit.
+        seed: Seeds every random draw.
+        metric: As for `run`.
+        progress: Whether to show progress on stderr.
+        options: The other flags of `python -m probes.compare`, such as `denoise=True`.
     """
     given = Arguments(None, task, pairs, metric)
     if isinstance(models, str | PathLike) or not isinstance(models, Iterable):
@@ -65,12 +83,15 @@ def compare_models(
         name: value for name, value in named.items() if isinstance(value, str | PathLike)
     }
     flags["models"] = ["in memory" if one.model_in_memory else str(one.model) for one in each]
+    flags |= {"snapshots": snapshots, "revisions": revisions, "match": match, "probes": probes}
+    flags |= {"ablation": ablation, "screen": screen, "level": level, "size": size}
+    flags |= {"examples": examples, "seed": seed}
+    flags |= {} if find_circuit is None else {"find_circuit": find_circuit}
     chosen = from_keywords(CompareOptions, options | flags)
-    results = comparison_study(chosen, replace(given, model=models), progress=progress)
-    for label, model in results["models"].items():
-        if "failed" in model:
-            warnings.warn(f"{label} is left out: {model['failed']}", stacklevel=2)
-    return results
+    found = comparison_study(chosen, replace(given, model=models), progress=progress)
+    for label, reason in found.failed.items():
+        warnings.warn(f"{label} is left out: {reason}", stacklevel=2)
+    return Results(found)
 
 
 def comparison_study(
@@ -79,7 +100,7 @@ def comparison_study(
     command: str = "",
     progress: bool = False,
     watcher: Watcher | None = None,
-) -> Results:
+) -> ComparisonResult:
     given = given or Arguments(options.listed.models)
     if isinstance(given.rows, Iterable):  # each model reads them anew
         given = replace(given, pairs=list(given.rows))
@@ -89,10 +110,7 @@ def comparison_study(
 
     from probes.comparison.entries import list_entries
     from probes.comparison.pipeline import run_comparison
-    from probes.comparison.records import to_record
-    from probes.results.comparison import ComparisonResult
 
     entries = list_entries(options.listed, given.model)
-    with show_progress() if progress else nullcontext(Progress()) as shown:
-        result = run_comparison(entries, options, given, command, shown, watcher or Watcher())
-    return Results(ComparisonResult(**to_record(result)))
+    with show_progress(progress) as shown:
+        return run_comparison(entries, options, given, command, shown, watcher or Watcher())

@@ -4,21 +4,20 @@ A role is read off one model's own measurements, and holds no head's number. So 
 same whichever models are compared, and several heads can share a role.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 
-from probes.comparison.records import IfAny, Unrecorded
 from probes.engine import Intervention
 from probes.explain import roles
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component
-from probes.results.explanations import Acts, Reads, Role
-from probes.stats.effects import EffectTable
+from probes.records import ran
+from probes.results.comparison import Player
+from probes.results.explanations import FOCUSED, Reads, Role
+from probes.results.scan import ScanResult
+from probes.results.sweeps import PatchedFamily
 from probes.study.study import Study
 
 STAGES = ("early", "middle", "late")
-FOCUSED = 0.2
-"""With less of its attention on any one thing, a head is not said to read it."""
 
 _READ = {
     "sources": "the needed tokens",
@@ -32,62 +31,52 @@ _READ = {
 }
 
 
-@dataclass(frozen=True)
-class Player:
-    """A head or MLP that matters in one model."""
-
-    role: str
-    job: Unrecorded[str]
-    """The role, whatever the token at which it is played."""
-    acts: IfAny[Acts] = None
-    reads: IfAny[Reads] = None
-
-
 def assign_roles(
-    study: Study, components: Sequence[Component], patching: Mapping[str, EffectTable]
-) -> dict[str, Player]:
-    """`components` start with what matters most. `patching` has each family's noising effects."""
-    heads = [c for c in components if c.kind == "head"]
-    described = roles.run(study, heads) if heads else {}
-    families = {head: _main_family(head.name, patching) for head in heads}
+    study: Study, scan: ScanResult, in_circuit: Iterable[Component]
+) -> dict[Component, Player]:
+    """For whatever any causal measure names, and a circuit's members."""
+    sizes = dict.fromkeys(in_circuit, 0.0) | scan.probes.named_sizes()
+    heads = sorted((part for part in sizes if part.kind == "head"), key=lambda part: -sizes[part])
+    described = {k: role for k, role in (ran(scan.roles) or {}).items() if role.acts and role.reads}
+    if others := [head for head in heads if head not in described]:
+        described |= roles.run(study, others)
+    patching = found.families if (found := ran(scan.probes.patching)) else {}
+    families = {head: _main_family(head, patching) for head in heads}
     earlier = _acting_earlier(study, families, patching)
     players = {}
-    for component in sorted(components):
-        name = component.name
-        stage = STAGES[int(len(STAGES) * (component.layer + 0.5) / study.engine.sizes.layers)]
-        if component.kind == "mlp":
-            players[name] = Player(f"{stage} MLPs", f"{stage} MLPs")
+    for part in sorted(sizes):
+        stage = STAGES[int(len(STAGES) * (part.layer + 0.5) / study.sizes.layers)]
+        if part.kind == "mlp":
+            players[part] = Player(role=f"{stage} MLPs", job=f"{stage} MLPs")
             continue
-        found, family = described.get(component, Role()), families[component]
-        reads = found.reads
-        job = _job(stage, family, len(patching), reads)
-        if family and patching[family][name].mean < 0:
-            job += ", against the answer"
-        role = job + ", before the last token" * (component in earlier)
-        players[name] = Player(role, job, found.acts, reads)
+        own, family = described.get(part, Role()), families[part]
+        opposes = family is not None and patching[family].noising.components[part].mean < 0
+        job = _job(stage, family, len(patching), own.reads) + ", against the answer" * opposes
+        role = job + ", before the last token" * (part in earlier)
+        players[part] = Player(role=role, job=job, opposes=opposes, acts=own.acts, reads=own.reads)
     return players
 
 
-def _main_family(name: str, patching: Mapping[str, EffectTable]) -> str | None:
+def _main_family(head: Component, patching: Mapping[str, PatchedFamily]) -> str | None:
     """Of those in which the head matters, the one where it has the largest share of the gap."""
     sizes = {
-        family: abs(table[name].mean) / table.threshold
-        for family, table in patching.items()
-        if name in table and table[name].named
+        name: abs(family.noising.components[head].mean) / family.threshold
+        for name, family in patching.items()
+        if head in family.noising.named
     }
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
 def _acting_earlier(
-    study: Study, families: Mapping[Component, str | None], patching: Mapping[str, EffectTable]
+    study: Study, families: Mapping[Component, str | None], patching: Mapping[str, PatchedFamily]
 ) -> set[Component]:
     """The heads that have less than half of their effect when patched at the last token alone."""
     found = set()
-    for family, table in patching.items():
-        if heads := [head for head in families if families[head] == family]:
+    for name, family in patching.items():
+        if heads := [head for head in families if families[head] == name]:
             at_last = [Intervention((head,), AT_QUERY) for head in heads]
-            effects = zip(heads, study.families[family].noising.effects(at_last).mean, strict=True)
-            found |= {head for head, x in effects if x / table[head.name].mean < 0.5}
+            effects = zip(heads, study.families[name].noising.effects(at_last).mean, strict=True)
+            found |= {k for k, x in effects if x / family.noising.components[k].mean < 0.5}
     return found
 
 

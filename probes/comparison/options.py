@@ -1,13 +1,17 @@
 """What a comparison is given. This imports nothing heavy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from circuits.errors import InputError
 from circuits.tasks.flags import TaskFlags
-from probes.search.options import LEAST_EXAMPLES, SearchOptions
+from probes.search.options import LEAST_EXAMPLES, Method, SearchOptions
 from probes.study.keywords import Names, Options, from_keywords, to_keywords
 from probes.study.options import PROBES, PairOptions, PromptOptions, ScanOptions
+
+if TYPE_CHECKING:
+    from probes.study.study import Study
 
 
 @dataclass(frozen=True)
@@ -56,24 +60,36 @@ class Probing(Options):
 
 @dataclass(frozen=True)
 class Searching(Options):
-    """Each model's circuit of heads and MLPs, as by probes.circuit with the first --ablation."""
+    """Each model's circuit, as by probes.circuit with the first --ablation."""
 
     find_circuit: bool | None = None
     """Unset: yes for a small model if patching or ablation is run, and no for a pretrained one."""
     target: float | None = None
     """The faithfulness that a circuit must keep, on the half of the examples that chooses it.
-    Unset: 0.9. Giving it asks for the search."""
+    Unset: 0.9. Giving it asks for the search, as does each of the next three."""
+    level: Literal["nodes", "edges"] | None = None
+    """Whether a circuit is a set of heads and MLPs, or of the edges between them. Unset: nodes."""
+    size: int | None = None
+    """Keep at most this many edges. Unset: the fewest that suffice."""
+    method: Method | None = None
+    """How edges are ranked: by a trained mask, or by attribution alone. Unset: learned."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.target is not None:
-            SearchOptions(target=self.target)
-            if self.find_circuit is False:
-                raise InputError("give --target or --no-find-circuit, not both")
+        self.options("mean")  # refuses what a search would
+        for name in self._given() if self.find_circuit is False else ():
+            raise InputError(f"give --{name} or --no-find-circuit, not both")
 
     @property
     def asked(self) -> bool:
-        return bool(self.find_circuit) or self.target is not None
+        return bool(self.find_circuit or self._given())
+
+    def options(self, ablation: str) -> SearchOptions:
+        chosen: dict[str, Any] = {"level": "nodes"} | self._given()
+        return SearchOptions(**chosen).settled(ablation)
+
+    def _given(self) -> dict[str, Any]:
+        return {k: x for k, x in vars(self).items() if x is not None and k != "find_circuit"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +98,14 @@ class OneModel(Options):
 
     scan: ScanOptions
     search: Searching
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """What a command does along the way. Each function gets the model's label first."""
+
+    on_ready: Callable[[str, "Study", OneModel], None] = lambda label, study, options: None
+    on_failure: Callable[[str, str], None] = lambda label, reason: None
 
 
 @dataclass(frozen=True)

@@ -3,81 +3,36 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 from circuits import InputError, TextTask
+from circuits.models.architecture import parameter_count
 from circuits.models.subject import Subject
 from circuits.progress import PartOf, Progress
 from circuits.tasks.flags import task_options
 from circuits.tasks.registry import TASKS
 from probes.comparison import profile
-from probes.comparison.agreement import Finding, findings, same_wiring
-from probes.comparison.api import Watcher
+from probes.comparison.agreement import findings
 from probes.comparison.entries import name_of, one_training_run
-from probes.comparison.options import CompareOptions, OneModel
+from probes.comparison.options import CompareOptions, OneModel, Watcher
 from probes.comparison.profile import Profile
-from probes.comparison.records import IfAny, Inline
-from probes.comparison.side_by_side import Circuits, Match, Part, SideBySide
+from probes.comparison.side_by_side import SideBySide
 from probes.pipelines.scan import require_scannable
-from probes.results.study import MetricUsed, Provenance
+from probes.results.comparison import (
+    ComparedModel,
+    ComparisonResult,
+    ComparisonRun,
+    FailedModel,
+    Match,
+    ModelIdentity,
+    ModelResult,
+)
 from probes.study import series
 from probes.study.journal import digest
-from probes.study.keywords import to_keywords
 from probes.study.opening import Arguments, opened
-from probes.study.provenance import provenance
+from probes.study.provenance import provenance, recorded_flags
 from probes.study.series import Entry
 from probes.study.study import Study
-
-
-@dataclass(frozen=True, kw_only=True)
-class Measured:
-    name: str
-    step: IfAny[int]
-    weights: str
-    """Their SHA-256."""
-    same_weights_as: IfAny[str]
-    """The first model that has them."""
-    copy_of: IfAny[str]
-    """An earlier model with the same weights, prompts and outputs. A copy counts in no finding."""
-    prompts: str
-    """A digest of the text of its examples and pairs."""
-    starts_with: IfAny[str]
-    """The token that is put before each prompt."""
-    own_start: IfAny[str]
-    """What a scan of this model would put there, if that is not the same. Empty for nothing."""
-    run: Provenance
-    profile: Inline[Profile]
-
-
-@dataclass(frozen=True)
-class Failed:
-    name: str
-    failed: str
-    """Why the model could not be loaded or measured."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SharedRun:
-    model: str
-    """The names of those that were measured. Results about other models are never replaced."""
-    task: str
-    metric: MetricUsed
-    seed: int
-    versions: dict[str, str | None]
-    command: str
-    flags: dict[str, Any]
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareResult:
-    run: SharedRun
-    matched_by: Match
-    one_training_run: bool
-    findings: list[Finding]
-    circuits: IfAny[Circuits]
-    parts: dict[str, Part]
-    models: dict[str, Measured | Failed]
 
 
 def run_comparison(
@@ -87,36 +42,33 @@ def run_comparison(
     command: str,
     progress: Progress,
     watcher: Watcher,
-) -> CompareResult:
+) -> ComparisonResult:
     """Raises `InputError` if no model could be measured."""
-    models = _Measuring(entries, options, given, progress, watcher).run()
-    measured = {label: each for label, each in models.items() if isinstance(each, Measured)}
-    if not measured:
-        reasons = dict.fromkeys(x.failed for x in models.values() if isinstance(x, Failed))
+    measuring = _Measuring(entries, options, given, progress, watcher)
+    models = measuring.run()
+    if not (measured := [each for each in models.values() if isinstance(each, ComparedModel)]):
+        reasons = dict.fromkeys(x.failed for x in models.values() if isinstance(x, FailedModel))
         raise InputError("no model could be measured: " + "; ".join(reasons))
 
     lineage = one_training_run(entries)
     match: Match = options.listed.match or ("number" if lineage else "role")
-    match = match if len(_shapes(measured)) == 1 else "role"  # else a number means nothing
-    distinct = {label: each.profile for label, each in measured.items() if not each.copy_of}
-    compared, first = SideBySide(distinct, match), next(iter(measured.values())).run
-    found, circuits = findings(compared), compared.circuits()
-    if circuits:
-        circuits = replace(circuits, same_wiring=same_wiring(found, circuits.parts))
-    return CompareResult(
-        run=SharedRun(
-            model=", ".join(each.name for each in measured.values()),
+    match = match if len(_shapes(models)) == 1 else "role"  # else a number means nothing
+    compared, first = SideBySide(measuring.profiles, match), measured[0].run
+    found = findings(compared)
+    return ComparisonResult(
+        run=ComparisonRun(
+            model=", ".join(each.name for each in measured),
             task=first.task,
             metric=first.metric,
             seed=first.seed,
             versions=first.versions,
             command=command,
-            flags=to_keywords(options) | {"metric": first.metric.name},
+            flags=recorded_flags(options, first.metric.name),
         ),
         matched_by=match,
         one_training_run=lineage,
         findings=found,
-        circuits=circuits,
+        circuits=compared.circuits(found),
         parts=compared.parts,
         models=models,
     )
@@ -140,9 +92,11 @@ class _Measuring:
         self._starts: dict[str, tuple[str | None, bool]] = {}
         """For each vocabulary, the first model's BOS token and whether it is used by default."""
         self._by_weights: dict[str, str] = {}
-        self._by_outputs: dict[tuple[str, ...], tuple[str, Profile]] = {}
+        self._by_outputs: dict[tuple[str, ...], str] = {}
+        self.profiles: dict[str, Profile] = {}
+        """By label, of each model that is no copy."""
 
-    def run(self) -> dict[str, Measured | Failed]:
+    def run(self) -> dict[str, ModelResult]:
         found = {}
         for entry, result in series.measure_each(
             self._entries, self._open, self._measure, self._failed
@@ -166,9 +120,9 @@ class _Measuring:
         bits = task_options(study.task_settings).get("bits")
         return opened(study.model, Arguments(entry.model), bits, study.prompts.task)
 
-    def _failed(self, entry: Entry, reason: str) -> Measured | Failed:
+    def _failed(self, entry: Entry, reason: str) -> ModelResult:
         self._watcher.on_failure(entry.label, reason)
-        return Failed(name_of(entry), reason)
+        return FailedModel(name=name_of(entry), failed=reason)
 
     def _with_shared_start(self, subject: Subject) -> Subject:
         """A fine-tune may name another BOS token than its base model, or differ in using one."""
@@ -188,7 +142,7 @@ class _Measuring:
         used = subject.pretrained and subject.tokenized(self._options.prompts.bos).bos is not None
         return subject.tokenizer.bos_token if used else ""
 
-    def _measure(self, entry: Entry, subject: Subject) -> Measured | Failed:
+    def _measure(self, entry: Entry, subject: Subject) -> ModelResult:
         options, progress = self._options_for(entry), self._progress_of(entry)
         own_start, subject = self._start(subject), self._with_shared_start(subject)
         start = self._start(subject)
@@ -198,18 +152,18 @@ class _Measuring:
             weights, prompts = series.weights_digest(study.subject.model), _prompts(study)
             # The same weights may compute something else under another config or tokenizer.
             outputs = (weights, prompts, digest(study.scores.metric.tolist()))
-            original, found = self._by_outputs.get(outputs, (None, None))
-            if found is None:
-                self._watcher.on_ready(entry.label, study, options)
-                found = profile.measure(study, options, progress)
-                self._by_outputs[outputs] = entry.label, found
-            else:
+            if original := self._by_outputs.get(outputs):
                 progress.step(f"the same model as {original}", 1)
+            else:
+                self._watcher.on_ready(entry.label, study, options)
+                self.profiles[entry.label] = profile.measure(study, options, progress)
+                self._by_outputs[outputs] = entry.label
             own_task = study.audit is not None or isinstance(self._given.task, TextTask)
             if not own_task and study.task.name in TASKS:
                 self._task = study.task.name
             first = self._by_weights.setdefault(weights, entry.label)
-            return Measured(
+            sizes = None if study.engine.name == "opaque" else study.sizes
+            identity = ModelIdentity(
                 name=name_of(entry),
                 step=entry.step,
                 weights=weights,
@@ -218,14 +172,25 @@ class _Measuring:
                 prompts=prompts,
                 starts_with=start or None,
                 own_start=None if own_start == start else own_start,
-                run=provenance(study, options, ""),
-                profile=found,
+                parameters=_parameters(subject),
+                layers=sizes.layers if sizes else None,
+                heads=sizes.heads if sizes else None,
             )
+            found = self.profiles[original or entry.label]
+            return found.brief(identity, provenance(study, options, ""))
 
 
-def _shapes(models: Mapping[str, Measured | Failed]) -> set[tuple[int | None, int | None]]:
-    profiles = (each.profile for each in models.values() if isinstance(each, Measured))
-    return {(each.layers, each.heads) for each in profiles if each.layers}
+def _shapes(models: Mapping[str, ModelResult]) -> set[tuple[int, int | None]]:
+    return {
+        (x.layers, x.heads) for x in models.values() if isinstance(x, ComparedModel) and x.layers
+    }
+
+
+def _parameters(subject: Subject) -> int:
+    """A run's as its trainer counts them, without what is never used, such as ALiBi's table."""
+    if subject.folder and not subject.pretrained:
+        return parameter_count(subject.model)
+    return sum(weight.numel() for weight in subject.model.parameters())
 
 
 def _prompts(study: Study) -> str:

@@ -1,183 +1,162 @@
-"""Everything that a comparison measures in one model, while that model is in memory."""
+"""One model's scan and circuit, and the roles by which they are set beside another's."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, cast
 
-from circuits.models.architecture import parameter_count
-from circuits.models.subject import Subject
+from circuits.errors import InputError
 from circuits.progress import PartOf, Progress
-from probes import records
-from probes.comparison import search
-from probes.comparison.matching import Player, assign_roles
+from probes.comparison.matching import assign_roles
 from probes.comparison.options import OneModel
-from probes.comparison.records import IfAny, Unrecorded
-from probes.comparison.search import FoundCircuit
 from probes.engine import Intervention
 from probes.graph.sites import Component
 from probes.measures.other_metrics import effects_under
-from probes.pipelines.scan import run_probes
-from probes.records import Skipped, or_skipped, ran
-from probes.results.scan import ControlResult, EditResult
-from probes.results.study import Behaviour, ByCondition
-from probes.results.sweeps import Setting
-from probes.results.truth_tables import MlpTable
+from probes.pipelines.scan import run_scan
+from probes.records import Skipped, ran
+from probes.results.circuit import FoundCircuit, NoCircuit
+from probes.results.comparison import (
+    BriefCircuit,
+    BriefEffect,
+    BriefSweep,
+    ComparedModel,
+    ModelIdentity,
+    Player,
+)
+from probes.results.scan import ScanResult
+from probes.results.study import Provenance, Setting, SettingKey, Verdict
 from probes.search.options import SearchOptions
-from probes.stats.effects import EffectTable
-from probes.stats.estimates import Effect, Estimate, Judged
-from probes.study import conditions
+from probes.search.pipeline import halves_for, search_circuit
+from probes.study.halves import Halves
+from probes.study.journal import Journal
+from probes.study.judge import require_edges
 from probes.study.study import Study
 
-PROBES_SHARE = 0.6
-"""About how much of a model's time goes to the scan's probes."""
-
-
-class Figure(Judged):
-    """An effect, without its per-example values."""
-
-    q: float
-    normalised: records.IfAny[Estimate] = None
-
-    @classmethod
-    def of(cls, effect: Effect) -> Self:
-        return cls(**vars(effect))
+_SCAN_SHARE, _SEARCH_SHARE, _ROLES_SHARE = 0.5, 0.2, 0.05
+"""About how much of a model's time goes to each. There are two searches, and two steps on roles."""
 
 
 @dataclass(frozen=True)
-class Effects:
-    """Under one probe and setting."""
+class Searches:
+    first: FoundCircuit
+    again: FoundCircuit | NoCircuit
+    """By the same search on the held-out examples: a control for how far it repeats itself."""
 
-    threshold: float
-    components: dict[str, Figure]
-    roles: dict[str, Figure]
-    """Of all the heads or MLPs of a role at once."""
+    @property
+    def members(self) -> tuple[list[Component], list[Component]]:
+        again = self.again.searched if isinstance(self.again, FoundCircuit) else []
+        return self.first.searched, again
+
+    def brief(self) -> BriefCircuit:
+        found, (members, again) = self.first, self.members
+        return BriefCircuit(
+            **vars(found.alone),
+            level=found.level,
+            members=members,
+            kept_mlps=bool(found.kept),
+            held_out_examples=found.search.held_out_examples,
+            on_other_half=again,
+            edges=edges.named if (edges := ran(found.edges)) else None,
+        )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
-    parameters: int
-    layers: IfAny[int]
-    """None, like `heads`, for a model that is not a transformer."""
-    heads: IfAny[int]
-    components: Unrecorded[int]
-    """How many heads and MLPs it has."""
-    behaviour: Behaviour
-    audit: IfAny[dict[str, Any]]
-    conditions: IfAny[ByCondition]
-    control: IfAny[ControlResult | Skipped]
-    skipped_probes: dict[str, str]
-    attention: IfAny[dict[str, Judged]]
-    """Each head's on the needed tokens."""
-    effects: dict[str, Effects]
-    gates: IfAny[dict[str, list[str]]]
-    """What each MLP computes."""
-    tables: Unrecorded[dict[str, MlpTable]]
-    edits: IfAny[dict[str, Estimate]]
-    """How often each kind of counterfactual edit changes the answer."""
-    players: dict[str, Player]
-    circuit: IfAny[FoundCircuit | Skipped]
+    scan: ScanResult
+    searches: Searches | Skipped | None
+    players: dict[Component, Player]
+    effects: dict[Setting, BriefSweep]
+    layers: int | None
+
+    def brief(self, identity: ModelIdentity, run: Provenance) -> ComparedModel:
+        """What a comparison keeps of it."""
+        scan, probes, searches = self.scan, self.scan.probes, self.searches
+        diagonal, tables = ran(probes.diagonal), ran(probes.truth_table)
+        edits = ran(probes.counterfactuals)
+        return ComparedModel(
+            **vars(identity),
+            run=run,
+            behaviour=scan.behaviour,
+            audit=scan.audit,
+            conditions=scan.conditions,
+            control=scan.control,
+            skipped_probes=probes.skipped(),
+            attention=diagonal.components if diagonal else None,
+            effects=self.effects,
+            gates={name: mlp.computes for name, mlp in tables.mlps.items()} if tables else None,
+            edits={name: x.change_rate for name, x in edits.measured.items()} if edits else None,
+            players=self.players,
+            circuit=searches.brief() if isinstance(searches, Searches) else searches,
+        )
 
 
 def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
-    scan = options.scan
-    found = run_probes(study, scan, PartOf(progress, "", PROBES_SHARE))
-    does, findings = found.behaviour, found.findings
-    tables: dict[Setting, Any] = {
-        k: cast(Any, replace)(x, names=[*map(str, x)]) for k, x in found.tables.items()
-    }
+    scan = run_scan(study, options.scan, progress=PartOf(progress, "", _SCAN_SHARE))
+    searches, by_default = None, scan.probes.sweeps() and not study.subject.pretrained
+    if options.search.asked or (options.search.find_circuit is None and by_default):
+        search = options.search.options(options.scan.ablation.ablation[0])
+        searches = _search_twice(study, search, scan.behaviour.verdict, progress)
+    members = [part for half in found.members for part in half] if (found := ran(searches)) else []
 
-    def step(name: str, kind: Any, work: Callable[[], Any]) -> Any:
-        progress.step(name, (1 - PROBES_SHARE) / 3)
-        return study.journal.step(name, kind, work)
-
-    circuit, wanted, target = None, options.search.find_circuit, options.search.target
-    if options.search.asked or (wanted is None and tables and not study.subject.pretrained):
-        how = (does.verdict, scan.ablation.ablation[0], target or SearchOptions.target)
-        circuit = step(
-            "circuit", FoundCircuit | Skipped, partial(or_skipped, partial(search.run, study, *how))
-        )
-    players = step("roles", dict[str, Player], lambda: _players(study, tables, ran(circuit)))
-    effects = step("effects of roles", dict[str, Effects], lambda: _effects(study, tables, players))
-
-    sizes = None if study.engine.name == "opaque" else study.engine.sizes
-    diagonal, truth, edits = (
-        ran(findings.diagonal),
-        ran(findings.truth_table),
-        ran(findings.counterfactuals),
+    progress.step("matching heads", _ROLES_SHARE)
+    players = study.journal.step(
+        "players", dict[Component, Player], lambda: assign_roles(study, scan, members)
     )
-    attention, column = diagonal.components if diagonal else None, scan.study.pair_file.group_by
-    return Profile(
-        parameters=_parameters(study.subject),
-        layers=sizes.layers if sizes else None,
-        heads=sizes.heads if sizes else None,
-        components=len(study.engine.components) if sizes else 0,
-        behaviour=does,
-        audit=study.audit,
-        conditions=conditions.run(study, column, found.tables) if column else None,
-        control=found.control,
-        skipped_probes={k: x.skipped for k, x in vars(findings).items() if isinstance(x, Skipped)},
-        attention={k.name: Judged(**vars(x)) for k, x in attention.items()} if attention else None,
-        effects=effects,
-        gates={name.name: mlp.computes for name, mlp in truth.mlps.items()} if truth else None,
-        tables={k.name: x for k, x in truth.mlps.items()} if truth else {},
-        edits={k: x.change_rate for k, x in edits.families.items() if isinstance(x, EditResult)}
-        if edits
-        else None,
-        players=players,
-        circuit=circuit,
+    progress.step("effects of roles", _ROLES_SHARE)
+    effects = study.journal.step(
+        "effects of roles", dict[SettingKey, BriefSweep], lambda: _effects(study, scan, players)
     )
+    layers = None if study.engine.name == "opaque" else study.sizes.layers
+    return Profile(scan, searches, players, effects, layers)
 
 
-def members_by_role(players: Mapping[str, Player]) -> dict[str, list[str]]:
-    found = defaultdict(list)
-    for name, player in players.items():
-        found[player.role].append(name)
-    return dict(found)
+def _search_twice(
+    study: Study, search: SearchOptions, verdict: Verdict, progress: Progress
+) -> Searches | Skipped:
+    if study.engine.name == "opaque":
+        return Skipped(skipped="the model is not a transformer")
+    try:
+        halves = halves_for(study, search)
+        if search.on_edges:
+            require_edges(study.engine)
+    except InputError as error:  # the rest of the comparison can do without a circuit
+        return Skipped(skipped=str(error))
+    unwired = search if search.on_edges else replace(search, path_patching=False)
+    if study.sizes.groups != study.sizes.heads:  # a shared key would belong to no one role
+        search = unwired
 
-
-def _parameters(subject: Subject) -> int:
-    """A run's as its trainer counts them, without what is never used, such as ALiBi's table."""
-    if subject.folder and not subject.pretrained:
-        return parameter_count(subject.model)
-    return sum(weight.numel() for weight in subject.model.parameters())
-
-
-def _players(
-    study: Study, tables: Mapping[Setting, EffectTable[str]], circuit: FoundCircuit | None
-) -> dict[str, Player]:
-    """Whatever any causal measure names, and the circuit's members."""
-    sizes = {c.name: 0.0 for c in (circuit.members + circuit.on_other_half if circuit else ())}
-    for table in tables.values():
-        for name in table.named:
-            sizes[name] = max(sizes.get(name, 0), abs(table[name].mean))
-    families = {k.name: x for k, x in tables.items() if k.kind == "noising"}
-    ranked = sorted(sizes, key=lambda name: -sizes[name])
-    return assign_roles(study, [Component.parse(name) for name in ranked], families)
+    shown = PartOf(progress, "circuit: ", _SEARCH_SHARE)
+    first = search_circuit(study, search, verdict, halves, shown)
+    if isinstance(first, NoCircuit):
+        return Skipped(skipped=first.no_circuit)
+    other, shown = copy(study), PartOf(progress, "on the other half: ", _SEARCH_SHARE)
+    other.journal = Journal()  # its steps have the names of the first search's
+    swapped = Halves(halves.judged, halves.choosing, seen=None)
+    again = study.journal.step(
+        "on the other half",
+        FoundCircuit | NoCircuit,
+        lambda: search_circuit(other, unwired, verdict, swapped, shown),
+    )
+    return Searches(first, again)
 
 
 def _effects(
-    study: Study, tables: Mapping[Setting, EffectTable[str]], players: Mapping[str, Player]
-) -> dict[str, Effects]:
+    study: Study, scan: ScanResult, players: Mapping[Component, Player]
+) -> dict[Setting, BriefSweep]:
     """Effects do not add up, so a role with several members is intervened on as a whole."""
-    members, found = members_by_role(players), {}
-    for setting, table in tables.items():
-        joint = {role: x for role, x in members.items() if len(x) > 1 or x[0] not in table}
-        together = _together(study, setting, joint) if joint else {}
-        found[setting.key] = Effects(
-            table.threshold,
-            {name: Figure.of(effect) for name, effect in table.items()},
-            {
-                role: Figure.of(together[role] if role in joint else table[names[0]])
-                for role, names in members.items()
-            },
+    members, found = defaultdict(list), {}
+    for part, player in players.items():
+        members[player.role].append(part)
+    for setting, sweep in scan.probes.sweeps().items():
+        alone = sweep.components
+        joint = {
+            k: Intervention(tuple(x)) for k, x in members.items() if x[1:] or x[0] not in alone
+        }
+        together = dict(effects_under(setting, study, joint)) if joint else {}
+        roles = {role: together.get(role) or alone[parts[0]] for role, parts in members.items()}
+        found[setting] = BriefSweep(
+            threshold=scan.probes.threshold(setting),
+            components={part: BriefEffect(**vars(effect)) for part, effect in alone.items()},
+            roles={role: BriefEffect(**vars(effect)) for role, effect in roles.items()},
         )
     return found
-
-
-def _together(
-    study: Study, setting: Setting, groups: Mapping[str, Sequence[str]]
-) -> Mapping[str, Effect]:
-    joint = {k: Intervention(tuple(map(Component.parse, x))) for k, x in groups.items()}
-    return effects_under(setting, study, joint)

@@ -2,114 +2,113 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from statistics import mean
-from typing import Literal
+from typing import NamedTuple
 
-from probes.comparison.profile import Figure, Profile
-from probes.comparison.records import IfAny
-from probes.graph.sites import EMBEDDING, Component, Edge
+from probes.comparison.profile import Profile
+from probes.graph.sites import EMBEDDING, Component, Edge, for_each_head
 from probes.records import ran
+from probes.results.circuit import FoundCircuit, NoCircuit
+from probes.results.comparison import (
+    BriefEffect,
+    ComparedCircuits,
+    ComparedPart,
+    Finding,
+    Match,
+    PartName,
+)
+from probes.results.study import Setting
 
-Match = Literal["role", "number"]
-Profiles = Mapping[str, Profile]
-Link = tuple[str, str, str]
-"""A sender, a receiver, and which of its inputs."""
-
-
-@dataclass(frozen=True)
-class Part:
-    """What is compared: the heads of a role, or one head or MLP by its name."""
-
-    members: dict[str, list[str]]
-    """By model. One in which no head has the role is left out, here and in `effects`."""
-    effects: dict[str, dict[str, Figure]]
-    """By probe and setting, and then by model."""
+LOGITS = "logits"
 
 
-@dataclass(frozen=True)
-class Circuits:
-    """Of the models in which one was found, in terms of the parts."""
+class PartEdge(NamedTuple):
+    """An edge between parts, at whatever token."""
 
-    parts: dict[str, list[str]]
-    shared: list[str]
-    alike: list[list[str]]
-    """The models, in groups whose circuits have the same parts."""
-    repeated: list[str]
-    """The models in which the search finds the same parts on the other half of the examples."""
-    same_wiring: IfAny[bool] = None
-    """Whether they have the same edges. None unless path patching settles that."""
+    sender: PartName
+    receiver: PartName
+    port: str
 
 
 class SideBySide:
-    def __init__(self, profiles: Profiles, match: Match) -> None:
+    def __init__(self, profiles: Mapping[str, Profile], match: Match) -> None:
         self.profiles, self.match = profiles, match
         # Only heads can be renumbered, so MLPs keep their names among models of one depth.
         self._one_depth = len({p.layers for p in profiles.values()} - {None}) == 1
-        self.named_parts = {x for p in profiles.values() for x in p.players if self.by_name(x)}
-        """The parts that are one head or MLP, rather than a role."""
         self.parts = self._parts()
+        self.searches = {k: found for k, p in profiles.items() if (found := ran(p.searches))}
+        self.kinds: dict[PartName, str] = {
+            name: part.kind
+            for profile in profiles.values()
+            for part, player in profile.players.items()
+            for name in (part, player.role, player.job)
+        }
+        """Whether a part or a job is one of heads or of MLPs."""
 
-    def has_part(self, profile: Profile, name: str) -> bool:
-        return self.by_name(name) or name in profile.players
+    def part_of(self, profile: Profile, component: Component) -> PartName | None:
+        """None if it would go by its role, and has none."""
+        if self.match == "number" or (component.kind == "mlp" and self._one_depth):
+            return component
+        return player.role if (player := profile.players.get(component)) else None
 
-    def part_of(self, profile: Profile, name: str) -> str:
-        return name if self.by_name(name) else profile.players[name].role
+    def parts_among(self, profile: Profile, components: Iterable[Component]) -> list[PartName]:
+        own = {self.part_of(profile, component) for component in components}
+        return [part for part in self.parts if part in own]
 
-    def circuits(self) -> Circuits | None:
-        found = {k: (p, c) for k, p in self.profiles.items() if (c := ran(p.circuit))}
-        if not found:
+    def between_parts(self, profile: Profile, circuit: FoundCircuit, edge: Edge) -> set[PartEdge]:
+        """An edge into keys or values that heads share reaches each of those in the circuit."""
+
+        def end(component: Component | None) -> PartName:
+            return LOGITS if component is None else self.part_of(profile, component) or component
+
+        edges = for_each_head(edge, circuit.graph.sizes) if circuit.graph else [edge]
+        inside = (x for x in edges if set(x.ends) <= {EMBEDDING, *circuit.circuit})
+        return {PartEdge(end(x.sender), end(x.receiver), x.port) for x in inside}
+
+    def wiring(self, profile: Profile, circuit: FoundCircuit | NoCircuit) -> set[PartEdge]:
+        if isinstance(circuit, NoCircuit) or not (found := ran(circuit.edges)):
+            return set()
+        return {each for edge in found.named for each in self.between_parts(profile, circuit, edge)}
+
+    def circuits(self, findings: Iterable[Finding]) -> ComparedCircuits | None:
+        if not self.searches:
             return None
-        parts = {label: self.parts_among(p, c.members) for label, (p, c) in found.items()}
+        parts, again = (
+            {k: self.parts_among(self.profiles[k], x.members[i]) for k, x in self.searches.items()}
+            for i in range(2)
+        )
         alike = defaultdict(list)
         for label, own in parts.items():
             alike[tuple(own)].append(label)
-        return Circuits(
-            parts,
+        said = {x.by_model[label] for x in findings if x.kind == "edge" for label in parts}
+        return ComparedCircuits(
+            parts=parts,
             shared=[part for part in self.parts if all(part in own for own in parts.values())],
             alike=sorted(alike.values(), key=len, reverse=True),
-            repeated=[
-                k for k, (p, c) in found.items() if self.parts_among(p, c.on_other_half) == parts[k]
-            ],
+            repeated=[label for label in parts if again[label] == parts[label]],
+            same_wiring=False if "no" in said else said == {"yes"} or None,
         )
 
-    def parts_among(self, profile: Profile, components: Iterable[Component]) -> list[str]:
-        own = {self.part_of(profile, component.name) for component in components}
-        return [part for part in self.parts if part in own]
-
-    def link(self, profile: Profile, edge: Edge) -> Link:
-        """An edge of a model's circuit, as an edge between parts."""
-
-        def end(component: Component | None) -> str:
-            if component is None or component == EMBEDDING:
-                return "logits" if component is None else EMBEDDING.name
-            return self.part_of(profile, component.name)
-
-        return end(edge.sender), end(edge.receiver), edge.port
-
-    def by_name(self, name: str) -> bool:
-        return self.match == "number" or (name.endswith("MLP") and self._one_depth)
-
-    def _parts(self) -> dict[str, Part]:
+    def _parts(self) -> dict[PartName, ComparedPart]:
         """In the order in which the models compute them."""
-        members: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        depths, named = defaultdict(list), self.named_parts
+        members: dict[PartName, dict[str, list[Component]]] = defaultdict(lambda: defaultdict(list))
+        depths = defaultdict(list)
         for label, profile in self.profiles.items():
-            for name in profile.players:
-                part, layer = self.part_of(profile, name), Component.parse(name).layer
-                members[part][label].append(name)
-                depths[part].append((layer + 0.5 * name.endswith("MLP")) / (profile.layers or 1))
+            for each in profile.players:
+                part = self.part_of(profile, each) or each
+                members[part][label].append(each)
+                depths[part].append((each.layer + (each.kind == "mlp") / 2) / (profile.layers or 1))
 
-        def compared(part: str) -> Part:
-            effects: dict[str, dict[str, Figure]] = defaultdict(dict)
+        def compared(part: PartName) -> ComparedPart:
+            effects: dict[Setting, dict[str, BriefEffect]] = defaultdict(dict)
             for label, profile in self.profiles.items():
-                for setting, found in profile.effects.items():
-                    if figure := (found.components if part in named else found.roles).get(part):
-                        effects[setting][label] = figure
-                        if part in named:  # it is there even where it does not matter
+                for setting, sweep in profile.effects.items():
+                    if effect := sweep.of(part):
+                        effects[setting][label] = effect
+                        if isinstance(part, Component):  # it is there even if it does not matter
                             members[part][label] = [part]
             own = {k: members[part][k] for k in self.profiles if k in members[part]}
-            return Part(own, dict(effects))
+            return ComparedPart(members=own, effects=effects)
 
-        order = sorted(members, key=lambda part: (round(mean(depths[part]), 6), len(part), part))
+        order = sorted(members, key=lambda x: (round(mean(depths[x]), 6), len(str(x)), str(x)))
         return {part: compared(part) for part in order}

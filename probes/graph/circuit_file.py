@@ -15,6 +15,7 @@ from circuits.errors import InputError, first_line
 from circuits.models.sizes import Sizes
 from probes.graph.mib import MibGraph, parse_mib
 from probes.graph.sites import Component, Edge, Site
+from probes.migration import migrated_circuit
 from probes.records import IfAny
 
 FILE, FORMAT = "circuit.json", 1
@@ -136,7 +137,7 @@ def _parse(
         return graph.kept, replace(_about(fields, source), per_head=True, graph=graph)
     if fields.get("neurons"):
         raise InputError(f"{source} lists neurons; a circuit has edges, or heads and MLPs")
-    if _level(fields) == "edges":
+    if _level(migrated_circuit(fields)) == "edges":
         names = _names(fields.get("edges") or [], "edges", '{"edges": ["embed -> L0H1.V"]}', source)
         return [*map(Edge.parse, names)], _about(fields, source)
     names = _names(fields.get("circuit"), "components", '{"circuit": ["L0H1"]}', source)
@@ -146,9 +147,7 @@ def _parse(
 def _level(fields: Mapping[str, Any]) -> str:
     if fields.get("level") in ("nodes", "edges"):
         return fields["level"]
-    # Searches for heads and MLPs once named no level. Their `edges` only describe the wiring.
-    searched = {"format", "revision", "circuit"} <= set(fields)
-    return "nodes" if searched or fields.get("edges") is None else "edges"
+    return "nodes" if fields.get("edges") is None else "edges"
 
 
 def _about(fields: Mapping[str, Any], source: str) -> StoredCircuit:

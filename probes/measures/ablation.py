@@ -13,7 +13,8 @@ from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.measures import screening
-from probes.results.sweeps import AblationResult, AblationSweep, JointEffect, Setting
+from probes.results.study import Setting
+from probes.results.sweeps import AblationResult, AblationSweep, JointEffect
 from probes.stats import statistics
 from probes.stats.effects import EffectTable, Key
 from probes.stats.estimates import Estimate

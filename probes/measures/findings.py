@@ -15,7 +15,7 @@ def attention_against_effect(findings: Findings) -> AttentionAgainstEffect:
     """Each head's attention beside its largest causal effect, flagged where the two disagree."""
     diagonal = ran(findings.diagonal)
     tables = {
-        f"{setting.probe}/{setting.name}": sweep.components
+        setting: sweep.components
         for setting, sweep in findings.sweeps().items()
         if setting.kind != "denoising"
     }

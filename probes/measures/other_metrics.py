@@ -7,8 +7,8 @@ from probes.engine import Intervention
 from probes.engine.metrics import KL, METRICS
 from probes.measures.ablation import ablate
 from probes.results.scan import Findings
-from probes.results.study import MetricUsed
-from probes.results.sweeps import OtherMetrics, Setting, Sweep, UnderMetric
+from probes.results.study import MetricUsed, Setting
+from probes.results.sweeps import OtherMetrics, Sweep, UnderMetric
 from probes.stats.effects import EffectTable, Key
 from probes.study.study import Study
 

@@ -10,7 +10,8 @@ from probes.engine import Donors
 from probes.graph.sites import Component
 from probes.measures import positions, screening
 from probes.records import Skipped
-from probes.results.sweeps import PatchedFamily, PatchingResult, PatchingSweep, Setting, Stability
+from probes.results.study import Setting
+from probes.results.sweeps import PatchedFamily, PatchingResult, PatchingSweep, Stability
 from probes.stats.effects import EffectTable
 from probes.study.options import PatchingOptions
 from probes.study.scored_pairs import Direction

@@ -36,8 +36,8 @@ from probes.results.scan import (
     ScanData,
     ScanResult,
 )
-from probes.results.study import Behaviour
-from probes.results.sweeps import AblationResult, OtherMetrics, PatchingResult, Setting
+from probes.results.study import Behaviour, Setting
+from probes.results.sweeps import AblationResult, OtherMetrics, PatchingResult
 from probes.results.truth_tables import TruthTableResult
 from probes.stats.effects import EffectTable
 from probes.stats.samples import Units
@@ -50,7 +50,7 @@ Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True)
-class Probed:
+class _Probed:
     """What a scan's long steps give."""
 
     behaviour: Behaviour
@@ -78,7 +78,7 @@ def run_scan(
     study: Study, options: ScanOptions, command: str = "", progress: Progress | None = None
 ) -> ScanResult:
     subject, progress = study.subject, progress or Progress()
-    found = run_probes(study, options, progress)
+    found = _run_probes(study, options, progress)
     findings = found.findings
     progress.step("describing it", 0)
     roles = study.journal.step(
@@ -86,7 +86,6 @@ def run_scan(
         dict[Component, Role] | Skipped,
         lambda: or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
     )
-    progress.step("writing the report", 0)
     column = options.study.pair_file.group_by
     return ScanResult(
         run=provenance(study, options, command),
@@ -110,7 +109,7 @@ def run_scan(
     )
 
 
-def run_probes(study: Study, options: ScanOptions, progress: Progress) -> Probed:
+def _run_probes(study: Study, options: ScanOptions, progress: Progress) -> _Probed:
     study.announce, study.engine.on_progress = progress.detail, progress.update
     selection, neurons, journal = options.selection, _neurons(study, options), study.journal
     steps = ["behaviour", *(name for name in PROBES if name in selection.probes)]
@@ -153,7 +152,7 @@ def run_probes(study: Study, options: ScanOptions, progress: Progress) -> Probed
         ),
     )
     others = step("other metrics", OtherMetrics, other_metrics.run, findings)
-    return Probed(does, findings, tables, others, step("control", ControlResult, control.run))
+    return _Probed(does, findings, tables, others, step("control", ControlResult, control.run))
 
 
 def _neurons(study: Study, options: ScanOptions) -> list[Component]:

@@ -1,68 +1,72 @@
-"""Present any command's results. Everything here reads stored results, never a model."""
+"""Present any command's results. Everything here reads results, never a model."""
 
 import html
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from circuits.json_text import to_json
-from circuits.models.sizes import Sizes
 from circuits.text import printable, say
 from probes.graph import mib
 from probes.graph.circuit_file import FILE, record_of_search
-from probes.graph.sites import Edge
-from probes.report import circuit, edge_circuit, findings, terminal
+from probes.report import circuit, findings, terminal
 from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
-from probes.report.formats import Results, on_edges
 from probes.report.terminal import Screen
 from probes.report.verification import verification_lines
-from probes.results.migration import kind_of
+from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
+from probes.results.comparison import ComparisonResult
+from probes.results.kinds import AnyResult
+from probes.results.scan import ScanResult
 from probes.results.storage import RESULTS
+from probes.results.verification import VerificationResult
 
 if TYPE_CHECKING:
     from probes.report.page import Page
 
+Reported = ScanResult | SearchResult | ComparisonResult
+"""What has a page."""
 
-def headline(results: Results) -> str:
-    if kind_of(results) == "verify":
+
+def headline(results: AnyResult) -> str:
+    if isinstance(results, VerificationResult):
         return verification_lines(results)[0]
-    if kind_of(results) == "compare":
+    if isinstance(results, ComparisonResult):
         return comparison.headline(results)
-    if kind_of(results) == "scan":
+    if isinstance(results, ScanResult):
         return findings.headline(results)
-    return (edge_circuit if on_edges(results) else circuit).headline(results)
+    return circuit.headline(results)
 
 
-def render_page(results: Results) -> str:
-    """`report.html`, for a scan, a circuit or a comparison."""
+def render_page(results: Reported) -> str:
+    """`report.html`."""
     return _page(results).html
 
 
-def output_files(results: Results) -> dict[str, bytes]:
-    """What a command writes, by file name. `results.json` comes last."""
-    kind, texts = kind_of(results), {}
-    if kind == "scan":
+def output_files(results: AnyResult, stored: Mapping[str, Any]) -> dict[str, bytes]:
+    """What a command writes, by file name. `results.json` comes last, and holds `stored`."""
+    texts = {}
+    if isinstance(results, ScanResult):
         texts["components.csv"] = components_csv(results)
-    elif kind == "circuit":
-        texts[FILE] = to_json(record_of_search(results)) + "\n"
-    elif kind == "compare":
+    elif isinstance(results, SearchResult):
+        texts[FILE] = to_json(record_of_search(stored)) + "\n"
+    elif isinstance(results, ComparisonResult):
         texts[tables.FILE] = tables.comparison_csv(results)
-    if "graph" in results and on_edges(results):
-        sizes, scores = Sizes(**results["graph"]["sizes"]), results["graph"]["scores"]
-        kept = map(Edge.parse, results["edges"]["named"])
-        record = mib.mib_record(sizes, kept, scores, results["run"]["bos"])
-        texts[mib.FILE] = to_json(record) + "\n"
-    if kind != "verify":
+    match results:
+        case CircuitResult(edges=KeptEdges(named=kept), graph=graph) if graph:
+            record = mib.mib_record(graph.sizes, kept, graph.scores, results.run.bos)
+            texts[mib.FILE] = to_json(record) + "\n"
+    if not isinstance(results, VerificationResult):
         page = _page(results)
         texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}
         texts["report.html"] = page.html
-    texts[RESULTS] = to_json(dict(results)) + "\n"
+    texts[RESULTS] = to_json(dict(stored)) + "\n"
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
 
-def screen_text(results: Results) -> str:
+def screen_text(results: AnyResult) -> str:
     """The terminal's summary, without its layout."""
-    if kind_of(results) == "verify":
+    if isinstance(results, VerificationResult):
         lines = verification_lines(results)
     else:
         screen = _screen(results)
@@ -70,15 +74,15 @@ def screen_text(results: Results) -> str:
     return "\n".join(map(printable, lines))
 
 
-def print_results(results: Results) -> None:
-    if kind_of(results) == "verify":
+def print_results(results: AnyResult) -> None:
+    if isinstance(results, VerificationResult):
         say(*verification_lines(results))
     else:
         terminal.print_screen(_screen(results))
 
 
-def notebook_html(results: Results) -> str:
-    if kind_of(results) == "verify":
+def notebook_html(results: AnyResult) -> str:
+    if isinstance(results, VerificationResult):
         return f"<pre>{html.escape(screen_text(results))}</pre>"
     return framed(render_page(results))
 
@@ -89,16 +93,17 @@ def framed(page: str, height: int = 800) -> str:
     return f'<iframe {frame} srcdoc="{html.escape(page)}"></iframe>'
 
 
-def _page(results: Results) -> "Page":
+def _page(results: Reported) -> "Page":
     from probes.report import page  # its figures take a second to import
     from probes.report.comparison.page import comparison_report
 
-    return (comparison_report if kind_of(results) == "compare" else page.report)(results)
+    if isinstance(results, ComparisonResult):
+        return comparison_report(results)
+    return page.report(results)
 
 
-def _screen(results: Results) -> Screen:
-    if kind_of(results) == "compare":
+def _screen(results: Reported) -> Screen:
+    if isinstance(results, ComparisonResult):
         return comparison.screen(results)
-    rows = edge_circuit.rows if on_edges(results) else circuit.rows
-    rows = terminal.scan_rows if kind_of(results) == "scan" else rows
-    return terminal.screen(results, headline(results), rows(results))
+    rows = terminal.scan_rows(results) if isinstance(results, ScanResult) else circuit.rows(results)
+    return terminal.screen(results, headline(results), rows)

@@ -1,35 +1,37 @@
 """The token audit of a pair file, in words."""
 
-from probes.report.formats import Results, listed, plural
+from probes.report.formats import listed, plural
+from probes.results.study import Audit, FileEncoding
 
 
-def audit_summary(audit: Results) -> str:
-    dropped = sum(map(len, audit["dropped"].values()))
-    adjusted = len({row for rows in audit["adjusted"].values() for row in rows})
-    scanned, distinct = len(audit["scanned_rows"]), audit["distinct_pairs"]
+def audit_summary(audit: Audit) -> str:
+    dropped = sum(map(len, audit.dropped.values()))
+    adjusted = len({row for rows in audit.adjusted.values() for row in rows})
+    scanned, distinct = len(audit.scanned_rows), audit.distinct_pairs
     which = (
         "all scanned" if scanned == distinct else f"a sample of {scanned:,} scanned (--examples)"
     )
-    counts = f"{plural(audit['rows'], 'row')}, {dropped:,} dropped, {adjusted:,} adjusted"
+    counts = f"{plural(audit.rows, 'row')}, {dropped:,} dropped, {adjusted:,} adjusted"
     return f"{counts}; {plural(distinct, 'distinct pair')}, {which}"
 
 
-def audit_lines(audit: Results) -> list[str]:
-    lines = [_encoding_line(audit["encoding"])] if "encoding" in audit else []
+def audit_lines(audit: Audit) -> list[str]:
+    lines = [_encoding_line(audit.encoding)] if audit.encoding else []
+    actions = {"dropped": audit.dropped, "adjusted": audit.adjusted, "kept": audit.kept}
     lines += [
-        f"{action} {len(rows):,}: {reason} (row{'s' * (len(rows) > 1)} {listed([*map(str, rows)])})"
-        for action in ("dropped", "adjusted", "kept")
-        for reason, rows in audit[action].items()
+        f"{action} {len(rows):,}: {reason} (row{'s' * (len(rows) > 1)} {listed(rows)})"
+        for action, reasons in actions.items()
+        for reason, rows in reasons.items()
     ]
-    if several := audit["rows_with_answers_of_several_tokens"]:
+    if several := audit.rows_with_answers_of_several_tokens:
         lines.append(f"{several:,} with an answer of several tokens, scored by its log-probability")
-    if audit["numerals_read_as_text"]:
+    if audit.numerals_read_as_text:
         lines.append("the answers are numerals, read as text; for token ids use --answer-tokenizer")
-    for row in audit["decoded"]:
-        sides = row["answers"], row["wrong_answers"]
-        texts = row.get("texts") or [["".join(tokens) for tokens in side] for side in sides]
+    for row in audit.decoded:
+        sides = row.answers, row.wrong_answers
+        texts = row.texts or [["".join(tokens) for tokens in side] for side in sides]
         right, wrong = (" or ".join(map(_answer, *each)) for each in zip(sides, texts, strict=True))
-        lines.append(f"row {row['row']} is scored as {right} against {wrong}")
+        lines.append(f"row {row.row} is scored as {right} against {wrong}")
     return lines
 
 
@@ -41,11 +43,11 @@ def _answer(tokens: list[str], text: str) -> str:
     return f"{text!r} ({pieces})".replace(r"\\x", r"\x")  # `repr` doubles a byte's backslash
 
 
-def _encoding_line(encoding: Results) -> str:
-    sample = f"line {encoding['line']} reads {encoding['text']!r}"
-    if not encoding["assumed"]:
-        return f"read as {encoding['name']} (--encoding), so {sample}"
+def _encoding_line(encoding: FileEncoding) -> str:
+    sample = f"line {encoding.line} reads {encoding.text!r}"
+    if not encoding.assumed:
+        return f"read as {encoding.name} (--encoding), so {sample}"
     return (
-        f"the file was assumed to be Windows-1252 ({encoding['name']}), "
+        f"the file was assumed to be Windows-1252 ({encoding.name}), "
         f"so {sample}; if that is wrong, name its encoding with --encoding"
     )

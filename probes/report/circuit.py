@@ -1,141 +1,228 @@
-"""A circuit of heads and MLPs, in sentences and as rows for the terminal."""
+"""A circuit in sentences and as rows for the terminal, whichever search made it."""
 
+from collections import Counter
+from collections.abc import Iterable
 from statistics import mean
 
+from probes.graph.sites import Component
+from probes.records import Skipped, ran
 from probes.report import cautions, details, findings, swaps, wiring
-from probes.report.formats import (
-    Results,
-    interval,
-    listed,
-    number,
-    percent,
-    plural,
-    rate,
+from probes.report.formats import interval, listed, number, percent, plural, rate
+from probes.report.measures import ACCURACY, AGREEMENT, FAITHFULNESS, KL_REMOVED, Measure, scored
+from probes.report.terminal import Row, labelled, story_rows
+from probes.results.circuit import (
+    Bar,
+    CircuitResult,
+    KeptEdges,
+    NoCircuitResult,
+    SearchResult,
 )
-from probes.report.terminal import Row, story_rows
 
-_SHOWN_EDGES = 5
+_SHOWN_EDGES = 4
+_METHODS = {"learned": "training a mask", "eap-ig": "EAP-IG", "eap": "EAP"}
 
 
-def headline(results: Results) -> str:
+def headline(results: SearchResult) -> str:
     behaviour = findings.behaviour_sentence(results)
-    if "no_circuit" in results:
-        return f"No circuit: {results['no_circuit']}. {behaviour}."
-    found, kept = found_and_kept(results)
-    size = f"a circuit of {_count(found)}" + f", beside its {_count(kept)}," * bool(kept)
-    share = rate(results["faithfulness"])
-    target, verdict = results["run"]["flags"]["target"], ""
-    alone, intact = (results[part]["accuracy"]["mean"] for part in ("alone", "intact"))
-    if results["faithfulness"]["mean"] < target:
-        verdict = f", which misses the {percent(target)} that it was chosen for"
-    elif results["search"]["kept_accuracy"] and alone < target * intact:
-        verdict = f", but misses its bar on accuracy ({percent(alone)} against {percent(intact)})"
-    verdict += no_better_than_random(results, "faithfulness")
-    return f"{behaviour}; {size} keeps {share} of its performance on {judged_on(results)}{verdict}."
+    if isinstance(results, NoCircuitResult):
+        return f"No circuit: {results.no_circuit}. {behaviour}."
+    if exact := results.exact:
+        return (
+            f"{behaviour}; {_size(results)} are an exact circuit: alone they are wrong on "
+            f"{exact.wrong:,} of all {exact.states:,} inputs"
+            f"{', as the model is' * bool(exact.wrong)}, and no single edge can go."
+        )
+    judged = "held-out examples" if results.held_out else "examples that may have chosen it"
+    does = f"keeps {rate(results.faithfulness)} of its performance on {judged}"
+    if results.level == "edges":
+        removed, agreement = (percent(x.of(results.alone).mean) for x in (KL_REMOVED, AGREEMENT))
+        does = (
+            f"alone get {removed} of the way to its predictions (KL removed), and give its "
+            f"top-1 token on {agreement} of {judged}"
+        )
+    return f"{behaviour}; {_size(results)} {does}{_missed(results)}{_like_random(results)}."
 
 
-def is_held_out(results: Results) -> bool:
-    return "split" in results and results["split"]["held_out"]
+def main_measure(results: CircuitResult) -> Measure:
+    """The one that its search goes by."""
+    return KL_REMOVED if results.level == "edges" else FAITHFULNESS
 
 
-def judged_on(results: Results) -> str:
-    return "held-out examples" if is_held_out(results) else "examples that may have chosen it"
+def _size(results: CircuitResult) -> str:
+    if isinstance(results.edges, KeptEdges):
+        return f"{len(results.edges.named):,} of its {results.edges.total:,} edges"
+    beside = f", beside its {_count(results.kept)}," if results.kept else ""
+    return f"a circuit of {_count(results.searched)}{beside}"
 
 
-def no_better_than_random(results: Results, figure: str) -> str:
+def _count(parts: Iterable[Component]) -> str:
+    kinds = Counter(part.kind for part in parts)
+    counts = {"head": kinds["head"], "MLP": kinds["mlp"]}
+    return listed(plural(count, kind) for kind, count in counts.items() if count) or "no head"
+
+
+def _missed(results: CircuitResult) -> str:
+    """A clause for the headline, if the circuit was chosen for a bar that it then misses."""
+    search, flags = results.search, results.run.flags
+    if search.meets_bar or flags.size or not search.examples:
+        return ""
+    if search.bar:
+        return f", which misses the bar that they were chosen for ({_bar(search.bar)})"
+    if results.faithfulness.mean < flags.target:
+        return f", which misses the {percent(flags.target)} that it was chosen for"
+    return f", but misses its bar on accuracy ({_accuracies(results)})"
+
+
+def _bar(bar: Bar) -> str:
+    return (
+        f"a KL removed of {bar.kl_removed:g} or more, and a faithfulness of "
+        f"{bar.faithfulness:g} to {2 - bar.faithfulness:g}"
+    )
+
+
+def _accuracies(results: CircuitResult) -> str:
+    return f"{percent(results.alone.accuracy.mean)} against {percent(results.intact.accuracy.mean)}"
+
+
+def _random_scores(results: CircuitResult) -> list[float]:
+    return [main_measure(results).of(each).mean for each in results.random_circuits]
+
+
+def _like_random(results: CircuitResult) -> str:
     """A clause for the headline, unless the circuit clearly beats the random ones."""
-    own, others = results[figure], [each[figure]["mean"] for each in results["random_circuits"]]
-    if not others or (own["mean"] > max(others) and own["low"] > mean(others)):
+    own, others = main_measure(results).of(results.alone), _random_scores(results)
+    if not others or (own.mean > max(others) and own.low > mean(others)):
         return ""
     return "; that is not clearly better than random circuits of its size"
 
 
-def found_and_kept(results: Results) -> tuple[list[str], list[str]]:
-    """What the search chose, and what stayed in without being searched."""
-    kept = [x for x in results["circuit"] if results["search"]["kept_mlps"] and x.endswith("MLP")]
-    return [name for name in results["circuit"] if name not in kept], kept
+def removed_label(results: CircuitResult) -> str:
+    """What the model was run without."""
+    stayed = results.kept and results.only_kept
+    return f"the {_count(results.searched)} found" if stayed else "the circuit"
 
 
-def removed_label(results: Results) -> str:
-    """Results without `found` had the kept MLPs removed as well."""
-    found, kept = found_and_kept(results)
-    return f"the {_count(found)} found" if kept and "found" in results else "the circuit"
+def origin(results: CircuitResult) -> str:
+    search, flags = results.search, results.run.flags
+    rest = "every other edge" if results.level == "edges" else "the rest"
+    ablation = f"with {flags.ablation} ablation of {rest}"
+    if results.exact:
+        return f"Searched for and checked on every possible input, so none is held out, {ablation}"
+    source = f"Read from {flags.evaluate}"
+    if search.method:
+        source = f"Found by {_METHODS.get(search.method, search.method)}"
+    chosen = f", chosen on {search.examples} examples" if search.examples else ""
+    tested = plural(search.held_out_examples, "held-out example")
+    if not results.held_out:
+        tested = f"{plural(search.held_out_examples, 'example')}, which may have chosen it"
+    return f"{source}{chosen} and tested on {tested}, {ablation}"
 
 
-def _count(names: list[str]) -> str:
-    mlps = sum(name.endswith("MLP") for name in names)
-    counts = {"head": len(names) - mlps, "MLP": mlps}
-    return listed([f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n]) or "no head"
-
-
-def left_out_sentence(results: Results) -> str | None:
-    if not (rows := results.get("split", {}).get("left_out")):
+def left_out_sentence(results: CircuitResult) -> str | None:
+    if not (results.split and results.split.left_out):
         return None
-    count = plural(len(rows), "row" if "audit" in results else "example")
+    count = plural(len(results.split.left_out), "row" if results.audit else "example")
     return f"{count} left out, so that no prompt both chooses the circuit and tests it"
 
 
-def control_sentence(results: Results) -> str:
-    scores = [each["faithfulness"]["mean"] for each in results["random_circuits"]]
-    if not scores:
-        return "no other circuit has as many heads and MLPs"
+def control_sentence(results: CircuitResult) -> str:
+    if not (scores := _random_scores(results)):
+        return "no other circuit of that size was drawn"
     return (
-        f"{len(scores)} random circuits of that size have a faithfulness of "
+        f"{len(scores)} random circuits of that size have a {main_measure(results).label} of "
         f"{number(mean(scores))} on average and {number(max(scores))} at best"
     )
 
 
-def warnings(results: Results) -> list[str]:
-    if "no_circuit" in results:
-        return []
-    found, target = cautions.run_warnings(results["run"]), results["run"]["flags"]["target"]
-    if results["search"]["held_out_examples"] < cautions.FEW_EXAMPLES:
-        found.append("With so few examples, the search and the edges may miss what matters.")
-    found += cautions.coverage_warning(results["search"]["held_out_examples"])
-    method, nothing = results["run"]["flags"]["ablation"], results["nothing"]["accuracy"]
-    found += cautions.floor_warning(nothing, results["alone"]["accuracy"], method)
-    if results["faithfulness"]["low"] > 2 - target:
+def areas_sentence(results: SearchResult) -> str | None:
+    if not (areas := results.areas):
+        return None
+    unscored = "" if areas.scored else "; without scores, this circuit stands for every size"
+    return (
+        "On the MIB benchmark's two scores over all sizes, CPR (the area under faithfulness) is "
+        f"{number(areas.cpr, 3)} and CMD (its distance from 1; lower is better) is "
+        f"{number(areas.cmd, 3)}{unscored}"
+    )
+
+
+def other_ablations(results: CircuitResult) -> list[str]:
+    sentences = []
+    for method, found in results.by_ablation.items():
+        if isinstance(found, Skipped):
+            sentences.append(f"It was not tested under {method} ablation, as {found.skipped}")
+        elif method != results.run.flags.ablation:
+            alone, removed = (interval(x.faithfulness) for x in (found.alone, found.removed))
+            sentences.append(
+                f"Under {method} ablation instead, faithfulness is {alone} for the circuit alone, "
+                f"and {removed} without it"
+            )
+    return sentences
+
+
+def faithfulness_sentences(results: CircuitResult) -> list[str]:
+    """For each condition of `--group-by`."""
+    found = results.faithfulness_by_condition
+    if isinstance(found, Skipped):
+        return [f"Faithfulness is not given by condition, as {found.skipped}"]
+    values = found.values if found else {}
+    return [f"faithfulness for “{label}” is {interval(x)}" for label, x in values.items()]
+
+
+def warnings(results: CircuitResult) -> list[str]:
+    run, search, alone, nothing = results.run, results.search, results.alone, results.nothing
+    found = cautions.run_warnings(run)
+    found += cautions.other_model(run.model, search.found_in, search.same_weights)
+    if isinstance(results.edges, KeptEdges) and results.edges.idle:
+        idle = listed(map(wiring.edge_label, results.edges.idle))
+        found.append(f"Nothing of the prompt can pass along {idle}: the sender has no way in.")
+    if search.held_out_examples < cautions.FEW_EXAMPLES:
+        found.append("With so few examples, the search and its tests may miss what matters.")
+    found += cautions.coverage_warning(search.held_out_examples)
+    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, run.flags.ablation)
+    if search.bar and not search.meets_bar:
+        found.append(f"This circuit is not the whole story: a complete one has {_bar(search.bar)}.")
+    if results.faithfulness.low > 2 - run.flags.target:
         found.append("The circuit overshoots the model: it leaves out parts that work against it.")
-    alone, intact = (results[part]["accuracy"]["mean"] for part in ("alone", "intact"))
-    if alone < intact / 2:
+    if alone.accuracy.mean < results.intact.accuracy.mean / 2 and alone.faithfulness.mean > 0.5:
         found.append(
-            f"The circuit keeps the preference between the two answers, but not the top-1 "
-            f"accuracy ({percent(alone)} against {percent(intact)})."
+            "The circuit keeps the preference between the two answers, but not the top-1 "
+            f"accuracy ({_accuracies(results)})."
         )
-    if results["removed"]["faithfulness"]["mean"] > 0.5:
+    if nothing.agreement and alone.agreement and nothing.agreement.mean > alone.agreement.mean / 2:
+        floor = percent(nothing.agreement.mean)
+        found.append(f"Top-1 agreement says little here: it is {floor} with everything ablated.")
+    if (main := main_measure(results)).of(results.removed).mean > 0.5:
         found.append(
-            f"The model keeps over half without {removed_label(results)}, so it has other routes."
+            f"Without {removed_label(results)}, the {main.label} is still over 0.5, so the model "
+            "has other routes."
         )
     return found
 
 
-def rows(results: Results) -> list[Row]:
-    groups: list[Row] = [("groups", x) for x in details.condition_sentences(results)]
-    if "no_circuit" in results:
-        return groups
-    found, kept = found_and_kept(results)
-
-    def scored(part: Results) -> str:
-        return f"faithfulness {interval(part['faithfulness'])}, accuracy {rate(part['accuracy'])}"
-
-    wired = [wiring.edge_label(edge.name) for edge in wiring.kept_edges(results)]
-    method = f"{results['run']['flags']['ablation']} ablation of the rest"
+def rows(results: SearchResult) -> list[Row]:
+    by_condition = details.condition_sentences(results)
+    if isinstance(results, NoCircuitResult):
+        return [*labelled("groups", by_condition), ("MIB", areas_sentence(results))]
+    labels = [wiring.edge_label(each.edge) for each in wiring.kept_edges(results)]
+    edges = f"the most needed first: {listed(labels, _SHOWN_EDGES)}" if labels else "none matters"
+    parts, without = [], f", for the model without {removed_label(results)}"
+    if results.level == "nodes":
+        parts = [", ".join(map(str, results.searched)) or "no head is needed"]
+    if results.kept:
+        parts.append(f"and all {len(results.kept)} MLPs, which were kept without being searched")
     return [
+        ("origin", origin(results)),
         ("split", left_out_sentence(results)),
-        ("circuit", ", ".join(found) or "no head is needed"),
-        ("", f"and all {len(kept)} MLPs, which were kept without being searched" if kept else None),
+        *labelled("circuit", parts),
         *story_rows(results),
-        ("edges", results["edges"].get("skipped") or listed(wired, _SHOWN_EDGES) or "none matters"),
-        ("alone", f"{scored(results['alone'])}, with {method}"),
-        (
-            "without",
-            f"{scored(results['removed'])}, for the model without {removed_label(results)}",
-        ),
-        *(("also", sentence) for sentence in details.other_ablations(results)),
+        ("edges", results.edges.skipped if isinstance(results.edges, Skipped) else edges),
+        ("alone", scored(results.alone, ACCURACY)),
+        ("without", scored(results.removed, ACCURACY) + without * bool(results.kept)),
         ("control", control_sentence(results)),
-        *(("groups", sentence) for sentence in details.faithfulness_sentences(results)),
-        *groups,
-        *(("swaps", sentence) for sentence in swaps.swap_sentences(results)),
-        ("known", findings.calibration_sentence(results)),
+        *labelled("also", other_ablations(results)),
+        *labelled("groups", faithfulness_sentences(results) + by_condition),
+        *labelled("swaps", swaps.swap_sentences(ran(results.interchange))),
+        ("MIB", areas_sentence(results)),
+        ("known", findings.calibration_sentence(results.calibration)),
         *(("warning", warning) for warning in warnings(results)),
     ]

@@ -1,65 +1,71 @@
 """`components.csv`: one row for each head and MLP."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from circuits.text import csv_text
 from probes.graph.sites import Component
-from probes.report.formats import Results, ran
+from probes.records import ran
+from probes.results.scan import ScanResult
+from probes.stats.estimates import Effect, Estimate
 
 FORMAT = 1
 
+Row = dict[str, Any]
 
-def components_csv(results: Results) -> str:
-    columns, rows = component_rows(results)
+
+def components_csv(scan: ScanResult) -> str:
+    columns, rows = component_rows(scan)
     return csv_text([row | {"format": FORMAT} for row in rows], [*columns, "format"])
 
 
-def component_rows(results: Results) -> tuple[list[str], list[dict[str, Any]]]:
+def component_rows(scan: ScanResult) -> tuple[list[str], list[Row]]:
     """The columns' names, and the rows."""
-    rows: dict[str, dict[str, Any]] = defaultdict(dict)
-    for label, table in _tables(results).items():
-        for name, estimate in table.items():
-            rows[name] |= estimate_columns(label, estimate)
-    for label, found in _sweeps(results).items():
-        for name, value in found.get("screen", {}).get("estimates", {}).items():
-            rows[name][f"{label}_estimate"] = value
-    for name, head in results["attention_against_effect"].get("heads", {}).items():
-        rows[name] |= {"sink": head["sink"], "disagreement": head["flag"]}
-    for name, mlp in (ran(results, "truth_table") or {}).get("mlps", {}).items():
-        rows[name] |= {"gate": mlp["gate"], "gate_role": mlp["role"]}
-        rows[name]["gate_worst_cell"] = mlp["worst_cell"]
+    sweeps = {f"{k.measure}_{k.name}": sweep for k, sweep in scan.probes.sweeps().items()}
+    tables: dict[str, Mapping[Component, Estimate]] = {}
+    if diagonal := ran(scan.probes.diagonal):
+        tables["diagonal"] = diagonal.components or {}
+        tables["s_diag"] = diagonal.s_diag.components
+        tables["first_token"] = diagonal.first_token
+    tables |= {label: sweep.components for label, sweep in sweeps.items()}
+
+    rows: dict[Component, Row] = defaultdict(dict)
+    for label, table in tables.items():
+        for part, estimate in table.items():
+            rows[part] |= estimate_columns(label, estimate)
+    for label, sweep in sweeps.items():
+        for part, value in sweep.screen.estimates.items() if sweep.screen else ():
+            rows[part][f"{label}_estimate"] = value
+    if compared := ran(scan.attention_against_effect):
+        for part, head in compared.heads.items():
+            rows[part] |= {"sink": head.sink, "disagreement": head.flag}
+    if truth := ran(scan.probes.truth_table):
+        for part, mlp in truth.mlps.items():
+            rows[part] |= {"gate": mlp.gate, "gate_role": mlp.role}
+            rows[part]["gate_worst_cell"] = mlp.worst_cell
 
     columns = dict.fromkeys(column for row in rows.values() for column in row)
-    ordered = sorted(map(Component.parse, rows))
-    return ["component", "kind", "layer", "head", *columns], [
-        {"component": c.name, "kind": c.kind, "layer": c.layer, "head": c.head} | rows[c.name]
-        for c in ordered
-    ]
+    ordered = [component_columns(part) | rows[part] for part in sorted(rows)]
+    return ["component", "kind", "layer", "head", *columns], ordered
 
 
-def _tables(results: Results) -> dict[str, Results]:
-    tables = {}
-    if diagonal := ran(results, "diagonal"):
-        tables["diagonal"] = diagonal.get("components", {})
-        tables["s_diag"] = diagonal["s_diag"]["components"]
-        tables["first_token"] = diagonal["first_token"]
-    return tables | {label: found["components"] for label, found in _sweeps(results).items()}
+def component_columns(part: Component) -> Row:
+    return {"component": part.name, "kind": part.kind, "layer": part.layer, "head": part.head}
 
 
-def _sweeps(results: Results) -> dict[str, Results]:
-    sweeps = {}
-    for family, found in (ran(results, "patching") or {}).get("families", {}).items():
-        sweeps[f"patching_{family}"] = found["noising"]
-        sweeps |= {f"denoising_{family}": found["denoising"]} if "denoising" in found else {}
-    methods = (ran(results, "ablation") or {}).get("methods", {})
-    return sweeps | {f"ablation_{method}": found for method, found in methods.items()}
+def estimate_columns(label: str, estimate: Estimate | None) -> Row:
+    """Its mean goes by the label itself."""
+    if estimate is None:
+        return {}
+    figures = figure_columns(estimate).items()
+    return {label if k == "mean" else f"{label}_{k}": x for k, x in figures if k != "p"}
 
 
-def estimate_columns(label: str, estimate: Results) -> dict[str, Any]:
-    columns = {label: estimate["mean"]}
-    columns |= {f"{label}_{k}": estimate[k] for k in ("low", "high", "q", "named") if k in estimate}
-    for nested in ("normalised", "accuracy"):
-        if nested in estimate:
-            columns |= estimate_columns(f"{label}_{nested}", estimate[nested])
-    return columns
+def figure_columns(estimate: Estimate) -> Row:
+    own = vars(estimate)
+    row: Row = {key: own[key] for key in ("mean", "low", "high", "p", "q", "named") if key in own}
+    if isinstance(estimate, Effect):
+        row |= estimate_columns("normalised", estimate.normalised)
+        row |= estimate_columns("accuracy", estimate.accuracy)
+    return row

@@ -1,12 +1,15 @@
 """Numbers and names as text, the same in the terminal and on the page."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
-Results = Mapping[str, Any]
+from probes.graph.sites import Component
+from probes.results.scan import ScanResult
+from probes.results.study import Provenance, Setting
+from probes.results.sweeps import Sweep
+from probes.stats.estimates import Estimate, Judged, Key
 
-_SETTINGS = {
+_CHECKS = {
     "diagonal/sources": "attention on the needed tokens",
     "diagonal/sinks": "attention on the first token",
     "truth_table/computes": "logic functions of MLPs",
@@ -25,19 +28,20 @@ def percent(share: float) -> str:
     return "<0.1%" if share < 0.0005 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
 
 
-def interval(estimate: Results, digits: int = 2) -> str:
+def interval(estimate: Estimate, digits: int = 2) -> str:
     """Small figures, as probabilities often are, get another digit."""
-    digits += digits == 2 and 0.0005 <= max(abs(estimate["low"]), abs(estimate["high"])) < 0.05
-    mean, low, high = (number(estimate[key], digits) for key in ("mean", "low", "high"))
+    digits += digits == 2 and 0.0005 <= max(abs(estimate.low), abs(estimate.high)) < 0.05
+    mean, low, high = (number(x, digits) for x in (estimate.mean, estimate.low, estimate.high))
     return f"{mean} [{low}, {high}]"
 
 
-def rate(estimate: Results) -> str:
-    return f"{percent(estimate['mean'])} [{percent(estimate['low'])}, {percent(estimate['high'])}]"
+def rate(estimate: Estimate) -> str:
+    return f"{percent(estimate.mean)} [{percent(estimate.low)}, {percent(estimate.high)}]"
 
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most + 1 else list(names)
+def listed(things: Iterable[object], most: int = 5) -> str:
+    names = [*map(str, things)]
+    shown = [*names[:most], f"{len(names) - most} more"] if len(names) > most + 1 else names
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
@@ -45,88 +49,53 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def largest(table: Results, count: int) -> list[str]:
+def matters(estimate: Estimate) -> bool | None:
+    """None for a figure that was not tested."""
+    return estimate.named if isinstance(estimate, Judged) else None
+
+
+def largest(table: Mapping[Key, Estimate], count: int) -> list[Key]:
     """Named entries first, then by size."""
-    return sorted(table, key=lambda k: (not table[k].get("named"), -abs(table[k]["mean"])))[:count]
+    return sorted(table, key=lambda k: (not matters(table[k]), -abs(table[k].mean)))[:count]
 
 
-def ran(results: Results, probe: str) -> Results | None:
-    """A probe's results, unless it was skipped or not asked for."""
-    return measured(results.get("probes", {}), probe)
+def pairs_name(family: str) -> str:
+    return "pairs" if family == "given" else f"{family.replace('_', ' ')} pairs"
 
 
-def measured(results: Results, key: str) -> Results | None:
-    """A part of the results, unless it was skipped or is absent."""
-    found = results.get(key)
-    return None if found is None or "skipped" in found else found
+def setting_label(setting: Setting, with_family: bool = True) -> str:
+    if setting.kind == "ablation":
+        return f"{setting.name} ablation"
+    family = f", {pairs_name(setting.name)}" * (with_family and setting.name != "given")
+    return ("denoising" if setting.kind == "denoising" else "patching") + family
 
 
-def metric_of(results: Results) -> Results:
-    """Results that name no metric are in logit differences."""
-    usual = {"name": "logit-diff", "label": "logit difference", "unit": "logits", "floor": 0.05}
-    return results["run"].get("metric", usual)
+def check_label(key: str) -> str:
+    """One of the checks on a model whose circuit is known."""
+    found, _, ablation = key.partition("/")
+    if found in ("circuit", "edges"):
+        return f"the {found}, under {ablation} ablation"
+    return _CHECKS.get(key) or setting_label(Setting.parse(key))
 
 
-def gates_of(mlp: Results) -> tuple[list[str], list[str]]:
-    """The gates that an MLP computes, and those that can only be read from it.
-
-    Results without `readable` had no causal test, so theirs are all of the second kind.
-    """
-    return (
-        (mlp["computes"], mlp["readable"]) if "readable" in mlp else ([], mlp.get("computes", []))
-    )
-
-
-def causal_tables(results: Results) -> dict[str, Results]:
+def causal_tables(scan: ScanResult) -> dict[str, Sweep]:
     """Every table of effects on heads and MLPs, by a label that says how it was measured."""
-    tables, families = {}, (ran(results, "patching") or {}).get("families", {})
-    for family, found in families.items():
-        which = f", {family.replace('_', ' ')} pairs" * (len(families) > 1)
-        tables[f"patching{which}"] = found["noising"]
-        if "denoising" in found:
-            tables[f"denoising{which}"] = found["denoising"]
-    for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
-        tables[f"{method} ablation"] = found
-    return tables
+    several = len(scan.behaviour.pairs) > 1
+    return {setting_label(k, several): sweep for k, sweep in scan.probes.sweeps().items()}
 
 
-def by_effect(results: Results) -> list[str]:
+def by_effect(scan: ScanResult) -> list[Component]:
     """The heads and MLPs that matter by any causal measure, the largest effect first."""
-    sizes: dict[str, float] = {}
-    for table in causal_tables(results).values():
-        for name in table["named"]:
-            sizes[name] = max(sizes.get(name, 0), abs(table["components"][name]["mean"]))
-    return sorted(sizes, key=lambda name: -round(sizes[name], 2))
+    sizes = scan.probes.named_sizes()
+    return sorted(sizes, key=lambda part: -round(sizes[part], 2))
 
 
-def setting_label(setting: str) -> str:
-    """A key of the results such as `patching/carry/noising`, in words."""
-    probe, *rest = setting.split("/")
-    if probe == "patching":
-        family = "" if rest[0] == "given" else f", {rest[0].replace('_', ' ')} pairs"
-        return ("denoising" if "denoising" in rest else "patching") + family
-    if probe in ("ablation", "circuit", "edges"):
-        return f"the {probe}, under " * (probe != "ablation") + f"{rest[0]} ablation"
-    return _SETTINGS.get(setting, setting)
-
-
-def threshold_of(results: Results) -> float:
-    """The smallest effect that can matter."""
-    return next(iter(results["behaviour"]["pairs"].values()))["threshold"]
-
-
-def on_edges(results: Results) -> bool:
-    return results.get("level") == "edges"
-
-
-def settings_line(run: Results) -> str:
-    task = ", ".join(f"{k.replace('_', ' ')} {v}" for k, v in run["task_settings"].items())
-    revision = re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"revision \1", run["revision"] or "")
+def settings_line(run: Provenance) -> str:
+    task = ", ".join(f"{k.replace('_', ' ')} {v}" for k, v in run.task_settings.items())
+    revision = re.sub(r"^([0-9a-f]{8})[0-9a-f]{32}$", r"revision \1", run.revision or "")
     task = re.sub(r"endian (\w+)", r"\1-endian", task)
-    first = "EOS in place of BOS" if run.get("first_token") == "EOS" else "BOS"
-    lora = run.get("lora") and f"LoRA adapter {run['lora']['adapter']}"
-    metric = run.get("metric", {}).get("name", "logit-diff")
-    parts = [task, lora, f"metric {metric}" * (metric != "logit-diff")]
-    parts += [first if run["bos"] else "no BOS", run["dtype"], run["device"]]
-    parts += [f"seed {run['seed']}", revision]
+    first = "EOS in place of BOS" if run.first_token == "EOS" else "BOS"
+    lora = f"LoRA adapter {run.lora.adapter}" if run.lora else None
+    parts = [task, lora, f"metric {run.metric.name}" * (run.metric.name != "logit-diff")]
+    parts += [first if run.bos else "no BOS", run.dtype, run.device, f"seed {run.seed}", revision]
     return ", ".join(filter(None, parts))

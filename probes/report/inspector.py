@@ -5,20 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from circuits.text import printable
-from probes.graph.sites import Component
-from probes.report import story, wiring
-from probes.report.formats import (
-    Results,
-    causal_tables,
-    interval,
-    largest,
-    measured,
-    metric_of,
-    number,
-    percent,
-    plural,
-    ran,
-)
+from probes.graph.sites import EMBEDDING, Component
+from probes.records import ran
+from probes.report import details, wiring
+from probes.report.formats import causal_tables, interval, largest, matters, number, percent, plural
+from probes.report.story import Story, short_place
+from probes.results.circuit import CircuitResult
+from probes.results.explanations import AttentionViews, View
+from probes.results.scan import ScanResult
+from probes.stats.estimates import Effect, Estimate
 
 _PLACES, _ROWS = 6, 40
 _HEADINGS = {
@@ -27,16 +22,18 @@ _HEADINGS = {
     "Attention when predicting the answer": ["On", "Share"],
     "Edges": ["Edge", "Effect"],
 }
-Line = tuple[str, str, list[str]]
+End = Component | None
+"""None is the output."""
+Line = tuple[End, str, list[str]]
 """A component, the title of one of its tables, and a row of that table."""
 
 
-def components(results: Results) -> dict[str, dict[str, Any]]:
-    tables: dict[str, dict[str, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
-    for source in (_effects, _places, _attention, _edges):
-        for name, title, row in source(results):
-            tables[name][title].append([*map(printable, row)])
-    views, unit = attention_views(results), metric_of(results)["unit"]
+def components(story: Story) -> dict[str, dict[str, Any]]:
+    tables: dict[End, dict[str, list[list[str]]]] = defaultdict(lambda: defaultdict(list))
+    of_scan = _scan_lines(story.results) if isinstance(story.results, ScanResult) else ()
+    for part, title, row in (*of_scan, *_lines(story)):
+        tables[part][title].append([*map(printable, row)])
+    views, unit = _attention_views(story), story.results.run.metric.unit
 
     def table(title: str, rows: list[list[str]]) -> dict[str, Any]:
         """Without a last column that is empty throughout."""
@@ -47,96 +44,93 @@ def components(results: Results) -> dict[str, dict[str, Any]]:
         return {"title": title, "note": note, "headings": headings, "rows": shown}
 
     return {
-        name: {
-            "title": _title(name),
-            "summary": printable(story.role_sentence(results, name) or ""),
-            "tables": [table(title, rows) for title, rows in tables[name].items()],
-            "views": views.get(name, []),
+        part.name if part else "logits": {
+            "title": _title(part),
+            "summary": printable((part and story.role_sentence(part)) or ""),
+            "tables": [table(k, tables[part][k]) for k in _HEADINGS if k in tables[part]],
+            "views": views.get(part, []),
         }
-        for name in dict.fromkeys([*views, *tables, *results.get("circuit", ())])
+        for part in dict.fromkeys([*views, *tables, *story.members])
     }
 
 
-def attention_views(results: Results) -> dict[str, list[dict[str, Any]]]:
+def _attention_views(story: Story) -> dict[End, list[dict[str, Any]]]:
     """For each head, the most important first: the prompts on which its attention can be seen."""
-    found: dict[str, list[dict[str, Any]]] = {}
-    for name, role in (measured(results, "roles") or {}).items():
-        for kind, view in role.get("views", {}).items():
+    found: dict[End, list[dict[str, Any]]] = {}
+    for part, role in story.roles.items():
+        for kind, view in (role.views or {}).items():
             labels = {
                 "typical": "A typical prompt",
-                "mean": f"Mean of {plural(view['prompts'], 'prompt')} laid out like it",
+                "mean": f"Mean of {plural(view.prompts, 'prompt')} laid out like it",
                 "worst": "The worst prompt",
             }
-            label = f"{labels[kind]}: {percent(view['mass'])} on what it usually reads"
-            found.setdefault(name, []).append(_view(label, view, view["pattern"], view["at"]))
-    first = measured(results, "attention_views") or {}
-    for name, head in first.get("heads", {}).items():
-        if name not in found:
-            found[name] = [_view("The first prompt", first, head["pattern"], None)]
+            label = f"{labels[kind]}: {percent(view.mass)} on what it usually reads"
+            found.setdefault(part, []).append(_view(label, view, view.pattern, view.at))
+    if isinstance(story.results, ScanResult) and (first := ran(story.results.attention_views)):
+        for part, head in first.heads.items():
+            found.setdefault(part, [_view("The first prompt", first, head.pattern, None)])
     return found
 
 
-def _view(label: str, shown: Results, pattern: list[list[float]], at: int | None) -> dict[str, Any]:
-    label += f", from token {shown['first_position']} on" * bool(shown["first_position"])
+def _view(
+    label: str, shown: View | AttentionViews, pattern: list[list[float]], at: int | None
+) -> dict[str, Any]:
+    label += f", from token {shown.first_position} on" * bool(shown.first_position)
     return {
         "label": label,
-        "tokens": [*map(printable, shown["tokens"])],
+        "tokens": [*map(printable, shown.tokens)],
         "pattern": pattern,
         "at": at,
     }
 
 
-def _title(name: str) -> str:
-    if name in ("embed", "logits"):
-        return wiring.end_label(name).capitalize()
-    component = Component.parse(name)
-    part = "the MLP" if component.head is None else f"head {component.head}"
-    return f"{name}: {part} of layer {component.layer}"
+def _title(part: End) -> str:
+    if part is None or part == EMBEDDING:
+        return wiring.end_label(part).capitalize()
+    kind = "the MLP" if part.head is None else f"head {part.head}"
+    return f"{part}: {kind} of layer {part.layer}"
 
 
-def _judged(effect: Results) -> list[str]:
-    return [interval(effect), {True: "yes", False: "no", None: ""}[effect.get("named")]]
+def _judged(effect: Estimate) -> list[str]:
+    return [interval(effect), {True: "yes", False: "no", None: ""}[matters(effect)]]
 
 
-def _effects(results: Results) -> Iterator[Line]:
-    for label, found in causal_tables(results).items():
-        for name, effect in found["components"].items():
-            yield name, "Effects", [label, *_judged(effect)]
-        for name, value in found.get("screen", {}).get("estimates", {}).items():
-            if name not in found["components"]:
-                yield name, "Effects", [f"{label}: a gradient's estimate", number(value), ""]
-    direct = (measured(results, "attribution") or {}).get("components", {})
-    for name in (name for name in direct if name.startswith("L")):
-        yield name, "Effects", ["written directly to the output, in logits", *_judged(direct[name])]
+def _by_position(results: object) -> dict[Component, dict[int, Effect]]:
+    patching = ran(results.probes.patching) if isinstance(results, ScanResult) else None
+    return patching.by_position or {} if patching else {}
 
 
-def _places(results: Results) -> Iterator[Line]:
-    patching = ran(results, "patching") or {}
-    by_component: dict[str, dict[str, Results]] = defaultdict(dict)
-    for cell, effect in patching.get("by_position", {}).items():
-        name, distance = cell.split("@")
-        by_component[name][distance] = effect
-    for name, effects in by_component.items():
+def _scan_lines(scan: ScanResult) -> Iterator[Line]:
+    for label, sweep in causal_tables(scan).items():
+        for part, effect in sweep.components.items():
+            yield part, "Effects", [label, *_judged(effect)]
+        for part, value in sweep.screen.estimates.items() if sweep.screen else ():
+            if part not in sweep.components:
+                yield part, "Effects", [f"{label}: a gradient's estimate", number(value), ""]
+    places = details.distance_labels(scan)
+    for part, effects in _by_position(scan).items():
         for distance in largest(effects, _PLACES):
-            place = "the last token" if distance == "0" else f"{distance} before the last"
-            place += story.usual_words(results, patching["positions"][distance])
-            yield name, "Where it acts", [place, *_judged(effects[distance])]
-    for name, role in (measured(results, "roles") or {}).items():
-        if (acts := role.get("acts")) and name not in by_component:
-            donors = "pairs" if acts["donors"] == "corrupt" else "unrelated prompts"
-            place = f"{story.short_place(acts)}, in {acts['pairs']} {donors}"
-            yield name, "Where it acts", [place, *_judged(acts["effect"])]
+            yield part, "Where it acts", [places[distance], *_judged(effects[distance])]
+    if diagonal := ran(scan.probes.diagonal):
+        shares = {"the needed tokens": diagonal.components, "the first token": diagonal.first_token}
+        for label, table in shares.items():
+            for part, share in (table or {}).items():
+                yield part, "Attention when predicting the answer", [label, interval(share)]
 
 
-def _attention(results: Results) -> Iterator[Line]:
-    diagonal = ran(results, "diagonal") or {}
-    for key, label in (("components", "the needed tokens"), ("first_token", "the first token")):
-        for name, share in diagonal.get(key, {}).items():
-            yield name, "Attention when predicting the answer", [label, interval(share)]
-
-
-def _edges(results: Results) -> Iterator[Line]:
-    for edge in wiring.kept_edges(results):
-        effect = results["edges"]["effects"].get(edge.name)
+def _lines(story: Story) -> Iterator[Line]:
+    """Those that a circuit has too."""
+    results = story.results
+    if isinstance(results, ScanResult | CircuitResult) and (direct := ran(results.attribution)):
+        label = "written directly to the output, in logits"
+        for part, written in direct.components.items():
+            if isinstance(part, Component) and part != EMBEDDING:
+                yield part, "Effects", [label, *_judged(written)]
+    for part, role in story.roles.items():
+        if (acts := role.acts) and part not in _by_position(results):
+            donors = "pairs" if acts.donors == "corrupt" else "unrelated prompts"
+            place = f"{short_place(acts)}, in {acts.pairs} {donors}"
+            yield part, "Where it acts", [place, *_judged(acts.effect)]
+    for edge, effect in story.edges:
         for end in (edge.sender, edge.receiver):
-            yield end, "Edges", [wiring.edge_label(edge.name), interval(effect) if effect else ""]
+            yield end, "Edges", [wiring.edge_label(edge), interval(effect) if effect else ""]

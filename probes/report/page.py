@@ -10,30 +10,31 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup
 
 from circuits.text import printable
+from probes.records import ran
 from probes.report import (
     audit,
     cautions,
     circuit,
     details,
-    edge_circuit,
     findings,
     formats,
     inspector,
-    story,
+    measures,
     swaps,
     task_text,
     wiring,
 )
 from probes.report.figures.catalogue import charts, slug
 from probes.report.figures.export import export
-from probes.report.formats import Results
 from probes.report.linking import Linker
+from probes.report.story import Story
 from probes.report.terms import terms_for
-from probes.results.migration import kind_of
+from probes.results.circuit import CircuitResult, SearchResult
+from probes.results.comparison import ComparisonResult
+from probes.results.scan import ScanResult
 
-_PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
-_MODULES = (audit, cautions, details, findings, formats, story, swaps, task_text, wiring)
-_FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed)
+_MODULES = (audit, cautions, details, findings, formats, measures, swaps, task_text, wiring)
+_FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, ran)
 
 
 class Page(NamedTuple):
@@ -54,29 +55,33 @@ class _CompiledOnce(BytecodeCache):
         self._code[bucket.key] = bucket.bytecode_to_string()
 
 
-def report(results: Results) -> Page:
-    components = inspector.components(results)
-    linker = Linker(terms_for(results), components)
-    context: dict[str, Any] = {name: formats.ran(results, name) for name in _PROBES}
-    if kind_of(results) == "scan":
-        template, context["say"] = "scan.html", findings
-    elif formats.on_edges(results):
-        template, context["say"] = "edge_circuit.html", edge_circuit
+def report(results: ScanResult | SearchResult) -> Page:
+    story = Story.of(results)
+    components = inspector.components(story)
+    context = {"behaviour": results.behaviour, "story": story, "components": components}
+    if isinstance(results, ScanResult):
+        template, probes = "scan.html", {name: ran(found) for name, found in results.probes}
+        context |= {"say": findings, **probes}
     else:
-        template, context["say"] = "circuit.html", circuit
-    behaviour = results["behaviour"]
-    return render(template, results, linker, behaviour=behaviour, components=components, **context)
+        template = "circuit.html" if isinstance(results, CircuitResult) else "no_circuit.html"
+        context |= {"say": circuit}
+    return render(template, results, Linker(terms_for(results), components), **context)
 
 
-def render(template: str, results: Results, linker: Linker, **context: Any) -> Page:
+def render(
+    template: str,
+    results: ScanResult | SearchResult | ComparisonResult,
+    linker: Linker,
+    **context: Any,
+) -> Page:
     """Fill a template, which also gets the results' figures and the macros as `show`."""
     figures = {name: export(name, chart) for name, chart in charts(results).items()}
-    metric = formats.metric_of(results)
+    metric = results.run.metric
     templates = environment(
         results=results,
-        run=results["run"],
+        run=results.run,
         metric=metric,
-        effect_label=f"Effect ({metric['unit']})",
+        effect_label=f"Effect ({metric.unit})",
         figures=figures,
         linker=linker,
         **context,
@@ -84,7 +89,7 @@ def render(template: str, results: Results, linker: Linker, **context: Any) -> P
     # Jinja runs a filter on a constant while compiling, unless the filter takes the context.
     templates.filters["explained"] = pass_context(lambda _, text: linker.explained(text))
     templates.filters["parts"] = pass_context(lambda _, text: linker.parts(text))
-    templates.filters["slug"] = slug
+    templates.filters |= {"slug": slug, "sentence_case": lambda text: text[:1].upper() + text[1:]}
     templates.globals["show"] = templates.get_template("macros.html").module
     html = templates.get_template(template).render()
     return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})

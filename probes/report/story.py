@@ -1,26 +1,22 @@
 """What the heads and MLPs do, in sentences: where each acts, what it reads and who hears it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import mean
 from textwrap import wrap
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from probes.graph.sites import Component
+from probes.records import ran
 from probes.report import wiring
-from probes.report.formats import (
-    Results,
-    by_effect,
-    gates_of,
-    listed,
-    measured,
-    percent,
-    threshold_of,
-)
-from probes.report.task_text import needed_tokens, pairs_name
+from probes.report.formats import by_effect, listed, pairs_name, percent
+from probes.report.task_text import needed_tokens, usual_words
+from probes.results.circuit import CircuitResult, SearchResult
+from probes.results.explanations import FOCUSED, Acts, DescribedToken, NodeLabel, Reads, Role
+from probes.results.scan import ScanResult
+from probes.results.study import Studied
 
-FOCUSED = 0.2
-"""With less of its attention on any one thing, a head is not said to read it."""
 _RECEIVERS, _MEMBERS, _MANY, _FEWEST_MAIN = 3, 6, 12, 8
 _TOKENS = {
     "last": "the last token",
@@ -40,177 +36,162 @@ class Step(NamedTuple):
     sentences: list[str]
 
 
-def steps(results: Results, briefly: bool = False) -> list[Step]:
-    """A circuit's main parts, or those that matter in a scan, by the token at which they act.
-
-    `briefly` leaves out who hears whom, if there are many parts.
-    """
-    members = results["circuit"] if "circuit" in results else by_effect(results)
-    weaker = weaker_parts(results)
-    return steps_of(results, [name for name in members if name not in weaker], briefly)
-
-
-def weaker_parts(results: Results) -> list[str]:
-    """Those of a large circuit that would bury its story: neither their effect where they act nor
-    that of any edge from them is large enough to matter."""
-    members = results.get("circuit", ())
-    if len(members) <= _MANY or not measured(results, "roles"):
-        return []
-    effects = [(k, acts["effect"]) for k in members if (acts := _role(results, k).get("acts"))]
-    effects += [(edge.sender, edge.row) for edge in wiring.kept_edges(results)]
-    sizes: dict[str, float] = defaultdict(float)
-    for name, effect in effects:
-        sizes[name] = max(sizes[name], abs(effect.get("mean", 0)))
-    ranked = sorted(members, key=lambda name: -sizes[name])
-    return [name for name in ranked[_FEWEST_MAIN:] if sizes[name] < threshold_of(results)]
-
-
-def steps_of(results: Results, members: Sequence[str], briefly: bool = False) -> list[Step]:
-    roles = measured(results, "roles")
-    if roles is None:
-        return []
-    groups: dict[str, dict[tuple, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in sorted(members, key=Component.parse):
-        acts = roles.get(name, {}).get("acts")
-        place = f"At {_place(results, acts)}" if acts else _UNPLACED
-        groups[place][name.endswith("MLP"), *_activity(results, name)].append(name)
-
-    def depth(names: Sequence[str]) -> float:
-        return mean(Component.parse(name).layer + 0.5 * name.endswith("MLP") for name in names)
-
-    def order(place: str) -> tuple[bool, bool, float]:
-        names = [name for group in groups[place].values() for name in group]
-        return place == _UNPLACED, place.startswith(f"At {_TOKENS['last']}"), depth(names)
-
-    edges = [] if briefly and len(members) > _MANY else wiring.kept_edges(results)
-    return [
-        Step(
-            place, [_sentence(results, x, edges) for x in sorted(groups[place].values(), key=depth)]
-        )
-        for place in sorted(groups, key=order)
-    ]
-
-
-def role_sentence(results: Results, name: str) -> str | None:
-    role = _role(results, name)
-    acts, reads = role.get("acts"), role.get("reads")
-    where = f"{name} acts most at {_place(results, acts)}" if acts else None
-    if not reads:
-        computes = _activity(results, name)[0] if name.endswith("MLP") else None
-        return where and f"{where}." + (f" It computes {computes}." if computes else "")
-    target, often = _target(results, role), reads["most_attended"]
-    looks = (
-        f"it gives {percent(reads['mass']['mean'])} of its attention to {target}"
-        f"{usual_words(results, reads)}. In {round(often['mean'] * often['n'])} of {often['n']} "
-        "prompts no other token gets more, leaving aside the first, where idle heads rest"
-    )
-    if reads["mass"]["mean"] < FOCUSED:
-        resting = reads["first_token"] > 0.5
-        looks = (
-            "it mostly rests on the first token" if resting else "it spreads its attention widely"
-        )
-    return f"{where}. From there, {looks}." if where else f"{name}: from the last token, {looks}."
-
-
-def node_label(results: Results, name: str) -> list[str]:
-    """A few short lines for a node of the graph."""
-    node = results.get("nodes", {}).get(name, {})
-    doing, _ = _activity(results, name)
-    lines = [f"{'computes' if name.endswith('MLP') else 'reads'} {doing}"] if doing else []
-    if not _role(results, name) and node.get("sources", {}).get("named"):
-        lines = [f"reads {needed_tokens(results)}"]
-    lines += [f"holds {variable}" for variable in node.get("variables", ())]
-    return [part for line in lines for part in wrap(line, 22, max_lines=3, placeholder=" …")]
-
-
-def short_place(acts: Results | None) -> str:
-    if acts is None:
+def short_place(token: DescribedToken | None) -> str:
+    if token is None:
         return _TOKENS["last"]
-    if acts["kind"] == "distance":
-        return f"the token {acts['detail']} before the last"
-    return _TOKENS.get(acts["kind"]) or f"the span “{acts['detail'][:24]}”"
+    if token.kind == "distance":
+        return f"the token {token.detail} before the last"
+    return _TOKENS.get(token.kind) or f"the span “{str(token.detail)[:24]}”"
 
 
-def _role(results: Results, name: str) -> Results:
-    return (measured(results, "roles") or {}).get(name, {})
+@dataclass(frozen=True)
+class Story:
+    results: Studied
+    roles: Mapping[Component, Role]
+    members: Sequence[Component] = ()
+    """A circuit's parts, or those that matter in a scan."""
+    edges: Sequence[wiring.ShownEdge] = ()
+    labels: Mapping[Component, NodeLabel] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, results: ScanResult | SearchResult) -> Self:
+        if isinstance(results, CircuitResult):
+            edges, labels = wiring.kept_edges(results), results.nodes or {}
+            return cls(results, ran(results.roles) or {}, results.circuit, edges, labels)
+        if isinstance(results, ScanResult):
+            mlps = tables.mlps if (tables := ran(results.probes.truth_table)) else {}
+            labels = {k: NodeLabel(variables=[], computes=x.computes) for k, x in mlps.items()}
+            return cls(results, ran(results.roles) or {}, by_effect(results), labels=labels)
+        return cls(results, {})
 
-def _place(results: Results, acts: Results) -> str:
-    return short_place(acts) + _in_family(results, acts, acts) + usual_words(results, acts)
+    def steps(self, briefly: bool = False) -> list[Step]:
+        """The main parts, by the token at which they act."""
+        weaker = self.weaker_parts()
+        return self.steps_of([part for part in self.members if part not in weaker], briefly)
 
+    def weaker_parts(self) -> list[Component]:
+        """Those of a large circuit that would bury its story: neither their effect where they act
+        nor that of any edge from them is large enough to matter."""
+        of_circuit = isinstance(self.results, CircuitResult)
+        if len(self.members) <= _MANY or not (of_circuit and self.roles):
+            return []
+        effects = [(part, role.acts.effect) for part, role in self.roles.items() if role.acts]
+        effects += [(edge.sender, effect) for edge, effect in self.edges if effect]
+        sizes: dict[Component, float] = defaultdict(float)
+        for part, effect in effects:
+            sizes[part] = max(sizes[part], abs(effect.mean))
+        ranked = sorted(self.members, key=lambda part: -sizes[part])
+        return [part for part in ranked[_FEWEST_MAIN:] if sizes[part] < self.results.threshold]
 
-def _in_family(results: Results, place: Results, acts: Results | None) -> str:
-    """Which token is the changed one depends on the family of pairs."""
-    first, *others = results["behaviour"]["pairs"]
-    if not others or "changed" not in place["kind"]:
-        return ""
-    return f" in the {pairs_name(acts['family'] if acts else first)}"
+    def steps_of(self, members: Sequence[Component], briefly: bool = False) -> list[Step]:
+        """`briefly` leaves out who hears whom, if there are many parts."""
+        groups: dict[str, dict[tuple, list[Component]]] = defaultdict(lambda: defaultdict(list))
+        for part in sorted(members) if self.roles else ():
+            acts = self._role(part).acts
+            place = f"At {self._place(acts)}" if acts else _UNPLACED
+            groups[place][part.kind, self._doing(part), self._opposes(part)].append(part)
 
+        def depth(parts: Sequence[Component]) -> float:
+            return mean(part.layer + 0.5 * (part.kind == "mlp") for part in parts)
 
-def _target(results: Results, role: Results) -> str:
-    reads = role["reads"]
-    if reads["kind"] == "sources":
-        return needed_tokens(results)
-    if reads["kind"] == "distance":
-        return "the previous token" if reads["detail"] == 1 else f"the token {reads['detail']} back"
-    return short_place(reads) + _in_family(results, reads, role.get("acts"))
+        def order(place: str) -> tuple[bool, bool, float]:
+            parts = [part for group in groups[place].values() for part in group]
+            return place == _UNPLACED, place.startswith(f"At {_TOKENS['last']}"), depth(parts)
 
-
-def usual_words(results: Results, place: Results) -> str:
-    """Among a few symbols, examples of what stands there say nothing unless it never varies."""
-    if not place["words"] or (results["behaviour"]["example"]["spaced"] and place["distinct"] > 1):
-        return ""
-    words = [f"“{word.strip(' ')[:24] or word}”" for word in place["words"][:2]]
-    return f" ({', '.join(words + ['…'] * (place['distinct'] > 2))})"
-
-
-def _activity(results: Results, name: str) -> tuple[str | None, bool]:
-    """What a head reads or an MLP computes, if known, and whether it works against the answer."""
-    role = _role(results, name)
-    acts, reads = role.get("acts"), role.get("reads")
-    opposes = bool(acts and acts["effect"]["high"] < 0) and not _helps_in_circuit(results, name)
-    if name.endswith("MLP"):
-        tables = (measured(results.get("probes", {}), "truth_table") or {}).get("mlps", {})
-        computes, _ = gates_of(results.get("nodes", tables).get(name, {}))
-        return listed(computes, 2) or None, opposes
-    # Attention from the last token says little of a head that may act elsewhere.
-    if reads and reads["mass"]["mean"] >= FOCUSED and (acts or reads["kind"] == "sources"):
-        return _target(results, role), opposes
-    return None, opposes
-
-
-def _helps_in_circuit(results: Results, name: str) -> bool:
-    """In the whole model, backups can more than make up for a helpful part that is patched."""
-    return sum(x.row.get("mean", 0) for x in wiring.kept_edges(results) if x.sender == name) > 0
-
-
-def _sentence(results: Results, names: list[str], edges: list[wiring.ShownEdge]) -> str:
-    (doing, opposes), one = _activity(results, names[0]), len(names) == 1
-    s, its = "s" * one, "its" if one else "their"
-    placed = "acts" in _role(results, names[0])
-    if names[0].endswith("MLP"):
-        clauses = [f"compute{s} {doing}" if doing else f"process{'es' * one} that token"]
-    elif doing:
-        reads = [_role(results, name)["reads"] for name in names]
-        masses = [each["mass"]["mean"] for each in reads]
-        shares = dict.fromkeys(map(percent, (min(masses), max(masses))))
-        doing = doing.replace("its own", f"{its} own")
-        clauses = [
-            f"read{s} {doing}{usual_words(results, reads[0]) * (reads[0]['kind'] != 'itself')}, "
-            f"with {' to '.join(shares)} of {its} attention"
+        edges = () if briefly and len(members) > _MANY else self.edges
+        return [
+            Step(k, [self._sentence(x, edges) for x in sorted(groups[k].values(), key=depth)])
+            for k in sorted(groups, key=order)
         ]
-    else:
-        clauses = [f"spread{s} {its} attention over several tokens"]
-    if not (placed or doing):
-        clauses = [f"take{s} part"]
-    if opposes:
-        clauses = [*clauses[: bool(doing)], f"work{s} against the right answer"]
-    heard: dict[str, float] = defaultdict(float)
-    for edge in edges:
-        if edge.sender in names and edge.receiver not in names:
-            heard[wiring.end_label(edge.receiver, edge.port)] += edge.strength
-    if heard:
-        receivers = sorted(heard, key=lambda end: -heard[end])[:_RECEIVERS]
-        mainly = "mainly " * (len(heard) > _RECEIVERS)
-        clauses.append(f"pass{'es' * one} the result {mainly}to {listed(receivers)}")
-    return f"{listed(names, _MEMBERS)} {', and '.join(clauses)}"
+
+    def role_sentence(self, part: Component) -> str | None:
+        acts, reads = self._role(part).acts, self._role(part).reads
+        where = f"{part} acts most at {self._place(acts)}" if acts else None
+        if not reads:
+            computes = self._doing(part)
+            return where and f"{where}." + (f" It computes {computes}." if computes else "")
+        often = reads.most_attended
+        looks = (
+            f"it gives {percent(reads.mass.mean)} of its attention to {self._target(reads, acts)}"
+            f"{usual_words(self.results, reads)}. In {round(often.mean * often.n)} of {often.n} "
+            "prompts no other token gets more, leaving aside the first, where idle heads rest"
+        )
+        if reads.mass.mean < FOCUSED:
+            looks = "it spreads its attention widely"
+            looks = "it mostly rests on the first token" if reads.first_token > 0.5 else looks
+        origin = f"{where}. From there" if where else f"{part}: from the last token"
+        return f"{origin}, {looks}."
+
+    def node_label(self, part: Component) -> list[str]:
+        """A few short lines for a node of the graph."""
+        label, doing = self.labels.get(part), self._doing(part)
+        lines = [f"{'computes' if part.kind == 'mlp' else 'reads'} {doing}"] if doing else []
+        if part not in self.roles and label and label.sources and label.sources.named:
+            lines = [f"reads {needed_tokens(self.results)}"]
+        lines += [f"holds {variable}" for variable in (label.variables if label else ())]
+        return [piece for line in lines for piece in wrap(line, 22, max_lines=3, placeholder=" …")]
+
+    def _role(self, part: Component) -> Role:
+        return self.roles.get(part) or Role()
+
+    def _place(self, acts: Acts) -> str:
+        return short_place(acts) + self._in_family(acts, acts) + usual_words(self.results, acts)
+
+    def _in_family(self, token: DescribedToken, acts: Acts | None) -> str:
+        """Which token is the changed one depends on the family of pairs."""
+        first, *others = self.results.behaviour.pairs
+        if not others or "changed" not in token.kind:
+            return ""
+        return f" in the {pairs_name(acts.family if acts else first)}"
+
+    def _target(self, reads: Reads, acts: Acts | None) -> str:
+        if reads.kind == "sources":
+            return needed_tokens(self.results)
+        if reads.kind == "distance":
+            return "the previous token" if reads.detail == 1 else f"the token {reads.detail} back"
+        return short_place(reads) + self._in_family(reads, acts)
+
+    def _doing(self, part: Component) -> str | None:
+        """What a head reads or an MLP computes, if that is known."""
+        if part.kind == "mlp":
+            label = self.labels.get(part)
+            return listed(label.computes, 2) if label and label.computes else None
+        acts, reads = self._role(part).acts, self._role(part).reads
+        # Attention from the last token says little of a head that may act elsewhere.
+        if reads and reads.mass.mean >= FOCUSED and (acts or reads.kind == "sources"):
+            return self._target(reads, acts)
+        return None
+
+    def _opposes(self, part: Component) -> bool:
+        """In the whole model, backups can more than make up for a helpful part that is patched."""
+        acts = self._role(part).acts
+        in_circuit = sum(x.mean for edge, x in self.edges if x and edge.sender == part)
+        return acts is not None and acts.effect.high < 0 and in_circuit <= 0
+
+    def _sentence(self, parts: list[Component], edges: Sequence[wiring.ShownEdge]) -> str:
+        doing, one = self._doing(parts[0]), len(parts) == 1
+        s, its = "s" * one, "its" if one else "their"
+        if not (doing or self._role(parts[0]).acts):
+            clauses = [f"take{s} part"]
+        elif parts[0].kind == "mlp":
+            clauses = [f"compute{s} {doing}" if doing else f"process{'es' * one} that token"]
+        elif doing:
+            reads = [found for part in parts if (found := self._role(part).reads)]
+            masses = [each.mass.mean for each in reads]
+            shares = " to ".join(dict.fromkeys(map(percent, (min(masses), max(masses)))))
+            target = doing.replace("its own", f"{its} own")
+            target += usual_words(self.results, reads[0]) * (reads[0].kind != "itself")
+            clauses = [f"read{s} {target}, with {shares} of {its} attention"]
+        else:
+            clauses = [f"spread{s} {its} attention over several tokens"]
+        if self._opposes(parts[0]):
+            clauses = [*clauses[: bool(doing)], f"work{s} against the right answer"]
+        heard: dict[str, float] = defaultdict(float)
+        for each in edges:
+            if each.edge.sender in parts and each.edge.receiver not in parts:
+                heard[wiring.end_label(each.edge.receiver, each.edge.port)] += each.strength
+        if heard:
+            receivers = sorted(heard, key=lambda end: -heard[end])[:_RECEIVERS]
+            mainly = "mainly " * (len(heard) > _RECEIVERS)
+            clauses.append(f"pass{'es' * one} the result {mainly}to {listed(receivers)}")
+        return f"{listed(parts, _MEMBERS)} {', and '.join(clauses)}"

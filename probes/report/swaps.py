@@ -1,41 +1,42 @@
 """Interchange interventions, in sentences."""
 
-import re
+from probes.report.formats import percent, plural, rate
+from probes.results.explanations import Interchange, Located, Subspace, Swapped
 
-from probes.report.formats import Results, percent, plural, rate
+_VERDICTS = {
+    True: "The model holds the fact “{}” in",
+    False: "The fact “{}” was not located. The best candidate is",
+    None: "There are too few prompts to locate the fact “{}”. The best candidate is",
+}
 
 
-def site_label(site: str) -> str:
-    return re.sub(r"the stream into L(\d+)", r"the residual stream entering layer \1", site)
+def site_label(site: Swapped) -> str:
+    if site[0].kind == "resid":
+        return f"the residual stream entering layer {site[0].layer}"
+    return "+".join(map(str, site))
 
 
-def swap_sentences(results: Results) -> list[str]:
+def swap_sentences(found: Interchange | None) -> list[str]:
     """For each of the task's variables: where the model holds it, if anywhere."""
-    variables = results["interchange"].get("variables", {})
-    return [_swap_sentence(name, found) for name, found in variables.items()]
+    return [_swap_sentence(*each) for each in found.variables.items()] if found else []
 
 
-def _swap_sentence(name: str, found: Results) -> str:
-    trained = found.get("subspace", {})
-    best, holds, where = found, found["holds"], f"one direction of {site_label(found['site'])}"
-    if trained.get("verdict") == "holds":
-        tokens = "every token" if trained["positions"] == "all" else "the scored token"
-        size = plural(trained["dimensions"], "trained direction")
-        best, holds, where = trained, True, f"{size} of {site_label(trained['site'])}, at {tokens}"
-    verdicts = {
-        True: f"The model holds the fact “{name}” in",
-        False: f"The fact “{name}” was not located. The best candidate is",
-        None: f"There are too few prompts to locate the fact “{name}”. The best candidate is",
-    }
-    untrained = percent(best["controls"]["untrained_model"]["accuracy"]["mean"])
-    intact = found.get("intact", {}).get("accuracy")
-    own = f"{percent(intact['mean'])} for the model's own answers and " if intact else ""
-    sentence = (
-        f"{verdicts[holds]} {where}: swapping it between prompts gives the expected answer "
-        f"{rate(best['accuracy'])} of the time, against {own}{untrained} in an untrained model"
+def _swap_sentence(name: str, found: Located) -> str:
+    best: Located | Subspace = found
+    holds, where, ending = found.holds, f"one direction of {site_label(found.site)}", ""
+    match found.subspace:
+        case Subspace(verdict="holds") as best:
+            tokens = "every token" if best.positions == "all" else "the scored token"
+            size = plural(best.dimensions, "trained direction")
+            holds, where = True, f"{size} of {site_label(best.site)}, at {tokens}"
+        case Subspace(verdict="not found", accuracy=reached):
+            ending = f". Trained directions reach {rate(reached)}"
+        case Subspace(verdict="void"):
+            ending = ". Trained directions show nothing, as they succeed in an untrained model too"
+    against = f"{percent(best.controls.untrained_model.accuracy.mean)} in an untrained model"
+    if found.intact:
+        against = f"{percent(found.intact.accuracy.mean)} for the model's own answers and {against}"
+    return (
+        f"{_VERDICTS[holds].format(name)} {where}: swapping it between prompts gives the expected "
+        f"answer {rate(best.accuracy)} of the time, against {against}{ending}"
     )
-    endings = {
-        "not found": f". Trained directions reach {trained and rate(trained['accuracy'])}",
-        "void": ". Trained directions show nothing, as they succeed in an untrained model too",
-    }
-    return sentence + endings.get(trained.get("verdict"), "")

@@ -1,239 +1,245 @@
-"""Every table in any command's results, as tidy rows: one observation to a row."""
+"""Every table of a scan, a search or a verification, as tidy rows: one observation to a row."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from probes.graph.sites import Component
-from probes.report.csv_table import component_rows, estimate_columns
-from probes.report.formats import Results, measured, ran
-from probes.results.migration import kind_of
+from probes.records import Record, ran
+from probes.report.csv_table import (
+    Row,
+    component_columns,
+    component_rows,
+    estimate_columns,
+    figure_columns,
+)
+from probes.report.wiring import edge_columns
+from probes.results.circuit import CircuitResult, EdgeEffect, SearchResult
+from probes.results.explanations import Words
+from probes.results.scan import ScanResult
+from probes.results.study import Compared, Result, Studied
+from probes.results.sweeps import PatchingSweep, Sweep
+from probes.results.verification import Tally, VerificationResult
+from probes.stats.estimates import Effect, Estimate
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Row = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Table:
-    generate: Callable[[Results], Iterator[Row]]
+    sources: Mapping[Any, Callable[[Any], Iterator[Row]]]
+    """What gives its rows, by the type of the results."""
     needs: str
     """What to run in order to get it."""
     index: str | None = None
 
-    def rows(self, results: Results) -> list[Row]:
-        return list(self.generate(results))
+    def rows(self, results: Result) -> list[Row]:
+        own = (rows for kind, rows in self.sources.items() if isinstance(results, kind))
+        return [row for rows in own for row in rows(results)]
 
-    def frame(self, results: Results) -> DataFrame:
+    def frame(self, results: Result) -> "DataFrame":
         from pandas import DataFrame
 
         frame = DataFrame(self.rows(results) or {self.index: []})
         return frame.set_index(self.index) if self.index else frame
 
 
-def _figures(estimate: Results) -> Row:
-    row = {
-        key: estimate[key] for key in ("mean", "low", "high", "p", "q", "named") if key in estimate
-    }
-    for nested in ("normalised", "accuracy"):
-        row |= estimate_columns(nested, estimate[nested]) if nested in estimate else {}
-    return row
-
-
-def _settings(results: Results) -> Iterator[tuple[Row, Results]]:
+def _settings(scan: ScanResult) -> Iterator[tuple[Row, Sweep]]:
     """Each sweep of patching or ablation, with the columns that say which it is."""
-    for family, found in (ran(results, "patching") or {}).get("families", {}).items():
-        for direction in ("noising", "denoising"):
-            if direction in found:
-                yield (
-                    {"probe": "patching", "setting": direction, "family": family},
-                    found[direction],
-                )
-    for method, found in (ran(results, "ablation") or {}).get("methods", {}).items():
-        family = next(iter(results["behaviour"]["pairs"])) if method == "corrupt" else None
-        yield {"probe": "ablation", "setting": method, "family": family}, found
+    for (kind, name), sweep in scan.probes.sweeps().items():
+        if kind == "ablation":
+            family = next(iter(scan.behaviour.pairs)) if name == "corrupt" else None
+            yield {"probe": "ablation", "setting": name, "family": family}, sweep
+        else:
+            yield {"probe": "patching", "setting": kind, "family": name}, sweep
 
 
-def _components(results: Results) -> Iterator[Row]:
-    if kind_of(results) == "scan":
-        columns, rows = component_rows(results)
-        yield from ({column: row.get(column) for column in columns} for row in rows)
-        return
-    direct = (measured(results, "attribution") or {}).get("components", {})
-    order = results.get("search", {}).get("order") or results.get("circuit", [])
-    for component in sorted(map(Component.parse, order)):
-        name = component.name
-        yield {
-            "component": name,
-            "kind": component.kind,
-            "layer": component.layer,
-            "head": component.head,
-            "in_circuit": name in results["circuit"],
-            "kept_by_default": name in results.get("kept", ()),
-            "rank": order.index(name) + 1,
-        } | (estimate_columns("attribution", direct[name]) if name in direct else {})
+def _patchings(scan: ScanResult) -> Iterator[tuple[Row, PatchingSweep]]:
+    return ((labels, x) for labels, x in _settings(scan) if isinstance(x, PatchingSweep))
 
 
-def _effects(results: Results) -> Iterator[Row]:
-    for labels, found in _settings(results):
-        for name, effect in found["components"].items():
-            yield labels | {"component": name} | _figures(effect)
+def _scanned_components(scan: ScanResult) -> Iterator[Row]:
+    columns, rows = component_rows(scan)
+    return ({column: row.get(column) for column in columns} for row in rows)
 
 
-def _positions(results: Results) -> Iterator[Row]:
-    kinds = (("by_position", "positions", "distance"), ("by_span", "spans", "span"))
-    for labels, found in _settings(results):
-        for table, places, column in kinds:
-            for cell, effect in found.get(table, {}).items():
-                component, place = cell.split("@", 1)
-                row = labels | {"component": component, "distance": None, "span": None}
-                row[column] = int(place) if column == "distance" else place
-                yield row | {"words": "|".join(found[places][place]["words"])} | _figures(effect)
+def _searched_components(found: CircuitResult) -> Iterator[Row]:
+    direct = written.components if (written := ran(found.attribution)) else {}
+    order = found.search.order or found.circuit
+    for part in sorted(order):
+        row = component_columns(part) | {"in_circuit": part in found.circuit}
+        row |= {"kept_by_default": part in (found.kept or ()), "rank": order.index(part) + 1}
+        yield row | estimate_columns("attribution", direct.get(part))
 
 
-def _residual(results: Results) -> Iterator[Row]:
-    for labels, found in _settings(results):
-        for cell, effect in found.get("residual", {}).get("cells", {}).items():
-            layer, distance = map(int, cell[1:].split("@"))
-            yield labels | {"layer": layer, "distance": distance} | _figures(effect)
+def _effects(scan: ScanResult) -> Iterator[Row]:
+    for labels, sweep in _settings(scan):
+        for part, effect in sweep.components.items():
+            yield labels | {"component": part.name} | figure_columns(effect)
 
 
-def _neurons(results: Results) -> Iterator[Row]:
-    for labels, found in _settings(results):
-        for name, effect in found.get("neurons", {}).items():
-            neuron = Component.parse(name)
-            place = {"neuron": name, "layer": neuron.layer, "index": neuron.index}
-            yield labels | place | _figures(effect)
+def _positions(scan: ScanResult) -> Iterator[Row]:
+    def rows(
+        column: str, cells: Mapping[Component, Mapping[Any, Effect]], places: Mapping[Any, Words]
+    ) -> Iterator[Row]:
+        for part, effects in cells.items():
+            for place, effect in effects.items():
+                row = {"component": part.name, "distance": None, "span": None, column: place}
+                yield row | {"words": "|".join(places[place].words)} | figure_columns(effect)
+
+    for labels, x in _patchings(scan):
+        yield from (labels | k for k in rows("distance", x.by_position or {}, x.positions or {}))
+        yield from (labels | k for k in rows("span", x.by_span or {}, x.spans or {}))
 
 
-def _neuron_gates(results: Results) -> Iterator[Row]:
-    if table := ran(results, "truth_table"):
-        every, named = table["neurons"]["all"], table["neurons"]["named"]
-        for i, gate in enumerate(every["nearest_gate"]):
-            name = "L{}N{}".format(*divmod(i, every["per_layer"]))
-            for cell, label in enumerate(table["cells"]):
+def _residual(scan: ScanResult) -> Iterator[Row]:
+    for labels, sweep in _patchings(scan):
+        for layer, effects in sweep.residual.cells.items() if sweep.residual else ():
+            for distance, effect in effects.items():
+                yield labels | {"layer": layer, "distance": distance} | figure_columns(effect)
+
+
+def _neurons(scan: ScanResult) -> Iterator[Row]:
+    for labels, sweep in _settings(scan):
+        for neuron, effect in (sweep.neurons or {}).items():
+            place = {"neuron": neuron.name, "layer": neuron.layer, "index": neuron.index}
+            yield labels | place | figure_columns(effect)
+
+
+def _neuron_gates(scan: ScanResult) -> Iterator[Row]:
+    if table := ran(scan.probes.truth_table):
+        every = table.neurons.all
+        for i, gate in enumerate(every.nearest_gate):
+            neuron = Component("neuron", *divmod(i, every.per_layer))
+            for cell, label in enumerate(table.cells):
                 yield {
-                    "neuron": name,
+                    "neuron": neuron.name,
                     "nearest_gate": gate,
-                    "named": name in named,
+                    "named": neuron in table.neurons.named,
                     "cell": label,
-                    "activation": every["table"][cell][i],
-                    "fidelity": every["fidelity"][cell][i],
+                    "activation": every.table[cell][i],
+                    "fidelity": every.fidelity[cell][i],
                 }
 
 
-def _sets(results: Results) -> Iterator[Row]:
-    by_method = {labels["setting"]: found.get("sets", {}) for labels, found in _settings(results)}
-    under_corrupt = (ran(results, "ablation") or {}).get("sets_under_corrupt", {})
-    for method, sets in ({"corrupt": under_corrupt} | by_method).items():
+def _sets(scan: ScanResult) -> Iterator[Row]:
+    ablation = ran(scan.probes.ablation)
+    for method, sets in ablation.sets_by_method().items() if ablation else ():
         for name, joint in sets.items():
-            labels = {"ablation": method, "set": name, "members": ",".join(joint["members"])}
-            yield labels | _figures(joint)
+            members = ",".join(map(str, joint.members))
+            yield {"ablation": method, "set": name, "members": members} | figure_columns(joint)
 
 
-def _per_example(results: Results) -> Iterator[Row]:
-    data = results.get("data", {})
+def _per_example(scan: ScanResult) -> Iterator[Row]:
     # A pair and its mirror image are one observation, which may then lie in two conditions.
-    prompts, conditions = data.get("prompts"), dict[int, set[str]]()
-    for unit, condition in zip(data.get("units", ()), data.get("conditions", ()), strict=False):
+    prompts, conditions = scan.data.prompts, dict[int, set[str]]()
+    for unit, condition in zip(scan.data.units, scan.data.conditions or (), strict=False):
         conditions.setdefault(unit, set()).add(condition)
-    for labels, found in _settings(results):
+    for labels, sweep in _settings(scan):
         family = labels["family"]
-        texts = prompts and (prompts["pairs"][family] if family else prompts["examples"])
-        for name, effect in found["components"].items():
-            for unit, value in enumerate(effect["per_example"]):
-                row = labels | {"component": name, "example": unit}
+        texts = (prompts.pairs[family] if family else prompts.examples) if prompts else None
+        for part, effect in sweep.components.items():
+            for unit, value in enumerate(effect.per_example):
+                row = labels | {"component": part.name, "example": unit}
                 row |= {"prompt": texts[unit]} if texts else {}
                 row |= {"condition": " + ".join(sorted(conditions[unit]))} if conditions else {}
                 yield row | {"effect": value}
-    for name, effect in results.get("edges", {}).get("effects", {}).items():
-        for unit, value in enumerate(effect.get("per_example", ())):
-            yield {"edge": name, "example": unit, "effect": value}
 
 
-def _edges(results: Results) -> Iterator[Row]:
-    for name, effect in results.get("edges", {}).get("effects", {}).items():
-        ends = {"sender": effect["from"], "receiver": effect["to"], "input": effect["into"]}
-        row = {"edge": name} | ends | _figures(effect)
-        if "kl" in effect:
-            row |= estimate_columns("kl", effect["kl"])
-        yield row
+def _edges_per_example(found: CircuitResult) -> Iterator[Row]:
+    for edge, effect in edges.effects.items() if (edges := ran(found.edges)) else ():
+        for unit, value in enumerate(effect.per_example):
+            yield {"edge": edge.name, "example": unit, "effect": value}
 
 
-def _curve(results: Results) -> Iterator[Row]:
-    for point in results.get("curve", ()):
-        row = {"size": point["size"]}
-        for key, value in point.items():
-            row |= estimate_columns(key, value) if isinstance(value, dict) else {}
-        yield row
+def _edges(found: CircuitResult) -> Iterator[Row]:
+    for edge, effect in edges.effects.items() if (edges := ran(found.edges)) else ():
+        row = {"edge": edge.name} | edge_columns(edge) | figure_columns(effect)
+        yield row | estimate_columns("kl", effect.kl if isinstance(effect, EdgeEffect) else None)
 
 
-def _conditions(results: Results) -> Iterator[Row]:
-    found = results.get("conditions", {})
-    compared = [(measure, None, each) for measure, each in found.get("behaviour", {}).items()]
-    for setting, table in found.get("effects", {}).items():
-        compared += [(setting, name, each) for name, each in table.items()]
-    if faithfulness := measured(results, "faithfulness_by_condition"):
-        compared.append(("faithfulness", None, faithfulness))
+def _each_estimate(record: Record) -> Row:
+    estimates = (estimate_columns(key, x) for key, x in record if isinstance(x, Estimate))
+    return {column: value for columns in estimates for column, value in columns.items()}
+
+
+def _curve(found: SearchResult) -> Iterator[Row]:
+    return ({"size": point.size} | _each_estimate(point) for point in found.curve)
+
+
+def _conditions(results: Studied) -> Iterator[Row]:
+    compared: list[tuple[str, str | None, Compared]] = []
+    if found := results.conditions:
+        compared += [(measure, None, each) for measure, each in found.behaviour]
+        for setting, table in found.effects.items():
+            compared += [(setting.key, part.name, each) for part, each in table.items()]
+    if isinstance(results, CircuitResult) and (own := ran(results.faithfulness_by_condition)):
+        compared.append(("faithfulness", None, own))
     for measure, component, each in compared:
-        for condition, estimate in each["values"].items():
+        for condition, estimate in each.values.items():
             row = {"measure": measure, "component": component, "condition": condition}
-            difference = each["differences"].get(condition)
-            yield (
-                row
-                | _figures(estimate)
-                | (estimate_columns("difference", difference) if difference else {})
-            )
+            difference = estimate_columns("difference", each.differences.get(condition))
+            yield row | figure_columns(estimate) | difference
 
 
-def _other_metrics(results: Results) -> Iterator[Row]:
-    for probe, by_metric in (measured(results, "other_metrics") or {}).items():
+def _other_metrics(scan: ScanResult) -> Iterator[Row]:
+    for probe, by_metric in (ran(scan.other_metrics) or {}).items():
         for metric, found in by_metric.items():
-            for name, effect in found["components"].items():
-                labels = {"probe": probe, "metric": metric, "component": name}
-                yield labels | _figures(effect) | {"holds": name in found["hold"]}
+            for part, effect in found.components.items():
+                labels = {"probe": probe, "metric": metric, "component": part.name}
+                yield labels | figure_columns(effect) | {"holds": part in found.hold}
 
 
-def _logit_lens(results: Results) -> Iterator[Row]:
-    for place, reading in (measured(results, "logit_lens") or {}).get("after", {}).items():
-        row = {"after": place}
-        for key, estimate in reading.items():
-            row |= estimate_columns(key, estimate)
-        yield row
+def _logit_lens(scan: ScanResult) -> Iterator[Row]:
+    for place, reading in lens.after.items() if (lens := ran(scan.logit_lens)) else ():
+        yield {"after": place} | _each_estimate(reading)
 
 
-def _attribution(results: Results) -> Iterator[Row]:
-    for name, estimate in (measured(results, "attribution") or {}).get("components", {}).items():
-        yield {"component": name} | _figures(estimate)
+def _attribution(results: ScanResult | CircuitResult) -> Iterator[Row]:
+    for part, estimate in found.components.items() if (found := ran(results.attribution)) else ():
+        yield {"component": str(part)} | figure_columns(estimate)
 
 
-def _strata(results: Results) -> Iterator[Row]:
-    if kind_of(results) == "verify":
-        for stratum, found in results.get("by_stratum", {"all": results}).items():
-            yield {"stratum": stratum, "states": found["states"], "wrong": found["wrong"]}
-    else:
-        for stratum, found in results["behaviour"]["by_stratum"].items():
-            yield {"stratum": stratum, "examples": found["n"]} | estimate_columns("accuracy", found)
+def _wrong_by_stratum(found: VerificationResult) -> Iterator[Row]:
+    strata: Mapping[Any, Tally] = found.by_stratum or {"all": found}
+    return ({"stratum": str(k), "states": x.states, "wrong": x.wrong} for k, x in strata.items())
+
+
+def _accuracy_by_stratum(results: Studied) -> Iterator[Row]:
+    for stratum, found in results.behaviour.by_stratum.items():
+        yield {"stratum": str(stratum), "examples": found.n} | estimate_columns("accuracy", found)
 
 
 _CAUSAL = "it needs a scan with patching or ablation"
 TABLES = {
-    "components": Table(_components, "it needs a scan of a transformer, or a circuit", "component"),
-    "effects": Table(_effects, _CAUSAL),
-    "positions": Table(_positions, "scan with by_position=True"),
-    "residual": Table(_residual, "scan with residual=True"),
-    "neurons": Table(_neurons, 'scan with neurons="L0N5", or "L0MLP" for all of an MLP'),
-    "neuron_gates": Table(_neuron_gates, "it needs a scan with truth tables"),
-    "sets": Table(_sets, "scan with sets or a circuit"),
-    "per_example": Table(_per_example, _CAUSAL),
-    "edges": Table(_edges, 'find a circuit with path_patching=True or level="edges"'),
-    "curve": Table(_curve, "it needs a circuit"),
-    "conditions": Table(_conditions, "give pairs, and group_by"),
-    "other_metrics": Table(_other_metrics, "scan with compare_metrics=True"),
-    "logit_lens": Table(_logit_lens, "it needs a scan of a transformer"),
-    "attribution": Table(_attribution, "it needs a transformer, and answers of one token"),
-    "strata": Table(_strata, "every result has it"),
+    "components": Table(
+        {ScanResult: _scanned_components, CircuitResult: _searched_components},
+        "it needs a scan of a transformer, or a circuit",
+        "component",
+    ),
+    "effects": Table({ScanResult: _effects}, _CAUSAL),
+    "positions": Table({ScanResult: _positions}, "scan with by_position=True"),
+    "residual": Table({ScanResult: _residual}, "scan with residual=True"),
+    "neurons": Table(
+        {ScanResult: _neurons}, 'scan with neurons="L0N5", or "L0MLP" for all of an MLP'
+    ),
+    "neuron_gates": Table({ScanResult: _neuron_gates}, "it needs a scan with truth tables"),
+    "sets": Table({ScanResult: _sets}, "scan with sets or a circuit"),
+    "per_example": Table({ScanResult: _per_example, CircuitResult: _edges_per_example}, _CAUSAL),
+    "edges": Table(
+        {CircuitResult: _edges}, 'find a circuit with path_patching=True or level="edges"'
+    ),
+    "curve": Table({SearchResult: _curve}, "it needs a circuit"),
+    "conditions": Table({Studied: _conditions}, "give pairs, and group_by"),
+    "other_metrics": Table({ScanResult: _other_metrics}, "scan with compare_metrics=True"),
+    "logit_lens": Table({ScanResult: _logit_lens}, "it needs a scan of a transformer"),
+    "attribution": Table(
+        {ScanResult | CircuitResult: _attribution},
+        "it needs a transformer, and answers of one token",
+    ),
+    "strata": Table(
+        {Studied: _accuracy_by_stratum, VerificationResult: _wrong_by_stratum},
+        "every result has it",
+    ),
 }

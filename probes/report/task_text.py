@@ -5,7 +5,9 @@ from itertools import takewhile
 from operator import eq
 from typing import NamedTuple
 
-from probes.report.formats import Results
+from probes.report.formats import pairs_name
+from probes.results.explanations import Words
+from probes.results.study import Studied
 
 _CONTEXT = 48
 """How many pieces of a long prompt are shown, from just before the first that matters."""
@@ -69,91 +71,83 @@ class PairText(NamedTuple):
     caption: str
     clean: list[Piece]
     corrupt: list[Piece]
-    """Empty for results that hold no corrupt prompt as text."""
+    """Empty if no pair was recorded."""
     answer: str
     wrong_answer: str | None
 
 
-def task_sentence(results: Results) -> str:
-    run = results["run"]
-    if "audit" in results:
-        source = run["task_settings"].get("source", "the pairs")
+def task_sentence(results: Studied) -> str:
+    run = results.run
+    if results.audit:
+        source = run.task_settings.get("source", "the pairs")
         return f"Continue each prompt of {source} with its right answer, not its wrong one."
     if known := _wording(results):
         return known.task
-    return f"Continue each prompt of the {run['task']} task with its right answer."
+    return f"Continue each prompt of the {run.task} task with its right answer."
 
 
-def needed_tokens(results: Results) -> str:
+def needed_tokens(results: Studied) -> str:
     known = _wording(results)
     return known.needed if known else "the needed tokens"
 
 
-def pairs_name(family: str) -> str:
-    return "pairs" if family == "given" else f"{family.replace('_', ' ')} pairs"
+def usual_words(results: Studied, place: Words) -> str:
+    """Among a few symbols, examples of what stands there say nothing unless it never varies."""
+    if not place.words or (results.behaviour.example.spaced and place.distinct > 1):
+        return ""
+    words = [f"“{word.strip(' ')[:24] or word}”" for word in place.words[:2]]
+    return f" ({', '.join(words + ['…'] * (place.distinct > 2))})"
 
 
-def pair_meanings(results: Results) -> dict[str, str]:
+def pair_meanings(results: Studied) -> dict[str, str]:
     """For each family of a built-in task, by a name such as `carry pairs`."""
-    known, families = _wording(results), results["behaviour"]["pairs"]
+    known, families = _wording(results), results.behaviour.pairs
     meanings = known.pairs if known else {}
     return {pairs_name(k): meanings[k] for k in families if k in meanings}
 
 
-def example_pairs(results: Results) -> list[PairText]:
+def example_pairs(results: Studied) -> list[PairText]:
     """One for each family."""
-    behaviour, meanings, found = results["behaviour"], pair_meanings(results), []
-    for family, pairs in behaviour["pairs"].items():
-        if shown := pairs.get("example"):
+    behaviour, meanings, found = results.behaviour, pair_meanings(results), []
+    for family, pairs in behaviour.pairs.items():
+        if shown := pairs.example:
             name = pairs_name(family)
             caption = f"The {name} {meanings[name]}." if name in meanings else ""
-            sides = _marked(*(spaced(results, shown[side]) for side in ("clean", "corrupt")))
-            found.append(PairText(caption, *sides, shown["answer"], shown["wrong_answer"]))
+            sides = _marked(spaced(results, shown.clean), spaced(results, shown.corrupt))
+            found.append(PairText(caption, *sides, shown.answer, shown.wrong_answer))
     if found:
         return found
-    example = behaviour["example"]
-    prompt = last_line(results, _first_prompt(results))
-    return [PairText("", [Piece(prompt)], [], joined(results, example["answers"]), None)]
+    example = behaviour.example
+    prompt = last_line(results, example.tokens[results.run.bos : example.queries[0] + 1])
+    return [PairText("", [Piece(prompt)], [], joined(results, example.answers), None)]
 
 
-def mistakes(results: Results) -> list[tuple[str, str, str]]:
+def mistakes(results: Studied) -> list[tuple[str, str, str]]:
     """Each a prompt, its right answer and the model's."""
-    behaviour, example = results["behaviour"], results["behaviour"]["example"]
-    first = {**example, "prompt": _first_prompt(results)}
-    wrong = behaviour.get("mistakes", [first] * (first["answers"] != first["predicted"]))
     return [
-        (
-            last_line(results, x["prompt"]),
-            joined(results, x["answers"]),
-            joined(results, x["predicted"]),
-        )
-        for x in wrong
+        (last_line(results, x.prompt), joined(results, x.answers), joined(results, x.predicted))
+        for x in results.behaviour.mistakes
     ]
 
 
-def _wording(results: Results) -> _Wording | None:
+def _wording(results: Studied) -> _Wording | None:
     """A user's own task may have a built-in one's name."""
-    run = results["run"]
-    return None if "task_source" in run else _BUILT_IN.get(run["task"])
+    run = results.run
+    return None if run.task_source else _BUILT_IN.get(run.task)
 
 
-def _first_prompt(results: Results) -> list[str]:
-    example = results["behaviour"]["example"]
-    return example["tokens"][results["run"]["bos"] : example["queries"][0] + 1]
-
-
-def spaced(results: Results, tokens: Sequence[str]) -> list[str]:
+def spaced(results: Studied, tokens: Sequence[str]) -> list[str]:
     """Symbols of several characters need spaces between them to be read."""
-    example = results["behaviour"]["example"]
-    gap = " " * (example["spaced"] and max(map(len, example["tokens"])) > 1)
+    example = results.behaviour.example
+    gap = " " * (example.spaced and max(map(len, example.tokens)) > 1)
     return [gap * bool(i) + token for i, token in enumerate(tokens)]
 
 
-def joined(results: Results, tokens: Sequence[str]) -> str:
+def joined(results: Studied, tokens: Sequence[str]) -> str:
     return "".join(spaced(results, tokens))
 
 
-def last_line(results: Results, tokens: Sequence[str]) -> str:
+def last_line(results: Studied, tokens: Sequence[str]) -> str:
     start = _start(tokens, len(tokens) - 1, len(tokens))
     return "… " * bool(start) + joined(results, tokens[start:])
 

@@ -1,7 +1,7 @@
 """Any results on one screen, and a scan's rows there."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import mean
 from typing import NamedTuple
 
@@ -10,21 +10,26 @@ from rich.table import Table
 from rich.text import Text
 
 from circuits.text import printable
-from probes.report import cautions, details, findings, story, task_text
+from probes.graph.sites import Component
+from probes.records import ran
+from probes.report import cautions, details, findings, task_text
 from probes.report.audit import audit_summary
 from probes.report.formats import (
-    Results,
-    causal_tables,
     interval,
     largest,
     listed,
-    metric_of,
+    pairs_name,
     percent,
-    ran,
     rate,
     settings_line,
 )
+from probes.report.story import Story
 from probes.report.terms import terms_for
+from probes.results.circuit import CircuitResult
+from probes.results.scan import ScanResult
+from probes.results.study import Studied
+from probes.results.sweeps import AblationSweep, JointEffect
+from probes.stats.estimates import Effect
 
 _TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 6
 Row = tuple[str, str | None]
@@ -36,9 +41,9 @@ class Screen(NamedTuple):
     """Each a label and its text. A row without text is left out."""
 
 
-def screen(results: Results, headline: str, rows: Iterable[Row]) -> Screen:
+def screen(results: Studied, headline: str, rows: Iterable[Row]) -> Screen:
     """These rows after the task and its example, and before the terms that they use."""
-    shown = [*_opening(results), *rows, ("settings", settings_line(results["run"]))]
+    shown = [*_opening(results), *rows, ("settings", settings_line(results.run))]
     text = " ".join([headline, *(f"{label} {text}" for label, text in shown if text)])
     terms = [
         f"{name}: {term.meaning}"
@@ -48,21 +53,21 @@ def screen(results: Results, headline: str, rows: Iterable[Row]) -> Screen:
     return Screen(headline, [*shown, *labelled("terms", terms)])
 
 
-def scan_rows(results: Results) -> list[Row]:
-    behaviour, unit = results["behaviour"], metric_of(results)["unit"]
-    several = len(behaviour["pairs"]) > 1
+def scan_rows(results: ScanResult) -> list[Row]:
+    behaviour, unit = results.behaviour, results.run.metric.unit
+    several = len(behaviour.pairs) > 1
     gaps = [
-        f"{interval(pairs['gap'])} {unit}" + f" on the {name.replace('_', ' ')} pairs" * several
-        for name, pairs in behaviour["pairs"].items()
+        f"{interval(pairs.gap)} {unit}" + f" on the {pairs_name(name)}" * several
+        for name, pairs in behaviour.pairs.items()
     ]
-    on_pairs, any_ran = "audit" in results, any(ran(results, k) for k in results["probes"])
-    rows: list[Row] = [("pairs", audit_summary(results["audit"]) if on_pairs else None)]
+    any_ran = any(ran(found) for _, found in results.probes)
+    rows: list[Row] = [("pairs", audit_summary(results.audit) if results.audit else None)]
     asked_for = [
         *labelled("where", details.position_sentences(results)),
         *labelled("groups", details.condition_sentences(results)),
         *labelled("metrics", details.metric_sentences(results)),
     ]
-    if behaviour["verdict"] != "fails":
+    if behaviour.verdict != "fails":
         rows += [
             ("gap", "; ".join(gaps)),
             *story_rows(results),
@@ -75,21 +80,23 @@ def scan_rows(results: Results) -> list[Row]:
     else:
         rows += [row for row in _effects(results) if "no part matters" not in (row[1] or "")]
         rows += asked_for
+    known = findings.calibration_sentence(results.calibration)
     return [
         *rows,
         ("screen", findings.screen_sentence(results)),
-        ("control", findings.control_sentence(results) or findings.calibration_sentence(results)),
+        ("control", findings.control_sentence(results) or known),
         *(("warning", warning) for warning in cautions.scan_warnings(results)),
-        ("note", " ".join(cautions.skipped_probes(results, expected=not (on_pairs and any_ran)))),
+        ("note", " ".join(cautions.skipped_probes(results, not (results.audit and any_ran)))),
     ]
 
 
-def story_rows(results: Results) -> list[Row]:
+def story_rows(results: ScanResult | CircuitResult) -> list[Row]:
+    story = Story.of(results)
     steps = (
         f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
-        for place, sentences in story.steps(results, briefly=True)
+        for place, sentences in story.steps(briefly=True)
     )
-    weaker = story.weaker_parts(results)
+    weaker = story.weaker_parts()
     return labelled("how", [*steps, *[f"Weaker parts: {listed(weaker)}"] * bool(weaker)])
 
 
@@ -112,21 +119,21 @@ def labelled(label: str, texts: Iterable[str]) -> list[Row]:
     return [("" if i else label, text) for i, text in enumerate(texts)]
 
 
-def _opening(results: Results) -> list[Row]:
-    behaviour, pair = results["behaviour"], task_text.example_pairs(results)[0]
+def _opening(results: Studied) -> list[Row]:
+    behaviour, pair = results.behaviour, task_text.example_pairs(results)[0]
     clean, corrupt = ("".join(piece.text for piece in side) for side in (pair.clean, pair.corrupt))
     wrong = "" if pair.wrong_answer is None else f", not {_quoted(pair.wrong_answer)}"
-    second, key = "of answer tokens", "token_accuracy"
-    if behaviour["open_ended"]:
-        second, key = "prefer the right answer to the wrong one", "pairwise_accuracy"
+    second = f"{rate(behaviour.token_accuracy)} of answer tokens"
+    if behaviour.open_ended:
+        second = f"{rate(behaviour.pairwise_accuracy)} prefer the right answer to the wrong one"
     rows: list[Row] = [
         ("task", task_text.task_sentence(results)),
         ("clean", f"{_end_of(clean)} -> {_quoted(pair.answer)}{wrong}"),
         ("corrupt", _end_of(corrupt)),
-        ("right", f"{rate(behaviour['accuracy'])} of examples; {rate(behaviour[key])} {second}"),
+        ("right", f"{rate(behaviour.accuracy)} of examples; {second}"),
     ]
-    if behaviour["verdict"] != "fails":
-        return [*rows, ("try", behaviour.get("advice"))]
+    if behaviour.verdict != "fails":
+        return [*rows, ("try", behaviour.advice)]
     wrongs = (
         f"{_end_of(prompt)} -> {_quoted(said)}, not {_quoted(right)}"
         for prompt, right, said in task_text.mistakes(results)[:_MISTAKES]
@@ -142,39 +149,42 @@ def _end_of(text: str) -> str:
     return text if len(text) <= _SHOWN_CHARACTERS else f"… {text[-_SHOWN_CHARACTERS:]}"
 
 
-def _effects(results: Results) -> list[Row]:
+def _effects(results: ScanResult) -> list[Row]:
     rows: list[Row] = []
-    unit = f"in {metric_of(results)['unit']}"
-    for label, found in causal_tables(results).items():
-        probe, _, setting = label.partition(", ")
-        if " " in probe:
-            setting, probe = probe.split()
-        rows.append(
-            (probe, f"{', '.join(filter(None, [setting, unit]))}: " + _top(found["components"]))
-        )
-        rows += [("", f"neurons: {_top(found['neurons'])}")] if "neurons" in found else []
-        rows += [("", text) for text in _sets(found.get("sets", {}))]
-    under_corrupt = (ran(results, "ablation") or {}).get("sets_under_corrupt", {})
-    return rows + [("", f"corrupt ablation, {text}") for text in _sets(under_corrupt)]
+    for setting, sweep in results.probes.sweeps().items():
+        how = f"in {results.run.metric.unit}"
+        if setting.kind == "ablation":
+            how = f"{setting.name}, {how}"
+        elif len(results.behaviour.pairs) > 1:
+            how = f"{pairs_name(setting.name)}, {how}"
+        rows.append((setting.measure, f"{how}: {_top(sweep.components)}"))
+        rows += [("", f"neurons: {_top(sweep.neurons)}")] if sweep.neurons else []
+        rows += [("", x) for x in _sets(sweep.sets)] if isinstance(sweep, AblationSweep) else []
+    if (ablation := ran(results.probes.ablation)) and ablation.sets_under_corrupt:
+        rows += [("", f"corrupt ablation, {text}") for text in _sets(ablation.sets_under_corrupt)]
+    return rows
 
 
-def _sets(sets: Results) -> list[str]:
-    return [f"set {k}: {interval(x)}, accuracy {rate(x['accuracy'])}" for k, x in sets.items()]
+def _sets(sets: Mapping[str, JointEffect]) -> list[str]:
+    return [
+        f"set {name}: {interval(x)}" + (f", accuracy {rate(x.accuracy)}" if x.accuracy else "")
+        for name, x in sets.items()
+    ]
 
 
-def _top(components: Results) -> str:
-    count = sum(estimate["named"] for estimate in components.values())
+def _top(components: Mapping[Component, Effect]) -> str:
+    count = sum(estimate.named for estimate in components.values())
     shown = [f"{k} {interval(components[k])}" for k in largest(components, min(count, _TOP) or 1)]
     if not count:
         return f"no part matters; the largest effect is {shown[0]}"
     return ", ".join(shown) + (f" and {count - _TOP} more that matter" if count > _TOP else "")
 
 
-def _edits(results: Results) -> str | None:
-    families = (ran(results, "counterfactuals") or {}).get("families", {}).values()
+def _edits(results: ScanResult) -> str | None:
+    edited = ran(results.probes.counterfactuals)
     rates: dict[bool, list[float]] = {True: [], False: []}
-    for family in (each for each in families if "skipped" not in each):
-        rates[family["expected_change_rate"] > 0.5].append(family["change_rate"]["mean"])
+    for family in edited.measured.values() if edited else ():
+        rates[family.expected_change_rate > 0.5].append(family.change_rate.mean)
     parts = [
         f"{percent(mean(found))} of the edits that should{' change it' if due else ' not'}"
         for due, found in rates.items()

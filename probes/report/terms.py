@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from probes.report.formats import Results, metric_of, threshold_of
 from probes.report.task_text import needed_tokens, pair_meanings
+from probes.results.study import Studied
 
 
 class Term(NamedTuple):
@@ -69,7 +69,7 @@ _TERMS = {
         "how far one set of next-token probabilities is from another, in nats; 0 if they are equal"
     ),
     "KL removed": Term(
-        "likeness to the model's next-token probabilities: 0 with no edge, 1 if equal",
+        "likeness to the model's next-token probabilities: 0 with no part, 1 if equal",
         in_terminal=True,
     ),
     "logic function": Term(
@@ -114,9 +114,9 @@ _TERMS = {
 }
 
 
-def terms_for(results: Results) -> dict[str, Term]:
+def terms_for(results: Studied) -> dict[str, Term]:
     """Those above, and the ones whose meaning depends on the task."""
-    least = f"{threshold_of(results):.2g} {metric_of(results)['unit']}"
+    least = f"{results.threshold:.2g} {results.run.metric.unit}"
     needed = needed_tokens(results)
     own = {
         "matters": Term(
@@ -129,8 +129,8 @@ def terms_for(results: Results) -> dict[str, Term]:
             in_terminal=True,
         ),
     }
-    if (metric := metric_of(results))["name"] != "logit-diff":
-        meaning = f"how much higher the {metric['label']} is on the clean prompt than the corrupt"
+    if (metric := results.run.metric).name != "logit-diff":
+        meaning = f"how much higher the {metric.label} is on the clean prompt than the corrupt"
         own["gap"] = Term(meaning, in_terminal=True)
     for name, meaning in pair_meanings(results).items():
         own |= {name: Term(f"prompts that {meaning}", in_terminal=True)} if " " in name else {}

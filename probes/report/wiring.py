@@ -1,127 +1,122 @@
 """A circuit's edges as they are shown, and the smaller circuits that its size slider offers."""
 
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from probes.graph.sites import Component, Edge
-from probes.report.formats import Results, interval, metric_of, on_edges, percent, plural, rate
+from probes.graph.sites import EMBEDDING, Component, Edge
+from probes.records import ran
+from probes.report.formats import interval, plural
+from probes.report.measures import scored
+from probes.results.circuit import CircuitResult, EdgeEffect, Performance
+from probes.stats.estimates import Estimate
 
 MOST_DRAWN, _SMALLER = 250, 4
 INPUTS = {
     "Q": "a head's queries",
     "K": "a head's keys",
     "V": "a head's values",
-    None: "an MLP or the output",
+    "": "an MLP or the output",
 }
-_ENDS = {"embed": "the input", "logits": "the output"}
 
 
 class ShownEdge(NamedTuple):
-    name: str
-    sender: str
-    receiver: str
-    port: str | None
-    strength: float
-    opposes: bool
-    tip: str
-    row: dict[str, Any]
+    edge: Edge
+    effect: Estimate | None
+    """Of taking it alone from the circuit, if that was measured."""
+
+    @property
+    def strength(self) -> float:
+        if isinstance(self.effect, EdgeEffect):
+            return max(self.effect.kl.mean, 0)
+        return abs(self.effect.mean) if self.effect else 0
+
+    @property
+    def opposes(self) -> bool:
+        return self.effect is not None and self.effect.high < 0
+
+    def tip(self, unit: str) -> str:
+        label, effect = edge_label(self.edge), self.effect
+        if effect is None:
+            return f"{label}: not measured alone"
+        tip = f"{label}: {interval(effect)} {unit}"
+        if isinstance(effect, EdgeEffect):
+            tip += f"; without it, the KL divergence grows by {interval(effect.kl, 3)}"
+        return tip
 
 
 class Subcircuit(NamedTuple):
     title: str
     note: str
-    nodes: list[str]
+    nodes: list[Component]
     edges: list[ShownEdge]
 
 
-def end_label(name: str, port: str | None = None) -> str:
-    """One end of an edge in words, such as `L9H9's queries`."""
-    return f"{name}'s {INPUTS[port].split()[-1]}" if port else _ENDS.get(name, name)
+def end_label(end: Component | str | None, port: str = "") -> str:
+    """One end of an edge in words, such as `L9H9's queries`. None is the output."""
+    if port:
+        return f"{end}'s {INPUTS[port].split()[-1]}"
+    return "the output" if end is None else "the input" if end == EMBEDDING else str(end)
 
 
-def edge_label(name: str) -> str:
-    edge = Edge.parse(name)
-    return f"{end_label(edge.sender.name)} → {end_label(edge.target, edge.port)}"
+def edge_label(edge: Edge) -> str:
+    return f"{end_label(edge.sender)} → {end_label(edge.receiver, edge.port)}"
 
 
-def kept_edges(results: Results) -> list[ShownEdge]:
+def edge_columns(edge: Edge) -> dict[str, Any]:
+    return {"sender": edge.sender.name, "receiver": edge.target, "input": edge.port or None}
+
+
+def kept_edges(results: CircuitResult) -> list[ShownEdge]:
     """The strongest first."""
-    edges = (_shown(results, name) for name in results.get("edges", {}).get("named", ()))
+    found = ran(results.edges)
+    edges = [ShownEdge(edge, found.effects.get(edge)) for edge in found.named] if found else []
     return sorted(edges, key=lambda edge: -edge.strength)
 
 
-def subcircuits(results: Results) -> dict[str, Subcircuit]:
+def subcircuits(results: CircuitResult) -> dict[str, Subcircuit]:
     """By the name of each one's figure, the smallest first. The last is the circuit itself."""
-    build, unit = (_of_edges, "edges") if on_edges(results) else (_of_nodes, "parts")
+    build, unit = (_of_edges, "edges") if results.level == "edges" else (_of_nodes, "parts")
     *smaller, whole = build(results)
     step = -(-len(smaller) // _SMALLER) or 1
     named = {f"circuit of {size} {unit}": each for size, each in smaller[::-step][::-1]}
     return named | {"circuit": whole[1]}
 
 
-def _of_edges(results: Results) -> list[tuple[int, Subcircuit]]:
+def _of_edges(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
     kept = kept_edges(results)
+    effects = dict(kept)
 
-    def sized(edges: list[ShownEdge], title: str, found: Results) -> tuple[int, Subcircuit]:
-        note = (
-            f"KL removed {interval(found['kl_removed'])}, faithfulness "
-            f"{interval(found['faithfulness'])}, top-1 agreement {rate(found['agreement'])}"
-        )
+    def sized(edges: Sequence[Edge], title: str, found: Performance) -> tuple[int, Subcircuit]:
+        title += plural(len(edges), "edge")
         if len(edges) > MOST_DRAWN:
             title += f", of which the strongest {MOST_DRAWN} are drawn"
-        drawn = edges[:MOST_DRAWN]
-        return len(edges), Subcircuit(title, note, _ends(drawn), drawn)
+        drawn = [ShownEdge(edge, effects.get(edge)) for edge in edges[:MOST_DRAWN]]
+        return len(edges), Subcircuit(title, scored(found), _nodes(drawn), drawn)
 
     smaller = [
-        sized([_shown(results, k) for k in x["edges"]], f"The best {plural(x['size'], 'edge')}", x)
-        for x in results["curve"]
-        if x.get("edges") and x["size"] < min(len(kept), MOST_DRAWN)
+        sized(point.edges, "The best ", point)
+        for point in results.curve
+        if point.edges and point.size < min(len(kept), MOST_DRAWN)
     ]
-    return [*smaller, sized(kept, f"The circuit: {plural(len(kept), 'edge')}", results)]
+    return [*smaller, sized([*effects], "The circuit: ", results.alone)]
 
 
-def _of_nodes(results: Results) -> list[tuple[int, Subcircuit]]:
-    circuit, edges = results["circuit"], kept_edges(results)
-    unsearched = {x for x in circuit if results["search"]["kept_mlps"] and x.endswith("MLP")}
+def _of_nodes(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
+    edges, unsearched = kept_edges(results), set(results.kept or ())
 
-    def sized(members: list[str], title: str, found: Results) -> tuple[int, Subcircuit]:
-        inside = {*members, *_ENDS}
-        among = [e for e in edges if e.sender in inside and e.receiver in inside][:MOST_DRAWN]
-        nodes = {*members} - unsearched | {*_ends(among)}
-        note = (
-            f"faithfulness {interval(found['faithfulness'])}, "
-            f"accuracy {percent(found['accuracy']['mean'])}"
-        )
-        size = len({*members} - unsearched)
-        kind = "head" if all("H" in name for name in {*members} - unsearched) else "part"
-        return size, Subcircuit(title + plural(size, kind), note, _in_order(nodes), among)
+    def sized(members: set[Component], title: str, found: Performance) -> tuple[int, Subcircuit]:
+        among = [x for x in edges if set(x.edge.ends) <= {*members, EMBEDDING}][:MOST_DRAWN]
+        own = members - unsearched
+        title += plural(len(own), "head" if all(part.kind == "head" for part in own) else "part")
+        return len(own), Subcircuit(title, scored(found), _nodes(among, own), among)
 
     smaller = [
-        sized(results["search"]["order"][: point["size"]], "The best ", point)
-        for point in results["curve"]
-        if len(unsearched) < point["size"] < len(circuit)
+        sized(set((results.search.order or [])[: point.size]), "The best ", point)
+        for point in results.curve
+        if len(unsearched) < point.size < len(results.circuit)
     ]
-    return [*smaller, sized(circuit, "The circuit: ", results["alone"])]
+    return [*smaller, sized(set(results.circuit), "The circuit: ", results.alone)]
 
 
-def _ends(edges: list[ShownEdge]) -> list[str]:
-    return _in_order({end for edge in edges for end in (edge.sender, edge.receiver)} - {*_ENDS})
-
-
-def _in_order(names: set[str]) -> list[str]:
-    return sorted(names, key=Component.parse)
-
-
-def _shown(results: Results, name: str) -> ShownEdge:
-    edge, effect = Edge.parse(name), results["edges"]["effects"].get(name)
-    ends = edge.sender.name, edge.target, edge.port or None
-    row: dict[str, Any] = dict(zip(("sender", "receiver", "input"), ends, strict=True))
-    if effect is None:
-        return ShownEdge(name, *ends, 0, False, f"{edge_label(name)}: not measured alone", row)
-    tip = f"{edge_label(name)}: {interval(effect)} {metric_of(results)['unit']}"
-    row |= {key: effect[key] for key in ("mean", "low", "high")}
-    strength = abs(effect["mean"])
-    if "kl" in effect:
-        strength = max(effect["kl"]["mean"], 0)
-        tip += f"; without it, the KL divergence grows by {interval(effect['kl'], 3)}"
-        row |= {f"kl_{key}": effect["kl"][key] for key in ("mean", "low", "high")}
-    return ShownEdge(name, *ends, strength, effect["high"] < 0, tip, row)
+def _nodes(edges: list[ShownEdge], others: Collection[Component] = ()) -> list[Component]:
+    return sorted({*others, *(end for each in edges for end in each.edge.ends)} - {EMBEDDING})

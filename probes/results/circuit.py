@@ -258,6 +258,11 @@ class FoundCircuit(Evaluation):
     nodes: IfAny[dict[Component, NodeLabel]] = None
     formation: IfAny[OrSkipped[Formation]] = None
 
+    @property
+    def searched(self) -> list[Component]:
+        """Its heads and MLPs, but for those that were `kept` without a search."""
+        return [component for component in self.circuit if component not in (self.kept or ())]
+
 
 class NoCircuit(Record):
     level: Level
@@ -299,3 +304,6 @@ class CircuitResult(FoundCircuit, Searched):
 
 class NoCircuitResult(NoCircuit, Searched):
     pass
+
+
+SearchResult = CircuitResult | NoCircuitResult

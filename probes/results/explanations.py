@@ -9,6 +9,8 @@ from probes.graph.sites import Component
 from probes.records import IfAny, NotEmpty, Record
 from probes.stats.estimates import Estimate, Judged, Rate
 
+FOCUSED = 0.2
+"""With less of its attention on any one thing, a head is not said to read it."""
 CHANCE = 0.5
 """A swap and its reverse are equally common, so a model that ignores the prompt gets at most this
 share right of those that should change the answer."""

@@ -1,19 +1,18 @@
 """A scan's results. Those of patching, ablation and the truth tables have files of their own."""
 
-from typing import Literal
+from typing import Annotated, Literal, cast
 
-from pydantic import computed_field
+from pydantic import PlainSerializer, PlainValidator, computed_field
 
 from probes.graph.sites import Component
 from probes.records import IfAny, NotEmpty, OrSkipped, Record, Skipped, ran
 from probes.results.explanations import AttentionViews, Attribution, LogitLens, Role
-from probes.results.study import Calibration, Result, Studied
+from probes.results.study import Calibration, Result, Setting, Studied
 from probes.results.sweeps import (
     AblationResult,
     JointEffect,
     OtherMetrics,
     PatchingResult,
-    Setting,
     Sweep,
 )
 from probes.results.truth_tables import TruthTableResult
@@ -92,6 +91,10 @@ class CounterfactualResult(Record):
     families: dict[str, OrSkipped[EditResult]]
     sweep: IfAny[LastDigitSweep] = None
 
+    @property
+    def measured(self) -> dict[str, EditResult]:
+        return {name: x for name, x in self.families.items() if isinstance(x, EditResult)}
+
 
 class Findings(Record):
     """The five probes' results. A probe that was not asked for is None."""
@@ -113,6 +116,24 @@ class Findings(Record):
         for method, sweep in ablation.methods.items() if ablation else ():
             found[Setting("ablation", method)] = sweep
         return found
+
+    def named_sizes(self) -> dict[Component, float]:
+        """The size of the largest effect of each head and MLP that a sweep names."""
+        sizes: dict[Component, float] = {}
+        for sweep in self.sweeps().values():
+            for part in sweep.named:
+                sizes[part] = max(sizes.get(part, 0), abs(sweep.components[part].mean))
+        return sizes
+
+    def threshold(self, setting: Setting) -> float:
+        """The smallest effect that one of the `sweeps` names."""
+        if setting.kind == "ablation":
+            return cast(AblationResult, self.ablation).threshold
+        return cast(PatchingResult, self.patching).families[setting.name].threshold
+
+    def skipped(self) -> dict[str, str]:
+        """The reasons, by probe."""
+        return {name: found.skipped for name, found in self if isinstance(found, Skipped)}
 
     def named(self) -> dict[str, list[str]]:
         """What each probe and setting that ran has named."""
@@ -151,7 +172,9 @@ class ControlResult(Record):
 class HeadComparison(Record):
     attention: Judged
     effect: Judged
-    effect_from: str
+    effect_from: Annotated[
+        Setting, PlainValidator(Setting.parse), PlainSerializer(lambda x: f"{x.probe}/{x.name}")
+    ]
     sink: bool
     flag: str | None
 

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 
 from circuits.errors import InputError, first_line
 from circuits.json_text import to_json
-from probes.results.migration import kind_of, migrated
+from probes.migration import kind_of, migrated
 
 if TYPE_CHECKING:
-    from probes.results.study import Result
+    from probes.results.kinds import AnyResult
 
 RESULTS = "results.json"
 FORMAT = 1
@@ -34,8 +34,10 @@ def read_json(file: Path) -> Any:
         raise InputError(f"cannot read {file}: {first_line(error)}") from error
 
 
-def parse_results(contents: Any, file: Path | str = RESULTS) -> Result:
+def parse_results(contents: Any, file: Path | str = RESULTS) -> AnyResult:
     """From what a file of any release holds."""
+    from probes.results.kinds import type_of
+
     kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
     if kind is not None and contents["format"] != FORMAT:
         found = str(contents["format"])[:20]
@@ -43,29 +45,13 @@ def parse_results(contents: Any, file: Path | str = RESULTS) -> Result:
     if kind is None or "run" not in contents:
         raise InputError(f"{file} does not hold the results of {_COMMANDS}")
     try:
-        result = _type_of(kind, contents).model_validate(migrated(contents))
+        result = type_of(contents, kind).model_validate(migrated(contents))
         to_json(contents)  # it must be possible to save the keys that no type knows, too
     except ValidationError as error:
         raise InputError(f"{file} is damaged: {_first_fault(error)}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is damaged: {first_line(error)}") from None
     return result
-
-
-def _type_of(kind: str, contents: dict[str, Any]) -> type[Result]:
-    """The types take a while to define, which `--help` should not wait for."""
-    from probes.results.circuit import CircuitResult, NoCircuitResult
-    from probes.results.comparison import ComparisonResult
-    from probes.results.scan import ScanResult
-    from probes.results.verification import VerificationResult
-
-    types: dict[str, type[Result]] = {
-        "scan": ScanResult,
-        "circuit": NoCircuitResult if "no_circuit" in contents else CircuitResult,
-        "verify": VerificationResult,
-        "compare": ComparisonResult,
-    }
-    return types[kind]
 
 
 def _first_fault(error: ValidationError) -> str:

@@ -1,6 +1,8 @@
 """What a scan and a circuit search both say: how they were run, and what the model does."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import PlainSerializer, PlainValidator
 
 from probes.graph.sites import Component
 from probes.records import IfAny, NotEmpty, OrSkipped, Record
@@ -8,6 +10,44 @@ from probes.results.storage import FORMAT
 from probes.stats.estimates import Estimate, Rate
 
 Verdict = Literal["solves", "prefers", "partial", "fails"]
+
+
+class Setting(NamedTuple):
+    """How a sweep replaces each component's output."""
+
+    kind: Literal["noising", "denoising", "ablation"]
+    name: str
+    """The family of pairs, or the method of ablation."""
+
+    @property
+    def probe(self) -> str:
+        return "ablation" if self.kind == "ablation" else "patching"
+
+    @property
+    def measure(self) -> str:
+        """As tables name it."""
+        return "patching" if self.kind == "noising" else self.kind
+
+    @property
+    def key(self) -> str:
+        """As `results.json` names it."""
+        return f"{self.probe}/{self.name}" + f"/{self.kind}" * (self.kind != "ablation")
+
+    @classmethod
+    def parse(cls, key: object) -> Self:
+        if isinstance(key, cls):
+            return key
+        probe, _, name = str(key).partition("/")
+        if probe not in ("patching", "ablation"):
+            raise ValueError("should be a setting of patching or ablation")
+        if probe == "ablation":
+            return cls("ablation", name)
+        if name.endswith("/denoising"):
+            return cls("denoising", name.removesuffix("/denoising"))
+        return cls("noising", name.removesuffix("/noising"))
+
+
+SettingKey = Annotated[Setting, PlainValidator(Setting.parse), PlainSerializer(lambda x: x.key)]
 
 
 class Result(Record):
@@ -200,8 +240,7 @@ class ByCondition(Record):
     """With 95% confidence, the intervals of this many differences hold at once. If it is None, each
     holds only on its own."""
     behaviour: BehaviourByCondition
-    effects: dict[str, dict[Component, Compared]]
-    """By probe and setting."""
+    effects: dict[SettingKey, dict[Component, Compared]]
 
 
 class CalibratedSetting(Record):
@@ -222,3 +261,8 @@ class Studied(Record):
     behaviour: Behaviour
     audit: IfAny[Audit] = None
     conditions: IfAny[ByCondition] = None
+
+    @property
+    def threshold(self) -> float:
+        """The smallest effect that can matter."""
+        return self.behaviour.first_family.threshold

@@ -1,7 +1,7 @@
 """What patching and ablation find: the effect of each component, under each setting."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, PlainSerializer, WrapSerializer, model_validator
 
@@ -37,23 +37,6 @@ ByPlace = Annotated[
 Layer = Annotated[
     int, BeforeValidator(lambda name: str(name).removeprefix("L")), PlainSerializer("L{}".format)
 ]
-
-
-class Setting(NamedTuple):
-    """How a sweep replaces each component's output."""
-
-    kind: Literal["noising", "denoising", "ablation"]
-    name: str
-    """The family of pairs, or the method of ablation."""
-
-    @property
-    def probe(self) -> str:
-        return "ablation" if self.kind == "ablation" else "patching"
-
-    @property
-    def key(self) -> str:
-        """As `results.json` names it."""
-        return f"{self.probe}/{self.name}" + f"/{self.kind}" * (self.kind != "ablation")
 
 
 class Screen(Record):
@@ -151,6 +134,10 @@ class AblationResult(Record):
     sets_under_corrupt: IfAny[dict[str, JointEffect]] = None
     """The same sets under corrupt-prompt ablation, if that was not among the methods."""
     circuit: IfAny[UsedCircuit] = None
+
+    def sets_by_method(self) -> dict[str, dict[str, JointEffect]]:
+        own = {method: sweep.sets for method, sweep in self.methods.items()}
+        return own | ({"corrupt": self.sets_under_corrupt} if self.sets_under_corrupt else {})
 
 
 class UnderMetric(Record):

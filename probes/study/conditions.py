@@ -6,8 +6,7 @@ import numpy as np
 
 from circuits.errors import Unavailable
 from probes.graph.sites import Component
-from probes.results.study import BehaviourByCondition, ByCondition, Compared
-from probes.results.sweeps import Setting
+from probes.results.study import BehaviourByCondition, ByCondition, Compared, Setting
 from probes.stats import statistics
 from probes.stats.effects import EffectTable
 from probes.stats.estimates import Estimate
@@ -83,7 +82,7 @@ def run(study: Study, column: str, tables: Mapping[Setting, EffectTable[Componen
     behaviour = {name: conditions.compare(x, statistics.proportion) for name, x in rates.items()}
     behaviour |= {name: conditions.compare(x) for name, x in means.items()}
     effects = {
-        setting.key: {name: conditions.compare(table.effects[i]) for i, name in enumerate(table)}
+        setting: {name: conditions.compare(table.effects[i]) for i, name in enumerate(table)}
         for setting, table in tables.items()
     }
     counts = {label: len({*study.units.labels[rows]}) for label, rows in conditions.rows.items()}

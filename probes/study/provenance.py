@@ -4,7 +4,6 @@ from pathlib import Path
 
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
-from probes.engine.metrics import Metric
 from probes.engine.rounding import rounding_noise
 from probes.graph.circuit import Circuit
 from probes.results.storage import versions
@@ -21,8 +20,8 @@ def task_code(task: Task) -> TaskCode | None:
     return TaskCode(**vars(task.source)) if isinstance(task, Custom) and task.source else None
 
 
-def recorded_flags(options: Options, metric: Metric) -> Flags:
-    flags = to_keywords(options) | {"metric": metric.name}
+def recorded_flags(options: Options, metric: str) -> Flags:
+    flags = to_keywords(options) | {"metric": metric}
     flags |= {name: str(value) for name, value in flags.items() if isinstance(value, Path)}
     flags |= {name: "in memory" for name, value in flags.items() if isinstance(value, Circuit)}
     return Flags(**flags)
@@ -48,5 +47,5 @@ def provenance(study: Study, options: Options, command: str) -> Provenance:
         engine=study.engine.name,
         versions=versions(),
         command=command,
-        flags=recorded_flags(options, study.metric),
+        flags=recorded_flags(options, study.metric.name),
     )

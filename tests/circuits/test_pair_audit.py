@@ -9,6 +9,7 @@ from circuits.pairs.source import PairSource
 from circuits.pairs.task import PairTask
 from circuits.tasks.encoding import Tokenized
 from probes.report.audit import audit_lines
+from probes.results.study import Audit
 from tests import tiny_models
 
 
@@ -99,7 +100,7 @@ def test_a_missing_column_to_group_by_is_refused():
 
 def test_the_audit_names_an_assumed_encoding_and_shows_whole_characters(pose, tmp_path):
     (path := tmp_path / "pairs.csv").write_bytes(b"clean,corrupt,answer,wrong\na(,b(,\xe9,e\n")
-    first, *_, last = audit_lines(pose(path).audited.report)
+    first, *_, last = audit_lines(Audit(**pose(path).audited.report))
     assert all(part in first for part in ("Windows-1252", "line 2 reads 'a(,b(,é,e'", "--encoding"))
     assert last == r"row 2 is scored as 'é' ('\xc3'+'\xa9') against 'e'"
 

@@ -11,8 +11,8 @@ import torch
 import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
-from probes.report import screen_text
 from probes.study.options import AblationOptions
+from tests.reports import screen_text
 from tests.support import random_transformer
 
 

@@ -1,10 +1,10 @@
 """A comparison's `report.html`."""
 
-from probes.report.comparison import reading, words
-from probes.report.formats import Results
+from probes.report.comparison import words
 from probes.report.linking import Linker
 from probes.report.page import Page, render
 from probes.report.terms import Term, terms_for
+from probes.results.comparison import ComparisonResult
 
 _TERMS = {
     "role": Term(
@@ -25,9 +25,7 @@ _TERMS = {
 }
 
 
-def comparison_report(results: Results) -> Page:
-    first = reading.first_model(results)
+def comparison_report(results: ComparisonResult) -> Page:
+    first = results.first
     terms = dict(sorted((terms_for(first) | _TERMS).items(), key=lambda item: item[0].lower()))
-    return render(
-        "comparison.html", results, Linker(terms, ()), first=first, reading=reading, say=words
-    )
+    return render("comparison.html", results, Linker(terms, ()), first=first, say=words)

@@ -1,5 +1,8 @@
 """A circuit's curves: how good it is against its size, and how it formed over training."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -14,21 +17,21 @@ from probes.report.figures.drawing import (
     bounds,
     error_bars,
 )
-from probes.report.formats import Results, interval, on_edges
+from probes.report.formats import interval
+from probes.report.measures import Measure, measures
+from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
+from probes.results.explanations import Snapshot
 
 _MOST_LINES = 8
 
 
-def against_size(results: Results) -> Drawing:
-    edges = on_edges(results)
-    labels = {"faithfulness": "faithfulness"}
-    if edges:
-        labels = {"kl_removed": "KL removed", **labels, "agreement": "top-1 agreement"}
-    drawing = Drawing.of_size(10.5 if edges else 5.6, 3.3)
-    panels = drawing.figure.subplots(1, len(labels), squeeze=False)[0]
-    for axes, (key, label) in zip(panels, labels.items(), strict=True):
-        _one_measure(drawing, axes, results, key)
-        axes.set(xlabel="edges kept" if edges else "heads and MLPs kept", ylabel=label)
+def against_size(results: SearchResult) -> Drawing:
+    edges, shown = results.level == "edges", measures(results.curve[0])
+    drawing = Drawing.of_size(max(5.6, 3.5 * len(shown)), 3.3)
+    panels = drawing.figure.subplots(1, len(shown), squeeze=False)[0]
+    for axes, measure in zip(panels, shown, strict=True):
+        _one_measure(drawing, axes, results, measure)
+        axes.set(xlabel="edges kept" if edges else "heads and MLPs kept", ylabel=measure.label)
         if edges:
             axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter("{x:g}")
@@ -38,13 +41,13 @@ def against_size(results: Results) -> Drawing:
     return drawing
 
 
-def _one_measure(drawing: Drawing, axes: Axes, results: Results, key: str) -> None:
-    edges, found = on_edges(results), "no_circuit" not in results
-    size = len(results["edges"]["named"] if edges and found else results["circuit"])
-    curve = [
-        (point["size"], point[key]) for point in results["curve"] if point["size"] or not edges
-    ]
-    random = [(each.get("size", size), each[key]) for each in results.get("random_circuits", ())]
+def _one_measure(drawing: Drawing, axes: Axes, results: SearchResult, measure: Measure) -> None:
+    curve = [(x.size, measure.of(x)) for x in results.curve if x.size or results.level == "nodes"]
+    random, own = [], []
+    if isinstance(results, CircuitResult):
+        random = [(each.size, measure.of(each)) for each in results.random_circuits]
+        kept = results.edges.named if isinstance(results.edges, KeptEdges) else results.circuit
+        own = [(len(kept), measure.of(results.alone))]
     for level in (0, 1):
         axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
     means, errors = error_bars([estimate for _, estimate in curve])
@@ -52,39 +55,43 @@ def _one_measure(drawing: Drawing, axes: Axes, results: Results, key: str) -> No
     series = (
         ("other sizes", curve, {"marker": "o", "color": BLUE, "markersize": 4}),
         ("random circuits", random, {"marker": "x", "color": GREY}),
-        ("the circuit", [(size, results[key])] * found, {"marker": "D", "color": ORANGE, "ms": 7}),
+        ("the circuit", own, {"marker": "D", "color": ORANGE, "ms": 7}),
     )
     for label, points, style in series:
         if points:
-            places = zip(*((x, estimate["mean"]) for x, estimate in points), strict=True)
+            places = zip(*((x, estimate.mean) for x, estimate in points), strict=True)
             (line,) = axes.plot(*places, linestyle="none", label=label, zorder=3, **style)
             drawing.mark(line, (Mark(f"size {x:,}: {interval(y)}") for x, y in points))
             drawing.rows += [
-                {"measure": key, "series": label, "size": x} | bounds(y) for x, y in points
+                {"measure": measure.field, "series": label, "size": x} | bounds(y)
+                for x, y in points
             ]
 
 
-def formation(snapshots: list[Results], unit: str) -> Drawing:
+def formation(snapshots: list[Snapshot], unit: str) -> Drawing:
     drawing = Drawing.of_size(10.5, 5.8)
-    steps, both = [point["step"] for point in snapshots], {"model": "", "circuit": "_alone"}
-    panels = {
-        "Accuracy": [{k: p[f"accuracy{end}"] for k, end in both.items()} for p in snapshots],
-        "Weight norm": [{"model": point["weight_norm"]} for point in snapshots],
-        "Attention on the needed tokens": [point["attention"] for point in snapshots],
-        "Logic function read after the MLP": [point["gates"] for point in snapshots],
-        f"Patching ({unit})": [point["patching"] for point in snapshots],
-        f"Ablation ({unit})": [point["ablation"] for point in snapshots],
+    steps = [point.step for point in snapshots]
+    panels: dict[str, list[Mapping[Any, float]]] = {
+        "Accuracy": [{"model": x.accuracy, "circuit": x.accuracy_alone} for x in snapshots],
+        "Weight norm": [{"model": point.weight_norm} for point in snapshots],
+        "Attention on the needed tokens": [point.attention for point in snapshots],
+        "Logic function read after the MLP": [point.gates for point in snapshots],
+        f"Patching ({unit})": [point.patching for point in snapshots],
+        f"Ablation ({unit})": [point.ablation for point in snapshots],
     }
-    fixed = {"model": {"color": INK}, "circuit": {"color": ORANGE, "linestyle": "--"}}
-    fixed |= dict(zip(snapshots[-1]["ablation"], LINES(), strict=False))
+    fixed: dict[Any, Any] = {
+        "model": {"color": INK},
+        "circuit": {"color": ORANGE, "linestyle": "--"},
+    }
+    fixed |= dict(zip(snapshots[-1].ablation, LINES(), strict=False))
     grid = drawing.figure.subplots(2, 3, sharex=True)
     for axes, (title, tables) in zip(grid.T.flat, panels.items(), strict=True):
         names = sorted(tables[-1], key=lambda name: -abs(tables[-1][name]))[:_MOST_LINES]
         for name, style in zip(names, LINES, strict=False):
             values = [table[name] for table in tables]
-            axes.plot(steps, values, label=name, **fixed.get(name, style))
+            axes.plot(steps, values, label=str(name), **fixed.get(name, style))
             drawing.rows += [
-                {"measure": title, "of": name, "step": step, "value": value}
+                {"measure": title, "of": str(name), "step": step, "value": value}
                 for step, value in zip(steps, values, strict=True)
             ]
         axes.set_title(title, size=10)

@@ -16,7 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from circuits.figures import TEXT_STYLE, labels_as_text
-from probes.report.formats import Results
+from probes.report.csv_table import Row
+from probes.stats.estimates import Estimate
 
 # From the palette of Okabe and Ito (2008), which readers with any colour vision can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -35,8 +36,6 @@ STYLE: Any = TEXT_STYLE | {
     "svg.fonttype": "none",
     "svg.hashsalt": "circuit-probes",
 }
-
-Row = dict[str, Any]
 
 
 class Mark(NamedTuple):
@@ -103,12 +102,13 @@ def to_svg(figure: Figure, salt: str = "") -> str:
     return svg.getvalue()
 
 
-def bounds(estimate: Results, prefix: str = "") -> Row:
-    return {f"{prefix}{key}": estimate[key] for key in ("mean", "low", "high")}
+def bounds(estimate: Estimate, prefix: str = "") -> Row:
+    figures = {"mean": estimate.mean, "low": estimate.low, "high": estimate.high}
+    return {prefix + key: value for key, value in figures.items()}
 
 
 def error_bars(
-    estimates: Sequence[Results],
+    estimates: Sequence[Estimate],
 ) -> tuple[Float[np.ndarray, "point"], Float[np.ndarray, "2 point"]]:
-    mean, low, high = np.array([list(bounds(each).values()) for each in estimates]).T
+    mean, low, high = np.array([(x.mean, x.low, x.high) for x in estimates]).T
     return mean, np.maximum([mean - low, high - mean], 0)

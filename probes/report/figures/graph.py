@@ -14,23 +14,34 @@ from matplotlib.path import Path
 
 from circuits.text import printable
 from probes.graph.sites import Component
-from probes.report import story
-from probes.report.figures.drawing import BLUE, GREY, INK, ORANGE, Drawing, Mark, ReportFigure
+from probes.report.csv_table import Row
+from probes.report.figures.drawing import (
+    BLUE,
+    GREY,
+    INK,
+    ORANGE,
+    Drawing,
+    Mark,
+    ReportFigure,
+    bounds,
+)
 from probes.report.figures.layout import Layout, Link, Route, layered
-from probes.report.formats import Results, measured
-from probes.report.wiring import INPUTS, ShownEdge, Subcircuit
+from probes.report.story import Story, short_place
+from probes.report.wiring import INPUTS, ShownEdge, Subcircuit, edge_columns
+from probes.results.circuit import EdgeEffect
 
-PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, None: "#808080"}
+PORT_COLOURS = {"Q": ORANGE, "K": "#00523c", "V": BLUE, "": "#808080"}
 PLACE_COLOURS = ("#b5e0fa", "#fbd978", "#d6a0b0", "#6fb07f")
 _ENDS = {"embed": "input", "logits": "output"}
 _DESCRIBED_NODES, _SIDEWAYS_RANKS, _UNCROWDED_EDGES = 24, 6, 100
 _MARGIN, _LEGEND_ROW, _LEGEND_COLUMN = 8, 16, 215
 
 
-def draw(results: Results, circuit: Subcircuit) -> Drawing:
+def draw(story: Story, circuit: Subcircuit) -> Drawing:
     described = len(circuit.nodes) <= _DESCRIBED_NODES and len(circuit.edges) <= _UNCROWDED_EDGES
-    labels = {k: story.node_label(results, k) if described else [] for k in circuit.nodes}
-    labels = {"embed": [], **labels, "logits": []}
+    parts: dict[str, Component | None] = {part.name: part for part in circuit.nodes}
+    parts = {"embed": None, **parts, "logits": None}
+    labels = {k: story.node_label(x) if x and described else [] for k, x in parts.items()}
     boxes = {
         name: (
             max([12 + 6.2 * len(name), *(12 + 4.6 * len(printable(x)) for x in lines)]),
@@ -41,15 +52,14 @@ def draw(results: Results, circuit: Subcircuit) -> Drawing:
     strongest = max((edge.strength for edge in circuit.edges), default=0) or 1
     shares = [(edge.strength / strongest) ** 0.35 for edge in circuit.edges]
     links = [
-        Link(edge.sender, edge.receiver, 1 + round(12 * share**2))
-        for edge, share in zip(circuit.edges, shares, strict=True)
+        Link(edge.sender.name, edge.target, 1 + round(12 * share**2))
+        for (edge, _), share in zip(circuit.edges, shares, strict=True)
     ]
     links += _anchors(circuit)
     layout = layered(boxes, links, _ranks(links) <= _SIDEWAYS_RANKS and described, not described)
 
-    roles = measured(results, "roles") or {}
     # Colours are dealt out over the whole circuit, so that they stay put as the slider moves.
-    places = {k: story.short_place(role["acts"]) for k, role in roles.items() if "acts" in role}
+    places = {k: short_place(role.acts) for k, role in story.roles.items() if role.acts}
     commonest = (place for place, _ in Counter(places.values()).most_common())
     dealt = zip(commonest, PLACE_COLOURS, strict=False)
     fills = {place: colour for place, colour in dealt if place in map(places.get, circuit.nodes)}
@@ -59,34 +69,38 @@ def draw(results: Results, circuit: Subcircuit) -> Drawing:
     keys += [
         Line2D([], [], color=colour, linewidth=2, label=f"into {INPUTS[port]}")
         for port, colour in PORT_COLOURS.items()
-        if any(edge.port == port for edge in circuit.edges)
+        if any(edge.port == port for edge, _ in circuit.edges)
     ]
     if any(edge.opposes for edge in circuit.edges):
         keys.append(Line2D([], [], color=INK, linestyle="--", label="works against the answer"))
     drawing, axes = _canvas(layout, keys)
-    _edges(drawing, axes, circuit.edges, layout.routes, shares)
-    shapes = [_box(name, layout, boxes[name]) for name in labels]
-    colours = [INK if k in _ENDS else fills.get(places.get(k, ""), "white") for k in labels]
+    _edges(drawing, axes, circuit.edges, layout.routes, shares, story.results.run.metric.unit)
+    shapes = [_box(layout.centres[name], boxes[name], part) for name, part in parts.items()]
+    colours = [fills.get(places.get(x, ""), "white") if x else INK for x in parts.values()]
     nodes = PatchCollection(shapes, facecolors=colours, edgecolors="#5b6675", linewidths=0.7)
-    drawing.mark(axes.add_collection(nodes), (_node_mark(results, name) for name in labels))
+    marks = (Mark((x and story.role_sentence(x)) or name, name) for name, x in parts.items())
+    drawing.mark(axes.add_collection(nodes), marks)
     for name, lines in labels.items():
         _write(axes, name, lines, layout)
-    drawing.rows += [edge.row for edge in circuit.edges] or [
-        {"component": k} for k in circuit.nodes
-    ]
+    drawing.rows += [*map(_row, circuit.edges)] or [{"component": x.name} for x in circuit.nodes]
     return drawing
+
+
+def _row(shown: ShownEdge) -> Row:
+    edge, effect = shown
+    row = edge_columns(edge) | (bounds(effect) if effect else {})
+    return row | (bounds(effect.kl, "kl_") if isinstance(effect, EdgeEffect) else {})
 
 
 def _anchors(circuit: Subcircuit) -> list[Link]:
     """Links that are not drawn, and hold each node between the input and the output."""
     if not circuit.edges:
-        ordered = sorted(map(Component.parse, circuit.nodes))
-        stages = [[c.name for c in each] for _, each in groupby(ordered, lambda c: c.tap)]
+        stages = [[c.name for c in each] for _, each in groupby(circuit.nodes, lambda c: c.tap)]
         steps = pairwise([["embed"], *stages, ["logits"]])
         return [Link(*ends) for step in steps for ends in product(*step)]
-    fed, heard = {e.receiver for e in circuit.edges}, {e.sender for e in circuit.edges}
-    return [Link("embed", name, 0) for name in circuit.nodes if name not in fed] + [
-        Link(name, "logits", 0) for name in circuit.nodes if name not in heard
+    fed, heard = {e.receiver for e, _ in circuit.edges}, {e.sender for e, _ in circuit.edges}
+    return [Link("embed", part.name, 0) for part in circuit.nodes if part not in fed] + [
+        Link(part.name, "logits", 0) for part in circuit.nodes if part not in heard
     ]
 
 
@@ -117,7 +131,12 @@ def _canvas(layout: Layout, keys: list) -> tuple[Drawing, Axes]:
 
 
 def _edges(
-    drawing: Drawing, axes: Axes, edges: list[ShownEdge], routes: list[Route], shares: list[float]
+    drawing: Drawing,
+    axes: Axes,
+    edges: list[ShownEdge],
+    routes: list[Route],
+    shares: list[float],
+    unit: str,
 ) -> None:
     """The strongest are drawn last, and so on top. In a crowd, the weakest are paler too."""
     order = np.argsort(shares, kind="stable").tolist()
@@ -126,7 +145,7 @@ def _edges(
     crowded = len(edges) > _UNCROWDED_EDGES
     widths = [(0.35 if crowded else 0.5) + 3.6 * shares[i] for i in order]
     colours = [
-        _paled(PORT_COLOURS[edges[i].port], min(1, 0.3 + 2 * shares[i]) if crowded else 1)
+        _paled(PORT_COLOURS[edges[i].edge.port], min(1, 0.3 + 2 * shares[i]) if crowded else 1)
         for i in order
     ]
     lines = PathCollection(
@@ -140,7 +159,8 @@ def _edges(
         linestyles=["--" if edges[i].opposes else "-" for i in order],
     )
     heads = [_arrowhead(routes[i], width) for i, width in zip(order, widths, strict=True)]
-    marks = [Mark(edges[i].tip, ends=(edges[i].sender, edges[i].receiver)) for i in order]
+    ordered = (edges[i] for i in order)
+    marks = [Mark(x.tip(unit), ends=(x.edge.sender.name, x.edge.target)) for x in ordered]
     for shapes in (lines, PolyCollection(heads, facecolors=colours, linewidths=0)):
         drawing.mark(axes.add_collection(shapes), marks)
 
@@ -156,10 +176,10 @@ def _arrowhead(route: Route, width: float) -> list[np.ndarray]:
     return [base + across, route.tip + along, base - across]
 
 
-def _box(name: str, layout: Layout, size: tuple[float, float]) -> FancyBboxPatch:
+def _box(centre: np.ndarray, size: tuple[float, float], part: Component | None) -> FancyBboxPatch:
     """Heads have round corners, and MLPs square ones."""
-    corner = layout.centres[name] - np.array(size) / 2
-    style = "square,pad=0" if name.endswith("MLP") else "round,pad=0,rounding_size=8"
+    corner = centre - np.array(size) / 2
+    style = "square,pad=0" if part and part.kind == "mlp" else "round,pad=0,rounding_size=8"
     return FancyBboxPatch((corner[0], corner[1]), *size, boxstyle=style)
 
 
@@ -169,7 +189,3 @@ def _write(axes: Axes, name: str, lines: list[str], layout: Layout) -> None:
     axes.text(x, top, _ENDS.get(name, name), ha="center", size=9, weight="bold", color=colour)
     for row, line in enumerate(lines, 1):
         axes.text(x, top - 10 * row, line, ha="center", size=8, color=INK)
-
-
-def _node_mark(results: Results, name: str) -> Mark:
-    return Mark(story.role_sentence(results, name) or name, name)

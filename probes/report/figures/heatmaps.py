@@ -1,5 +1,6 @@
 """Heatmaps: of heads and MLPs, of the residual stream, and of components by token."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -7,8 +8,12 @@ from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 
 from probes.graph.sites import Component
-from probes.report.figures.drawing import GREY, INK, Drawing, Mark, Row, bounds
-from probes.report.formats import Results, interval, largest, number
+from probes.report.csv_table import Row
+from probes.report.figures.drawing import GREY, INK, Drawing, Mark, bounds
+from probes.report.formats import interval, largest, matters, number
+from probes.results.explanations import Words
+from probes.results.sweeps import ResidualMap
+from probes.stats.estimates import Estimate, Key
 
 _LABELLED_CELLS, _MOST_ROWS = 60, 12
 
@@ -16,10 +21,14 @@ _LABELLED_CELLS, _MOST_ROWS = 60, 12
 class Cell(NamedTuple):
     name: str
     component: str | None
-    estimate: Results
-    """It has no interval if it is a gradient's estimate."""
+    value: Estimate | float
+    """A bare number is a gradient's estimate."""
     columns: Row
     """What identifies it among the figure's data."""
+
+    @property
+    def mean(self) -> float:
+        return self.value.mean if isinstance(self.value, Estimate) else self.value
 
 
 class Scale(NamedTuple):
@@ -29,47 +38,57 @@ class Scale(NamedTuple):
     the values are shares."""
 
 
-def by_component(measured: Results, scale: Scale, screen: Results | None = None) -> Drawing:
+def by_component(
+    measured: Mapping[Component, Estimate],
+    scale: Scale,
+    screen: Mapping[Component, float] | None = None,
+) -> Drawing:
     """Layers by heads, with the MLPs in a last column. What a screen left unmeasured is hatched."""
-    table = {name: {"mean": value} for name, value in (screen or {}).items()} | dict(measured)
-    components = [Component.parse(name) for name in table]
-    heads = 1 + max(c.head or 0 for c in components)
-    columns = [*map(str, range(heads))] + ["MLP"] * any(c.kind == "mlp" for c in components)
+    table: dict[Component, Estimate | float] = {**(screen or {}), **measured}
+    heads = 1 + max(c.head or 0 for c in table)
+    columns = [*map(str, range(heads))] + ["MLP"] * any(c.kind == "mlp" for c in table)
     cells = {
         (c.layer, heads if c.head is None else c.head): Cell(
-            c.name, c.name, table[c.name], {"component": c.name}
+            c.name, c.name, value, {"component": c.name}
         )
-        for c in components
+        for c, value in table.items()
     }
     return _heatmap(cells, columns, "head", scale)
 
 
-def residual_stream(residual: Results, scale: Scale) -> Drawing:
-    distances, cells = residual["distances"], {}
-    for name, estimate in residual["cells"].items():
-        layer, back = map(int, name[1:].split("@"))
-        label, columns = f"Entering layer {layer}, {back} back", {"layer": layer, "distance": back}
-        cells[layer, distances.index(back)] = Cell(label, None, estimate, columns)
-    return _heatmap(cells, [*map(str, distances)], "tokens before the last", scale)
+def residual_stream(residual: ResidualMap, scale: Scale) -> Drawing:
+    cells = {
+        (layer, residual.distances.index(back)): Cell(
+            f"Entering layer {layer}, {back} back", None, effect, {"layer": layer, "distance": back}
+        )
+        for layer, effects in residual.cells.items()
+        for back, effect in effects.items()
+    }
+    return _heatmap(cells, [*map(str, residual.distances)], "tokens before the last", scale)
 
 
-def by_place(effects: Results, places: Results, scale: Scale, x_label: str) -> Drawing:
+def by_place(
+    effects: Mapping[Component, Mapping[Key, Estimate]],
+    places: Mapping[Key, Words],
+    scale: Scale,
+    x_label: str,
+) -> Drawing:
     """The components with the largest effects, by token or by span."""
-    ranked = dict.fromkeys(cell.split("@")[0] for cell in largest(effects, len(effects)))
-    rows = [c.name for c in sorted(map(Component.parse, list(ranked)[:_MOST_ROWS]))]
-    words = {k: "/".join(x.strip(" ") for x in found["words"][:2]) for k, found in places.items()}
+    peaks = {part: row[largest(row, 1)[0]] for part, row in effects.items()}
+    rows = sorted(largest(peaks, _MOST_ROWS))
+    words = {k: "/".join(x.strip(" ") for x in found.words[:2]) for k, found in places.items()}
     cells = {
         (row, column): Cell(
-            f"{name} at {words[place]} ({place})",
-            name,
-            effects[f"{name}@{place}"],
-            {"component": name, "place": place, "words": words[place]},
+            f"{part} at {words[place]} ({place})",
+            part.name,
+            effects[part][place],
+            {"component": part.name, "place": place, "words": words[place]},
         )
-        for row, name in enumerate(rows)
+        for row, part in enumerate(rows)
         for column, place in enumerate(places)
     }
-    columns = [f"{words[place][:16]} ({place[:16]})" for place in places]
-    return _heatmap(cells, columns, x_label, scale, rows)
+    columns = [f"{words[place][:16]} ({str(place)[:16]})" for place in places]
+    return _heatmap(cells, columns, x_label, scale, [*map(str, rows)])
 
 
 def _heatmap(
@@ -83,7 +102,7 @@ def _heatmap(
     layers = 1 + max(layer for layer, _ in cells)
     grid = np.zeros((layers, len(columns)))
     for at, cell in cells.items():
-        grid[at] = cell.estimate["mean"]
+        grid[at] = cell.mean
     top = 1.0 if scale.least is None else max(scale.least, np.abs(grid).max())
     colours, bottom = ("Blues", 0.0) if scale.least is None else ("RdBu_r", -top)
     drawing = Drawing.of_size(5.6, float(np.clip(1.1 + 0.4 * layers, 2.0, 4.4)) + 0.4 * bool(rows))
@@ -92,17 +111,17 @@ def _heatmap(
     bar = drawing.figure.colorbar(mesh, label=scale.label, aspect=4 + 1.6 * min(layers, 12))
     bar.outline.set_visible(False)
     drawing.mark(mesh, (_mark(cells[y, x]) for y, x in np.ndindex(grid.shape)))
-    guessed = {at: cell for at, cell in cells.items() if "low" not in cell.estimate}
+    guessed = [at for at, cell in cells.items() if not isinstance(cell.value, Estimate)]
     if guessed:
         squares = [Rectangle((column - 0.5, layer - 0.5), 1, 1) for layer, column in guessed]
         axes.add_collection(PatchCollection(squares, fc="none", ec=GREY, lw=0, hatch="////"))
     for (layer, column), cell in cells.items():
-        if (layer, column) in guessed:
-            drawing.rows.append(cell.columns | {"gradient_estimate": cell.estimate["mean"]})
+        if not isinstance(cell.value, Estimate):
+            drawing.rows.append(cell.columns | {"gradient_estimate": cell.value})
             continue
-        mean, matters = cell.estimate["mean"], cell.estimate.get("named")
-        drawing.rows.append(cell.columns | bounds(cell.estimate) | {"named": matters})
-        if matters:
+        mean, named = cell.mean, matters(cell.value)
+        drawing.rows.append(cell.columns | bounds(cell.value) | {"named": named})
+        if named:
             outline = Rectangle((column - 0.5, layer - 0.5), 1, 1, fill=False, ec=INK, lw=1.4)
             axes.add_patch(outline).set(clip_on=False, in_layout=False)
         if grid.size <= _LABELLED_CELLS and len(columns) <= 9:
@@ -127,7 +146,7 @@ def _heatmap(
 
 
 def _mark(cell: Cell) -> Mark:
-    if "low" not in cell.estimate:
-        guess = number(cell.estimate["mean"])
-        return Mark(f"{cell.name}: not measured; a gradient suggests {guess}", cell.component)
-    return Mark(f"{cell.name}: {interval(cell.estimate)}", cell.component)
+    if isinstance(cell.value, Estimate):
+        return Mark(f"{cell.name}: {interval(cell.value)}", cell.component)
+    guess = number(cell.value)
+    return Mark(f"{cell.name}: not measured; a gradient suggests {guess}", cell.component)

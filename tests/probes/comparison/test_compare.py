@@ -21,8 +21,8 @@ from probes import Results, compare
 from probes.comparison import profile
 from probes.comparison.entries import list_entries, one_training_run
 from probes.comparison.options import ModelList
-from probes.report.comparison.words import screen
 from probes.results.storage import parse_results
+from tests.reports import render_page, screen_text
 from tests.support import save_tiny_checkpoint
 from tests.tiny_models import byte_tokenizer
 
@@ -30,12 +30,21 @@ pytestmark = pytest.mark.slow
 
 BITS, EXAMPLES, SHUFFLES = 8, 32, {"plain": None, "shuffled": 3}
 LOOKUP, CARRY = "early heads for the bit pairs", "late heads for the carry pairs"
+WIRING = {
+    ("embed", LOOKUP, "V"),
+    ("embed", "L0MLP", None),
+    ("L0MLP", CARRY, "K"),
+    (LOOKUP, "L1MLP", None),
+    (CARRY, "L1MLP", None),
+    ("L1MLP", "logits", None),
+}
+ON_EDGES = {"examples": 64, "probes": "patching", "level": "edges", "method": "eap-ig"}
 QUICK = ["--examples", "8", "--probes", "patching", "--no-find-circuit"]
 
 
-def with_two_lookups():
+def with_two_lookups(bits=BITS):
     """The decoy that looks at the same token takes over half of the lookup head's work."""
-    subject = built_subject(BITS)
+    subject = built_subject(bits)
     writes = subject.model.blocks[0].attn.W_O.data
     writes[0] = writes[2] = writes[0] / 2
     return subject
@@ -83,14 +92,30 @@ def test_shuffled_heads_are_matched_by_role(built):
     assert built["circuits"]["parts"]["shuffled"] == [LOOKUP, "L0MLP", CARRY, "L1MLP"]
     assert built["circuits"]["alike"][0] == ["plain", "shuffled", "two lookups"]
     edges = [x for x in built["findings"] if x["kind"] == "edge"]
-    assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] > 2} == {
-        ("embed", LOOKUP, "V"),
-        ("embed", "L0MLP", None),
-        ("L0MLP", CARRY, "K"),
-        (LOOKUP, "L1MLP", None),
-        (CARRY, "L1MLP", None),
-        ("L1MLP", "logits", None),
-    }
+    assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] > 2} == WIRING
+
+
+def test_circuits_of_edges_are_compared_by_the_roles_that_they_join(no_figures):
+    models = {label: built_subject(5, seed) for label, seed in SHUFFLES.items()}
+    results = probes.compare_models(models, **ON_EDGES)
+    plain, shuffled = (model["circuit"] for model in results["models"].values())
+    assert len(plain["edges"]) == len(shuffled["edges"]) == 6
+    assert set(plain["edges"]) != set(shuffled["edges"])
+    edges = [x for x in results["findings"] if x["kind"] == "edge"]
+    assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] == 2} == WIRING
+    assert "Their circuits have the same parts and wiring" in repr(results)
+    assert "KL removed" in render_page(results)
+    table = results.to_dataframe().query("measure == 'kl_removed'")
+    assert list(table["mean"]) == pytest.approx([1, 1], abs=0.01)
+
+
+def test_an_edge_that_one_model_needs_and_another_lacks_differs():
+    models = {"plain": built_subject(5), "two lookups": with_two_lookups(5)}
+    results = probes.compare_models(models, match="number", **ON_EDGES)
+    shared, own = (finding(results, kind="edge", part=head) for head in ("L0H0", "L0H2"))
+    assert shared["by_model"] == {"plain": "yes", "two lookups": "yes"}
+    assert own["by_model"] == {"plain": "no", "two lookups": "yes"}
+    assert results["circuits"]["same_wiring"] is False
 
 
 def test_a_role_that_two_heads_share_is_patched_as_a_whole(built):
@@ -196,7 +221,7 @@ def test_a_finding_is_not_said_to_hold_where_it_was_not_measured(tmp_path):
     flags = {"examples": 16, "probes": "diagonal"}
     results = probes.compare_models(models, **flags)
     assert "1 of 2 findings holds wherever measured." in repr(results)
-    assert "some head attends to the needed tokens (measured in 2 of 3)" in str(screen(results))
+    assert "some head attends to the needed tokens (measured in 2 of 3)" in screen_text(results)
 
 
 def test_alibi_has_as_many_parameters_as_rope(tmp_path):

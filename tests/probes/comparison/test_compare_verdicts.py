@@ -12,7 +12,7 @@ from probes.comparison.agreement import Reading, statuses
 from probes.comparison.entries import list_entries
 from probes.comparison.options import CompareOptions
 from probes.measures import screening
-from probes.report.comparison import reading, words
+from probes.report.comparison import words
 from probes.stats.statistics import proportion
 from probes.study.keywords import from_keywords
 from tests.probes.comparison.test_compare import save_run
@@ -58,9 +58,9 @@ def test_what_a_screen_passed_over_does_not_differ(monkeypatch):
     about = {"part": "late heads for the carry pairs", "detail": "patching/carry/noising"}
     screened = probes.compare_models(models, screen=4, **flags)
     assert len(screened["models"]["no carry"]["effects"][about["detail"]]["components"]) < 10
-    (finding,) = (x for x in reading.undecided(screened) if about.items() <= x.items())
+    (finding,) = (x for x in screened["findings"] if about.items() <= x.items())
     assert finding["by_model"] == {"plain": "yes", "no carry": "not measured"}
-    assert "undecided" in words.headline(screened)
+    assert "undecided" in repr(screened)
 
 
 def test_a_fine_tune_with_another_bos_gets_the_first_models(tmp_path):
@@ -90,6 +90,8 @@ def test_heads_are_not_matched_by_number_across_depths(tmp_path):
     ("flags", "message"),
     [
         ({"target": 0.8, "find_circuit": False}, "--target or --no-find-circuit"),
+        ({"level": "edges", "find_circuit": False}, "--level or --no-find-circuit"),
+        ({"size": 8}, "--size needs --level edges"),
         ({"match": "number", "probes": "diagonal"}, "--match needs"),
         ({"revisions": ["step1"]}, "--revisions applies to a model on the Hub"),
     ],

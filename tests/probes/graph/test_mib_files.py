@@ -99,7 +99,7 @@ def test_one_heads_keys_and_values_are_cut_without_its_groups(llama, tmp_path):
     assert found["faithfulness"]["mean"] == pytest.approx(expected, abs=1e-3) != 1
     assert (len(found["edges"]["named"]), found["edges"]["total"]) == (108, 110)
 
-    files = output_files(found)
+    files = output_files(found.typed, found)
     written = json.loads(files["mib.json"])
     assert {k for k, x in written["edges"].items() if not x["in_graph"]} == set(CUT)
     assert written["bos"] is False

@@ -6,6 +6,7 @@ from circuits.models.built_counter import build_counter
 from circuits.models.loading import built_subject
 from probes.measures.findings import ATTENDS_ONLY, CAUSAL_ONLY
 from probes.report import findings
+from tests.reports import typed
 from tests.support import scan
 
 EVERYTHING = {"denoise": True, "ablation": "mean,resample,zero"}
@@ -42,7 +43,7 @@ def test_the_probes_name_exactly_the_declared_sets(bits, scramble, flags):
 
 def test_too_few_states_are_inconclusive_rather_than_no_gate():
     results = scan(built_subject(4), probes="truth_table")
-    assert findings.gate_sentence(results).startswith("Inconclusive")
+    assert findings.gate_sentence(typed(results)).startswith("Inconclusive")
 
 
 def test_scrambling_moves_the_heads_and_the_basis():

@@ -11,8 +11,8 @@ from circuits.models.loading import load_subject
 from probes import run
 from probes.engine import make_engine
 from probes.measures.truth_table.design import balanced_design
-from probes.report import findings
 from probes.study.study import Study
+from tests.reports import headline
 
 pytestmark = pytest.mark.pretrained
 
@@ -90,7 +90,7 @@ def test_behaviour_comes_first(results, original):
     right = predicted == column(rows, "tokens")[:, -3:]
     assert results["behaviour"]["accuracy"]["mean"] == right.all(1).float().mean() == 0
     assert results["behaviour"]["token_accuracy"]["mean"] == pytest.approx(right.float().mean())
-    assert findings.headline(results).startswith("pythia-160m does not solve the addition task")
+    assert headline(results).startswith("pythia-160m does not solve the addition task")
     assert (results["run"]["dtype"], results["run"]["bos"]) == ("float32", False)
     assert not any("skipped" in probe for probe in results["probes"].values())
 

@@ -6,8 +6,8 @@ import pytest
 from circuits.json_text import to_json
 from circuits.models.subject import Subject
 from circuits.tasks.registry import TASKS
-from probes.report import findings, render_page
 from probes.report.csv_table import components_csv
+from tests.reports import headline, render_page, typed
 from tests.support import random_transformer, scan
 
 
@@ -31,9 +31,9 @@ def test_every_task_runs_or_says_why_not(task, flags, skipped):
     results = scan(untrained(task), **flags)
     assert {name for name, probe in results["probes"].items() if "skipped" in probe} == skipped
     assert not results["named"].get("truth_table/computes")
-    assert f"does not solve the {task} task" in findings.headline(results)
+    assert f"does not solve the {task} task" in headline(results)
     assert "its answers depend" not in render_page(results)
-    assert len(components_csv(results).splitlines()) == 11
+    assert len(components_csv(typed(results)).splitlines()) == 11
     assert to_json(results) == to_json(scan(untrained(task), **flags))
 
 

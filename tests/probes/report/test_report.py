@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import probes
 from circuits.json_text import to_json
 from circuits.models.loading import built_subject
-from probes.report import notebook_html, print_results, render_page
+from tests.reports import notebook_html, print_results, render_page
 from tests.support import scan
 
 pytestmark = pytest.mark.slow

@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 import probes
 from circuits.json_text import to_json
 from circuits.models.loading import built_subject
-from probes.report import render_page, screen_text, story
-from probes.report.formats import percent, threshold_of
+from probes.report.formats import percent
 from probes.report.linking import Linker
+from probes.report.story import Story
 from probes.report.terms import terms_for
+from tests.reports import render_page, screen_text, typed
 from tests.support import random_transformer
 
 ROOT = Path(__file__).parents[3]
@@ -39,7 +40,7 @@ def circuit():
 
 @pytest.fixture(scope="module")
 def terms(circuit):
-    return terms_for(circuit)
+    return terms_for(circuit.typed)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +52,7 @@ def released(tmp_path_factory):
 
 
 def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
-    (changed, (marker,)), (last, (lookup, carry, output)) = story.steps(circuit)
+    (changed, (marker,)), (last, (lookup, carry, output)) = Story.of(circuit.typed).steps()
     assert changed.startswith("At the changed token") and last == "At the last token"
     assert marker.startswith("L0MLP ") and marker.endswith("passes the result to L1H0's keys")
     assert lookup.startswith("L0H0 reads the same bit of the previous number, with 100%")
@@ -66,13 +67,15 @@ def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures)
     heads = [f"L{layer}H{head}" for layer in range(2, 6) for head in range(4)]
     large = json.loads(to_json(dict(circuit)))
     large["circuit"] += heads
-    threshold, role = threshold_of(large), large["roles"]["L0H0"]
+    threshold, role = circuit.typed.threshold, large["roles"]["L0H0"]
     for i, name in enumerate(heads):
         effect = dict.fromkeys(("mean", "low", "high"), threshold * (-2 if i < 6 else 0.5))
         large["roles"][name] = role | {"acts": role["acts"] | {"effect": effect}}
-    told = " ".join(sentence for step in story.steps(large) for sentence in step.sentences)
+    story = Story.of(typed(large))
+    told = " ".join(sentence for step in story.steps() for sentence in step.sentences)
     assert set(re.findall(r"L\d\w+", told)) == {*circuit["circuit"], *heads[:6]}
-    assert story.weaker_parts(large) == heads[6:] and story.weaker_parts(circuit) == []
+    assert [*map(str, story.weaker_parts())] == heads[6:]
+    assert Story.of(circuit.typed).weaker_parts() == []
     assert "Weaker parts: L3H2" in screen_text(large)
     folded = render_page(large).split("10 weaker parts of the circuit")[1].split("</details>")[0]
     assert 'data-component="L3H2"' in folded
@@ -83,7 +86,7 @@ def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit)
     backed_up["roles"]["L0H0"]["acts"]["effect"] |= {"mean": -2, "low": -3, "high": -1}
     assert "against the right answer" not in screen_text(backed_up)
     backed_up["edges"]["named"] = []
-    assert "against the right answer" in str(story.steps(backed_up))
+    assert "against the right answer" in str(Story.of(typed(backed_up)).steps())
 
 
 def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):

@@ -13,11 +13,13 @@ import trainers
 from circuits import Prompt, TextTask
 from circuits.errors import Notice
 from circuits.text import printable
-from probes.report import print_results, render_page
+from probes.graph.sites import Component
 from probes.report.csv_table import components_csv
 from probes.report.figures.drawing import Chart, Drawing
 from probes.report.figures.export import export
+from probes.results.truth_tables import MlpTable, TruthTableResult
 from tests.circuits.test_text import texts_in
+from tests.reports import print_results, render_page
 from trainers.curves import draw_curves
 
 WORDS = ["$\\q$", "=1+1", "\x1b[31m$\\frac{$", "</script>[/b]"]
@@ -103,9 +105,11 @@ def test_a_figure_from_python_keeps_its_words_when_restyled(results):
 
 
 def test_a_variables_name_is_no_formula_in_components_csv(results):
-    gate = {"gate": VARIABLE, "role": "passes", "worst_cell": -0.5}
-    probed = results["probes"] | {"truth_table": {"mlps": {"L0MLP": gate}}}
-    *_, row = csv.DictReader(components_csv({**results, "probes": probed}).splitlines())
+    mlp = MlpTable.model_construct(gate=VARIABLE, role="receives", worst_cell=-0.5)
+    tables = TruthTableResult.model_construct(mlps={Component("mlp", 0): mlp})
+    probed = results.typed.probes.model_copy(update={"truth_table": tables})
+    text = components_csv(results.typed.model_copy(update={"probes": probed}))
+    *_, row = csv.DictReader(text.splitlines())
     assert (row["gate"], row["gate_worst_cell"]) == ("'=v<b>x</b>\\x1b[2J$\\q$", "-0.5")
 
 

@@ -17,7 +17,7 @@ from probes import circuit, find_circuit, scan, verify
 from probes.engine import Donors, Intervention, make_engine
 from probes.explain.logit_attribution import attribute
 from probes.graph.sites import Component, Edge
-from probes.report import headline, render_page
+from tests.reports import headline, render_page
 from tests.support import own_task, random_transformer, rng
 from trainers import train
 

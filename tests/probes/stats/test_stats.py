@@ -1,5 +1,7 @@
 """The statistics, on hand calculations, null data and planted effects."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from probes.measures.verdicts import verdict_on_pairs
 from probes.report.findings import behaviour_sentence
+from probes.results.study import Behaviour
 from probes.stats import statistics
 from probes.stats.effects import EffectTable, naming_threshold
 from probes.stats.estimates import Estimate
@@ -144,14 +147,15 @@ def test_pairs_are_judged_against_the_choice_between_their_answers(
 def test_a_model_that_prefers_the_right_answer_is_said_to(gap, doubt):
     accuracy, pairwise = (statistics.proportion(np.arange(100) < hits) for hits in (3, 99))
     gap = Estimate(mean=gap, low=gap - 1, high=gap + 1)
-    behaviour = {
-        "verdict": verdict_on_pairs(accuracy, pairwise, gap),
-        "open_ended": True,
-        "accuracy": accuracy.model_dump(),
-        "pairwise_accuracy": pairwise.model_dump(),
-        "pairs": {"given": {"gap": gap.model_dump(), "gap_excludes_zero": True}},
-    }
-    assert behaviour_sentence({"run": {"model": "M"}, "audit": {}, "behaviour": behaviour}) == (
+    behaviour = Behaviour.model_construct(
+        verdict=verdict_on_pairs(accuracy, pairwise, gap),
+        open_ended=True,
+        accuracy=accuracy,
+        pairwise_accuracy=pairwise,
+        pairs={"given": SimpleNamespace(gap=gap, gap_excludes_zero=True)},
+    )
+    results = SimpleNamespace(run=SimpleNamespace(model="M"), audit=True, behaviour=behaviour)
+    assert behaviour_sentence(results) == (
         "M prefers the right answer on 99% of the prompt pairs "
         f"(its top token in 3 of 100 examples){doubt}"
     )

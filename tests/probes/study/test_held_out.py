@@ -11,9 +11,9 @@ import probes
 from circuits import InputError
 from circuits.models.loading import built_subject, load_subject
 from probes.graph.circuit_file import Origin
-from probes.report import headline, screen_text
 from probes.study.halves import Halves, choosing_ablator
 from probes.study.series import checkpoint_digest
+from tests.reports import headline, screen_text
 from tests.support import random_transformer
 
 QUICK = {"level": "edges", "method": "eap", "size": 6, "examples": 24}
@@ -141,7 +141,7 @@ def test_the_first_sentence_says_when_a_search_misses_its_bar_or_only_equals_cha
     unsized = found["run"] | {"flags": found["run"]["flags"] | {"size": None}}
     missed = dict(found, run=unsized, search=found["search"] | {"meets_bar": False})
     assert "misses the bar" in headline(missed)
-    lucky = dict(found, random_circuits=[found["alone"]])
+    lucky = dict(found, random_circuits=[found["alone"] | {"size": 1}])
     assert "not clearly better than random" in headline(lucky)
 
 

@@ -11,8 +11,8 @@ from circuits.errors import InputError
 from circuits.models.loading import built_subject
 from circuits.models.subject import Subject
 from probes import verify_model
-from probes.report.verification import verification_lines
 from probes.verify import main
+from tests.reports import headline, screen_text
 from trainers import train
 
 
@@ -50,7 +50,7 @@ def test_every_state_is_checked_once():
     assert wrong == {"0": [0], "2": [11], "14": [16_383]}
     assert [at["bit"] for at in found["by_position"] if at["accuracy"] < 1] == [2]
     shown = "wrong on 00000000001011\n  right  00000000001100\n  model  00000000001000"
-    assert shown in "\n".join(verification_lines(found))
+    assert shown in screen_text(found)
 
 
 def test_a_counter_without_a_carry_head():
@@ -69,7 +69,7 @@ def test_a_large_space_is_sampled_with_a_bound(bits):
     assert found["wrong_share"]["mean"] == pytest.approx(1 / 8)
     assert 1 / 8 < found["wrong_share"]["upper_bound"] < 0.25
     assert found["by_position"][-1] == {"bit": 0, "accuracy": pytest.approx(7 / 8)}
-    assert "a sample" in verification_lines(found)[0]
+    assert "a sample" in headline(found)
 
 
 def test_parity_errors_by_last_digit_and_length():

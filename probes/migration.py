@@ -20,6 +20,12 @@ def kind_of(contents: Mapping[str, Any]) -> str | None:
     return next((kind for key, kind in _MARKS.items() if key in contents), None)
 
 
+def migrated_circuit(contents: Json) -> Json:
+    """Searches for heads and MLPs once named no level in `circuit.json`."""
+    searched = {"format", "revision", "circuit"} <= set(contents)
+    return {"level": "nodes"} | contents if searched else contents
+
+
 def migrated(contents: Json) -> Json:
     """A copy. What is damaged is left as it is, for the types to refuse."""
     new, kind = deepcopy(contents), kind_of(contents)
@@ -33,7 +39,7 @@ def migrated(contents: Json) -> Json:
     _fill(_at(new, "probes", "truth_table"), empty_cells=0)
     _fill(_at(new, "data"), observations=None)
     if kind == "compare":
-        _fill(_at(new, "models", "*", "circuit"), kl_removed=None, agreement=None, kl=None)
+        _from_early_comparison(new)
     if kind == "circuit" and "origin" not in new:
         _from_early_search(new)
     return new
@@ -62,6 +68,14 @@ def _as_mistakes(example: Json, new: Json) -> list[Json]:
             wrong = example.get("answers") != example.get("predicted")
             return [example | {"prompt": tokens[bos : query + 1]}] * wrong
     return []
+
+
+def _from_early_comparison(new: Json) -> None:
+    circuits = _at(new, "models", "*", "circuit")
+    _fill(circuits, level="nodes", kl_removed=None, agreement=None, kl=None)
+    for player in _at(new, "models", "*", "players", "*"):
+        job = str(player.get("role")).removesuffix(", before the last token")
+        _fill([player], job=job, opposes=job.endswith(", against the answer"))
 
 
 def _from_early_search(new: Json) -> None:

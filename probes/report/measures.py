@@ -1,0 +1,35 @@
+"""The figures by which a circuit is judged, and how each is shown."""
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+from probes.report.formats import interval, number, percent, rate
+from probes.results.circuit import Performance
+from probes.stats.estimates import Estimate
+
+
+class Measure(NamedTuple):
+    field: str
+    """Of a `Performance`."""
+    label: str
+    number: Callable[[float], str] = number
+    interval: Callable[[Estimate], str] = interval
+
+    def of(self, performance: Performance) -> Estimate:
+        return cast(Estimate, getattr(performance, self.field))
+
+
+KL_REMOVED = Measure("kl_removed", "KL removed")
+FAITHFULNESS = Measure("faithfulness", "faithfulness")
+AGREEMENT = Measure("agreement", "top-1 agreement", percent, rate)
+ACCURACY = Measure("accuracy", "accuracy", percent, rate)
+
+
+def measures(performance: Performance) -> list[Measure]:
+    """The three main ones, as far as they were measured."""
+    return [each for each in (KL_REMOVED, FAITHFULNESS, AGREEMENT) if each.of(performance)]
+
+
+def scored(performance: Performance, *more: Measure) -> str:
+    shown = [*measures(performance), *more]
+    return ", ".join(f"{each.label} {each.interval(each.of(performance))}" for each in shown)
