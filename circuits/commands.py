@@ -22,13 +22,16 @@ from circuits.tasks.flags import TaskFlags, TrainingTaskFlags
 from circuits.text import note
 from circuits.typed_values import alternatives, flag_name
 
-Flags = TypeVar("Flags")
+Parsed = TypeVar("Parsed")
 
 _STYLE = re.compile(r"\x1b\[[\d;]*m")
 
 
 def run_command(
-    module: str, flags: type[Flags], work: Callable[[Flags, str], None], argv: Sequence[str] | None
+    module: str,
+    flags: type[Parsed],
+    work: Callable[[Parsed, str], None],
+    argv: Sequence[str] | None,
 ) -> int:
     """Call `work` with the parsed flags and the command line. Returns the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
@@ -74,7 +77,7 @@ def _fail(message: str, status: int) -> int:
     return status
 
 
-def parse_flags(module: str, flags: type[Flags], arguments: list[str]) -> Flags:
+def parse_flags(module: str, flags: type[Parsed], arguments: list[str]) -> Parsed:
     """Raises `SystemExit` once tyro has printed the help, or why it cannot read the flags."""
     program, description = f"python -m {module}", flags.__doc__
     for name, command in COMMANDS.items():

@@ -8,7 +8,7 @@ from typing import Any
 
 from probes.claims import rules
 from probes.claims.evidence import Evidence
-from probes.claims.rules import Claim, Finding
+from probes.claims.rules import Claim, Ruling
 from probes.claims.wording import interval
 
 KEY, FIRST_RUN, REPEAT = "adder", "tens", "-again"
@@ -60,26 +60,26 @@ def _share(table: Mapping[str, Any], name: str) -> str:
     return f"{name} {interval(share) if share else 'not measured'}"
 
 
-def _lookup(runs: Runs) -> Finding:
+def _lookup(runs: Runs) -> Ruling:
     heads, tables = lookup_heads(runs), tables_of(runs, "digit")
     holds = [bool(heads) and {*heads} <= {*_named_heads(table)} for table in tables.values()]
     lines = [f"{k}: {', '.join(_share(t, head) for head in heads)}" for k, t in tables.items()]
-    return Finding(rules.across_models(holds, True), "\n".join(lines))
+    return Ruling(rules.across_models(holds, True), "\n".join(lines))
 
 
-def _carry(runs: Runs) -> Finding:
+def _carry(runs: Runs) -> Ruling:
     head, tables = carry_head(runs), tables_of(runs, "carry")
     if head is None:
-        return Finding(rules.NOT_REPRODUCED, "no head is named")
+        return Ruling(rules.NOT_REPRODUCED, "no head is named")
     holds = [
         head in _named_heads(table) and table[head]["normalised"]["mean"] >= MOSTLY
         for table in tables.values()
     ]
     lines = [f"{setting}: {_share(table, head)}" for setting, table in tables.items()]
-    return Finding(rules.across_models(holds, True), "\n".join(lines))
+    return Ruling(rules.across_models(holds, True), "\n".join(lines))
 
 
-def _gate(runs: Runs) -> Finding:
+def _gate(runs: Runs) -> Ruling:
     mlps = runs[FIRST_RUN]["truth_table"]["mlps"]
     computing = [name for name, mlp in mlps.items() if "carry_in" in mlp["computes"]]
     best = max(mlps, key=lambda name: mlps[name]["carry_read"]["after"])
@@ -87,12 +87,12 @@ def _gate(runs: Runs) -> Finding:
         f"computed by {', '.join(computing) or 'no MLP'}; it is read best after {best}, with "
         f"{mlps[best]['carry_read']['after']:.0%} right in the worst cell"
     )
-    return Finding(rules.settled(bool(computing)), text)
+    return Ruling(rules.settled(bool(computing)), text)
 
 
-def _check(id: str, claim: str, paper: str, rule: str, test: Callable[[Runs], Finding]) -> Claim:
-    def judge(evidence: Evidence) -> Finding:
-        return test(evidence.measured[KEY]) if KEY in evidence.measured else Finding(rules.NOT_RUN)
+def _check(id: str, claim: str, paper: str, rule: str, test: Callable[[Runs], Ruling]) -> Claim:
+    def judge(evidence: Evidence) -> Ruling:
+        return test(evidence.measured[KEY]) if KEY in evidence.measured else Ruling(rules.NOT_RUN)
 
     return Claim(id, claim, paper, rule, "none", judge, "make adder")
 

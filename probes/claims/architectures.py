@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from probes.claims import rules, wording
-from probes.claims.evidence import ANY, TABLE_1, Evidence, Run
-from probes.claims.rules import Claim, Finding
+from probes.claims.evidence import ANY, TABLE_1, Evidence, TrainedRun
+from probes.claims.rules import Claim, Ruling
 
 TRANSFORMER = "50,000 steps of batch 512, 5 seeds"
 BASELINE = "100,000 steps of batch 512, 5 seeds"
@@ -34,12 +34,12 @@ _STRATA = (
 
 
 def _sizes(id: str, claim: str, paper: str, names: list[str]) -> Claim:
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         if not (ours := evidence.measured.get("sizes")):
-            return Finding(rules.NOT_RUN)
+            return Ruling(rules.NOT_RUN)
         close = all(abs(ours[name] / PAPER_SIZES[name] - 1) <= 0.25 for name in names)
         lines = [f"{name}: {ours[name]:,} (paper: about {PAPER_SIZES[name]:,})" for name in names]
-        return Finding(rules.settled(close), "\n".join(lines))
+        return Ruling(rules.settled(close), "\n".join(lines))
 
     rule = "Reproduced if each model, built from the paper's sizes, is within 25% of its figure."
     return Claim(id, claim, paper, rule, "no training", judge)
@@ -48,20 +48,20 @@ def _sizes(id: str, claim: str, paper: str, names: list[str]) -> Claim:
 def _ceiling(
     id: str, claim: str, paper: str, ceiling: float, widest: int, kind: Any, **settings: Any
 ) -> Claim:
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         runs = [run for run in evidence.counters(kind, **settings) if run["width"] <= widest]
         verdict = rules.under(runs, lambda run: run.accuracy, ceiling, widest)
-        return Finding(verdict, wording.accuracies(runs), runs)
+        return Ruling(verdict, wording.accuracies(runs), runs)
 
     return Claim(id, claim, paper, _CEILING, BASELINE, judge)
 
 
 def reach(
-    id: str, claim: str, paper: str, floor: float, choose: Callable[[Evidence], list[Run]]
+    id: str, claim: str, paper: str, floor: float, choose: Callable[[Evidence], list[TrainedRun]]
 ) -> Claim:
     perfect = floor == PERFECT
 
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         runs = choose(evidence)
         lines, right = [wording.accuracies(runs)], {run.name: run.accuracy for run in runs}
         for run in evidence.probed(runs) if perfect else []:
@@ -71,34 +71,34 @@ def reach(
             )
             right[run.name] = min(run.accuracy, 1 - checked["wrong"] / checked["states"])
         verdict = rules.can(runs, lambda run: right[run.name] >= floor, every_seed=perfect)
-        return Finding(verdict, "\n".join(lines), runs)
+        return Ruling(verdict, "\n".join(lines), runs)
 
     terms = (" and in verification", "any misses") if perfect else ("", "all miss")
     rule = f"The bar is {floor:.2%}. {_REACH.format(*terms)}"
     return Claim(id, claim, paper, rule, TRANSFORMER, judge)
 
 
-def _wide(evidence: Evidence) -> Finding:
+def _wide(evidence: Evidence) -> Ruling:
     runs = evidence.counters(BASELINES, width=(256, 512, 768, 1024, 2048))
     verdict = rules.under(runs, lambda run: run.accuracy, 0.058, 2048)
-    return Finding(verdict, wording.accuracies(runs), runs)
+    return Ruling(verdict, wording.accuracies(runs), runs)
 
 
-def _hierarchy(evidence: Evidence) -> Finding:
+def _hierarchy(evidence: Evidence) -> Ruling:
     kinds = [evidence.counters(kind) for kind in ("transformer", "lstm", "mamba", "mamba2")]
     if not all(kinds):
-        return Finding(rules.NOT_RUN)
+        return Ruling(rules.NOT_RUN)
     best = [max(runs, key=lambda run: run.accuracy) for runs in kinds]
     scores, verdict = [run.accuracy for run in best], rules.INCONCLUSIVE
     if max(scores[1:]) >= 0.5:
         verdict = rules.NOT_REPRODUCED
     elif all(any(run.full for run in runs) for runs in kinds):
         verdict = rules.settled(scores[0] - 0.5 >= scores[1] > scores[2] > scores[3])
-    return Finding(verdict, wording.accuracies(best), best)
+    return Ruling(verdict, wording.accuracies(best), best)
 
 
-def _little_endian_helps(evidence: Evidence) -> Finding:
-    def twins(a: Run, b: Run) -> bool:
+def _little_endian_helps(evidence: Evidence) -> Ruling:
+    def twins(a: TrainedRun, b: TrainedRun) -> bool:
         return a.settings | {"endian": b["endian"]} == b.settings
 
     big, little = (evidence.counters(RNNS, endian=endian) for endian in ("big", "little"))
@@ -106,49 +106,49 @@ def _little_endian_helps(evidence: Evidence) -> Finding:
     outcomes = [b.accuracy >= 2 * a.accuracy and b.accuracy > 0 for a, b in pairs]
     runs = [run for pair in pairs for run in pair]
     verdict = rules.across_models(outcomes, any(run.full for run in runs))
-    return Finding(verdict, wording.accuracies(runs), runs)
+    return Ruling(verdict, wording.accuracies(runs), runs)
 
 
-def _curriculum(evidence: Evidence) -> Finding:
+def _curriculum(evidence: Evidence) -> Ruling:
     runs = [run for run in evidence.counters(RNNS) if run["curriculum"]]
     verdict = rules.under(runs, lambda run: run.accuracy, 0.06, 2048)
-    return Finding(verdict, wording.accuracies(runs), runs)
+    return Ruling(verdict, wording.accuracies(runs), runs)
 
 
-def _no_grokking(evidence: Evidence) -> Finding:
+def _no_grokking(evidence: Evidence) -> Ruling:
     runs = evidence.counters(BASELINES, numbers=2, curriculum=None)
     verdict = rules.cannot(runs, lambda run: run.learned, 2048)
     text = wording.each(runs, lambda seeds: ", ".join(run.dynamics for run in seeds))
-    return Finding(verdict, text, runs)
+    return Ruling(verdict, text, runs)
 
 
 def _long_carries(kind: str, shortest: int, ceiling: float, widest: int) -> Callable:
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         runs = evidence.counters(kind, endian=ANY, numbers=2, curriculum=None)
         verdict = rules.under(runs, lambda run: run.strata(shortest), ceiling, widest)
         text = wording.each(runs, lambda seeds: wording.spread([r.strata(shortest) for r in seeds]))
-        return Finding(verdict, text, runs)
+        return Ruling(verdict, text, runs)
 
     return judge
 
 
-def _short_carries(evidence: Evidence) -> Finding:
+def _short_carries(evidence: Evidence) -> Ruling:
     runs = evidence.counters("lstm", numbers=2, curriculum=None, weight_decay=0)
     text = wording.each(runs, lambda seeds: wording.spread([r.strata(0, 1) for r in seeds]))
-    return Finding(rules.can(runs, lambda run: run.strata(0, 1) >= 0.85), text, runs)
+    return Ruling(rules.can(runs, lambda run: run.strata(0, 1) >= 0.85), text, runs)
 
 
-def comparable(evidence: Evidence, **changes: Any) -> list[Run]:
+def comparable(evidence: Evidence, **changes: Any) -> list[TrainedRun]:
     """Every architecture's plain runs: without decay, or at the paper's budget."""
     plain = {"numbers": 2, "curriculum": None, "loss_on": None, "positions": ("rope", None)}
     runs = evidence.counters(("transformer", *BASELINES), **plain, **changes)
     return [run for run in runs if run["weight_decay"] == 0 or run.full]
 
 
-def _succinctness(evidence: Evidence) -> Finding:
+def _succinctness(evidence: Evidence) -> Ruling:
     runs = comparable(evidence, bits=ANY)
     if len({run["bits"] for run in runs}) < 2:
-        return Finding(rules.NOT_RUN)
+        return Ruling(rules.NOT_RUN)
     lines = []
     for kind, bits in sorted({(run["kind"], run["bits"]) for run in runs}):
         tried = [run for run in runs if (run["kind"], run["bits"]) == (kind, bits)]
@@ -160,7 +160,7 @@ def _succinctness(evidence: Evidence) -> Finding:
             text = f"width {best['width']} ({size:,} parameters) learned at step {step:,}"
         lines.append(f"{wording.NAMES[kind]}, n = {bits}: {text}; widths tried: {widths}")
     large = [run for run in runs if run["kind"] in RNNS and run["bits"] >= 20]
-    return Finding(rules.cannot(large, lambda run: run.learned, 2048), "\n".join(lines), runs)
+    return Ruling(rules.cannot(large, lambda run: run.learned, 2048), "\n".join(lines), runs)
 
 
 CLAIMS = [

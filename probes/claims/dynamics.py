@@ -6,36 +6,36 @@ from typing import Any
 
 from probes.claims import rules, wording
 from probes.claims.architectures import TRANSFORMER, reach
-from probes.claims.evidence import ANY, TABLE_1, Evidence, Run
-from probes.claims.rules import Claim, Finding
+from probes.claims.evidence import ANY, TABLE_1, Evidence, TrainedRun
+from probes.claims.rules import Claim, Ruling
 
 PAST_THE_TRANSITION = 16_000
 _RISE, _COLLAPSE, _WINDOW = 1.1, 0.8, 2000
 
 
-def exact_runs(evidence: Evidence) -> list[Run]:
+def exact_runs(evidence: Evidence) -> list[TrainedRun]:
     runs = evidence.select(TABLE_1, batch_size=512)
     return [run for run in runs if run["steps"] > PAST_THE_TRANSITION]
 
 
-def _grokking(evidence: Evidence) -> Finding:
+def _grokking(evidence: Evidence) -> Ruling:
     runs = exact_runs(evidence)
     outcomes = [run.dynamics == "grokking" for run in runs]
     verdict = rules.across_models(outcomes, all(run.learned or run.full for run in runs))
-    return Finding(verdict, wording.each(runs, wording.course), runs)
+    return Ruling(verdict, wording.each(runs, wording.course), runs)
 
 
-def _other_reading(evidence: Evidence) -> Finding:
+def _other_reading(evidence: Evidence) -> Ruling:
     runs = evidence.select(TABLE_1, numbers=ANY, loss_on=ANY)
     runs = [run for run in runs if run["numbers"] > 2 or run["loss_on"]]
     if any(run.dynamics == "grokking" for run in runs):
         verdict = rules.REPRODUCED
     else:
         verdict = rules.cannot(runs, lambda run: run.learned or run.full)
-    return Finding(verdict, wording.each(runs, wording.course), runs)
+    return Ruling(verdict, wording.each(runs, wording.course), runs)
 
 
-def _norm_collapse(evidence: Evidence) -> Finding:
+def _norm_collapse(evidence: Evidence) -> Ruling:
     runs, outcomes, lines = exact_runs(evidence), [], []
     for run in (run for run in runs if run.learned):
         norms = {row["step"]: row["weight_norm"] for row in run.metrics}
@@ -51,56 +51,56 @@ def _norm_collapse(evidence: Evidence) -> Finding:
             f"in the {_WINDOW:,} steps after"
             + (f"; {min(late):.1f} to {max(late):.1f} around step 15,000" if late else "")
         )
-    return Finding(rules.across_runs(runs, outcomes), "\n".join(lines), runs)
+    return Ruling(rules.across_runs(runs, outcomes), "\n".join(lines), runs)
 
 
-def _never_learns(**settings: Any) -> Callable[[Evidence], Finding]:
-    def judge(evidence: Evidence) -> Finding:
+def _never_learns(**settings: Any) -> Callable[[Evidence], Ruling]:
+    def judge(evidence: Evidence) -> Ruling:
         runs = evidence.select(TABLE_1, **settings)
-        return Finding(rules.cannot(runs, lambda run: run.learned), wording.accuracies(runs), runs)
+        return Ruling(rules.cannot(runs, lambda run: run.learned), wording.accuracies(runs), runs)
 
     return judge
 
 
-def _control(evidence: Evidence) -> Finding:
+def _control(evidence: Evidence) -> Ruling:
     runs = evidence.select(task="modular")
     verdict = rules.across_models([run.dynamics == "grokking" for run in runs], False)
-    return Finding(verdict, wording.each(runs, wording.course), runs)
+    return Ruling(verdict, wording.each(runs, wording.course), runs)
 
 
-def _small_sets(evidence: Evidence) -> Finding:
+def _small_sets(evidence: Evidence) -> Ruling:
     runs = evidence.select(TABLE_1, train_share=None)
     groks = any(run.dynamics == "grokking" for run in runs)
     verdict = rules.REPRODUCED if groks else rules.INCONCLUSIVE if runs else rules.NOT_RUN
 
-    def text(seeds: list[Run]) -> str:
+    def text(seeds: list[TrainedRun]) -> str:
         return f"{wording.course(seeds)}, ending at {wording.both_draws(seeds)}"
 
-    return Finding(verdict, wording.each(sorted(runs, key=lambda r: r["train_size"]), text), runs)
+    return Ruling(verdict, wording.each(sorted(runs, key=lambda r: r["train_size"]), text), runs)
 
 
-def _uniform(evidence: Evidence) -> Finding:
+def _uniform(evidence: Evidence) -> Ruling:
     runs = evidence.select(TABLE_1, sampling="uniform")
     verdict = rules.under(runs, lambda run: run.strata(10), 0.003)
     if runs:
         budgets = {run.sequences for run in runs}
         runs = runs + [run for run in evidence.select(TABLE_1) if run.sequences in budgets]
 
-    def text(seeds: list[Run]) -> str:
+    def text(seeds: list[TrainedRun]) -> str:
         long = wording.spread([run.strata(10) for run in seeds])
         overall = wording.spread([run.held_out["uniform"] for run in seeds], wording.EVALUATED)
         return f"carries of 10 or more {long}, uniform states {overall}"
 
-    return Finding(verdict, wording.each(runs, text), runs)
+    return Ruling(verdict, wording.each(runs, text), runs)
 
 
-def _common_strata(evidence: Evidence) -> Finding:
-    def count(run: Run) -> int:
+def _common_strata(evidence: Evidence) -> Ruling:
+    def count(run: TrainedRun) -> int:
         return sum(share >= 0.9 for share in run.by_stratum.values())
 
     runs = evidence.select(TABLE_1, sampling="uniform")
     text = wording.each(runs, lambda seeds: f"{', '.join(str(count(r)) for r in seeds)} strata")
-    return Finding(rules.can(runs, lambda run: count(run) >= 8), text, runs)
+    return Ruling(rules.can(runs, lambda run: count(run) >= 8), text, runs)
 
 
 _NEVER = "Not reproduced if any run has learned. Reproduced only if none has at the paper's budget."

@@ -8,7 +8,7 @@ from probes.claims.architectures import TRANSFORMER
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import TABLE_1, Evidence
 from probes.claims.measuring import TARGET_BITS
-from probes.claims.rules import Claim, Finding
+from probes.claims.rules import Claim, Ruling
 from probes.claims.wording import interval
 
 Test = Callable[[Any], tuple[bool, str]]
@@ -22,13 +22,13 @@ _ACROSS = (
 
 
 def _in_counters(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         runs = evidence.probed([run for run in evidence.select(TABLE_1) if run.learned])
         found = [test(evidence.measured[run.name]) for run in runs]
         decisive = any(run in runs for run in exact_runs(evidence))
         lines = [f"{run.name}: {text}" for run, (_, text) in zip(runs, found, strict=True)]
         verdict = rules.across_models([holds for holds, _ in found], decisive)
-        return Finding(verdict, "\n".join(lines), runs)
+        return Ruling(verdict, "\n".join(lines), runs)
 
     return Claim(id, claim, paper, rule + _ACROSS, TRANSFORMER, judge)
 
@@ -83,11 +83,11 @@ def _longer(found: Any) -> tuple[bool, str]:
 
 
 def _in_pythia(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         if "pythia" not in evidence.measured:
-            return Finding(rules.NOT_RUN)
+            return Ruling(rules.NOT_RUN)
         holds, text = test(evidence.measured["pythia"])
-        return Finding(rules.settled(holds), text)
+        return Ruling(rules.settled(holds), text)
 
     return Claim(id, claim, paper, rule, "no training", judge)
 

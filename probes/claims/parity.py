@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from probes.claims import rules, wording
-from probes.claims.evidence import PARITY_EPOCH, PARITY_PAPER, Evidence, Run
-from probes.claims.rules import Claim, Finding
+from probes.claims.evidence import PARITY_EPOCH, PARITY_PAPER, Evidence, TrainedRun
+from probes.claims.rules import Claim, Ruling
 from probes.claims.wording import interval
 
 BUDGET, SHIPPED = "60 epochs, 1 run and a rerun", "shipped parity"
@@ -13,14 +13,14 @@ Test = Callable[[Any], tuple[bool | None, str]]
 """Whether the measurements bear the claim out (None if they cannot tell), and their figures."""
 
 
-def paper_runs(evidence: Evidence) -> list[Run]:
+def paper_runs(evidence: Evidence) -> list[TrainedRun]:
     return evidence.select(PARITY_PAPER, steps=60 * PARITY_EPOCH)
 
 
 def _in_models(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
     """What is inside a model that never learned says nothing; its accuracy does."""
 
-    def judge(evidence: Evidence) -> Finding:
+    def judge(evidence: Evidence) -> Ruling:
         runs = evidence.probed(paper_runs(evidence))
         found = {f"paper's recipe, seed {r['seed']}": test(evidence.measured[r.name]) for r in runs}
         outcomes = [
@@ -31,15 +31,15 @@ def _in_models(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
         verdict = rules.across_runs(runs, outcomes)
         if SHIPPED in evidence.measured:
             found["RoPE, 4 epochs, not judged"] = test(evidence.measured[SHIPPED])
-        return Finding(verdict, "\n".join(f"{k}: {text}" for k, (_, text) in found.items()), runs)
+        return Ruling(verdict, "\n".join(f"{k}: {text}" for k, (_, text) in found.items()), runs)
 
     return Claim(id, claim, paper, rule, BUDGET, judge)
 
 
-def _size(evidence: Evidence) -> Finding:
+def _size(evidence: Evidence) -> Ruling:
     if not (sizes := evidence.measured.get("sizes")):
-        return Finding(rules.NOT_RUN)
-    return Finding(rules.settled(sizes["parity"] == 217_664), f"{sizes['parity']:,}")
+        return Ruling(rules.NOT_RUN)
+    return Ruling(rules.settled(sizes["parity"] == 217_664), f"{sizes['parity']:,}")
 
 
 def _accuracy(found: Any) -> tuple[bool, str]:
@@ -80,11 +80,11 @@ def _pointer(found: Any) -> tuple[bool, str]:
     return found["top1_rate"][head]["mean"] >= 0.5, f"{head}, {interval(found['top1_rate'][head])}"
 
 
-def _shorter(evidence: Evidence) -> Finding:
+def _shorter(evidence: Evidence) -> Ruling:
     short = [run for run in evidence.select(PARITY_PAPER) if run["steps"] <= 30 * PARITY_EPOCH]
     long = paper_runs(evidence)
     if not short or not long:
-        return Finding(rules.NOT_RUN)
+        return Ruling(rules.NOT_RUN)
     best = max(run.held_out["accuracy"] for run in short)
     fair = any(run["steps"] >= 15 * PARITY_EPOCH for run in short)
     holds = fair and best < 0.95 and all(run.learned for run in long)
@@ -94,11 +94,11 @@ def _shorter(evidence: Evidence) -> Finding:
         + wording.spread([run.held_out["accuracy"] for run in seeds], 2480)
         for seeds in wording.recipes(short + long).values()
     ]
-    return Finding(verdict, "\n".join(lines), short + long)
+    return Ruling(verdict, "\n".join(lines), short + long)
 
 
-def _course(holds: Callable[[Run], bool | None]) -> Callable[[Evidence], Finding]:
-    def judge(evidence: Evidence) -> Finding:
+def _course(holds: Callable[[TrainedRun], bool | None]) -> Callable[[Evidence], Ruling]:
+    def judge(evidence: Evidence) -> Ruling:
         runs, lines = paper_runs(evidence), []
         for run in runs:
             gap = max(r["train"]["accuracy"] - r["held_out"]["accuracy"] for r in run.metrics)
@@ -110,7 +110,7 @@ def _course(holds: Callable[[Run], bool | None]) -> Callable[[Evidence], Finding
             lines.append(f"RoPE, 4 epochs, not judged: {evidence.measured[SHIPPED]['dynamics']}")
         for run in evidence.select(PARITY_PAPER, positions="rope", steps=60 * PARITY_EPOCH):
             lines.append(f"RoPE, seed {run['seed']}, not judged: {wording.course([run])}")
-        return Finding(rules.across_runs(runs, map(holds, runs)), "\n".join(lines), runs)
+        return Ruling(rules.across_runs(runs, map(holds, runs)), "\n".join(lines), runs)
 
     return judge
 

@@ -6,7 +6,7 @@ Success on a small budget refutes "cannot learn". Failure on a small budget sett
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from probes.claims.evidence import Evidence, Run
+from probes.claims.evidence import Evidence, TrainedRun
 
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
 INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
@@ -19,10 +19,10 @@ SLACK = 0.02
 
 
 @dataclass(frozen=True)
-class Finding:
+class Ruling:
     verdict: str
     measured: str = ""
-    runs: Sequence[Run] = ()
+    runs: Sequence[TrainedRun] = ()
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Claim:
     """The paper's figure, and where it stands."""
     rule: str
     paper_budget: str
-    judge: Callable[[Evidence], Finding]
+    judge: Callable[[Evidence], Ruling]
     command: str | None = None
     """What measures it, if that is neither a sweep nor `probes.claims --measure`."""
 
@@ -43,7 +43,9 @@ def settled(holds: bool) -> str:
     return REPRODUCED if holds else NOT_REPRODUCED
 
 
-def cannot(runs: Sequence[Run], exceeds: Callable[[Run], bool], width: int = 0) -> str:
+def cannot(
+    runs: Sequence[TrainedRun], exceeds: Callable[[TrainedRun], bool], width: int = 0
+) -> str:
     """Any run that `exceeds` refutes it. Confirming it takes the paper's budget and `width`."""
     if any(map(exceeds, runs)):
         return NOT_REPRODUCED
@@ -53,7 +55,7 @@ def cannot(runs: Sequence[Run], exceeds: Callable[[Run], bool], width: int = 0) 
 
 
 def under(
-    runs: Sequence[Run], score: Callable[[Run], float], ceiling: float, width: int = 0
+    runs: Sequence[TrainedRun], score: Callable[[TrainedRun], float], ceiling: float, width: int = 0
 ) -> str:
     """As `cannot`, but a score between the slack and the margin settles nothing."""
     verdict = cannot(runs, lambda run: score(run) >= ceiling + MARGIN, width)
@@ -61,7 +63,9 @@ def under(
     return INCONCLUSIVE if near else verdict
 
 
-def can(runs: Sequence[Run], reaches: Callable[[Run], bool], every_seed: bool = False) -> str:
+def can(
+    runs: Sequence[TrainedRun], reaches: Callable[[TrainedRun], bool], every_seed: bool = False
+) -> str:
     """Runs at the paper's budget decide. Without any, it holds if every smaller run `reaches`."""
     if full := [reaches(run) for run in runs if run.full]:
         return settled(all(full)) if every_seed else across_models(full, True)
@@ -79,7 +83,7 @@ def across_models(outcomes: Sequence[bool], decisive: bool) -> str:
     return NOT_REPRODUCED if decisive and not any(outcomes) else INCONCLUSIVE
 
 
-def across_runs(runs: Sequence[Run], outcomes: Iterable[bool | None]) -> str:
+def across_runs(runs: Sequence[TrainedRun], outcomes: Iterable[bool | None]) -> str:
     """For runs of the paper's own recipe. A run that cannot tell has None, or no outcome."""
     told = [outcome for outcome in outcomes if outcome is not None]
     return INCONCLUSIVE if runs and not told else across_models(told, True)

@@ -18,7 +18,7 @@ from probes.stats import statistics
 from probes.stats.estimates import Estimate
 
 
-class Reading(NamedTuple):
+class Showing(NamedTuple):
     """Of one head, MLP or role that could make a finding hold in a model."""
 
     holds: bool
@@ -26,9 +26,9 @@ class Reading(NamedTuple):
     """What that rests on, on scales that models share. More is in the finding's favour."""
 
 
-Test = Callable[[Profile], list[Reading] | None]
+Examine = Callable[[Profile], list[Showing] | None]
 """Gives None if the finding was not measured in that model."""
-Candidates = Iterator[tuple[Statement, Test]]
+Candidates = Iterator[tuple[Statement, Examine]]
 
 
 def findings(models: SideBySide) -> list[Finding]:
@@ -45,18 +45,18 @@ def findings(models: SideBySide) -> list[Finding]:
     return [each for each in found if each.holds_in]
 
 
-def statuses(by_model: Mapping[str, Sequence[Reading] | None]) -> dict[str, Status]:
+def statuses(by_model: Mapping[str, Sequence[Showing] | None]) -> dict[str, Status]:
     """`no` is kept for a model that falls significantly short of one in which the finding holds."""
     holding = [each for readings in by_model.values() for each in readings or () if each.holds]
 
-    def falls_short(own: Reading) -> bool:
+    def falls_short(own: Showing) -> bool:
         return any(
             statistics.difference(other.figures[name], own.figures[name]).low > 0
             for other in holding
             for name in other.figures.keys() & own.figures.keys()
         )
 
-    def status(readings: Sequence[Reading] | None) -> Status:
+    def status(readings: Sequence[Showing] | None) -> Status:
         if readings is None:
             return "not measured"
         if any(each.holds for each in readings):
@@ -67,16 +67,16 @@ def statuses(by_model: Mapping[str, Sequence[Reading] | None]) -> dict[str, Stat
 
 
 def _behaviour(models: SideBySide) -> Candidates:
-    def solves(profile: Profile) -> list[Reading]:
+    def solves(profile: Profile) -> list[Showing]:
         does = profile.scan.behaviour
         rates = {"accuracy": does.accuracy, "pairwise": does.pairwise_accuracy}
-        return [Reading(does.verdict == "solves", rates)]
+        return [Showing(does.verdict == "solves", rates)]
 
-    def control(profile: Profile) -> list[Reading] | None:
+    def control(profile: Profile) -> list[Showing] | None:
         if (found := ran(profile.scan.control)) is None:
             return None
         best, effect = next(iter(found.heads.values())), found.patching.top_heads
-        return [Reading(found.passed, {"attention": best, "effect": effect})]
+        return [Showing(found.passed, {"attention": best, "effect": effect})]
 
     yield Statement(kind="behaviour"), solves
     yield Statement(kind="control"), control
@@ -85,15 +85,15 @@ def _behaviour(models: SideBySide) -> Candidates:
 def _jobs(models: SideBySide) -> Candidates:
     """Roles that differ only in their token would otherwise hide what the models have in common."""
 
-    def has(job: str, sign: int, profile: Profile) -> list[Reading] | None:
+    def has(job: str, sign: int, profile: Profile) -> list[Showing] | None:
         own = [name for name, player in profile.players.items() if player.job == job]
         if not profile.effects or (not own and _screened(profile)):
             return None
 
-        def reading(name: Component) -> Reading:
+        def reading(name: Component) -> Showing:
             sweeps = ((k, x) for k, x in profile.effects.items() if name in x.components)
             sizes = {k.key: _scaled(x.components[name], sign / x.threshold) for k, x in sweeps}
-            return Reading(bool(own), sizes)
+            return Showing(bool(own), sizes)
 
         measured = next(iter(profile.effects.values())).components
         return [*map(reading, own or _without_role(models, profile, job, measured))]
@@ -107,11 +107,11 @@ def _jobs(models: SideBySide) -> Candidates:
 
 
 def _attention(models: SideBySide) -> Candidates:
-    def attends(part: PartName | None, profile: Profile) -> list[Reading] | None:
+    def attends(part: PartName | None, profile: Profile) -> list[Showing] | None:
         masses = diagonal.components if (diagonal := ran(profile.scan.probes.diagonal)) else None
         if masses is None or (heads := _members(models, profile, part, masses)) is None:
             return None
-        return [Reading(own and masses[k].named, {"mass": masses[k]}) for k, own in heads]
+        return [Showing(own and masses[k].named, {"mass": masses[k]}) for k, own in heads]
 
     for part in (None, *models.parts):
         yield Statement(kind="attention", part=part), partial(attends, part)
@@ -122,7 +122,7 @@ def _effects(models: SideBySide) -> Candidates:
 
     def matters(
         part: PartName, setting: Setting, sign: int, profile: Profile
-    ) -> list[Reading] | None:
+    ) -> list[Showing] | None:
         if (sweep := profile.effects.get(setting)) is None:
             return None
         effect, scale = sweep.of(part), sign / sweep.threshold
@@ -131,11 +131,11 @@ def _effects(models: SideBySide) -> Candidates:
         if effect is None:
             others = _without_role(models, profile, part, sweep.components)
             sizes = [_scaled(sweep.components[other], scale) for other in others]
-            return [Reading(False, {"effect": size} if size.mean < 1 else {}) for size in sizes]
+            return [Showing(False, {"effect": size} if size.mean < 1 else {}) for size in sizes]
         size = _scaled(effect, scale)
         holds = effect.named and size.mean > 0
         # An effect whose interval reaches the smallest one worth naming may yet matter.
-        return [Reading(holds, {"effect": size} if holds or size.high < 1 else {})]
+        return [Showing(holds, {"effect": size} if holds or size.high < 1 else {})]
 
     for part, compared in models.parts.items():
         for setting in compared.effects:
@@ -154,12 +154,12 @@ def _gates(models: SideBySide) -> Candidates:
         placed = [(part, gate) for name, gate in gates if (part := models.part_of(profile, name))]
         return [*placed, *((None, gate) for _, gate in gates)]
 
-    def computes(part: PartName | None, gate: str, profile: Profile) -> list[Reading] | None:
+    def computes(part: PartName | None, gate: str, profile: Profile) -> list[Showing] | None:
         tables = {name: table for name, table in tables_of(profile).items() if gate in table.gates}
         if not tables or (mlps := _members(models, profile, part, tables)) is None:
             return None
         return [
-            Reading(own and gate in tables[name].computes, _gate_figures(tables[name], gate))
+            Showing(own and gate in tables[name].computes, _gate_figures(tables[name], gate))
             for name, own in mlps
         ]
 
@@ -191,32 +191,32 @@ def _circuits(models: SideBySide) -> Candidates:
     def has_part(part: PartName, profile: Profile, searches: Searches) -> Estimate:
         return chosen([part in models.parts_among(profile, half) for half in searches.members])
 
-    def has_node(part: PartName, profile: Profile) -> list[Reading] | None:
+    def has_node(part: PartName, profile: Profile) -> list[Showing] | None:
         searches = ran(profile.searches)
         if searches is None or (searches.first.kept and models.kinds[part] == "mlp"):
             return None
         found = has_part(part, profile, searches)
-        return [Reading(bool(found.mean), {str(part): found})]
+        return [Showing(bool(found.mean), {str(part): found})]
 
-    def has_edge(link: PartEdge, profile: Profile) -> list[Reading] | None:
+    def has_edge(link: PartEdge, profile: Profile) -> list[Showing] | None:
         searches = ran(profile.searches)
         if searches is None or (paths := ran(searches.first.edges)) is None:
             return None
         if not isinstance(paths, PatchedPaths):  # the searches chose the edges themselves
             found = chosen([link in wiring for wiring in wirings[profile]])
-            return [Reading(bool(found.mean), {"chosen": found})]
+            return [Showing(bool(found.mean), {"chosen": found})]
         ends = {str(x): has_part(x, profile, searches) for x in link[:2] if x in models.parts}
         if not all(end.mean for end in ends.values()):
-            return [Reading(False, ends)]
+            return [Showing(False, ends)]
         sizes = {
             edge: _scaled(effect, copysign(1 / paths.threshold, effect.mean))
             for edge, effect in paths.effects.items()
             if link in models.between_parts(profile, searches.first, edge)
         }
         return [
-            Reading(True, ends | {"effect": size})
+            Showing(True, ends | {"effect": size})
             if edge in paths.named
-            else Reading(False, {"effect": size} if size.high < 1 else {})
+            else Showing(False, {"effect": size} if size.high < 1 else {})
             for edge, size in sizes.items()
         ]
 

@@ -37,9 +37,7 @@ def assign_roles(
     """For whatever any causal measure names, and a circuit's members."""
     sizes = dict.fromkeys(in_circuit, 0.0) | scan.probes.named_sizes()
     heads = sorted((part for part in sizes if part.kind == "head"), key=lambda part: -sizes[part])
-    described = {k: role for k, role in (ran(scan.roles) or {}).items() if role.acts and role.reads}
-    if others := [head for head in heads if head not in described]:
-        described |= roles.run(study, others)
+    described = roles.run(study, heads) if heads else {}
     patching = found.families if (found := ran(scan.probes.patching)) else {}
     families = {head: _main_family(head, patching) for head in heads}
     earlier = _acting_earlier(study, families, patching)

@@ -9,7 +9,8 @@ from probes.measures.ablation import ablate
 from probes.results.scan import Findings
 from probes.results.study import MetricUsed, Setting
 from probes.results.sweeps import OtherMetrics, Sweep, UnderMetric
-from probes.stats.effects import EffectTable, Key
+from probes.stats.effects import EffectTable
+from probes.stats.estimates import Key
 from probes.study.study import Study
 
 

@@ -1,7 +1,6 @@
 """A whole scan: from a study to its typed results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ from probes.measures import (
 )
 from probes.measures.findings import attention_against_effect, calibration
 from probes.records import Skipped, or_skipped
-from probes.results.explanations import Role
+from probes.results.explanations import AttentionViews, Attribution, LogitLens, Role
 from probes.results.scan import (
     AnswerIds,
     ControlResult,
@@ -46,19 +45,7 @@ from probes.study.options import PROBES, ScanOptions
 from probes.study.provenance import audit_of, provenance
 from probes.study.study import Study
 
-Measured = TypeVar("Measured")
-
-
-@dataclass(frozen=True)
-class _Probed:
-    """What a scan's long steps give."""
-
-    behaviour: Behaviour
-    findings: Findings
-    tables: dict[Setting, EffectTable[Component]]
-    """The samples behind each of the findings' sweeps."""
-    other_metrics: OtherMetrics | Skipped | None
-    control: ControlResult | Skipped | None
+Found = TypeVar("Found")
 
 
 def require_scannable(study: Study, options: ScanOptions) -> None:
@@ -75,41 +62,14 @@ def require_scannable(study: Study, options: ScanOptions) -> None:
 
 
 def run_scan(
-    study: Study, options: ScanOptions, command: str = "", progress: Progress | None = None
+    study: Study,
+    options: ScanOptions,
+    command: str = "",
+    progress: Progress | None = None,
+    describe: bool = True,
 ) -> ScanResult:
+    """Without `describe`, the logit lens, attribution, attention views and roles are skipped."""
     subject, progress = study.subject, progress or Progress()
-    found = _run_probes(study, options, progress)
-    findings = found.findings
-    progress.step("describing it", 0)
-    roles = study.journal.step(
-        "roles",
-        dict[Component, Role] | Skipped,
-        lambda: or_skipped(lambda: attention_views.roles_in_scan(study, findings)),
-    )
-    column = options.study.pair_file.group_by
-    return ScanResult(
-        run=provenance(study, options, command),
-        behaviour=found.behaviour,
-        control=found.control,
-        audit=audit_of(study),
-        calibration=calibration(findings.named(), subject.expected) if subject.expected else None,
-        probes=findings,
-        other_metrics=found.other_metrics,
-        conditions=conditions.run(study, column, found.tables) if column else None,
-        logit_lens=or_skipped(lambda: logit_lens.run(study)),
-        attribution=or_skipped(
-            lambda: logit_attribution.run(
-                study.engine, study.examples, study.units, scores=study.scores
-            )
-        ),
-        attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
-        attention_views=or_skipped(lambda: attention_views.run(study, findings)),
-        roles=roles,
-        data=_data(study),
-    )
-
-
-def _run_probes(study: Study, options: ScanOptions, progress: Progress) -> _Probed:
     study.announce, study.engine.on_progress = progress.detail, progress.update
     selection, neurons, journal = options.selection, _neurons(study, options), study.journal
     steps = ["behaviour", *(name for name in PROBES if name in selection.probes)]
@@ -119,8 +79,8 @@ def _run_probes(study: Study, options: ScanOptions, progress: Progress) -> _Prob
     tables: dict[Setting, EffectTable[Component]] = {}
 
     def step(
-        name: str, kind: Any, run: Callable[..., Measured], *given: Any
-    ) -> Measured | Skipped | None:
+        name: str, kind: Any, run: Callable[..., Found], *given: Any
+    ) -> Found | Skipped | None:
         if name not in steps:
             return None
         label = f"[{steps.index(name) + 1}/{len(steps)}] {name}"
@@ -131,8 +91,8 @@ def _run_probes(study: Study, options: ScanOptions, progress: Progress) -> _Prob
         return journal.step(name, kind | Skipped, partial(or_skipped, partial(run, study, *given)))
 
     def sweeps(
-        name: str, kind: Any, run: Callable[..., tuple[Measured, Any]]
-    ) -> Measured | Skipped | None:
+        name: str, kind: Any, run: Callable[..., tuple[Found, Any]]
+    ) -> Found | Skipped | None:
         with_tables = tuple[kind, list[tuple[Setting, EffectTable[Component]]]]
         found = step(name, with_tables, run, getattr(options, name), neurons, selection.screen)
         if not isinstance(found, tuple):
@@ -152,7 +112,41 @@ def _run_probes(study: Study, options: ScanOptions, progress: Progress) -> _Prob
         ),
     )
     others = step("other metrics", OtherMetrics, other_metrics.run, findings)
-    return _Probed(does, findings, tables, others, step("control", ControlResult, control.run))
+    checked = step("control", ControlResult, control.run)
+
+    def described(name: str, kind: Any, run: Callable[[], Found]) -> Found | Skipped:
+        if not describe:
+            return Skipped(skipped="it was not asked for")
+        progress.step(name, 0)
+        return journal.step(name, kind | Skipped, partial(or_skipped, run))
+
+    column = options.study.pair_file.group_by
+    return ScanResult(
+        run=provenance(study, options, command),
+        behaviour=does,
+        control=checked,
+        audit=audit_of(study),
+        calibration=calibration(findings.named(), subject.expected) if subject.expected else None,
+        probes=findings,
+        other_metrics=others,
+        conditions=conditions.run(study, column, tables) if column else None,
+        logit_lens=described("logit lens", LogitLens, partial(logit_lens.run, study)),
+        attribution=described(
+            "attribution",
+            Attribution,
+            lambda: logit_attribution.run(
+                study.engine, study.examples, study.units, scores=study.scores
+            ),
+        ),
+        attention_against_effect=or_skipped(lambda: attention_against_effect(findings)),
+        attention_views=described(
+            "attention views", AttentionViews, partial(attention_views.run, study, findings)
+        ),
+        roles=described(
+            "roles", dict[Component, Role], partial(attention_views.roles_in_scan, study, findings)
+        ),
+        data=_data(study),
+    )
 
 
 def _neurons(study: Study, options: ScanOptions) -> list[Component]:

@@ -12,7 +12,7 @@ from probes.report import circuit, findings, terminal
 from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
-from probes.report.terminal import Screen
+from probes.report.terminal import TerminalSummary
 from probes.report.verification import verification_lines
 from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
 from probes.results.comparison import ComparisonResult
@@ -102,7 +102,7 @@ def _page(results: Reported) -> "Page":
     return page.report(results)
 
 
-def _screen(results: Reported) -> Screen:
+def _screen(results: Reported) -> TerminalSummary:
     if isinstance(results, ComparisonResult):
         return comparison.screen(results)
     rows = terminal.scan_rows(results) if isinstance(results, ScanResult) else circuit.rows(results)

@@ -12,7 +12,7 @@ from probes.stats.estimates import Effect, Estimate
 
 FORMAT = 1
 
-Row = dict[str, Any]
+Columns = dict[str, Any]
 
 
 def components_csv(scan: ScanResult) -> str:
@@ -20,7 +20,7 @@ def components_csv(scan: ScanResult) -> str:
     return csv_text([row | {"format": FORMAT} for row in rows], [*columns, "format"])
 
 
-def component_rows(scan: ScanResult) -> tuple[list[str], list[Row]]:
+def component_rows(scan: ScanResult) -> tuple[list[str], list[Columns]]:
     """The columns' names, and the rows."""
     sweeps = {f"{k.measure}_{k.name}": sweep for k, sweep in scan.probes.sweeps().items()}
     tables: dict[str, Mapping[Component, Estimate]] = {}
@@ -30,7 +30,7 @@ def component_rows(scan: ScanResult) -> tuple[list[str], list[Row]]:
         tables["first_token"] = diagonal.first_token
     tables |= {label: sweep.components for label, sweep in sweeps.items()}
 
-    rows: dict[Component, Row] = defaultdict(dict)
+    rows: dict[Component, Columns] = defaultdict(dict)
     for label, table in tables.items():
         for part, estimate in table.items():
             rows[part] |= estimate_columns(label, estimate)
@@ -50,11 +50,11 @@ def component_rows(scan: ScanResult) -> tuple[list[str], list[Row]]:
     return ["component", "kind", "layer", "head", *columns], ordered
 
 
-def component_columns(part: Component) -> Row:
+def component_columns(part: Component) -> Columns:
     return {"component": part.name, "kind": part.kind, "layer": part.layer, "head": part.head}
 
 
-def estimate_columns(label: str, estimate: Estimate | None) -> Row:
+def estimate_columns(label: str, estimate: Estimate | None) -> Columns:
     """Its mean goes by the label itself."""
     if estimate is None:
         return {}
@@ -62,9 +62,11 @@ def estimate_columns(label: str, estimate: Estimate | None) -> Row:
     return {label if k == "mean" else f"{label}_{k}": x for k, x in figures if k != "p"}
 
 
-def figure_columns(estimate: Estimate) -> Row:
+def figure_columns(estimate: Estimate) -> Columns:
     own = vars(estimate)
-    row: Row = {key: own[key] for key in ("mean", "low", "high", "p", "q", "named") if key in own}
+    row: Columns = {
+        key: own[key] for key in ("mean", "low", "high", "p", "q", "named") if key in own
+    }
     if isinstance(estimate, Effect):
         row |= estimate_columns("normalised", estimate.normalised)
         row |= estimate_columns("accuracy", estimate.accuracy)

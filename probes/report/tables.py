@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from probes.graph.sites import Component
 from probes.records import Record, ran
 from probes.report.csv_table import (
-    Row,
+    Columns,
     component_columns,
     component_rows,
     estimate_columns,
@@ -28,13 +28,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table:
-    sources: Mapping[Any, Callable[[Any], Iterator[Row]]]
+    sources: Mapping[Any, Callable[[Any], Iterator[Columns]]]
     """What gives its rows, by the type of the results."""
     needs: str
     """What to run in order to get it."""
     index: str | None = None
 
-    def rows(self, results: Result) -> list[Row]:
+    def rows(self, results: Result) -> list[Columns]:
         own = (rows for kind, rows in self.sources.items() if isinstance(results, kind))
         return [row for rows in own for row in rows(results)]
 
@@ -45,7 +45,7 @@ class Table:
         return frame.set_index(self.index) if self.index else frame
 
 
-def _settings(scan: ScanResult) -> Iterator[tuple[Row, Sweep]]:
+def _settings(scan: ScanResult) -> Iterator[tuple[Columns, Sweep]]:
     """Each sweep of patching or ablation, with the columns that say which it is."""
     for (kind, name), sweep in scan.probes.sweeps().items():
         if kind == "ablation":
@@ -55,16 +55,16 @@ def _settings(scan: ScanResult) -> Iterator[tuple[Row, Sweep]]:
             yield {"probe": "patching", "setting": kind, "family": name}, sweep
 
 
-def _patchings(scan: ScanResult) -> Iterator[tuple[Row, PatchingSweep]]:
+def _patchings(scan: ScanResult) -> Iterator[tuple[Columns, PatchingSweep]]:
     return ((labels, x) for labels, x in _settings(scan) if isinstance(x, PatchingSweep))
 
 
-def _scanned_components(scan: ScanResult) -> Iterator[Row]:
+def _scanned_components(scan: ScanResult) -> Iterator[Columns]:
     columns, rows = component_rows(scan)
     return ({column: row.get(column) for column in columns} for row in rows)
 
 
-def _searched_components(found: CircuitResult) -> Iterator[Row]:
+def _searched_components(found: CircuitResult) -> Iterator[Columns]:
     direct = written.components if (written := ran(found.attribution)) else {}
     order = found.search.order or found.circuit
     for part in sorted(order):
@@ -73,16 +73,16 @@ def _searched_components(found: CircuitResult) -> Iterator[Row]:
         yield row | estimate_columns("attribution", direct.get(part))
 
 
-def _effects(scan: ScanResult) -> Iterator[Row]:
+def _effects(scan: ScanResult) -> Iterator[Columns]:
     for labels, sweep in _settings(scan):
         for part, effect in sweep.components.items():
             yield labels | {"component": part.name} | figure_columns(effect)
 
 
-def _positions(scan: ScanResult) -> Iterator[Row]:
+def _positions(scan: ScanResult) -> Iterator[Columns]:
     def rows(
         column: str, cells: Mapping[Component, Mapping[Any, Effect]], places: Mapping[Any, Words]
-    ) -> Iterator[Row]:
+    ) -> Iterator[Columns]:
         for part, effects in cells.items():
             for place, effect in effects.items():
                 row = {"component": part.name, "distance": None, "span": None, column: place}
@@ -93,21 +93,21 @@ def _positions(scan: ScanResult) -> Iterator[Row]:
         yield from (labels | k for k in rows("span", x.by_span or {}, x.spans or {}))
 
 
-def _residual(scan: ScanResult) -> Iterator[Row]:
+def _residual(scan: ScanResult) -> Iterator[Columns]:
     for labels, sweep in _patchings(scan):
         for layer, effects in sweep.residual.cells.items() if sweep.residual else ():
             for distance, effect in effects.items():
                 yield labels | {"layer": layer, "distance": distance} | figure_columns(effect)
 
 
-def _neurons(scan: ScanResult) -> Iterator[Row]:
+def _neurons(scan: ScanResult) -> Iterator[Columns]:
     for labels, sweep in _settings(scan):
         for neuron, effect in (sweep.neurons or {}).items():
             place = {"neuron": neuron.name, "layer": neuron.layer, "index": neuron.index}
             yield labels | place | figure_columns(effect)
 
 
-def _neuron_gates(scan: ScanResult) -> Iterator[Row]:
+def _neuron_gates(scan: ScanResult) -> Iterator[Columns]:
     if table := ran(scan.probes.truth_table):
         every = table.neurons.all
         for i, gate in enumerate(every.nearest_gate):
@@ -123,7 +123,7 @@ def _neuron_gates(scan: ScanResult) -> Iterator[Row]:
                 }
 
 
-def _sets(scan: ScanResult) -> Iterator[Row]:
+def _sets(scan: ScanResult) -> Iterator[Columns]:
     ablation = ran(scan.probes.ablation)
     for method, sets in ablation.sets_by_method().items() if ablation else ():
         for name, joint in sets.items():
@@ -131,7 +131,7 @@ def _sets(scan: ScanResult) -> Iterator[Row]:
             yield {"ablation": method, "set": name, "members": members} | figure_columns(joint)
 
 
-def _per_example(scan: ScanResult) -> Iterator[Row]:
+def _per_example(scan: ScanResult) -> Iterator[Columns]:
     # A pair and its mirror image are one observation, which may then lie in two conditions.
     prompts, conditions = scan.data.prompts, dict[int, set[str]]()
     for unit, condition in zip(scan.data.units, scan.data.conditions or (), strict=False):
@@ -147,28 +147,28 @@ def _per_example(scan: ScanResult) -> Iterator[Row]:
                 yield row | {"effect": value}
 
 
-def _edges_per_example(found: CircuitResult) -> Iterator[Row]:
+def _edges_per_example(found: CircuitResult) -> Iterator[Columns]:
     for edge, effect in edges.effects.items() if (edges := ran(found.edges)) else ():
         for unit, value in enumerate(effect.per_example):
             yield {"edge": edge.name, "example": unit, "effect": value}
 
 
-def _edges(found: CircuitResult) -> Iterator[Row]:
+def _edges(found: CircuitResult) -> Iterator[Columns]:
     for edge, effect in edges.effects.items() if (edges := ran(found.edges)) else ():
         row = {"edge": edge.name} | edge_columns(edge) | figure_columns(effect)
         yield row | estimate_columns("kl", effect.kl if isinstance(effect, EdgeEffect) else None)
 
 
-def _each_estimate(record: Record) -> Row:
+def _each_estimate(record: Record) -> Columns:
     estimates = (estimate_columns(key, x) for key, x in record if isinstance(x, Estimate))
     return {column: value for columns in estimates for column, value in columns.items()}
 
 
-def _curve(found: SearchResult) -> Iterator[Row]:
+def _curve(found: SearchResult) -> Iterator[Columns]:
     return ({"size": point.size} | _each_estimate(point) for point in found.curve)
 
 
-def _conditions(results: Studied) -> Iterator[Row]:
+def _conditions(results: Studied) -> Iterator[Columns]:
     compared: list[tuple[str, str | None, Compared]] = []
     if found := results.conditions:
         compared += [(measure, None, each) for measure, each in found.behaviour]
@@ -183,7 +183,7 @@ def _conditions(results: Studied) -> Iterator[Row]:
             yield row | figure_columns(estimate) | difference
 
 
-def _other_metrics(scan: ScanResult) -> Iterator[Row]:
+def _other_metrics(scan: ScanResult) -> Iterator[Columns]:
     for probe, by_metric in (ran(scan.other_metrics) or {}).items():
         for metric, found in by_metric.items():
             for part, effect in found.components.items():
@@ -191,22 +191,22 @@ def _other_metrics(scan: ScanResult) -> Iterator[Row]:
                 yield labels | figure_columns(effect) | {"holds": part in found.hold}
 
 
-def _logit_lens(scan: ScanResult) -> Iterator[Row]:
+def _logit_lens(scan: ScanResult) -> Iterator[Columns]:
     for place, reading in lens.after.items() if (lens := ran(scan.logit_lens)) else ():
         yield {"after": place} | _each_estimate(reading)
 
 
-def _attribution(results: ScanResult | CircuitResult) -> Iterator[Row]:
+def _attribution(results: ScanResult | CircuitResult) -> Iterator[Columns]:
     for part, estimate in found.components.items() if (found := ran(results.attribution)) else ():
         yield {"component": str(part)} | figure_columns(estimate)
 
 
-def _wrong_by_stratum(found: VerificationResult) -> Iterator[Row]:
+def _wrong_by_stratum(found: VerificationResult) -> Iterator[Columns]:
     strata: Mapping[Any, Tally] = found.by_stratum or {"all": found}
     return ({"stratum": str(k), "states": x.states, "wrong": x.wrong} for k, x in strata.items())
 
 
-def _accuracy_by_stratum(results: Studied) -> Iterator[Row]:
+def _accuracy_by_stratum(results: Studied) -> Iterator[Columns]:
     for stratum, found in results.behaviour.by_stratum.items():
         yield {"stratum": str(stratum), "examples": found.n} | estimate_columns("accuracy", found)
 

@@ -35,13 +35,13 @@ _TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 6
 Row = tuple[str, str | None]
 
 
-class Screen(NamedTuple):
+class TerminalSummary(NamedTuple):
     headline: str
     rows: Sequence[Row]
     """Each a label and its text. A row without text is left out."""
 
 
-def screen(results: Studied, headline: str, rows: Iterable[Row]) -> Screen:
+def screen(results: Studied, headline: str, rows: Iterable[Row]) -> TerminalSummary:
     """These rows after the task and its example, and before the terms that they use."""
     shown = [*_opening(results), *rows, ("settings", settings_line(results.run))]
     text = " ".join([headline, *(f"{label} {text}" for label, text in shown if text)])
@@ -50,7 +50,7 @@ def screen(results: Studied, headline: str, rows: Iterable[Row]) -> Screen:
         for name, term in terms_for(results).items()
         if term.in_terminal and re.search(rf"\b({term.pattern or name})\b", text)
     ]
-    return Screen(headline, [*shown, *labelled("terms", terms)])
+    return TerminalSummary(headline, [*shown, *labelled("terms", terms)])
 
 
 def scan_rows(results: ScanResult) -> list[Row]:
@@ -100,7 +100,7 @@ def story_rows(results: ScanResult | CircuitResult) -> list[Row]:
     return labelled("how", [*steps, *[f"Weaker parts: {listed(weaker)}"] * bool(weaker)])
 
 
-def print_screen(screen: Screen) -> None:
+def print_screen(screen: TerminalSummary) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     if not console.is_terminal:
         console.width = 100

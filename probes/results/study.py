@@ -38,7 +38,7 @@ class Setting(NamedTuple):
         if isinstance(key, cls):
             return key
         probe, _, name = str(key).partition("/")
-        if probe not in ("patching", "ablation"):
+        if probe not in ("patching", "ablation") or not name:
             raise ValueError("should be a setting of patching or ablation")
         if probe == "ablation":
             return cls("ablation", name)

@@ -34,7 +34,7 @@ ByPlace = Annotated[
     dict[Part, dict[Where, Effect]], BeforeValidator(_by_part), WrapSerializer(_as_cells)
 ]
 """In JSON, one key such as `L2H3@1` stands for both the part and the place."""
-Layer = Annotated[
+NamedLayer = Annotated[
     int, BeforeValidator(lambda name: str(name).removeprefix("L")), PlainSerializer("L{}".format)
 ]
 
@@ -76,7 +76,7 @@ class Sweep(Record):
 
 class ResidualMap(Record):
     distances: list[int]
-    cells: ByPlace[Layer, int]
+    cells: ByPlace[NamedLayer, int]
     """The stream entering each layer, at each distance from the query."""
     named: list[str]
 

@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 
 from probes.stats import statistics
-from probes.stats.estimates import Effect, by_size
+from probes.stats.estimates import Effect, Key, by_size
 from probes.stats.samples import Sample
 
 GAP_SHARE = 0.05
-
-Key = TypeVar("Key")
 
 
 def naming_threshold(gap: Sample, floor: float) -> float:

@@ -16,12 +16,12 @@ from probes.measures.truth_table.null import Null, accurate, fidelity
 from probes.results.truth_tables import GateReading, MlpReading, NullSummary
 from probes.stats import statistics
 
-Halves = Float[Tensor, "half item d_model"]
+BothHalves = Float[Tensor, "half item d_model"]
 
 
 def mlp_results(
-    inputs: Sequence[Halves],
-    outputs: Sequence[Halves],
+    inputs: Sequence[BothHalves],
+    outputs: Sequence[BothHalves],
     groupings: Int[Tensor, "half labelling cell member"],
     known: Mapping[Gate, str],
     on_progress: Callable[[float], None] = lambda share: None,

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from circuits.figures import LINE_BREAK
-from probes.report.csv_table import Row
+from probes.report.csv_table import Columns
 from probes.report.figures.drawing import (
     GREY,
     INK,
@@ -134,7 +134,7 @@ def _lines(results: ComparisonResult, setting: Setting, parts: Sequence[PartName
     return drawing
 
 
-def _row(part: PartName, label: str, figure: BriefEffect) -> Row:
+def _row(part: PartName, label: str, figure: BriefEffect) -> Columns:
     return {"part": str(part), "model": label} | bounds(figure) | {"named": figure.named}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from circuits.text import csv_text
 from probes.records import ran
 from probes.report.comparison import words
-from probes.report.csv_table import Row, estimate_columns
+from probes.report.csv_table import Columns, estimate_columns
 from probes.report.tables import Table
 from probes.results.comparison import BriefEffect, ComparedModel, ComparisonResult
 from probes.results.study import Compared, Setting
@@ -23,12 +23,12 @@ def comparison_csv(results: ComparisonResult) -> str:
     return csv_text([row | {"format": FORMAT} for row in _comparison(results)])
 
 
-def _comparison(results: ComparisonResult) -> Iterator[Row]:
+def _comparison(results: ComparisonResult) -> Iterator[Columns]:
     """One measurement of one model in each row: of all of it, of a component, or of a role."""
     for label, model in results.measured.items():
         roles = {part: player.role for part, player in model.players.items()}
         for about, figure in _measurements(model):
-            row: Row = {"model": label, "step": model.step, "copy_of": model.copy_of}
+            row: Columns = {"model": label, "step": model.step, "copy_of": model.copy_of}
             row |= dict.fromkeys(_ABOUT) | {"level": "model"} | about
             if part := about.get("component"):
                 row |= {"level": "component", "component": part.name, "role": roles.get(part)}
@@ -40,8 +40,8 @@ def _comparison(results: ComparisonResult) -> Iterator[Row]:
             yield row | estimate_columns("normalised", share)
 
 
-def _measurements(model: ComparedModel) -> Iterator[tuple[Row, Estimate]]:
-    def under(setting: Setting) -> Row:
+def _measurements(model: ComparedModel) -> Iterator[tuple[Columns, Estimate]]:
+    def under(setting: Setting) -> Columns:
         return {"measure": setting.measure, "setting": setting.name}
 
     yield from (({"measure": k}, x) for k, x in model.behaviour if isinstance(x, Estimate))
@@ -63,7 +63,7 @@ def _measurements(model: ComparedModel) -> Iterator[tuple[Row, Estimate]]:
         for role, effect in sweep.roles.items():
             yield under(setting) | {"role": role}, effect
     if conditions := model.conditions:
-        compared: list[tuple[Row, Compared]]
+        compared: list[tuple[Columns, Compared]]
         compared = [({"measure": key}, each) for key, each in conditions.behaviour]
         for setting, table in conditions.effects.items():
             compared += [(under(setting) | {"component": k}, x) for k, x in table.items()]
@@ -71,15 +71,15 @@ def _measurements(model: ComparedModel) -> Iterator[tuple[Row, Estimate]]:
             yield from ((about | {"condition": k}, x) for k, x in each.values.items())
 
 
-def _findings(results: ComparisonResult) -> Iterator[Row]:
+def _findings(results: ComparisonResult) -> Iterator[Columns]:
     for finding in results.findings:
-        about: Row = {"finding": words.statement(finding), "kind": finding.kind}
+        about: Columns = {"finding": words.statement(finding), "kind": finding.kind}
         about |= {"part": finding.part and str(finding.part), "in_all": finding.holds_in_all}
         about["differs"] = finding.differs
         yield from (about | {"model": k, "holds": x} for k, x in finding.by_model.items())
 
 
-def _models(results: ComparisonResult) -> Iterator[Row]:
+def _models(results: ComparisonResult) -> Iterator[Columns]:
     for label, model in results.models.items():
         row = {"model": label} | {key: vars(model).get(key) for key in (*_OF_MODEL, "failed")}
         yield row | {

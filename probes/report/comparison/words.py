@@ -8,7 +8,7 @@ from probes.records import ran
 from probes.report import cautions, task_text
 from probes.report.formats import listed, plural, rate, setting_label
 from probes.report.story import Story
-from probes.report.terminal import Row, Screen, labelled
+from probes.report.terminal import Row, TerminalSummary, labelled
 from probes.results.comparison import ComparedModel, ComparisonResult, Finding
 from probes.results.explanations import Role
 from probes.results.study import Setting
@@ -232,7 +232,7 @@ def _of_one_model(model: ComparedModel) -> list[str]:
     return found
 
 
-def screen(results: ComparisonResult) -> Screen:
+def screen(results: ComparisonResult) -> TerminalSummary:
     models = results.measured
     width = min(28, max(map(len, models)))
     behaviour = [
@@ -252,7 +252,7 @@ def screen(results: ComparisonResult) -> Screen:
             others = sorted(group, key=lambda finding: -finding.holds_in)
             rows += labelled(label, _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
     rows += [("warning", warning) for warning in warnings(results)]
-    return Screen(headline(results), rows)
+    return TerminalSummary(headline(results), rows)
 
 
 def _agreed_line(results: ComparisonResult, finding: Finding) -> str:

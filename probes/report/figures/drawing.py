@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from circuits.figures import TEXT_STYLE, labels_as_text
-from probes.report.csv_table import Row
+from probes.report.csv_table import Columns
 from probes.stats.estimates import Estimate
 
 # From the palette of Okabe and Ito (2008), which readers with any colour vision can tell apart.
@@ -57,7 +57,7 @@ class ReportFigure(Figure):
 @dataclass
 class Drawing:
     figure: Figure
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Columns] = field(default_factory=list)
     """The numbers that are drawn."""
     marks: dict[str, list[Mark]] = field(default_factory=dict)
 
@@ -102,7 +102,7 @@ def to_svg(figure: Figure, salt: str = "") -> str:
     return svg.getvalue()
 
 
-def bounds(estimate: Estimate, prefix: str = "") -> Row:
+def bounds(estimate: Estimate, prefix: str = "") -> Columns:
     figures = {"mean": estimate.mean, "low": estimate.low, "high": estimate.high}
     return {prefix + key: value for key, value in figures.items()}
 

@@ -14,7 +14,7 @@ from matplotlib.path import Path
 
 from circuits.text import printable
 from probes.graph.sites import Component
-from probes.report.csv_table import Row
+from probes.report.csv_table import Columns
 from probes.report.figures.drawing import (
     BLUE,
     GREY,
@@ -86,7 +86,7 @@ def draw(story: Story, circuit: Subcircuit) -> Drawing:
     return drawing
 
 
-def _row(shown: ShownEdge) -> Row:
+def _row(shown: ShownEdge) -> Columns:
     edge, effect = shown
     row = edge_columns(edge) | (bounds(effect) if effect else {})
     return row | (bounds(effect.kl, "kl_") if isinstance(effect, EdgeEffect) else {})

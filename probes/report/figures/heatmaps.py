@@ -8,7 +8,7 @@ from matplotlib.collections import PatchCollection
 from matplotlib.patches import Rectangle
 
 from probes.graph.sites import Component
-from probes.report.csv_table import Row
+from probes.report.csv_table import Columns
 from probes.report.figures.drawing import GREY, INK, Drawing, Mark, bounds
 from probes.report.formats import interval, largest, matters, number
 from probes.results.explanations import Words
@@ -18,12 +18,12 @@ from probes.stats.estimates import Estimate, Key
 _LABELLED_CELLS, _MOST_ROWS = 60, 12
 
 
-class Cell(NamedTuple):
+class Square(NamedTuple):
     name: str
     component: str | None
     value: Estimate | float
     """A bare number is a gradient's estimate."""
-    columns: Row
+    columns: Columns
     """What identifies it among the figure's data."""
 
     @property
@@ -48,7 +48,7 @@ def by_component(
     heads = 1 + max(c.head or 0 for c in table)
     columns = [*map(str, range(heads))] + ["MLP"] * any(c.kind == "mlp" for c in table)
     cells = {
-        (c.layer, heads if c.head is None else c.head): Cell(
+        (c.layer, heads if c.head is None else c.head): Square(
             c.name, c.name, value, {"component": c.name}
         )
         for c, value in table.items()
@@ -58,7 +58,7 @@ def by_component(
 
 def residual_stream(residual: ResidualMap, scale: Scale) -> Drawing:
     cells = {
-        (layer, residual.distances.index(back)): Cell(
+        (layer, residual.distances.index(back)): Square(
             f"Entering layer {layer}, {back} back", None, effect, {"layer": layer, "distance": back}
         )
         for layer, effects in residual.cells.items()
@@ -78,7 +78,7 @@ def by_place(
     rows = sorted(largest(peaks, _MOST_ROWS))
     words = {k: "/".join(x.strip(" ") for x in found.words[:2]) for k, found in places.items()}
     cells = {
-        (row, column): Cell(
+        (row, column): Square(
             f"{part} at {words[place]} ({place})",
             part.name,
             effects[part][place],
@@ -92,7 +92,7 @@ def by_place(
 
 
 def _heatmap(
-    cells: dict[tuple[int, int], Cell],
+    cells: dict[tuple[int, int], Square],
     columns: list[str],
     x_label: str,
     scale: Scale,
@@ -145,7 +145,7 @@ def _heatmap(
     return drawing
 
 
-def _mark(cell: Cell) -> Mark:
+def _mark(cell: Square) -> Mark:
     if isinstance(cell.value, Estimate):
         return Mark(f"{cell.name}: {interval(cell.value)}", cell.component)
     guess = number(cell.value)

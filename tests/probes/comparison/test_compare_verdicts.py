@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 import probes
 from circuits import InputError
 from circuits.models.loading import built_subject
-from probes.comparison.agreement import Reading, statuses
+from probes.comparison.agreement import Showing, statuses
 from probes.comparison.entries import list_entries
 from probes.comparison.options import CompareOptions
 from probes.measures import screening
@@ -21,7 +21,7 @@ from tests.support import save_tiny_checkpoint
 
 def right_on(count):
     """Of 100 examples, where 90 are needed."""
-    return [Reading(count >= 90, {"accuracy": proportion([i < count for i in range(100)])})]
+    return [Showing(count >= 90, {"accuracy": proportion([i < count for i in range(100)])})]
 
 
 def test_a_near_miss_is_no_difference():
