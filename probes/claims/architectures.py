@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from probes.claims import rules, wording
-from probes.claims.evidence import ANY, TABLE_1, Evidence, TrainedRun
+from probes.claims.evidence import ANY, TABLE_1, Evidence, SweptRun
 from probes.claims.rules import Claim, Ruling
 
 TRANSFORMER = "50,000 steps of batch 512, 5 seeds"
@@ -57,7 +57,7 @@ def _ceiling(
 
 
 def reach(
-    id: str, claim: str, paper: str, floor: float, choose: Callable[[Evidence], list[TrainedRun]]
+    id: str, claim: str, paper: str, floor: float, choose: Callable[[Evidence], list[SweptRun]]
 ) -> Claim:
     perfect = floor == PERFECT
 
@@ -98,7 +98,7 @@ def _hierarchy(evidence: Evidence) -> Ruling:
 
 
 def _little_endian_helps(evidence: Evidence) -> Ruling:
-    def twins(a: TrainedRun, b: TrainedRun) -> bool:
+    def twins(a: SweptRun, b: SweptRun) -> bool:
         return a.settings | {"endian": b["endian"]} == b.settings
 
     big, little = (evidence.counters(RNNS, endian=endian) for endian in ("big", "little"))
@@ -138,7 +138,7 @@ def _short_carries(evidence: Evidence) -> Ruling:
     return Ruling(rules.can(runs, lambda run: run.strata(0, 1) >= 0.85), text, runs)
 
 
-def comparable(evidence: Evidence, **changes: Any) -> list[TrainedRun]:
+def comparable(evidence: Evidence, **changes: Any) -> list[SweptRun]:
     """Every architecture's plain runs: without decay, or at the paper's budget."""
     plain = {"numbers": 2, "curriculum": None, "loss_on": None, "positions": ("rope", None)}
     runs = evidence.counters(("transformer", *BASELINES), **plain, **changes)

@@ -6,14 +6,14 @@ from typing import Any
 
 from probes.claims import rules, wording
 from probes.claims.architectures import TRANSFORMER, reach
-from probes.claims.evidence import ANY, TABLE_1, Evidence, TrainedRun
+from probes.claims.evidence import ANY, TABLE_1, Evidence, SweptRun
 from probes.claims.rules import Claim, Ruling
 
 PAST_THE_TRANSITION = 16_000
 _RISE, _COLLAPSE, _WINDOW = 1.1, 0.8, 2000
 
 
-def exact_runs(evidence: Evidence) -> list[TrainedRun]:
+def exact_runs(evidence: Evidence) -> list[SweptRun]:
     runs = evidence.select(TABLE_1, batch_size=512)
     return [run for run in runs if run["steps"] > PAST_THE_TRANSITION]
 
@@ -73,7 +73,7 @@ def _small_sets(evidence: Evidence) -> Ruling:
     groks = any(run.dynamics == "grokking" for run in runs)
     verdict = rules.REPRODUCED if groks else rules.INCONCLUSIVE if runs else rules.NOT_RUN
 
-    def text(seeds: list[TrainedRun]) -> str:
+    def text(seeds: list[SweptRun]) -> str:
         return f"{wording.course(seeds)}, ending at {wording.both_draws(seeds)}"
 
     return Ruling(verdict, wording.each(sorted(runs, key=lambda r: r["train_size"]), text), runs)
@@ -86,7 +86,7 @@ def _uniform(evidence: Evidence) -> Ruling:
         budgets = {run.sequences for run in runs}
         runs = runs + [run for run in evidence.select(TABLE_1) if run.sequences in budgets]
 
-    def text(seeds: list[TrainedRun]) -> str:
+    def text(seeds: list[SweptRun]) -> str:
         long = wording.spread([run.strata(10) for run in seeds])
         overall = wording.spread([run.held_out["uniform"] for run in seeds], wording.EVALUATED)
         return f"carries of 10 or more {long}, uniform states {overall}"
@@ -95,7 +95,7 @@ def _uniform(evidence: Evidence) -> Ruling:
 
 
 def _common_strata(evidence: Evidence) -> Ruling:
-    def count(run: TrainedRun) -> int:
+    def count(run: SweptRun) -> int:
         return sum(share >= 0.9 for share in run.by_stratum.values())
 
     runs = evidence.select(TABLE_1, sampling="uniform")

@@ -36,7 +36,7 @@ ANY = object()
 
 
 @dataclass(frozen=True)
-class TrainedRun:
+class SweptRun:
     name: str
     folder: Path
     settings: dict[str, Any]
@@ -87,11 +87,11 @@ class TrainedRun:
 
 @dataclass(frozen=True)
 class Evidence:
-    runs: list[TrainedRun]
+    runs: list[SweptRun]
     measured: dict[str, Any] = field(default_factory=dict)
     """By run name, and under `sizes`, `pythia`, `adder` and `shipped parity`."""
 
-    def select(self, base: Mapping[str, Any] | None = None, **changes: Any) -> list[TrainedRun]:
+    def select(self, base: Mapping[str, Any] | None = None, **changes: Any) -> list[SweptRun]:
         """The runs with these settings. A tuple allows any of its members."""
 
         def meets(value: Any, wanted: Any) -> bool:
@@ -100,21 +100,19 @@ class Evidence:
         conditions = {**(base or {}), **changes}.items()
         return [run for run in self.runs if all(meets(run[k], want) for k, want in conditions)]
 
-    def counters(self, kind: str | tuple[str, ...], **changes: Any) -> list[TrainedRun]:
+    def counters(self, kind: str | tuple[str, ...], **changes: Any) -> list[SweptRun]:
         """Big-endian 20-bit counters on the paper's data, however they were optimised."""
         data = ("task", "bits", "endian", "sampling", "train_share")
         return self.select({key: TABLE_1[key] for key in data}, kind=kind, **changes)
 
-    def probed(self, runs: list[TrainedRun]) -> list[TrainedRun]:
+    def probed(self, runs: list[SweptRun]) -> list[SweptRun]:
         return [run for run in runs if run.name in self.measured]
 
 
-def read_runs(sweep: Path) -> list[TrainedRun]:
+def read_runs(sweep: Path) -> list[SweptRun]:
     """Every finished run that holds something out."""
     records = (load_run(path.parent) for path in sorted(sweep.glob("*/summary.json")))
-    found = [
-        TrainedRun(x.folder.name, **vars(x)) for x in records if x.summary["final"]["held_out"]
-    ]
+    found = [SweptRun(x.folder.name, **vars(x)) for x in records if x.summary["final"]["held_out"]]
     if not found:
         raise InputError(f"--sweep {sweep} holds no finished run; make some with trainers.sweep")
     return found

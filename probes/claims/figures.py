@@ -14,7 +14,7 @@ from probes.claims import wording
 from probes.claims.adder_figure import draw_adder
 from probes.claims.architectures import comparable
 from probes.claims.dynamics import exact_runs
-from probes.claims.evidence import ANY, PARITY_EPOCH, PARITY_PAPER, TABLE_1, Evidence, TrainedRun
+from probes.claims.evidence import ANY, PARITY_EPOCH, PARITY_PAPER, TABLE_1, Evidence, SweptRun
 from probes.claims.measuring import TARGET_BITS
 from probes.claims.style import BLUE, GREY, INK, ORANGE, STYLE
 
@@ -43,25 +43,25 @@ def _panels(figure: Figure, rows: int, columns: int, height: float = 3.4) -> Any
     return figure.subplots(rows, columns, squeeze=False).flat
 
 
-def _curve(axes: Axes, run: TrainedRun, part: str, per: int = 1, **style: Any) -> None:
+def _curve(axes: Axes, run: SweptRun, part: str, per: int = 1, **style: Any) -> None:
     steps = [row["step"] / per for row in run.metrics]
     axes.plot(steps, [row[part]["accuracy"] for row in run.metrics], linewidth=1.3, **style)
 
 
-def _both(axes: Axes, run: TrainedRun, title: str) -> None:
+def _both(axes: Axes, run: SweptRun, title: str) -> None:
     _curve(axes, run, "train", color=BLUE, label="training")
     _curve(axes, run, "held_out", color=ORANGE, label="held out")
     axes.set(title=title, xlabel="step", ylabel="accuracy", ylim=_SHARE)
     axes.legend(loc="lower right", fontsize=8.5)
 
 
-def _exact(axes: Axes, run: TrainedRun) -> None:
+def _exact(axes: Axes, run: SweptRun) -> None:
     axes.axvline(15_000, color=GREY, linestyle=":", label="the paper's transition")
     _both(axes, run, "The counting paper's exact recipe")
     axes.legend(loc="lower center", fontsize=8.5)
 
 
-def _bars(axes: Axes, runs: Sequence[TrainedRun]) -> None:
+def _bars(axes: Axes, runs: Sequence[SweptRun]) -> None:
     """The best width of each architecture and bit order, with a dot for each of its seeds."""
     labels: list[str] = []
     for kind, (order, endian) in ((k, e) for k in _PAPER for e in enumerate(("big", "little"))):
@@ -110,7 +110,7 @@ def _dynamics(figure: Figure, evidence: Evidence) -> bool:
     accuracy, decay, small, norm, norms, control = _panels(figure, 2, 3, 3.1)
     _exact(accuracy, exact[0])
 
-    def plot_norm(axes: Axes, run: TrainedRun, **style: Any) -> None:
+    def plot_norm(axes: Axes, run: SweptRun, **style: Any) -> None:
         axes.plot(*zip(*((r["step"], r["weight_norm"]) for r in run.metrics), strict=True), **style)
         axes.set(xlabel="step", ylabel="weight norm")
 

@@ -12,7 +12,7 @@ from circuits.json_text import to_json
 from circuits.progress import Progress
 from probes.claims import measuring
 from probes.claims.architectures import PAPER_SIZES
-from probes.claims.evidence import TABLE_1, Evidence, TrainedRun, read_json
+from probes.claims.evidence import TABLE_1, Evidence, SweptRun, read_json
 from probes.claims.measuring import Measured
 from probes.claims.parity import SHIPPED, paper_runs
 
@@ -32,7 +32,7 @@ _UNUSED = (
 
 
 def gather(
-    runs: list[TrainedRun], sweep: Path, keep_in: Path, again: bool, device: str, progress: Progress
+    runs: list[SweptRun], sweep: Path, keep_in: Path, again: bool, device: str, progress: Progress
 ) -> Measured:
     """Measure whatever this code has not yet measured on these weights, saving as it goes."""
     code, paths = code_digest(), [] if again else [keep_in / FILE, sweep / FILE]

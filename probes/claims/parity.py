@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from probes.claims import rules, wording
-from probes.claims.evidence import PARITY_EPOCH, PARITY_PAPER, Evidence, TrainedRun
+from probes.claims.evidence import PARITY_EPOCH, PARITY_PAPER, Evidence, SweptRun
 from probes.claims.rules import Claim, Ruling
 from probes.claims.wording import interval
 
@@ -13,7 +13,7 @@ Test = Callable[[Any], tuple[bool | None, str]]
 """Whether the measurements bear the claim out (None if they cannot tell), and their figures."""
 
 
-def paper_runs(evidence: Evidence) -> list[TrainedRun]:
+def paper_runs(evidence: Evidence) -> list[SweptRun]:
     return evidence.select(PARITY_PAPER, steps=60 * PARITY_EPOCH)
 
 
@@ -97,7 +97,7 @@ def _shorter(evidence: Evidence) -> Ruling:
     return Ruling(verdict, "\n".join(lines), short + long)
 
 
-def _course(holds: Callable[[TrainedRun], bool | None]) -> Callable[[Evidence], Ruling]:
+def _course(holds: Callable[[SweptRun], bool | None]) -> Callable[[Evidence], Ruling]:
     def judge(evidence: Evidence) -> Ruling:
         runs, lines = paper_runs(evidence), []
         for run in runs:

@@ -6,7 +6,7 @@ Success on a small budget refutes "cannot learn". Failure on a small budget sett
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from probes.claims.evidence import Evidence, TrainedRun
+from probes.claims.evidence import Evidence, SweptRun
 
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
 INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
@@ -22,7 +22,7 @@ SLACK = 0.02
 class Ruling:
     verdict: str
     measured: str = ""
-    runs: Sequence[TrainedRun] = ()
+    runs: Sequence[SweptRun] = ()
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ def settled(holds: bool) -> str:
     return REPRODUCED if holds else NOT_REPRODUCED
 
 
-def cannot(
-    runs: Sequence[TrainedRun], exceeds: Callable[[TrainedRun], bool], width: int = 0
-) -> str:
+def cannot(runs: Sequence[SweptRun], exceeds: Callable[[SweptRun], bool], width: int = 0) -> str:
     """Any run that `exceeds` refutes it. Confirming it takes the paper's budget and `width`."""
     if any(map(exceeds, runs)):
         return NOT_REPRODUCED
@@ -55,7 +53,7 @@ def cannot(
 
 
 def under(
-    runs: Sequence[TrainedRun], score: Callable[[TrainedRun], float], ceiling: float, width: int = 0
+    runs: Sequence[SweptRun], score: Callable[[SweptRun], float], ceiling: float, width: int = 0
 ) -> str:
     """As `cannot`, but a score between the slack and the margin settles nothing."""
     verdict = cannot(runs, lambda run: score(run) >= ceiling + MARGIN, width)
@@ -64,7 +62,7 @@ def under(
 
 
 def can(
-    runs: Sequence[TrainedRun], reaches: Callable[[TrainedRun], bool], every_seed: bool = False
+    runs: Sequence[SweptRun], reaches: Callable[[SweptRun], bool], every_seed: bool = False
 ) -> str:
     """Runs at the paper's budget decide. Without any, it holds if every smaller run `reaches`."""
     if full := [reaches(run) for run in runs if run.full]:
@@ -83,7 +81,7 @@ def across_models(outcomes: Sequence[bool], decisive: bool) -> str:
     return NOT_REPRODUCED if decisive and not any(outcomes) else INCONCLUSIVE
 
 
-def across_runs(runs: Sequence[TrainedRun], outcomes: Iterable[bool | None]) -> str:
+def across_runs(runs: Sequence[SweptRun], outcomes: Iterable[bool | None]) -> str:
     """For runs of the paper's own recipe. A run that cannot tell has None, or no outcome."""
     told = [outcome for outcome in outcomes if outcome is not None]
     return INCONCLUSIVE if runs and not told else across_models(told, True)

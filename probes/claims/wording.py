@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from probes import proportion
-from probes.claims.evidence import PARITY_EPOCH, TrainedRun
+from probes.claims.evidence import PARITY_EPOCH, SweptRun
 
 NAMES = {"transformer": "Transformer", "lstm": "LSTM", "gru": "GRU"}
 NAMES |= {"mamba": "Mamba", "mamba2": "Mamba-2"}
@@ -32,24 +32,24 @@ def interval(estimate: Mapping[str, float], digits: int = 2) -> str:
     return f"{mean} [{low}, {high}]"
 
 
-def recipes(runs: Sequence[TrainedRun]) -> dict[str, list[TrainedRun]]:
+def recipes(runs: Sequence[SweptRun]) -> dict[str, list[SweptRun]]:
     """The seeds of each recipe, under a label with the settings that tell the recipes apart."""
     varied = [key for key in _SHOWN if len({run[key] for run in runs} - {None}) > 1]
     if "numbers" not in varied and any(run["numbers"] not in (2, None) for run in runs):
         varied.append("numbers")
     varied += [k for k in ("loss_on", "curriculum", "train_size") if k not in varied]
-    groups: dict[str, list[TrainedRun]] = {}
+    groups: dict[str, list[SweptRun]] = {}
     for run in runs:
         parts = [_SHOWN[key].format(run[key]) for key in varied if run[key] is not None]
         groups.setdefault(", ".join([model(run), *parts]), []).append(run)
     return groups
 
 
-def model(run: TrainedRun) -> str:
+def model(run: SweptRun) -> str:
     return f"{NAMES[run['kind']]}-{run['width']}"
 
 
-def each(runs: Sequence[TrainedRun], text: Callable[[list[TrainedRun]], str]) -> str:
+def each(runs: Sequence[SweptRun], text: Callable[[list[SweptRun]], str]) -> str:
     return "\n".join(f"{label}: {text(seeds)}" for label, seeds in recipes(runs).items())
 
 
@@ -64,19 +64,19 @@ def spread(shares: Sequence[float], trials: int = 0) -> str:
     return f"{mean:.1%} [{found.low:.1%}, {found.high:.1%}]"
 
 
-def both_draws(seeds: Sequence[TrainedRun]) -> str:
+def both_draws(seeds: Sequence[SweptRun]) -> str:
     draws = ("stratified", "uniform")
     return ", ".join(f"{d} {spread([r.held_out[d] for r in seeds], EVALUATED)}" for d in draws)
 
 
-def accuracies(runs: Sequence[TrainedRun]) -> str:
+def accuracies(runs: Sequence[SweptRun]) -> str:
     return each(runs, both_draws)
 
 
-def course(seeds: Sequence[TrainedRun]) -> str:
+def course(seeds: Sequence[SweptRun]) -> str:
     """How each seed learned."""
 
-    def one(run: TrainedRun) -> str:
+    def one(run: SweptRun) -> str:
         found = run.summary["dynamics"]
         fitted, learned = (
             "never" if found[key] is None else f"at step {found[key]:,}"
@@ -87,8 +87,8 @@ def course(seeds: Sequence[TrainedRun]) -> str:
     return "; ".join(map(one, seeds))
 
 
-def budget(runs: Sequence[TrainedRun]) -> str:
-    def length(run: TrainedRun) -> str:
+def budget(runs: Sequence[SweptRun]) -> str:
+    def length(run: SweptRun) -> str:
         if run["task"] == "parity":
             return f"{run['steps'] / PARITY_EPOCH:g} epochs"
         return f"{run['steps']:,} steps of batch {run['batch_size']}"
