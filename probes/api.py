@@ -15,7 +15,7 @@ from probes.graph.circuit import Circuit
 from probes.output import Results
 from probes.pipelines.steps import circuit_study, scan_study, verification
 from probes.search.options import CircuitOptions, Method
-from probes.study.opening import Arguments, MetricGiven, Model, Pairs, opened
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened
 from probes.study.options import PROBES, ModelOptions, ScanOptions
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
@@ -27,7 +27,7 @@ CircuitGiven = Circuit | Results | str | os.PathLike[str]
 
 def run(
     model: Model,
-    task: str | TextTask | None = None,
+    task: TaskGiven | None = None,
     *,
     pairs: Pairs | None = None,
     tokenizer: Any = None,
@@ -47,7 +47,7 @@ def run(
     Args:
         model: Anything that `--model` accepts, a `HookedTransformer`, a `TransformerBridge`, or a
             Hugging Face model.
-        task: A built-in task's name, or a `TextTask`. Unset: the model's own.
+        task: A built-in task's name, a template file or a `TextTask`. Unset: the model's own.
         pairs: In place of a task: a pair file, a DataFrame or a list of dictionaries.
         tokenizer: That of a Hugging Face model in memory.
         probes: Which probes to run.
@@ -81,14 +81,15 @@ def run(
 
 def find_circuit(
     model: Model,
-    task: str | TextTask | None = None,
+    task: TaskGiven | None = None,
     *,
     pairs: Pairs | None = None,
     tokenizer: Any = None,
     level: Literal["nodes", "edges"] | None = None,
     size: int | None = None,
     method: Method | None = None,
-    ablation: str | None = None,
+    ablation: str | Sequence[str] | None = None,
+    places: bool | None = None,
     exact: bool = False,
     evaluate: CircuitGiven | None = None,
     examples: int | None = None,
@@ -106,16 +107,18 @@ def find_circuit(
         task: As for `run`.
         pairs: As for `run`.
         tokenizer: As for `run`.
-        level: Whether to choose heads and MLPs, or the edges between them. Unset: nodes, but
-            edges with `exact` or `evaluate`.
+        level: Whether to choose heads and MLPs, or the edges between them. Unset: edges, wherever
+            the edge pass covers the model.
         size: Keep at most this many edges. Unset: the fewest that suffice.
         method: How edges are ranked: learned, eap-ig or eap. Unset: learned.
-        ablation: What replaces the rest: mean, resample, zero or corrupt. Unset: mean, but corrupt
-            for the edges of `pairs`.
+        ablation: What replaces the rest, or a list, under each of which the circuit must hold: any
+            of corrupt, scrambled, mean, resample and zero. Unset: the first three, but mean for
+            nodes and with `exact`.
+        places: Whether each edge holds at one place in the prompt. Unset: yes, unless `exact`.
         exact: Whether to repair the edges until they are right on every state of the task.
         evaluate: A `Circuit`, its file or a graph of MIB's, to test instead of searching.
-        examples: How many, of which half choose the circuit. Unset: 256, but 64 for the heads of a
-            pretrained model.
+        examples: How many, of which half choose the circuit. Unset: 256 for a small model,
+            512 for a pretrained one's edges, and 64 for its heads.
         seed: Seeds every random draw.
         metric: As for `run`. Faithfulness is measured in it.
         progress: Whether to show progress on stderr.
@@ -127,7 +130,8 @@ def find_circuit(
         level=level,
         size=size,
         method=method,
-        ablation=ablation,
+        ablation=ablation or (),
+        places=places,
         exact=exact,
         evaluate=evaluate,
         examples=examples,

@@ -42,6 +42,10 @@ def migrated(contents: Json) -> Json:
         _from_early_comparison(new)
     if kind == "circuit" and "origin" not in new:
         _from_early_search(new)
+    if kind == "circuit" and "no_circuit" not in new:
+        for flags in _at(new, "run", "flags"):  # it had one ablation
+            _fill([new], ablations=[flags.get("ablation")], hardest=flags.get("ablation"))
+            _fill(_at(new, "edges"), ablation=flags.get("ablation"))
     return new
 
 

@@ -161,7 +161,8 @@ class Auditor:
             raise _Dropped(OVERLAP)
         fit(clean + max(right + wrong, key=len)[:-1])
         placed, unplaced = _place_spans(text, prompts[0])
-        row = Row(text.row, *inputs, Choice(right, wrong), text.condition, prompts[0], placed)
+        choice = Choice(right, wrong)
+        row = Row(text.row, *inputs, choice, text.condition, prompts[0], placed, text.values)
         changes += [STARTED] * bool(row.choice.common_start)
         doubts = _doubts(text, prompts[0], sides) + [NESTED] * _nested(row.choice) + unplaced
         return row, list(dict.fromkeys(changes)), doubts
@@ -206,7 +207,7 @@ def _nested(choice: Choice) -> bool:
 
 def _place_spans(text: TextPair, prompt: str) -> tuple[dict[str, spans.Range], list[str]]:
     """The spans that lie at one place in the prompt, and a note for each of the others."""
-    placed, notes = {}, []
+    placed, notes = dict(text.ranges), []
     for name, part in text.spans.items():
         found = spans.occurrences(part, prompt)
         if len(found) == 1:

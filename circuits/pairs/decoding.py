@@ -1,4 +1,4 @@
-"""Which encoding a pair file is read in, and what its user should be told about that."""
+"""Which encoding a pair or template file is read in, and what to tell its user about that."""
 
 import codecs
 import re
@@ -37,8 +37,8 @@ def decoding_of(path: Path, encoding: str | None = None) -> Decoding:
         assumed = encoding != "utf_8" and not match.bom
     else:
         raise InputError(
-            f"{path} does not read as text in Unicode or Windows-1252; save it as CSV or JSON in "
-            "UTF-8, or name its encoding with --encoding"
+            f"{path} does not read as text in Unicode or Windows-1252; save it as CSV, JSON or "
+            "TOML in UTF-8, or name its encoding with --encoding"
         )
     name = codecs.lookup(encoding).name
     foreign = None if name.startswith("utf") else re.search(r"[^\0-\x7f]", text)

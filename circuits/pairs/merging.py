@@ -18,6 +18,7 @@ class Row(NamedTuple):
     prompt: str
     """The clean prompt's text, as it was tokenized."""
     spans: Mapping[str, Range]
+    values: tuple[Mapping[str, str], Mapping[str, str]]
 
     @property
     def scored(self) -> Choice:
@@ -44,8 +45,11 @@ def merged(rows: Sequence[Row], tokenizer: Any) -> Pair:
     choices = [row.choice for row in rows]
     opposite = [Choice(choice.rivals, choice.answers) for choice in choices]
     start = choices[0].common_start
+    first, named = rows[0], tuple(spans.items())
     clean, corrupt = (
-        replace(Example.choosing(tokens, sides, start), spans=tuple(spans.items()))
-        for tokens, sides in [(rows[0].clean, choices), (rows[0].corrupt, opposite)]
+        replace(Example.choosing(tokens, sides, start), spans=named, values=values)
+        for tokens, sides, values in zip(
+            (first.clean, first.corrupt), (choices, opposite), first.values, strict=True
+        )
     )
     return Pair(clean, corrupt)

@@ -14,6 +14,7 @@ from circuits.pairs.columns import CONDITION, SPAN, holds_ids, plain
 from circuits.pairs.decoding import Decoding, decoding_of
 from circuits.pairs.formats import read_records
 from circuits.pairs.records import MAX_CELL, Record, mapped_records
+from circuits.pairs.spans import Range
 
 MAX_ROWS, MAX_BYTES = 250_000, 200_000_000
 BLANK = "(blank)"
@@ -33,6 +34,10 @@ class TextPair(NamedTuple):
     condition: str | None
     spans: Mapping[str, str]
     """By name, the text of each span that this row gives."""
+    ranges: Mapping[str, Range] = {}
+    """Spans whose characters in the clean prompt are already known."""
+    values: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})
+    """The variables of the clean and the corrupt prompt, if a template made them."""
 
 
 class PairSource:

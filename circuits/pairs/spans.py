@@ -33,18 +33,22 @@ def occurrences(text: str, prompt: str) -> list[Range]:
     return [(start + len(before), start + len(before) + len(inner)) for start in found]
 
 
+def token_offsets(tokenizer: Any, text: str) -> list[Range]:
+    """The characters that each token covers."""
+    encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    if "offset_mapping" not in encoded:
+        raise InputError("spans need a tokenizer that says which text each token covers")
+    return encoded["offset_mapping"]
+
+
 def token_positions(
     tokenizer: Any, prompt: str, ranges: Mapping[str, Range], length: int
 ) -> dict[str, tuple[int, ...]]:
     """For each span, the tokens that hold any of it, in an input of `length` with any BOS."""
     if not ranges:
         return {}
-    encoded = tokenizer(
-        prompt, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-    )
-    if "offset_mapping" not in encoded:
-        raise InputError("spans need a tokenizer that says which text each token covers")
-    covered = list(enumerate(encoded["offset_mapping"], length - len(encoded["input_ids"])))
+    offsets = token_offsets(tokenizer, prompt)
+    covered = list(enumerate(offsets, length - len(offsets)))
     return {
         name: tuple(position for position, (low, high) in covered if low < end and high > start)
         for name, (start, end) in ranges.items()

@@ -1,4 +1,4 @@
-"""Audited prompt pairs, posed as a task. It has no sources, variables or edits."""
+"""Audited prompt pairs, posed as a task. It has no sources, program or edits."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,12 @@ from circuits.tasks.examples import Example, Pair
 class PairTask(Task):
     source: str
     audited: Audited
+    unseen: "PairTask | None" = None
+    """Pairs of the templates and words that were held back from these."""
 
     name: ClassVar[str] = "pairs"
+    one_format: ClassVar[bool] = False
+    """Whether the prompts line up from their ends, as a task's do."""
 
     @property
     def choices(self) -> int:
@@ -64,3 +68,18 @@ class PairTask(Task):
 
     def settings(self) -> dict[str, Any]:
         return {"source": self.source}
+
+
+@dataclass(frozen=True)
+class PooledPairs(PairTask):
+    """A task's own pairs, from each of its families in turn."""
+
+    one_format: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, task: Task, families: Iterable[Sequence[Pair]], count: int) -> Self:
+        pairs = [pair for each in zip(*families, strict=True) for pair in each][:count]
+        return cls(task.encoding, task.name, Audited(pairs, list(range(len(pairs))), {}))
+
+    def row_numbers(self, pairs: Iterable[int]) -> list[int]:
+        return sorted(pairs)

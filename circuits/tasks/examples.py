@@ -63,6 +63,8 @@ class Example:
     """Parts of the prompt that the user has named, each with the positions of its tokens."""
     started: int = 0
     """How many of the last tokens are the start that its answers have in common."""
+    values: Mapping[str, str] = field(default_factory=dict)
+    """Of a prompt from a template file: its `template`, and the value of each slot and field."""
 
     @classmethod
     def choosing(

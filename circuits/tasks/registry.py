@@ -14,6 +14,7 @@ from circuits.tasks.induction import Induction
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
 from circuits.tasks.task_file import file_and_class, is_task_file
+from circuits.tasks.template_names import SHIPPED, is_template
 from circuits.typed_values import checked, flag_name
 
 TASKS: dict[str, type[Task]] = {
@@ -22,9 +23,15 @@ TASKS: dict[str, type[Task]] = {
 
 
 def task_class(name: str) -> type[Task]:
+    if is_template(name):
+        raise InputError(
+            f"{name} is a template file, which only a scan, a circuit search or a comparison "
+            "takes, and only for a model with a tokenizer"
+        )
     if name not in TASKS:
-        hint = f"Choose from {', '.join(TASKS)}, or give your own as FILE.py:Class."
-        raise unknown_name("task", name, TASKS, hint)
+        known = [*TASKS, *SHIPPED]
+        hint = f"Choose from {', '.join(known)}, or give your own as FILE.toml or FILE.py:Class."
+        raise unknown_name("task", name, known, hint)
     return TASKS[name]
 
 

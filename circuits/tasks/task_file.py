@@ -20,6 +20,7 @@ from typing import Any
 
 from circuits.errors import InputError, Notice, first_line, unknown_name
 from circuits.tasks.source_hash import source_hash
+from circuits.tasks.template_names import is_template
 from circuits.text_task import TextTask
 from circuits.typed_values import checked
 
@@ -43,8 +44,8 @@ class TaskSource:
 
 
 def is_task_file(name: str) -> bool:
-    """Whether this value of `--task` is meant as a file. No built-in task's name looks like one."""
-    return ":" in name or name.endswith(".py")
+    """Whether this value of `--task` is meant as a Python file, as no built-in task's name is."""
+    return not is_template(name) and (":" in name or name.endswith(".py"))
 
 
 def file_and_class(name: str) -> tuple[Path, str]:

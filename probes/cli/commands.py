@@ -90,7 +90,7 @@ def _search_name(flags: CircuitFlags) -> str:
     search = flags.search
     if search.evaluate or search.exact:
         return "evaluated" if search.evaluate else "exact"
-    if not search.on_edges:
+    if not search.asks_for_edges:
         return "circuit"
     parts = search.size, "edges", search.method != "learned" and search.method
     return "-".join(str(part) for part in parts if part)
@@ -119,7 +119,8 @@ def _study(
     options: StudyOptions = flags.study
     measured = without_output(flags)
     model, pairs = options.model, options.pair_file.pairs
-    files = [path for path in (pairs, circuit_file) if path is not None]
+    task, template_file = options.prompts.task, options.prompts.template_file
+    files = [path for path in (pairs, template_file, circuit_file) if path is not None]
     # The file that is evaluated is the subject of a run, as its model and its prompts are.
     evaluated = {"evaluate": circuit_file} if kind == "circuit" and circuit_file else {}
     folders: list[OutputFolder] = []
@@ -133,7 +134,8 @@ def _study(
         from probes.study.provenance import audit_of
 
         about = model.revision, pairs.stem if pairs else study.task.name, suffix
-        default = default_folder(model.model, *about, pairs=pairs, **evaluated)
+        template = {"task": Path(task)} if task and template_file else {}
+        default = default_folder(model.model, *about, pairs=pairs, **template, **evaluated)
         folder = flags.output.folder(default, [Path(model.model), *files])
         folders.append(folder)
         held.enter_context(locked(folder.path, FILES[kind]))

@@ -35,10 +35,11 @@ class CompareFlags(CompareOptions):
 
 
 def compare(flags: CompareFlags, command: str) -> None:
-    (first, *others), pairs = flags.listed.models or ("",), flags.pair_file.pairs
-    task = pairs.stem if pairs else (flags.prompts.task or "").rpartition(":")[2]
+    first, *others = flags.listed.models or ("",)
+    file = flags.pair_file.pairs or flags.prompts.template_file
+    task = file.stem if file else (flags.prompts.task or "").rpartition(":")[2]
     default = default_folder(first, f"and {len(others)} more" if others else None, task, "compare")
-    inputs = [*map(Path, flags.listed.models), pairs]
+    inputs = [*map(Path, flags.listed.models), file]
     folder = flags.output.folder(default, inputs)
     journals: list[FolderJournal] = []
 
@@ -47,7 +48,7 @@ def compare(flags: CompareFlags, command: str) -> None:
         from probes.cli.resuming import open_journal
         from probes.study.journal import digest
 
-        files, run = [pairs] if pairs else [], digest(flags.listed)
+        files, run = [file] if file else [], digest(flags.listed)
         journal = open_journal(folder.path, "compare", study, options, files, run)
         study.journal = journal
         journals.append(journal)

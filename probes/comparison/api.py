@@ -8,13 +8,13 @@ from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuits import InputError, TextTask
+from circuits import InputError
 from circuits.progress import show_progress
 from circuits.tasks.task_file import own_task
 from probes.comparison.options import CompareOptions, Watcher
 from probes.output import Results
 from probes.study.keywords import from_keywords
-from probes.study.opening import Arguments, MetricGiven, Model, Pairs
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven
 from probes.study.options import PROBES
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def compare_models(
     models: Iterable[Model] | Mapping[str, Model] | Model,
-    task: str | TextTask | None = None,
+    task: TaskGiven | None = None,
     *,
     pairs: Pairs | None = None,
     snapshots: bool = False,
@@ -78,7 +78,7 @@ def compare_models(
     for name in sorted({"device", "dtype"} & set(options)):
         if all(one.model_in_memory for one in each):
             raise InputError(f"{name} applies only to a model given by name")
-    named = {"task": task, "pairs": pairs, "metric": metric}
+    named = {"task": given.task, "pairs": pairs, "metric": metric}
     flags: dict[str, Any] = {
         name: value for name, value in named.items() if isinstance(value, str | PathLike)
     }
@@ -105,7 +105,7 @@ def comparison_study(
     if isinstance(given.rows, Iterable):  # each model reads them anew
         given = replace(given, pairs=list(given.rows))
     # A bad row or a faulty task file is refused once, before any model is loaded.
-    options.pair_file.open(given.rows)
+    options.pair_file.open(given.rows, options.prompts)
     own_task(options.prompts.task or given.task)
 
     from probes.comparison.entries import list_entries

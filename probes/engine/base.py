@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from circuits.errors import InputError, Unavailable
@@ -54,6 +55,10 @@ class Replacement(ABC):
 
     def for_rows(self, owners: list[int]) -> "Replacement":
         """The replacement for a list whose rows stem from these examples."""
+        return self
+
+    def redrawn(self, rng: Generator) -> "Replacement":
+        """Another like it, if it is a random draw that costs little. A search learns from those."""
         return self
 
     @abstractmethod

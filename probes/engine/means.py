@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from copy import copy
 
 import numpy as np
@@ -12,17 +12,23 @@ from torch import Tensor
 
 from circuits.tasks.examples import Example, shared_prefix
 from probes.engine.base import Engine, Replacement
-from probes.engine.batches import Batch
+from probes.engine.batches import Batch, padded
 from probes.engine.interventions import Activations
 from probes.graph.sites import Tap
+
+LineUp = Callable[[Example], Sequence[Hashable]]
+"""Gives each token of a prompt a key. Tokens with equal keys are averaged together."""
+
+
+def from_the_end(example: Example) -> Sequence[Hashable]:
+    return range(len(example.tokens) - example.continuation - 1, -1, -1)
 
 
 class Mean(Replacement):
     """The mean over `references` at each position.
 
-    Positions in the prefix that all rows share count from the start, and the others from the end,
-    so that in prompts of different lengths a query is averaged with queries. The longest reference
-    must be as long as the longest example.
+    Positions in the prefix that all rows share count from the start. By default the others count
+    from the end, so that in prompts of different lengths a query is averaged with queries.
     """
 
     def __init__(
@@ -32,6 +38,7 @@ class Mean(Replacement):
         references: Sequence[Example],
         taps: Collection[Tap],
         folds: Sequence[int] | None = None,
+        line_up: LineUp = from_the_end,
     ) -> None:
         """`folds` sorts the references into independent groups, numbered from 0.
 
@@ -42,9 +49,14 @@ class Mean(Replacement):
         self._prefix = min(
             shared_prefix(row.tokens for row in rows), *(row.targets[0].query for row in rows)
         )
-        size = max(len(reference.tokens) for reference in references)
-        if any(len(example.tokens) > size for example in examples):
-            raise ValueError("an example is longer than every reference")
+        self._line_up = line_up
+        keys = dict.fromkeys(
+            key for each in references for key in line_up(each)[self._prefix :][::-1]
+        )
+        self._slot_of = {key: slot for slot, key in enumerate(keys, self._prefix)}
+        size = self._prefix + len(keys)
+        if any(key not in keys for each in examples for key in line_up(each)[self._prefix :]):
+            raise ValueError("an example has a token that lines up with no reference's")
         fold_of = torch.tensor(folds or [0] * len(references), device=engine.device)
         count = int(fold_of.max()) + 1
         counts = torch.zeros(count * size, device=engine.device)
@@ -89,16 +101,17 @@ class Mean(Replacement):
         return {tap: self._tables[tap][tables, slots] for tap in taps}
 
     def by_position(self, tap: Tap) -> Float[Tensor, "pos ..."]:
-        """For prompts as long as the longest reference."""
+        """For prompts as long as the longest reference, if they line up from the end."""
         means = self._tables[tap][0]
         return torch.cat([means[: self._prefix], means[self._prefix :].flip(0)])
 
     def _slots(self, batch: Batch) -> tuple[Int[Tensor, "batch span"], Tensor]:
         """Each position's row in the table of means, and whether it is a token or padding."""
-        positions = torch.arange(batch.start, batch.tokens.shape[1], device=batch.tokens.device)
-        from_end = batch.lengths[:, None] - 1 - positions
-        slots = torch.where(positions < self._prefix, positions, self._prefix + from_end.clamp(0))
-        return slots, from_end >= 0
+        width, device = batch.tokens.shape[1], batch.tokens.device
+        rows = (self._line_up(example)[self._prefix :] for example in batch.examples)
+        slots = [[*range(self._prefix), *map(self._slot_of.__getitem__, keys)] for keys in rows]
+        real = torch.arange(batch.start, width, device=device) < batch.lengths[:, None]
+        return padded(slots, width, device)[:, batch.start :], real
 
 
 def _means(

@@ -58,19 +58,34 @@ class Circuit:
 
     @property
     def ablation(self) -> str | None:
-        """What replaced the rest of the model when it was chosen, if that is known."""
+        """What replaced the rest of the model when it was chosen, as `--ablation` lists that."""
         return self.stored.ablation
+
+    @property
+    def ablations(self) -> tuple[str, ...]:
+        return tuple(name.strip() for name in (self.ablation or "").split(",") if name.strip())
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """Those at which its edges hold. It is empty if every edge holds everywhere."""
+        return tuple(dict.fromkeys(edge.at for edge in self.edges if edge.at))
+
+    def everywhere(self) -> Self:
+        """This circuit with each of its edges holding at every token."""
+        whole = dict.fromkeys(edge.whole for edge in self.edges)
+        return self._edited(whole, self.stored.origin) if self.places else self
 
     def without(self, *sites: Named) -> Self:
         """This circuit less some of it.
 
         Args:
-            sites: Edges, or heads and MLPs, which take all their edges with them.
+            sites: Edges, or heads and MLPs, which take all their edges with them. An edge without
+                a place goes at every place.
         """
         going = set(Site.parse_all(*sites))
-        for absent in going - {part for site in self.sites for part in (site, *site.ends)}:
+        for absent in going - {name for site in self.sites for name in _names_for(site)}:
             raise InputError(f"the circuit has no {absent}")
-        return self._edited(site for site in self.sites if going.isdisjoint((site, *site.ends)))
+        return self._edited(site for site in self.sites if going.isdisjoint(_names_for(site)))
 
     def plus(self, *edges: Named) -> Self:
         """This circuit with more in it.
@@ -101,6 +116,8 @@ class Circuit:
     def save_mib(self, path: str | os.PathLike[str], study: Any = None) -> None:
         """Write it as a graph of the MIB benchmark, which lists every edge of the model.
 
+        That format has no places, so there each edge holds `everywhere`.
+
         Args:
             path: A JSON file, or a folder to hold `mib.json`. Another file there is renamed.
             study: A `Study` of the model. A circuit that a search found needs none.
@@ -109,7 +126,9 @@ class Circuit:
         if sizes is None:
             raise InputError("this circuit does not know its model's shape; give a Study of it too")
         graph = EdgeGraph(replace(sizes, groups=sizes.heads) if self.stored.per_head else sizes)
-        record = mib.mib_record(graph.sizes, graph.edges(self.edge_ids(graph)), None, bos)
+        record = mib.mib_record(
+            graph.sizes, graph.edges(self.everywhere().edge_ids(graph)), None, bos
+        )
         _write(circuit_file.circuit_path(Path(path), mib.FILE), record)
 
     @classmethod
@@ -133,7 +152,9 @@ class Circuit:
 
     def to_record(self) -> dict[str, Any]:
         """The contents of its `circuit.json`."""
-        return circuit_file.record(self.stored, self.level, self.components, self.edges)
+        places = tuple(dict.fromkeys([*self.stored.places, *self.places])) if self.places else ()
+        stored = replace(self.stored, places=places)
+        return circuit_file.record(stored, self.level, self.components, self.edges)
 
     def used_in(self, weights_digest: str) -> UsedCircuit:
         origin, ablation = self.stored.origin, self.ablation or "mean"
@@ -163,7 +184,7 @@ class Circuit:
         return iter(self.sites)
 
     def __contains__(self, site: str | Site) -> bool:
-        return Site.parse(site) in (*self.sites, *self.components)
+        return Site.parse(site) in {x for each in self for x in _names_for(each)} - {EMBEDDING}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Circuit) and set(self.sites) == set(other.sites)
@@ -177,18 +198,23 @@ class Circuit:
     def _repr_svg_(self) -> str:
         return drawn(self.sites)
 
-    def _edited(self, sites: Iterable[Site]) -> Self:
+    def _edited(self, sites: Iterable[Site], origin: Origin | None = None) -> Self:
         """Nothing records which prompts the editor looked at, so none counts as held out."""
         if (kept := tuple(sites)) == self.sites:
             return self
         level = self.level if self else _level(kept)
-        origin = Origin(self.stored.origin.model, self.stored.origin.weights)
-        stored = replace(self.stored, origin=origin, graph=None)
+        origin = origin or Origin(self.stored.origin.model, self.stored.origin.weights)
+        stored = replace(self.stored, origin=origin, graph=None, measured=None)
         return copy(self)._set(sites=_of_level(kept, level), level=level, stored=stored)
 
     def _set(self, **fields: Any) -> Self:
         vars(self).update(fields)
         return self
+
+
+def _names_for(site: Site) -> tuple[Site, ...]:
+    """Itself, and what else takes it in: its ends, and for an edge the same one at every place."""
+    return (site, *site.ends, site.whole) if isinstance(site, Edge) else (site,)
 
 
 def _level(sites: tuple[Site, ...]) -> Level:

@@ -17,6 +17,7 @@ from probes.graph.mib import MibGraph, parse_mib
 from probes.graph.sites import Component, Edge, Site
 from probes.migration import migrated_circuit
 from probes.records import IfAny
+from probes.stats.estimates import Headline
 
 FILE, FORMAT = "circuit.json", 1
 _MAX_BYTES = 500_000_000
@@ -59,7 +60,11 @@ class StoredCircuit:
     sizes: Sizes | None = None
     per_head: bool = False
     """Whether an edge into K or V reaches one head alone, rather than its whole group."""
+    places: tuple[str, ...] = ()
+    """Into which its prompts were divided, if its edges have places."""
     origin: Origin = Origin()
+    measured: Headline | None = None
+    """On the examples that tested it when it was found."""
     graph: Annotated[MibGraph | None, Field(exclude=True)] = None
     """If the file is in MIB's format."""
 
@@ -74,6 +79,8 @@ class UsedCircuit:
     same_weights: bool | None
     """Whether that model is the one that the circuit was used in, if that is known."""
     edges: IfAny[tuple[Edge, ...]] = None
+    widened: IfAny[bool] = None
+    """Set if its edges have places, but were kept at every token."""
 
 
 def circuit_path(path: Path, name: str = FILE) -> Path:
@@ -92,14 +99,16 @@ def record(
 def record_of_search(results: Mapping[str, Any]) -> dict[str, Any]:
     """What a search writes. For heads and MLPs, `edges` only describes their wiring."""
     run, own = results["run"], ("level", "circuit", "found", "kept", "exact")
+    figures = {name: results.get(name) for name in Headline.model_fields}
     return {
         "format": FORMAT,
         **{key: run[key] for key in ("model", "revision", "task", "bos")},
-        "ablation": run["flags"]["ablation"],
+        "ablation": ",".join(results.get("ablations", ())) or run["flags"]["ablation"],
         **{key: results[key] for key in own if key in results},
         "edges": results["edges"].get("named"),
         "sizes": results.get("graph", {}).get("sizes"),
-        **{key: results[key] for key in ("per_head", "origin") if key in results},
+        **{key: results[key] for key in ("per_head", "places", "origin") if key in results},
+        "measured": figures if all(figures.values()) else None,
     }
 
 

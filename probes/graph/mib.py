@@ -82,7 +82,7 @@ def mib_record(
 ) -> dict[str, Any]:
     """`scores` are in the order of `EdgeGraph`. Without any, a kept edge gets 1 and the rest 0."""
     graph = EdgeGraph(sizes)
-    chosen, edges = set(graph.ids(kept).tolist()), {}
+    chosen, edges = set(graph.ids(edge.whole for edge in kept).tolist()), {}
     joined = {"input", "logits"}
     for index, edge in enumerate(graph.edges(graph.every_edge)):
         sender = _node_name(edge.sender)

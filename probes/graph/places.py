@@ -1,6 +1,7 @@
 """The one way to name a position in prompts whose lengths and words differ."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
@@ -8,7 +9,7 @@ from typing import Self
 from circuits.errors import InputError, unknown_name
 from circuits.tasks.examples import Example
 
-CHANGED, LAST = "changed", "last"
+CHANGED, LAST, OTHER = "changed", "last", "other"
 
 
 @dataclass(frozen=True)
@@ -64,3 +65,33 @@ def with_usual_spans(example: Example, donor: Example | None) -> Example:
     changed = tuple(position for position, (own, other) in enumerate(pairs) if own != other)
     own = [(f"your {k}" if k in (CHANGED, LAST) else k, at) for k, at in example.spans]
     return replace(example, spans=((CHANGED, changed), *own, (LAST, AT_QUERY.of(example))))
+
+
+def divided(example: Example) -> Example:
+    """With spans that give each token of the prompt exactly one place.
+
+    An earlier span wins over a later one, a span over `last`, and `last` over `after NAME`. The
+    tokens that are left are `other`.
+    """
+    last = example.targets[0].query
+    rules = [Place(name) for name, _ in example.spans] + [AT_QUERY]
+    rules += [Place(name, 1) for name, _ in example.spans]
+    owners = dict.fromkeys(range(last + 1), OTHER)
+    for rule in reversed(rules):
+        name = rule.span if rule.shift is None else f"after {rule.span}"
+        owners |= {position: name for position in rule.of(example) if position <= last}
+    spans: dict[str, tuple[int, ...]] = {}
+    for position, name in owners.items():
+        spans[name] = (*spans.get(name, ()), position)
+    return replace(example, spans=tuple(spans.items()))
+
+
+def span_behind(place: str) -> str:
+    """`S` for each of `S`, `S#2`, `after S` and `after S#2`."""
+    return re.sub(r"^after |#\d+$", "", place)
+
+
+def place_of_each_token(example: Example, places: Sequence[str]) -> list[int]:
+    """For a `divided` example, as indices. An answer under test counts as the token before it."""
+    found = {at: places.index(name) for name, positions in example.spans for at in positions}
+    return [found[min(at, len(found) - 1)] for at in range(len(example.tokens))]

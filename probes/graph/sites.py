@@ -14,7 +14,7 @@ from circuits.errors import InputError
 from circuits.models.sizes import Sizes
 
 _COMPONENT = re.compile(r"L(\d{1,6})(?:([HN])(\d{1,7})|(MLP|RESID))", re.IGNORECASE)
-_EDGE = re.compile(r"(\w+)\s*(?:->|→)\s*(\w+)(?:\.([QKV]))?", re.IGNORECASE)
+_EDGE = re.compile(r"(\w+)\s*(?:->|→)\s*(\w+)(?:\.([QKV]))?(?:\s*@\s*(.+))?", re.IGNORECASE)
 _HOW_TO_WRITE = {
     "Site": "a site; write them as L0H1, L0MLP, L0N5 or 'L0H1 -> L1H2.V'",
     "Component": "a component; write them as L0H1, L0MLP or L0N5",
@@ -157,6 +157,14 @@ class Edge(Site):
     """None stands for the logits."""
     port: Literal["Q", "K", "V", ""] = ""
     """Which of a head's inputs."""
+    at: str | None = None
+    """The place at which the receiver reads the sender, as in `L5H5 -> L8H6.V @ S2`. Without one,
+    the edge holds everywhere."""
+
+    @property
+    def whole(self) -> Edge:
+        """The same edge at every place."""
+        return Edge(self.sender, self.receiver, self.port)
 
     @property
     def target(self) -> str:
@@ -164,7 +172,8 @@ class Edge(Site):
 
     @property
     def name(self) -> str:
-        return f"{self.sender.name} -> {self.target}" + (f".{self.port}" if self.port else "")
+        port, place = f".{self.port}" if self.port else "", f" @ {self.at}" if self.at else ""
+        return f"{self.sender.name} -> {self.target}{port}{place}"
 
     @property
     def ends(self) -> tuple[Component, ...]:
@@ -185,8 +194,11 @@ def _parsed(name: str) -> Site | None:
     if sender is None or (sender != EMBEDDING and sender.kind not in ("head", "mlp")):
         return None
     if receiver is None:
-        return Edge(sender, None) if match[2].lower() == "logits" and not port else None
-    return Edge(sender, receiver, port) if receiver.kind == ("head" if port else "mlp") else None
+        return (
+            Edge(sender, None, "", match[4]) if match[2].lower() == "logits" and not port else None
+        )
+    fits = receiver.kind == ("head" if port else "mlp")
+    return Edge(sender, receiver, port, match[4]) if fits else None
 
 
 def _component(name: str) -> Component | None:
@@ -228,7 +240,7 @@ def for_each_head(edge: Edge, sizes: Sizes) -> list[Edge]:
     if edge.receiver is None or not edge.port:
         return [edge]
     heads = (Component("head", edge.receiver.layer, head) for head in reading_heads(edge, sizes))
-    return [Edge(edge.sender, head, edge.port) for head in heads]
+    return [Edge(edge.sender, head, edge.port, edge.at) for head in heads]
 
 
 def edges_among(members: Sequence[Component], sizes: Sizes) -> list[Edge]:

@@ -19,6 +19,7 @@ from probes.stats import statistics
 from probes.stats.effects import EffectTable, Key
 from probes.stats.estimates import Estimate
 from probes.study.ablator import Ablator
+from probes.study.cutting import Cutting
 from probes.study.judge import judge_for, require_fits
 from probes.study.options import AblationOptions
 from probes.study.series import checkpoint_digest
@@ -71,7 +72,10 @@ def run(
 
 def _edge_sets(study: Study, method: str, circuit: Circuit) -> dict[str, JointEffect]:
     """Their members are the components that the edges join, and those that they leave out."""
-    judge = judge_for(study.ablator(method), "edges", circuit.stored.per_head, repeats=1)
+    if circuit.places:
+        judge = Cutting.of(circuit, study, (method,)).panel(study, repeats=1).lead
+    else:
+        judge = judge_for(study.ablator(method), "edges", circuit.stored.per_head, repeats=1)
     kept, intact = judge.kept_by(circuit), judge.ablator.intact
     scores = judge.stacked([np.delete(judge.everything, kept), kept])
     table = EffectTable(

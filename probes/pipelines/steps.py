@@ -60,7 +60,8 @@ def circuit_study(
     from probes.search.pipeline import require_searchable, run_circuit
     from probes.study.study import Study
 
-    study = Study.from_options(options.study, given, progress, options.default_examples)
+    searching = options.search.evaluate is None
+    study = Study.from_options(options.study, given, progress, options.default_examples, searching)
     with study.running():
         require_searchable(study, options)
         on_ready(study)

@@ -1,7 +1,7 @@
-"""The token audit of a pair file, in words."""
+"""The token audit of a pair file or a template file, in words."""
 
 from probes.report.formats import listed, plural
-from probes.results.study import Audit, FileEncoding
+from probes.results.study import Audit, FileEncoding, TemplateAudit
 
 
 def audit_summary(audit: Audit) -> str:
@@ -17,6 +17,7 @@ def audit_summary(audit: Audit) -> str:
 
 def audit_lines(audit: Audit) -> list[str]:
     lines = [_encoding_line(audit.encoding)] if audit.encoding else []
+    lines += _template_lines(audit.templates) if audit.templates else []
     actions = {"dropped": audit.dropped, "adjusted": audit.adjusted, "kept": audit.kept}
     lines += [
         f"{action} {len(rows):,}: {reason} (row{'s' * (len(rows) > 1)} {listed(rows)})"
@@ -32,6 +33,22 @@ def audit_lines(audit: Audit) -> list[str]:
         texts = row.texts or [["".join(tokens) for tokens in side] for side in sides]
         right, wrong = (" or ".join(map(_answer, *each)) for each in zip(sides, texts, strict=True))
         lines.append(f"row {row.row} is scored as {right} against {wrong}")
+    return lines
+
+
+def _template_lines(about: TemplateAudit) -> list[str]:
+    lines = [
+        f"left out of {slot}: {', '.join(map(repr, words))} ({reason})"
+        for slot, reasons in about.left_out.items()
+        for reason, words in reasons.items()
+    ]
+    lines += [f"{place} has no one number of tokens" for place in about.several_lengths]
+    if unused := [template for template, count in about.prompts.items() if not count]:
+        lines.append(f"no pair is from {plural(len(unused), 'template')}, such as {unused[0]!r}")
+    if held := about.held_back:
+        words = {word for each in held.words.values() for word in each}
+        counts = plural(len(held.templates), "template"), plural(len(words), "word")
+        lines.append(f"held back from the search: {' and '.join(counts)}")
     return lines
 
 

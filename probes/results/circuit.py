@@ -11,7 +11,7 @@ from probes.graph.sites import Component, Edge
 from probes.records import IfAny, NotEmpty, OrSkipped, Record
 from probes.results.explanations import Attribution, Formation, Interchange, NodeLabel, Role
 from probes.results.study import Calibration, Compared, Flags, Provenance, Result, Studied
-from probes.stats.estimates import Effect, Estimate
+from probes.stats.estimates import Effect, Estimate, Headline
 
 Level = Literal["nodes", "edges"]
 OfEdge = TypeVar("OfEdge")
@@ -40,20 +40,23 @@ class FullPerformance(Performance):
 
 
 class Bar(Record):
-    """What a circuit of edges must reach to suffice."""
+    """What a circuit of edges must reach to suffice, under each ablation."""
 
-    faithfulness: float = 0.9
-    """It must lie between this and as much above 1."""
-    kl_removed: float = 0.95
+    kl_removed: float
+    faithfulness: IfAny[float] = None
+    """If there is one, faithfulness must lie between this and as much above 1."""
 
     def is_met(self, found: FullPerformance) -> bool:
-        close = abs(found.faithfulness.mean - 1) <= 1 - self.faithfulness
+        close = self._allows(abs(found.faithfulness.mean - 1))
         return close and found.kl_removed.mean >= self.kl_removed
 
     def is_surely_met(self, found: FullPerformance) -> bool:
         """By the whole of each interval, since the examples that chose a circuit flatter it."""
         furthest = max(1 - found.faithfulness.low, found.faithfulness.high - 1)
-        return furthest <= 1 - self.faithfulness and found.kl_removed.low >= self.kl_removed
+        return self._allows(furthest) and found.kl_removed.low >= self.kl_removed
+
+    def _allows(self, unfaithfulness: float) -> bool:
+        return self.faithfulness is None or unfaithfulness <= 1 - self.faithfulness
 
 
 class SizedCircuit(Performance):
@@ -76,6 +79,15 @@ class UnderAblation(Record):
     examples: int
     alone: Performance
     removed: Performance
+    nothing: IfAny[Performance] = None
+    """The empty circuit."""
+
+
+class Unseen(Headline):
+    """The circuit alone, on prompts of the templates and words that its search never saw."""
+
+    examples: int
+    by_ablation: dict[str, OrSkipped[Performance]]
 
 
 class Split(Record):
@@ -91,13 +103,21 @@ class Split(Record):
 
 class Evaluation(Record):
     faithfulness: Estimate
-    """That of `alone`, as are the next two."""
+    """That of `alone`, as are the next two. Each is the worst under any of the `ablations`."""
     kl_removed: Estimate | None
     agreement: Estimate | None
+    ablations: NotEmpty[list[str]]
+    """Those that it had to hold under. `by_ablation` has each of them, and some others too."""
+    hardest: str
+    """The one under which it removes the least KL. It is that of `intact`, `nothing`, the random
+    circuits, the worst examples and the conditions."""
+    control_examples: IfAny[int] = None
+    """If `removed`, the other sizes and the random circuits were run on only so many examples."""
     intact: Performance
     alone: Performance
     removed: Performance
-    """The model without the circuit. What `only_kept` keeps stays in."""
+    """The model without the circuit. What `only_kept` keeps stays in. Of several ablations,
+    this is under the one that leaves the most."""
     only_kept: IfAny[Performance] = None
     """For heads and MLPs: what was not searched, with nothing that was found."""
     nothing: Performance
@@ -106,6 +126,7 @@ class Evaluation(Record):
     worst_examples: list[WorstExample]
     by_ablation: dict[str, OrSkipped[UnderAblation]]
     faithfulness_by_condition: IfAny[OrSkipped[Compared]] = None
+    unseen: IfAny[OrSkipped[Unseen]] = None
     split: Split | None
 
     @property
@@ -130,6 +151,8 @@ class SearchRecord(Record):
     """The model that the file names."""
     same_weights: IfAny[bool] = None
     """Whether that model is this one, if the file has a digest of its weights."""
+    before: IfAny[Headline] = None
+    """Its figures when it was found, if the file has them."""
     # For heads and MLPs:
     components: IfAny[int] = None
     kept_mlps: IfAny[bool] = None
@@ -140,7 +163,9 @@ class SearchRecord(Record):
 
 def _with_ends(effects: dict[Edge, Any], dump: Callable[[Any], Any]) -> Any:
     return {
-        name: effect | {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
+        name: effect
+        | {"from": edge.sender.name, "to": edge.target, "into": edge.port or None}
+        | ({"at": edge.at} if edge.at else {})
         for edge, (name, effect) in zip(effects, dump(effects).items(), strict=True)
     }
 
@@ -168,9 +193,11 @@ class KeptEdges(Record):
     named: NotEmpty[list[Edge]]
     """The circuit's edges, the best first."""
     total: int
-    """How many edges the model has."""
+    """How many edges the model has, each counted once whatever its places."""
     examples: int
     """On how many held-out examples the effects were measured."""
+    ablation: str
+    """And under which."""
     effects: ByEdge[EdgeEffect]
     idle: list[Edge]
     """Those whose sender has no way in from the input, so that they carry nothing of it."""
@@ -245,6 +272,10 @@ class FoundCircuit(Evaluation):
     calibration: IfAny[Calibration] = None
     graph: ScoredGraph | None
     # For edges:
+    places: IfAny[list[str]] = None
+    """Into which the prompts are divided, in their usual order, if the edges hold at places."""
+    shown_places: IfAny[list[tuple[str, str]]] = None
+    """One held-out prompt, as each token's text and its place."""
     per_head: IfAny[bool] = None
     """Set if, under grouped queries, an edge into K or V reaches one head alone."""
     areas: IfAny[Areas] = None
@@ -270,7 +301,7 @@ class NoCircuit(Record):
     no_circuit: str
     """The reason."""
     curve: list[SizedCircuit] = []  # noqa: RUF012 (pydantic copies it)
-    """What some sizes reach on held-out examples, if a search was made."""
+    """What some sizes reached on held-out examples, in files whose search gave up."""
     areas: IfAny[Areas] = None
     """A file's ranking has them even if no circuit can be cut from it."""
     split: IfAny[Split] = None

@@ -201,6 +201,22 @@ class FileEncoding(Record):
     """What that line reads in this encoding."""
 
 
+class HeldBack(Record):
+    """What a search never saw, so that its circuit can be tested on it."""
+
+    templates: list[str]
+    words: dict[str, list[str]]
+
+
+class TemplateAudit(Record):
+    prompts: dict[str, int]
+    """How many are of each template."""
+    left_out: dict[str, dict[str, list[str]]]
+    """The words that break the alignment, by slot and reason."""
+    several_lengths: list[str]
+    held_back: HeldBack | None
+
+
 class Audit(Record):
     """How the rows of a pair file were read."""
 
@@ -216,6 +232,7 @@ class Audit(Record):
     decoded: list[DecodedRow]
     encoding: IfAny[FileEncoding] = None
     group_by: IfAny[str] = None
+    templates: IfAny[TemplateAudit] = None
 
 
 class Compared(Record):

@@ -31,7 +31,7 @@ def exact_circuit(
 ) -> tuple[Chosen, Proof]:
     """Starts from the proposed edges, and adds others in the order of the proposed ranking."""
     fitter, verifier = _Fitter(states, proposed.ranking), _Verifier(states, rng)
-    edges = np.zeros(0, int) if proposed.edges is None else proposed.edges
+    edges = proposed.edges
     rounds: list[RepairRound] = []
     fitter.begin_with(rng.permutation(states.count)[:_FIRST_HARD])
     progress.step("making it exact", 0.57)

@@ -4,13 +4,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from circuits.errors import InputError
+from circuits.errors import InputError, unknown_name
 from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import circuit_path
-from probes.study.keywords import Options
-from probes.study.options import ABLATIONS, CircuitSource, StudyOptions
+from probes.study.keywords import Names, Options
+from probes.study.options import (
+    CIRCUIT_ABLATIONS,
+    THREE_WAYS,
+    CircuitSource,
+    StudyOptions,
+    usual_ablations,
+)
 
-LEAST_EXAMPLES, PRETRAINED_EXAMPLES, SMALL_EXAMPLES, EDGE_EXAMPLES = 8, 64, 256, 256
+LEAST_EXAMPLES, SMALL_EXAMPLES = 8, 256
+EXAMPLES_FOR_NODES, EXAMPLES_FOR_EDGES = 64, 512
+"""For a pretrained model."""
+
+_FOR_NODES = ("keep_mlps", "path_patching", "subspaces")
+_FOR_EDGES = ("size", "method", "evaluate", "places")
 
 Method = Literal["learned", "eap-ig", "eap"]
 
@@ -19,11 +30,16 @@ Method = Literal["learned", "eap-ig", "eap"]
 class SearchOptions(Options):
     """How the circuit is found. Half of the examples choose it, and the other half test it."""
 
-    ablation: Literal["mean", "resample", "zero", "corrupt"] | None = None
-    """What takes the place of everything outside the circuit. corrupt is its output on the pair's
-    corrupt prompt. Unset: mean, but corrupt for --pairs at the level of edges."""
+    ablation: Names = ()
+    """What takes the place of everything outside the circuit, which must hold under each: any of
+    corrupt, scrambled, mean, resample and zero. Unset: the first three, but mean for --level nodes
+    and --exact."""
+    places: bool | None = None
+    """Whether each edge holds at one place in the prompt, rather than at every token. Unset: yes,
+    but not with --exact."""
     target: float = 0.9
-    """The faithfulness that the circuit must keep. With --size, it only judges the result."""
+    """The share of the KL divergence that the circuit must remove. For nodes, or whole edges under
+    one ablation, it is the faithfulness. With --size, it only judges the result."""
     keep_mlps: bool | None = None
     """Search among the heads alone. Unset: yes for a pretrained model, at the level of nodes."""
     path_patching: bool | None = None
@@ -33,11 +49,10 @@ class SearchOptions(Options):
     """For a circuit of nodes, train a subspace for each of the task's variables that no single
     direction holds. Unset: yes for a small model, and no for a pretrained one."""
     level: Literal["nodes", "edges"] | None = None
-    """Whether the circuit is a set of heads and MLPs, or of the edges between them. Unset: nodes,
-    but edges with --evaluate or --exact."""
+    """Whether the circuit is a set of heads and MLPs, or of the edges between them. Unset: edges,
+    but nodes with one of the three flags above, or in a model that the edge pass does not cover."""
     size: int | None = None
-    """Keep at most this many edges. Unset: the fewest that remove 95% of the KL divergence with a
-    faithfulness as close to 1 as --target."""
+    """Keep at most this many edges. Unset: the fewest that reach --target."""
     method: Method | None = None
     """How edges are ranked: by a trained mask, or by attribution alone. Unset: learned."""
     evaluate: CircuitSource = None
@@ -52,10 +67,16 @@ class SearchOptions(Options):
             raise InputError(f"--target must be above 0 and below 1, not {self.target}")
         if self.size is not None and self.size < 1:
             raise InputError(f"--size must be at least 1, not {self.size}")
-        for name in ("keep_mlps", "path_patching", "subspaces") if self.on_edges else ():
+        for method in (method for method in self.ablation if method not in CIRCUIT_ABLATIONS):
+            raise unknown_name("ablation", method, CIRCUIT_ABLATIONS)
+        if "scrambled" in self.ablation[:1] and not self.on_edges:
+            raise InputError(
+                "--level nodes searches under the first --ablation, so put scrambled later"
+            )
+        for name in _FOR_NODES if self.on_edges else ():
             if getattr(self, name) is not None:
                 raise InputError(f"--{name.replace('_', '-')} applies only to --level nodes")
-        for name in () if self.on_edges else ("size", "method", "evaluate"):
+        for name in () if self.on_edges else _FOR_EDGES:
             if getattr(self, name) is not None:
                 raise InputError(f"--{name} needs --level edges")
         if self.exact:
@@ -66,11 +87,13 @@ class SearchOptions(Options):
             # The file is the input, which an output must not replace, and not its folder.
             object.__setattr__(self, "evaluate", circuit_path(self.evaluate))
         given = self.circuit_to_evaluate()
-        named = None if given is None else given.ablation
-        if self.ablation is None and named and named not in ABLATIONS:
+        if given is not None and self.places and not given.places:
+            raise InputError("--places does not apply: the circuit's edges have none")
+        named = () if given is None or self.ablation else given.ablations
+        for method in (method for method in named if method not in CIRCUIT_ABLATIONS):
             raise InputError(
-                f"the circuit names the ablation {named[:20]!r}; "
-                f"give --ablation one of {', '.join(ABLATIONS)}"
+                f"the circuit names an unknown ablation {method[:20]!r}; "
+                f"give --ablation some of {', '.join(CIRCUIT_ABLATIONS)}"
             )
 
     def _require_exact_possible(self) -> None:
@@ -78,33 +101,53 @@ class SearchOptions(Options):
             raise InputError("--exact needs --level edges")
         if self.size or self.evaluate is not None:
             raise InputError("--exact finds its own edges, so it takes no --size or --evaluate")
-        if self.ablation not in (None, "mean", "zero"):
-            raise InputError(f"--exact needs mean or zero ablation, not {self.ablation}")
+        if self.ablation not in ((), ("mean",), ("zero",)):
+            raise InputError(f"--exact needs mean or zero ablation, not {','.join(self.ablation)}")
+        if self.places:
+            raise InputError("--exact keeps its edges whole, so it takes no --places")
+
+    @property
+    def asks_for_edges(self) -> bool:
+        given = (getattr(self, name) is not None for name in _FOR_EDGES)
+        return self.level == "edges" or self.exact or any(given)
 
     @property
     def on_edges(self) -> bool:
-        return self.level == "edges" if self.level else self.exact or self.evaluate is not None
+        """Until it is `settled`, this supposes that the edge pass covers the model."""
+        if self.level:
+            return self.level == "edges"
+        return self.asks_for_edges or all(getattr(self, name) is None for name in _FOR_NODES)
 
     def circuit_to_evaluate(self) -> Circuit | None:
-        return None if self.evaluate is None else Circuit.given(self.evaluate, may_be_ranking=True)
+        if self.evaluate is None:
+            return None
+        circuit = Circuit.given(self.evaluate, may_be_ranking=True)
+        return circuit.everywhere() if self.places is False else circuit
 
-    def settled(self, usual_ablation: str) -> Self:
-        """With the level, method and ablation that unset flags stand for.
+    def settled(self, covered: bool, on_pairs: bool) -> Self:
+        """With what unset flags stand for, in a model that the edge pass has `covered` or not.
 
-        A circuit from a file is tested under the ablation that the file names, if it names one.
+        A circuit from a file is tested under the ablations that the file names, if it names any.
         """
-        given = self.circuit_to_evaluate()
-        ablation = (given is not None and given.ablation) or usual_ablation
+        if not (self.on_edges and (covered or self.asks_for_edges)):
+            return replace(self, level="nodes", ablation=self.ablation or ("mean",))
+        if (given := self.circuit_to_evaluate()) is not None:
+            places = bool(given.places)
+            usual = given.ablations or usual_ablations(places, on_pairs)
+        else:
+            places, usual = not self.exact and self.places is not False, THREE_WAYS
         return replace(
             self,
-            ablation=self.ablation or ablation,  # type: ignore[arg-type]
-            level="edges" if self.on_edges else "nodes",
-            method=self.method or ("learned" if self.on_edges and given is None else None),
+            level="edges",
+            ablation=self.ablation or (("mean",) if self.exact else usual),
+            places=places,
+            method=self.method or ("learned" if given is None else None),
         )
 
     @property
     def ablation_method(self) -> str:
-        return self.ablation or "mean"
+        """The first, once it is `settled`."""
+        return self.ablation[0]
 
 
 @dataclass(frozen=True)
@@ -121,7 +164,7 @@ class CircuitOptions(Options):
             study = replace(self.study, prompts=replace(prompts, bos=given.stored.bos))
             object.__setattr__(self, "study", study)
 
-    def default_examples(self, pretrained: bool) -> int:
-        if self.search.on_edges:
-            return EDGE_EXAMPLES
-        return PRETRAINED_EXAMPLES if pretrained else SMALL_EXAMPLES
+    def default_examples(self, pretrained: bool, covered: bool) -> int:
+        if not pretrained:
+            return SMALL_EXAMPLES
+        return EXAMPLES_FOR_EDGES if self.search.on_edges and covered else EXAMPLES_FOR_NODES

@@ -22,9 +22,10 @@ from probes.results.study import Verdict
 from probes.search.edges.pipeline import edge_halves, find_edge_circuit
 from probes.search.nodes.pipeline import described, find_node_circuit
 from probes.search.options import CircuitOptions, SearchOptions
+from probes.search.trial import cutting_for
 from probes.study import conditions
 from probes.study.halves import Halves
-from probes.study.judge import require_edges, require_fits
+from probes.study.judge import covers_edges, require_edges, require_fits
 from probes.study.provenance import audit_of, provenance
 from probes.study.study import Study
 
@@ -34,7 +35,7 @@ def require_searchable(study: Study, options: CircuitOptions) -> None:
     if study.engine.name == "opaque":
         name = study.subject.name
         raise InputError(f"{name} is not a transformer, so it has no heads or MLPs to search")
-    search = _settled(study, options).search
+    search = settled(study, options.search)
     halves_for(study, search)
     if not search.on_edges:
         if search.subspaces and isinstance(
@@ -45,6 +46,8 @@ def require_searchable(study: Study, options: CircuitOptions) -> None:
     require_edges(study.engine)
     if (given := search.circuit_to_evaluate()) is not None:
         require_fits(given, study.engine)
+        if given.places:
+            study.paired.places_of_pairs.require(given.places)
 
 
 def run_circuit(
@@ -54,8 +57,8 @@ def run_circuit(
     study.announce, study.engine.on_progress = progress.detail, progress.update
     progress.step("behaviour", 0.01)
     does, column = behaviour.run(study), options.study.pair_file.group_by
-    options = _settled(study, options)
-    search = options.search
+    search = settled(study, options.search)
+    options = replace(options, search=search)
     outcome = search_circuit(study, search, does.verdict, halves_for(study, search), progress)
     if isinstance(outcome, FoundCircuit) and not search.on_edges:
         outcome = described(study, search, outcome, progress)
@@ -89,7 +92,9 @@ def search_circuit(
     except Unavailable as reason:
         outcome = NoCircuit(level="edges" if search.on_edges else "nodes", no_circuit=str(reason))
     if isinstance(outcome, NoCircuit):
-        return outcome.model_copy(update={"split": halves.record(study)})
+        return outcome.model_copy(
+            update={"split": halves.record(cutting_for(search).study_of(study))}
+        )
     return outcome
 
 
@@ -103,11 +108,12 @@ def _best_first(found: FoundCircuit) -> list[Component]:
 
 
 def halves_for(study: Study, search: SearchOptions) -> Halves:
+    """Of the examples that the search runs on. `search` must be settled."""
+    study = cutting_for(search).study_of(study)
     if search.on_edges:
         return edge_halves(study, search)
     return Halves.at_random(study, search.ablation_method)
 
 
-def _settled(study: Study, options: CircuitOptions) -> CircuitOptions:
-    usual = study.usual_ablation("edges" if options.search.on_edges else "nodes")
-    return replace(options, search=options.search.settled(usual))
+def settled(study: Study, search: SearchOptions) -> SearchOptions:
+    return search.settled(covers_edges(study.engine), study.audit is not None)

@@ -4,27 +4,52 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, cast
+from typing import Any, Generic, cast
 
 import numpy as np
 
 from circuits.errors import Unavailable
+from circuits.pairs.task import PairTask
+from probes.graph.circuit import Circuit
 from probes.records import Skipped, or_skipped
-from probes.results.circuit import Evaluation, SizedCircuit, UnderAblation, WorstExample
+from probes.results.circuit import (
+    Evaluation,
+    FullPerformance,
+    SizedCircuit,
+    UnderAblation,
+    Unseen,
+    WorstExample,
+)
 from probes.results.study import Compared
+from probes.search.options import SearchOptions
+from probes.stats.estimates import Headline
 from probes.study.ablator import Ablator
 from probes.study.conditions import Conditions
-from probes.study.halves import Halves, choosing_ablator, unseen_rows
-from probes.study.judge import NOTHING, Judge, Kept, Outcome, judge_for
+from probes.study.cutting import Cutting
+from probes.study.halves import Halves, unseen_rows
+from probes.study.judge import NOTHING, Judge, Kept, Outcome
+from probes.study.options import THREE_WAYS
+from probes.study.panel import AnyJudge, Panel, worst
 from probes.study.study import Study
 
-USUAL_ABLATIONS = ("mean", "corrupt")
+USUAL_ABLATIONS = {"nodes": ("mean", "corrupt"), "edges": THREE_WAYS}
+"""A circuit is also tested under those of these that did not choose it."""
 RANDOM_CIRCUITS, WORST_EXAMPLES = 19, 5
+CONTROL_EXAMPLES = 32
+"""Under several ablations or at places, a pretrained model's dear controls run on only so many."""
+
+
+def cutting_for(search: SearchOptions) -> Cutting:
+    """`search` must be settled."""
+    given = search.circuit_to_evaluate()
+    places = (() if given is None else given.places) if search.places else None
+    per_head = given is not None and given.stored.per_head
+    return Cutting("edges" if search.on_edges else "nodes", search.ablation, places, per_head)
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """What a search hands over, in its judge's numbers."""
+    """What a search hands over, in its judges' numbers."""
 
     circuit: Kept
     other_sizes: Sequence[Kept]
@@ -35,120 +60,169 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Two judges under one ablation: one to choose a circuit, and one to test it."""
+class Trial(Generic[AnyJudge]):
+    """Two panels of judges: one to choose a circuit, and one to test it."""
 
     study: Study
-    ablator: Ablator
-    """On all the examples."""
+    cutting: Cutting
     halves: Halves
-    level: str
-    per_head: bool = False
+    """Of the cutting's `study_of`."""
+    given: Ablator | None = None
+    """On all the examples, in place of the one that the cutting would draw."""
 
-    def chooser(self, repeats: float | None = None) -> Judge:
-        """A new one, so that what it keeps is freed once the choice is made."""
-        own = choosing_ablator(self.study, self.ablator, self.halves.choosing)
-        return judge_for(own, self.level, self.per_head, repeats)
+    @property
+    def is_dear(self) -> bool:
+        return self.study.subject.pretrained and not self.cutting.is_simple
+
+    def choosers(self, repeats: float | None = None) -> Panel[AnyJudge]:
+        """New ones, so that what they keep is freed once the choice is made."""
+        return self._panel(self.halves.choosing, True, repeats)
 
     @cached_property
-    def judge(self) -> Judge:
-        return judge_for(self.ablator.of_rows(self.halves.judged), self.level, self.per_head)
+    def testers(self) -> Panel[AnyJudge]:
+        return self._panel(self.halves.judged, False)
 
-    def evaluate(
-        self, proposal: Proposal, ablations: Sequence[str] = USUAL_ABLATIONS
-    ) -> Evaluation:
-        """Every test under the trial's own ablation, and the two main ones under each of these."""
+    def evaluate(self, proposal: Proposal) -> Evaluation:
+        """Every test under the trial's own ablations, and the main ones under the usual others."""
+        step = self.study.journal.step
+        found = step("testing it", Evaluation, partial(self._evaluate, proposal))
         others = {
-            method: self.study.journal.step(
+            method: step(
                 f"{method} ablation",
                 UnderAblation | Skipped,
                 partial(or_skipped, partial(self._under, method, proposal)),
             )
-            for method in ablations
-            if method != self.ablator.method
+            for method in USUAL_ABLATIONS[self.cutting.level]
+            if method not in self.cutting.ablations
         }
-        return self.study.journal.step(
-            "testing it", Evaluation, partial(self._evaluate, proposal, others)
+        unseen = step(
+            "unseen prompts",
+            Unseen | Skipped | None,
+            partial(or_skipped, partial(self._on_unseen, proposal, found.ablations)),
+        )
+        return found.model_copy(
+            update={"by_ablation": found.by_ablation | others, "unseen": unseen}
         )
 
-    def _evaluate(
-        self, proposal: Proposal, others: dict[str, UnderAblation | Skipped]
-    ) -> Evaluation:
-        judge, circuit, on_edges = self.judge, proposal.circuit, self.level == "edges"
-        main = [circuit, judge.everything, _without_found(judge, proposal)]
-        main += [proposal.unsearched] * bool(len(proposal.unsearched))
+    def _panel(self, rows: list[int], choosing: bool, repeats: float | None = None) -> Panel[Any]:
+        if self.given is None:
+            return self.cutting.panel(self.study, rows, choosing, repeats)
+        return Panel({self.given.method: self.cutting.judge(self.given.of_rows(rows), repeats)})
+
+    def _evaluate(self, proposal: Proposal) -> Evaluation:
+        circuit, on_edges = proposal.circuit, self.cutting.level == "edges"
+        outcomes = {name: x.outcomes([circuit])[0] for name, x in self.testers.judges.items()}
+        panel = self.testers.with_something_at_stake()
+        each_alone = {name: x.performance(outcomes[name]) for name, x in panel.judges.items()}
+        each_empty = {name: x.performance(x.empty) for name, x in panel.judges.items()}
+        hardest = min(each_alone, key=lambda name: each_alone[name].kl_removed.mean)
+        judge, alone, nothing = (
+            panel.judges[hardest],
+            worst(each_alone.values()),
+            each_empty[hardest],
+        )
+
+        few = panel.on_at_most(CONTROL_EXAMPLES if self.is_dear else None)
         sized = [each for each in proposal.other_sizes if 0 < len(each) != len(circuit)]
-        drawn = self._random_circuits(proposal)
-        outcomes = judge.outcomes([*main, *sized, *drawn])
-        found = list(map(judge.performance, outcomes))
-        (alone, intact, removed, *only_kept), rest = found[: len(main)], found[len(main) :]
-        nothing = judge.performance(judge.empty)
+        unsearched = [proposal.unsearched] * bool(len(proposal.unsearched))
+        each_removed, *rest = few.each([_without_found(judge, proposal), *sized, *unsearched])
+        of_sizes = [worst(each.values()) for each in rest]
+        drawn = self._random_circuits(judge, proposal)
+        at_random = few.judges[hardest].performances(drawn) if drawn else []
+
+        def point(kept: Kept, found: FullPerformance, **sites: Any) -> SizedCircuit:
+            return SizedCircuit(**vars(found), size=len(kept), **sites)
+
         curve = [
-            SizedCircuit(
-                **vars(each),
-                size=len(kept),
-                edges=cast(Any, judge.sites(kept))
-                if on_edges and len(kept) <= len(circuit)
-                else None,
+            point(
+                kept,
+                found,
+                edges=judge.sites(kept) if on_edges and len(kept) <= len(circuit) else None,
             )
-            for kept, each in zip([NOTHING, circuit, *sized], [nothing, alone, *rest], strict=False)
+            for kept, found in zip(
+                [NOTHING, circuit, *sized], [nothing, alone, *of_sizes], strict=False
+            )
         ]
-        own = UnderAblation(examples=len(judge.ablator.units), alone=alone, removed=removed)
+        by_ablation = {
+            name: UnderAblation(
+                examples=panel.examples,
+                alone=found,
+                removed=each_removed[name],
+                nothing=each_empty[name],
+            )
+            for name, found in each_alone.items()
+        }
         return Evaluation(
             faithfulness=alone.faithfulness,
             kl_removed=alone.kl_removed,
             agreement=alone.agreement,
-            intact=intact,
+            ablations=list(panel.judges),
+            hardest=hardest,
+            control_examples=None if few is panel else few.examples,
+            intact=judge.performance(judge.intact),
             alone=alone,
-            removed=removed,
-            only_kept=None if on_edges else [*only_kept, nothing][0],
+            removed=max(each_removed.values(), key=lambda found: found.kl_removed.mean),
+            only_kept=None if on_edges else of_sizes[-1] if unsearched else nothing,
             nothing=nothing,
-            curve=sorted(curve, key=lambda point: point.size),
+            curve=sorted(curve, key=lambda each: each.size),
             random_circuits=[
-                SizedCircuit(
-                    **vars(each),
-                    size=len(kept),
-                    circuit=None if on_edges else cast(Any, judge.sites(kept)),
-                )
-                for kept, each in zip(drawn, rest[len(sized) :], strict=True)
+                point(kept, found, circuit=None if on_edges else judge.sites(kept))
+                for kept, found in zip(drawn, at_random, strict=True)
             ],
-            worst_examples=self._worst_examples(outcomes[0]),
-            by_ablation={self.ablator.method: own} | others,
-            faithfulness_by_condition=self._by_condition(outcomes[0]),
-            split=self.halves.record(self.study),
+            worst_examples=self._worst_examples(judge, outcomes[hardest]),
+            by_ablation=cast(Any, by_ablation | panel.skipped),
+            faithfulness_by_condition=self._by_condition(judge, outcomes[hardest]),
+            split=self.halves.record(self.cutting.study_of(self.study)),
         )
 
     def _under(self, method: str, proposal: Proposal) -> UnderAblation:
         """Another method may run on other prompts. None of them may have chosen the circuit."""
-        if not (rows := unseen_rows(self.study, method, self.halves.seen, self.halves.judged)):
+        cutting = self.cutting.under(method)
+        study = cutting.study_of(self.study)
+        if not (rows := unseen_rows(study, method, self.halves.seen, self.halves.judged)):
             raise Unavailable("every prompt that it runs on had a say in the circuit")
-        judge = judge_for(self.study.ablator(method).of_rows(rows), self.level, self.per_head)
+        judge = cutting.panel(self.study, rows).lead
         alone, removed = judge.performances([proposal.circuit, _without_found(judge, proposal)])
-        return UnderAblation(examples=len(judge.ablator.units), alone=alone, removed=removed)
+        examples, nothing = len(judge.ablator.units), judge.performance(judge.empty)
+        return UnderAblation(examples=examples, alone=alone, removed=removed, nothing=nothing)
 
-    def _random_circuits(self, proposal: Proposal) -> list[Kept]:
+    def _on_unseen(self, proposal: Proposal, ablations: Sequence[str]) -> Unseen | None:
+        if not isinstance(task := self.study.task, PairTask) or task.unseen is None:
+            return None
+        study = self.study.of_pairs(task.unseen)
+        circuit = Circuit(self.testers.lead.sites(proposal.circuit))
+        panel = Cutting.of(circuit, study, tuple(ablations)).panel(study)
+        outcomes = {name: x.outcomes([x.kept_by(circuit)])[0] for name, x in panel.judges.items()}
+        panel = panel.with_something_at_stake()
+        each = {name: judge.performance(outcomes[name]) for name, judge in panel.judges.items()}
+        figures = {name: getattr(worst(each.values()), name) for name in Headline.model_fields}
+        return Unseen(
+            **figures, examples=panel.examples, by_ablation=cast(Any, each | panel.skipped)
+        )
+
+    def _random_circuits(self, judge: Judge, proposal: Proposal) -> list[Kept]:
         rng, count = self.study.rng("random"), proposal.random_circuits
-        draws = (self.judge.random_like(proposal.circuit, rng) for _ in range(20 * count))
+        draws = (judge.random_like(proposal.circuit, rng) for _ in range(20 * count))
         # In a small model a draw may be the circuit itself, which is no control.
         return list(islice((each for each in draws if set(each) != set(proposal.circuit)), count))
 
-    def _worst_examples(self, outcome: Outcome) -> list[WorstExample]:
+    def _worst_examples(self, judge: Judge, outcome: Outcome) -> list[WorstExample]:
         found, kl, encoding = [], outcome.kl.by_example, self.study.task.encoding
         for row in np.argsort(-kl, kind="stable")[:WORST_EXAMPLES]:
             query, *favourites = outcome.furthest[row].tolist()
-            prompt = encoding.readable(self.judge.ablator.examples[row].tokens[: query + 1])
+            prompt = encoding.readable(judge.ablator.examples[row].tokens[: query + 1])
             model, circuit = encoding.decode(favourites)
             found.append(
                 WorstExample(prompt=prompt, kl=kl[row], model_says=model, circuit_says=circuit)
             )
         return found
 
-    def _by_condition(self, outcome: Outcome) -> Compared | Skipped | None:
+    def _by_condition(self, judge: Judge, outcome: Outcome) -> Compared | Skipped | None:
         if not (labels := self.study.task.conditions(self.study.count)):
             return None
         conditions = Conditions([labels[row] for row in self.halves.judged], baseline=labels[0])
-        gained = outcome.metric - self.judge.empty.metric
-        return or_skipped(lambda: conditions.compare_ratios(gained, self.judge.at_stake))
+        gained = outcome.metric - judge.empty.metric
+        return or_skipped(lambda: conditions.compare_ratios(gained, judge.at_stake))
 
 
 def _without_found(judge: Judge, proposal: Proposal) -> Kept:

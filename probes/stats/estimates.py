@@ -22,6 +22,14 @@ class Rate(Estimate):
     n: int
 
 
+class Headline(Record):
+    """A circuit's three figures, each under the ablation at which it is worst."""
+
+    kl_removed: Estimate
+    agreement: Estimate
+    faithfulness: Estimate
+
+
 class Judged(Estimate):
     named: bool
     """Whether it is significant, and large enough to matter."""

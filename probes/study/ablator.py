@@ -11,6 +11,7 @@ from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.engine import Donors, Engine, Intervention, Mean, Replacement, Zero
 from probes.engine.metrics import Metric
+from probes.graph.edge_graph import WHOLE, Layout
 from probes.graph.sites import Tap
 from probes.stats.samples import Rows, Sample, SharedNoise, Units
 
@@ -35,6 +36,8 @@ class Ablator:
     replacement: Replacement
     references: int = 0
     """How many other prompts the replacement draws on."""
+    layout: Layout = WHOLE
+    """The places at which edges hold. If there are any, they are the examples' spans."""
 
     @property
     def units(self) -> Units:

@@ -25,6 +25,7 @@ from probes.stats.samples import Sample
 from probes.stats.statistics import Estimate
 from probes.study.ablator import Ablator
 from probes.study.judge import Judge
+from probes.study.panel import Panel
 from probes.study.scored_pairs import ScoredPairs
 
 TypedPrompt = str | Sequence[str]
@@ -104,6 +105,7 @@ class Score:
     agreement: Measurement
     faithfulness: Measurement
     ablation: str
+    """Of several, the one under which it removes the least KL."""
 
     def __sub__(self, other: Score) -> Score:
         if not isinstance(other, Score):
@@ -116,7 +118,16 @@ class Score:
         )
 
 
-def score(judge: Judge, circuit: Circuit, encoding: Encoding) -> Score:
+def score(panel: Panel[Judge], circuit: Circuit, encoding: Encoding) -> Score:
+    scores = [_score_under(judge, circuit, encoding) for judge in panel.judges.values()]
+    return replace(
+        min(scores, key=lambda each: each.kl_removed.mean),
+        agreement=min((each.agreement for each in scores), key=lambda rate: rate.mean),
+        faithfulness=max((each.faithfulness for each in scores), key=lambda x: abs(x.mean - 1)),
+    )
+
+
+def _score_under(judge: Judge, circuit: Circuit, encoding: Encoding) -> Score:
     (outcome,) = judge.outcomes([judge.kept_by(circuit)])
     found, empty, examples = judge.performance(outcome), judge.empty, judge.ablator.examples
     removed = statistics.linearised_ratio(empty.kl - outcome.kl, empty.kl)

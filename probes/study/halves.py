@@ -12,7 +12,6 @@ from circuits.pairs.task import PairTask
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.results.circuit import Split
-from probes.study.ablator import Ablator
 from probes.study.study import Study
 
 Prompts = frozenset[str]
@@ -77,14 +76,6 @@ def unseen_rows(study: Study, method: str, seen: Prompts | None, rows: Iterable[
     """Those of these examples, as `method` runs them, that have none of the `seen` prompts."""
     _, prompts = _prompts(study, method)
     return [row for row in rows if prompts[row].isdisjoint(seen or ())]
-
-
-def choosing_ablator(study: Study, whole: Ablator, rows: list[int]) -> Ablator:
-    """A pair file is its own source of means and resamples, so a search gets only its rows."""
-    if not (isinstance(study.task, PairTask) and whole.references):
-        return whole.of_rows(rows)
-    own = Study.posed(study.engine, study.task.of_rows(rows), study.seed, len(rows), study.metric)
-    return own.ablator(whole.method)
 
 
 def _numbers(study: Study, rows: Iterable[int]) -> list[int]:

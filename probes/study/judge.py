@@ -99,6 +99,13 @@ class Judge(ABC):
         return self._empty
 
     @property
+    def intact(self) -> Outcome:
+        """The model itself, which is what every circuit is compared with."""
+        (metric, right), units = self.ablator.intact, self.ablator.units
+        no_divergence, agrees = (units.sample(np.full(len(units.labels), x)) for x in (0, 1))
+        return Outcome(metric, right, no_divergence, agrees, self.empty.furthest)
+
+    @property
     def at_stake(self) -> Sample:
         """What the metric loses with the empty circuit."""
         return self.ablator.intact.metric - self.empty.metric
@@ -190,7 +197,9 @@ class EdgeJudge(Judge):
     def __init__(self, ablator: Ablator, repeats: float | None = None) -> None:
         super().__init__(ablator, repeats)
         rows = self._rows
-        self.scorer = EdgeScorer(ablator.engine, rows.rows, rows.replacement, ablator.metric)
+        self.scorer = EdgeScorer(
+            ablator.engine, rows.rows, rows.replacement, ablator.metric, ablator.layout
+        )
         self.runner, self.graph = self.scorer.runner, self.scorer.runner.graph
 
     @property
@@ -204,7 +213,7 @@ class EdgeJudge(Judge):
         return self.graph.edges(kept)
 
     def random_like(self, kept: Kept, rng: Generator) -> Kept:
-        return self.graph.random_paths(len(kept), rng)
+        return self.graph.random_paths(len(kept), rng, np.unique(self.graph.place_of[kept]))
 
     def removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> list[Outcome]:
         """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
@@ -225,6 +234,10 @@ def judge_for(
     return EdgeJudge(replace(ablator, engine=engine.ungrouped()) if per_head else ablator, repeats)
 
 
+def covers_edges(engine: Engine) -> bool:
+    return engine.name != "opaque" and not engine.adapter.uncovered_feature
+
+
 def require_edges(engine: Engine) -> None:
     if engine.name == "opaque":
         raise InputError("the model has no attention heads or MLPs")
@@ -243,4 +256,4 @@ def require_fits(circuit: Circuit, engine: Engine) -> None:
         engine.require_present(circuit.components)
     else:
         require_edges(engine)
-        circuit.edge_ids(EdgeGraph(engine_for(circuit, engine).sizes))
+        circuit.everywhere().edge_ids(EdgeGraph(engine_for(circuit, engine).sizes))

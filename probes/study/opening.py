@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Model: TypeAlias = "nn.Module | Subject | str | os.PathLike[str]"
 Pairs: TypeAlias = "str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame"
+TaskGiven: TypeAlias = "str | os.PathLike[str] | TextTask"
 MetricGiven: TypeAlias = "str | Callable[..., Tensor]"
 Group = TypeVar("Group")
 
@@ -41,8 +42,10 @@ class Arguments:
     def __post_init__(self) -> None:
         if self.task is not None and self.pairs is not None:
             raise InputError("give a task or pairs, not both")
+        if isinstance(self.task, os.PathLike):
+            object.__setattr__(self, "task", os.fspath(self.task))
         if not isinstance(self.task, str | TextTask | None):
-            raise InputError("task must be a task's name, or an instance of a circuits.TextTask")
+            raise InputError("task must be a name, a file or an instance of a circuits.TextTask")
         if not (isinstance(self.metric, str | None) or callable(self.metric)):
             raise InputError("metric must be one metric's name, or a torch function")
         if self.tokenizer is not None and not self.model_in_memory:

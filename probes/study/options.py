@@ -6,9 +6,9 @@ flag's help. A measurement is handed only its own group.
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
@@ -17,13 +17,20 @@ from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
 from circuits.tasks.flags import TASK_NAMES, TaskFlags
 from circuits.tasks.registry import require_task
+from circuits.tasks.template_names import SHIPPED, is_template, template_path
 from circuits.typed_values import flag_name
 from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.study.keywords import Names, Options, changed_flags
 
+if TYPE_CHECKING:
+    from circuits.templates.source import TemplateSource
+
 PROBES = ("diagonal", "patching", "ablation", "truth_table", "counterfactuals")
 ABLATIONS = ("mean", "resample", "zero", "corrupt")
+THREE_WAYS = ("corrupt", "scrambled", "mean")
+"""By default, a circuit of edges must hold under each of these."""
+CIRCUIT_ABLATIONS = (*THREE_WAYS, "resample", "zero")
 MAX_EXAMPLES, MAX_SCREEN, MAX_SEED = 10_000, 1_000_000, 2**63 - 1
 
 CircuitSource = Annotated[
@@ -37,6 +44,11 @@ CircuitSource = Annotated[
     ),
 ]
 """A circuit's file or, from Python, also the circuit itself."""
+
+
+def usual_ablations(places: bool, edges_on_pairs: bool) -> tuple[str, ...]:
+    """For a circuit that names none, such as one that was written by hand or comes from MIB."""
+    return THREE_WAYS if places else ("corrupt" if edges_on_pairs else "mean",)
 
 
 @dataclass(frozen=True)
@@ -64,7 +76,8 @@ class PromptOptions(Options):
     task: Annotated[
         str | None,
         tyro.conf.arg(
-            help=f"{TASK_NAMES}. Unset: the model's own, else addition. "
+            help=f"{TASK_NAMES}. For a pretrained model, also a template file: FILE.toml, "
+            f"{', '.join(SHIPPED)}. Unset: the model's own, else addition. "
             "With this flag, --help also lists the built-in tasks' settings."
         ),
     ] = None
@@ -81,8 +94,12 @@ class PromptOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("--seed", self.seed, 0, MAX_SEED)
-        if self.task is not None:
+        if self.task is not None and not is_template(self.task):
             require_task(self.task)
+
+    @property
+    def template_file(self) -> Path | None:
+        return template_path(self.task) if self.task and is_template(self.task) else None
 
 
 @dataclass(frozen=True)
@@ -106,15 +123,27 @@ class PairOptions(Options):
     literal_answers: bool = False
     """Never add or move a space before an answer."""
     group_by: str | None = None
-    """Also give the results for each value of this column, with the differences between them."""
+    """Also give the results for each value of this column, or of this slot or field of a template
+    file, with the differences between them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in (name for name, value in vars(self).items() if value == ""):
             raise InputError(f"{flag_name(name)} cannot be empty")
 
-    def open(self, rows: Iterable[Mapping[str, Any]] | None = None) -> PairSource | None:
-        """The pair file, or else these rows, read and checked."""
+    def open(
+        self, rows: Iterable[Mapping[str, Any]] | None, prompts: PromptOptions
+    ) -> "PairSource | TemplateSource | None":
+        """The template file, the pair file, or else these rows, read and checked."""
+        if prompts.task and prompts.template_file:
+            from circuits.templates.source import TemplateSource
+
+            only_for_pairs = replace(self, encoding=None, group_by=None, literal_answers=False)
+            for flag in changed_flags(only_for_pairs):
+                raise InputError(f"{flag} applies to --pairs, not to a template file")
+            return TemplateSource(
+                prompts.task, prompts.examples, encoding=self.encoding, group_by=self.group_by
+            )
         chosen = {role: name for role in ROLES if (name := getattr(self, f"{role}_column"))}
         if self.encoding and rows is not None:
             raise InputError("encoding applies only to pairs in a file")

@@ -14,6 +14,7 @@ from circuits.pairs.task import PairTask
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from circuits.tasks.flags import task_options
+from circuits.templates.source import TemplateSource
 from probes.engine import Engine, make_engine
 from probes.engine.branches import Branches
 from probes.engine.metrics import LOGIT_DIFFERENCE
@@ -49,16 +50,24 @@ def checked_engine(
 
 
 def pose(
-    subject: Subject, options: StudyOptions, given: PairSource | TextTask | None, asked: int | None
+    subject: Subject,
+    options: StudyOptions,
+    given: PairSource | TemplateSource | TextTask | None,
+    asked: int | None,
+    hold_back: bool = False,
 ) -> tuple[Task, int]:
     """The task, and how many examples of it to study."""
     settings, prompts = task_options(options.task_settings), options.prompts
     count = asked or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
-    if not isinstance(given, PairSource):
+    if not isinstance(given, PairSource | TemplateSource):
         return subject.pose(prompts.task if given is None else given, settings, prompts.bos), count
     for setting in settings:
         raise InputError(f"--{setting.replace('_', '-')} applies only to a built-in task")
     tokenized, file = subject.tokenized(prompts.bos), options.pair_file
+    if isinstance(given, TemplateSource):
+        literal = file.literal_answers
+        task = given.pose(tokenized, count, prompts.seed, hold_back=hold_back, literal=literal)
+        return task, len(task.audited.pairs)
     id_tokenizer = load_tokenizer(file.answer_tokenizer) if file.answer_tokenizer else None
     auditor = Auditor(tokenized, id_tokenizer, file.literal_answers)
     audited = auditor.audit(given, asked or GIVEN_PAIRS, prompts.seed)

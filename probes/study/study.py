@@ -14,11 +14,12 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from circuits import InputError, TextTask
+from circuits import InputError
 from circuits.errors import Unavailable, unknown_name
 from circuits.models.sizes import Sizes
 from circuits.models.subject import Subject
-from circuits.pairs.task import PairTask
+from circuits.pairs.source import PairSource
+from circuits.pairs.task import PairTask, PooledPairs
 from circuits.progress import waiting
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
@@ -33,10 +34,14 @@ from probes.stats.samples import Units
 from probes.study import by_hand
 from probes.study.ablator import Ablator, Outcomes, drawn_replacement
 from probes.study.by_hand import Measurement, Score, TypedPrompt
+from probes.study.cutting import Cutting
 from probes.study.journal import Journal
-from probes.study.judge import Judge, judge_for, require_fits
-from probes.study.opening import Arguments, MetricGiven, Model, Pairs, opened, running
+from probes.study.judge import Judge, covers_edges, require_fits
+from probes.study.keywords import split_names
+from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened, running
 from probes.study.options import ABLATIONS, StudyOptions
+from probes.study.panel import Panel
+from probes.study.placing import PlacesOfPairs
 from probes.study.preparation import checked_engine, pose
 from probes.study.scored_pairs import ScoredPairs
 
@@ -47,10 +52,12 @@ class Study:
     It keeps what it has measured of the intact model, so make a new one if you change that.
     """
 
+    _paired: "Study | None"
+
     def __init__(
         self,
         model: Model,
-        task: str | TextTask | None = None,
+        task: "TaskGiven | None" = None,
         *,
         pairs: "Pairs | None" = None,
         tokenizer: Any = None,
@@ -64,7 +71,7 @@ class Study:
 
         Args:
             model: Anything that `--model` accepts, or a model in memory, as for `probes.run`.
-            task: A built-in task's name, or a `TextTask`. Unset: the model's own.
+            task: A task's name, a template file or a `TextTask`. Unset: the model's own.
             pairs: In place of a task: a pair file, a DataFrame or a list of dictionaries.
             tokenizer: That of a Hugging Face model in memory.
             examples: How many. Unset: as many as a scan takes.
@@ -119,20 +126,19 @@ class Study:
 
         Args:
             circuit: A `Circuit`, or the names that one is made from.
-            ablation: What replaces the rest, or a list, of which the worst counts. Unset: the
-                circuit's own, or else `"corrupt"` for pairs and `"mean"` for a task.
+            ablation: What replaces the rest, or a list, of which each figure is the worst. Unset:
+                the circuit's own; or else corrupt, scrambled and mean if its edges have places,
+                `"corrupt"` for whole edges on pairs, and otherwise `"mean"`.
         """
         circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
-        asked = ablation or circuit.ablation or self.usual_ablation(circuit.level)
+        asked = split_names(ablation if isinstance(ablation, str) else ",".join(ablation or ()))
+        cutting = Cutting.of(circuit, self, asked)
         with self.running():
             require_fits(circuit, self.engine)
-            methods = map(str.strip, asked.split(",")) if isinstance(asked, str) else asked
-            judges = [self._judge(method, circuit) for method in methods]
             try:
-                scores = [by_hand.score(judge, circuit, self.task.encoding) for judge in judges]
+                return by_hand.score(self._panel(cutting), circuit, self.task.encoding)
             except Unavailable as reason:
                 raise InputError(f"no circuit can be scored: {reason}") from None
-        return min(scores, key=lambda score: score.kl_removed.mean)
 
     def activations(
         self, site: str | Site, *, at: str | int | None = None, corrupt: bool = False
@@ -218,11 +224,15 @@ class Study:
         options: StudyOptions,
         given: Arguments,
         progress: bool = False,
-        default_examples: Callable[[bool], int] | None = None,
+        default_examples: Callable[[bool, bool], int] | None = None,
+        hold_back: bool = False,
     ) -> Self:
-        """`default_examples` is told whether the model is pretrained."""
+        """`default_examples` is told whether the model is pretrained, and can have edge circuits.
+
+        With `hold_back`, some of a template file's templates and words go to `task.unseen`.
+        """
         study = cls.__new__(cls)
-        study._load(options, given, progress, default_examples)
+        study._load(options, given, progress, default_examples, hold_back)
         return study
 
     @classmethod
@@ -259,7 +269,30 @@ class Study:
     @cached_property
     def scores(self) -> Scores:
         """The intact model on the examples: by the logit difference, whatever the metric."""
+        if isinstance(self.task, PairTask):
+            return self.first_family.clean_scores
         return self.engine.score(self.examples)
+
+    @property
+    def paired(self) -> "Study":
+        """A study whose examples are the clean prompts of this one's pairs, of every family."""
+        if isinstance(self.task, PairTask):
+            return self
+        if self._paired is None:
+            pooled = PooledPairs.of(self.task, self._pairs.values(), self.count)
+            self._paired = self.of_pairs(pooled)
+        return self._paired
+
+    @cached_property
+    def places_of_pairs(self) -> PlacesOfPairs:
+        """Of a study that is `paired`."""
+        assert isinstance(self.task, PairTask)
+        pairs = self.first_family
+        return PlacesOfPairs(pairs.clean, pairs.corrupt, self.task.one_format)
+
+    def of_pairs(self, task: PairTask) -> Self:
+        """The same model, seed and metric on other pairs."""
+        return self.posed(self.engine, task, self.seed, len(task.audited.pairs), self.metric)
 
     def rng(self, purpose: str) -> Generator:
         """A stream of its own for each purpose, so no probe's draws depend on which others ran."""
@@ -272,9 +305,6 @@ class Study:
         other = copy(self)
         other._use(metric)
         return other
-
-    def usual_ablation(self, level: str) -> str:
-        return "corrupt" if level == "edges" and self.audit is not None else "mean"
 
     def ablator(self, method: str, needed: Collection[Tap] | None = None) -> Ablator:
         """`corrupt` runs on the first family of pairs, and the other methods on the examples.
@@ -300,7 +330,7 @@ class Study:
     def units_of(self, examples: Sequence[Example]) -> Units:
         """For the study's examples, or for the clean prompts of one of its families."""
         prompts = [example.prompt for example in examples]
-        if isinstance(self.task, PairTask):
+        if isinstance(self.task, PairTask) and not isinstance(self.task, PooledPairs):
             return Units.of_file(prompts, self.task.units(self.count))
         return Units.of_draws(prompts)
 
@@ -309,23 +339,30 @@ class Study:
         options: StudyOptions,
         given: Arguments,
         progress: bool,
-        default_examples: Callable[[bool], int] | None = None,
+        default_examples: Callable[[bool, bool], int] | None = None,
+        hold_back: bool = False,
     ) -> None:
         options.require_valid()
-        pairs = options.pair_file.open(given.rows)  # a bad row is refused before a model is loaded
-        defined = own_task(options.prompts.task or given.task)  # and so is a faulty task file
         prompts, bits = options.prompts, task_options(options.task_settings).get("bits")
-        label = "drawing examples" if pairs is None else f"auditing {pairs.rows:,} rows"
+        # A bad row or a faulty task file is refused before a model is loaded.
+        pairs = options.pair_file.open(given.rows, prompts)
+        defined = own_task(prompts.task or given.task)
+        label = (
+            f"auditing {pairs.rows:,} rows" if isinstance(pairs, PairSource) else "drawing examples"
+        )
         with (
             opened(options.model, given, bits, prompts.task, progress) as subject,
             waiting(label, progress),
         ):
-            asked = prompts.examples or (
-                default_examples(subject.pretrained) if default_examples else None
-            )
-            task, count = pose(subject, options, pairs if defined is None else defined, asked)
-            metric = as_metric(given.metric if callable(given.metric) else prompts.metric)
             engine = make_engine(subject.model, options.model.engine == "plain")
+            asked = prompts.examples or (
+                default_examples(subject.pretrained, covers_edges(engine))
+                if default_examples
+                else None
+            )
+            source = pairs if defined is None else defined
+            task, count = pose(subject, options, source, asked, hold_back)
+            metric = as_metric(given.metric if callable(given.metric) else prompts.metric)
             if metric.needs_intact and engine.name == "opaque":
                 raise InputError(
                     f"--metric {metric.name} needs a transformer, which {subject.name} is not"
@@ -350,18 +387,21 @@ class Study:
         self._use(metric)
 
     def _use(self, metric: Metric) -> None:
-        self.metric, self._judges = metric, dict[tuple[str, str, bool], Judge]()
+        self.metric, self._panels = metric, dict[Cutting, Panel[Judge]]()
+        self._paired = None
         self.families: dict[str, ScoredPairs] = {
             name: ScoredPairs(self.engine, pairs, self.units_of([p.clean for p in pairs]), metric)
             for name, pairs in self._pairs.items()
         }
 
-    def _judge(self, method: str, circuit: Circuit) -> Judge:
+    def _panel(self, cutting: Cutting) -> Panel[Judge]:
         """Kept, since it holds the replacements and the empty circuit's scores."""
-        key = method, circuit.level, circuit.stored.per_head
-        if key not in self._judges:
-            self._judges[key] = judge_for(self.ablator(method), *key[1:])
-        return self._judges[key]
+        if cutting.places is not None:  # circuits at any of the prompts' own places share one
+            placed = self.paired.places_of_pairs.layout.places
+            cutting = replace(cutting, places=tuple(x for x in cutting.places if x not in placed))
+        if cutting not in self._panels:
+            self._panels[cutting] = cutting.panel(self).with_something_at_stake()
+        return self._panels[cutting]
 
     def _corrupt_twins(self, examples: list[Example]) -> list[Example] | None:
         """A task's examples, unlike its pairs, have none."""

@@ -21,7 +21,9 @@ REFERENCES = 2048
 
 
 def ablation_of(circuit: Circuit) -> str:
-    return circuit.ablation or "mean"
+    """Of those that it names, one that gives the same values for every state, if there is one."""
+    named = circuit.ablations or ("mean",)
+    return next((method for method in named if method in ("mean", "zero")), named[0])
 
 
 def require_verifiable(saved: Circuit, engine: Engine) -> None:

@@ -18,7 +18,7 @@ from probes.results.storage import versions
 from probes.results.verification import VerificationResult, VerificationRun
 from probes.study.provenance import task_code
 from probes.study.series import checkpoint_digest
-from probes.verification.circuit_model import circuit_as_model
+from probes.verification.circuit_model import ablation_of, circuit_as_model
 from probes.verification.counter import CounterSuite
 from probes.verification.modular import ModularSuite
 from probes.verification.options import VerifyOptions
@@ -62,6 +62,8 @@ def run_verification(
     progress: Progress | None = None,
 ) -> VerificationResult:
     progress, model = progress or Progress(), subject.model
+    widened = bool(circuit and circuit.places) or None  # a state has many answers, and so no places
+    circuit = circuit and circuit.everywhere()
     if isinstance(task, Custom):
         suite: Suite = TextSuite(subject, task, options, circuit)
     else:
@@ -72,6 +74,10 @@ def run_verification(
     progress.step("verifying")
     found = suite.verify(progress)
     settings = {key: task.settings()[key] for key in task.trained_on}
+    used = None
+    if circuit:
+        used = circuit.used_in(checkpoint_digest(subject.model))
+        used = replace(used, ablation=ablation_of(circuit), widened=widened)
     run = VerificationRun(
         model=subject.name,
         revision=subject.revision,
@@ -79,7 +85,7 @@ def run_verification(
         task_settings=settings,
         task_source=task_code(task),
         trained_at=settings | {k: x for k, x in subject.fixed_options.items() if k in settings},
-        circuit=circuit.used_in(checkpoint_digest(subject.model)) if circuit else None,
+        circuit=used,
         seed=options.seed,
         device=str(next(subject.model.parameters()).device),
         versions=versions(),

@@ -1,14 +1,10 @@
 """The edge pass beside its plain twin, and the edge search at ten times the pairs."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import torch
 
 import probes
 from circuits import ARTIFACTS
-from circuits.pairs import agreement, ioi
 from probes import Circuit
 from probes.engine import Donors, make_engine
 from probes.engine.edges import EdgeRunner, divergence
@@ -94,19 +90,15 @@ def rescoring(bench):
     )
 
 
-def scaling(bench, model, write, pairs):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "pairs.csv"
-        with path.open("w") as file:
-            write(file)
-        flags = "--pairs", str(path), "--level", "edges", "--size", "64", "--examples"
-        few, many = (command(bench, "circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
+def scaling(bench, model, task, pairs):
+    flags = "--task", task, "--level", "edges", "--size", "64", "--examples"
+    few, many = (command(bench, "circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
     yield f"{model} with {pairs} pairs {figures(few)}; with {10 * pairs} {figures(many)}"
 
 
 def scaling_on_pythia(bench):
-    return scaling(bench, "pythia-70m", lambda file: agreement.write_examples(file, 1200), 120)
+    return scaling(bench, "pythia-70m", "agreement", 120)
 
 
 def scaling_on_gpt2(bench):
-    return scaling(bench, "gpt2", lambda file: ioi.write_examples(file, "large"), 256)
+    return scaling(bench, "gpt2", "ioi", 256)

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits import ARTIFACTS, InputError
-from circuits.pairs import ioi, source
+from circuits import InputError
+from circuits.pairs import source
 from circuits.pairs.source import PairSource
 
 HEADER = ["clean", "corrupt", "answer", "wrong_answer"]
@@ -154,11 +154,6 @@ def test_the_row_limit(saved, monkeypatch):
     assert len(read(saved(table([HEADER, *[ROWS[0]] * 3])))) == 3
     with pytest.raises(InputError, match="over the limit of 3 rows"):
         read(saved(table([HEADER, *[ROWS[0]] * 4])))
-
-
-def test_the_example_file_is_what_its_script_writes():
-    ioi.write_examples(text := io.StringIO())
-    assert (ARTIFACTS / "ioi.csv").read_text() == text.getvalue()
 
 
 TOP = ",".join(HEADER) + "\n"

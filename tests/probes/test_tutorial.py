@@ -19,10 +19,12 @@ CHEAPER = {
 
 
 def follow_tutorial(extra_flags):
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
     for language, code in blocks:
         if language == "python":
             exec(code, {})
+        elif language == "toml":
+            Path("verbs.toml").write_text(code)
         else:
             program, *arguments = shlex.split(code.replace("\\\n", ""))
             assert program == console.PROGRAM

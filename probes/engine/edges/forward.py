@@ -2,7 +2,8 @@
 
 A port reads the empty circuit's residual stream, plus the change in each sender that has an edge
 to it. A change is the sender's output less its replacement. So all the ports of a layer are one
-matrix product, and a sender that equals its replacement costs nothing.
+matrix product, and a sender that equals its replacement costs nothing. Where edges have
+places, each place has a matrix of its own, and a layer runs only at the places that need it.
 
 Where a norm follows attention, as in Gemma 2, each port applies it to a sum of its own: of the
 layer's heads that it has an edge from, and the replacements of the others.
@@ -19,8 +20,8 @@ from torch.nn import functional
 
 from circuits.models.layers import Attention, Transformer
 from circuits.models.maps import Norm, widened
-from probes.engine.edges.baseline import Baseline, Window, at_positions
-from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading
+from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
+from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading, Readings
 
 Strengths = Float[Tensor, "#row edge"]
 """For each edge of a plan, from 0 where it is replaced to 1 where it is kept."""
@@ -30,7 +31,8 @@ Ports = Float[Tensor, "row port span d_model"]
 class Run(NamedTuple):
     normed: Float[Tensor, "row target d_model"]
     """The last norm's output at each query."""
-    changes: dict[int, Window]
+    changes: dict[tuple[int, int], Window]
+    """By sender and place, at the tokens of that place."""
 
 
 def run_plan(
@@ -41,39 +43,61 @@ def run_plan(
     earlier: Run | None = None,
 ) -> Run:
     """`earlier` supplies the senders that the plan reads and does not compute."""
-    changes = dict(earlier.changes) if earlier else {0: baseline.embedding_change}
-    first_query = int(baseline.first_queries.min())
+    spots, first_query = baseline.spots, int(baseline.first_queries.min())
+    changes = dict(earlier.changes) if earlier else {}
+    changes |= {(0, place): spot.of(baseline.embedding_change) for place, spot in spots.items()}
     if strengths is None:
         strengths = baseline.final.new_ones(1, len(plan.edges))
+    cells = strengths.new_zeros(len(strengths), sum(plan.matrix_sizes))
+    cells[:, plan.cells] = strengths[:, plan.entries]
+    matrices = cells.split(plan.matrix_sizes, 1)
 
-    def read(reading: Reading, stream: Window, start: int = 0) -> Ports:
-        stream = stream[:, None, start:]
+    def read_at(place: int, reading: Reading, stream: Window, start: int) -> Ports:
+        stream = spots[place].of(stream)[:, None, start:]
         if not reading.senders:
             return stream.expand(-1, reading.ports, -1, -1)
-        sent = torch.stack(
-            [changes[s][:, start:] if start else changes[s] for s in reading.senders], 1
+        heard = [changes[sender, place] for sender in reading.senders]
+        sent = torch.stack([each[:, start:] for each in heard] if start else heard, 1)
+        matrix = (
+            matrices[reading.matrix].unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
         )
-        matrix = strengths.new_zeros(len(strengths), reading.ports * len(reading.senders))
-        matrix[:, reading.cells] = strengths[:, reading.edges]
-        matrix = matrix.unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
         if baseline.head_sums:
-            return stream + _through_norms(transformer, baseline, reading, matrix, sent, start)
+            sums = [spots[place].of(each)[:, None, start:] for each in baseline.head_sums]
+            return stream + _through_norms(transformer, sums, reading, matrix, sent)
         return _mixed(stream, matrix, sent)
 
+    def read(readings: Readings, places: list[int], stream: Window, start: int = 0) -> Ports:
+        parts = [read_at(place, readings[place], stream, start) for place in places]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+
     for step in plan.steps:
-        layer = transformer.layers[step.layer]
+        if not (places := [place for place in step.readings if place in spots]):
+            continue
+        layer, here = transformer.layers[step.layer], Spot.joined([spots[x] for x in places])
         if isinstance(step, MlpStep):
             assert layer.mlp is not None
-            start = first_query if step.scored_only else 0
-            inputs = read(step.reading, baseline.mlp_inputs[step.layer], start).squeeze(1)
-            change = layer.mlp(inputs) - baseline.mlps[step.layer][:, start:]
-            changes[step.sender] = functional.pad(change, (0, 0, start, 0)) if start else change
+            start, senders = first_query if step.scored_only else 0, [step.sender]
+            inputs = read(step.readings, places, baseline.mlp_inputs[step.layer], start).squeeze(1)
+            change = layer.mlp(inputs) - here.of(baseline.mlps[step.layer])[:, start:]
+            written = (functional.pad(change, (0, 0, start, 0)) if start else change)[None]
         else:
-            inputs = read(step.reading, baseline.attention_inputs[step.layer])
-            written = _head_changes(layer.attention, baseline, step, inputs)
-            changes.update(zip(step.senders, written.unbind(), strict=True))
-    final = read(plan.logits, baseline.final, first_query).squeeze(1)
-    return Run(transformer.final_norm(at_positions(final, baseline.queries - first_query)), changes)
+            inputs = read(step.readings, places, baseline.attention_inputs[step.layer])
+            written, senders = (
+                _head_changes(layer.attention, baseline, step, here, inputs),
+                step.senders,
+            )
+        by_place = written.split([spots[x].width for x in places], 2) if places[1:] else [written]
+        for place, part in zip(places, by_place, strict=True):
+            changes |= {
+                (sender, place): x for sender, x in zip(senders, part.unbind(), strict=True)
+            }
+
+    final, start = baseline.final, 0
+    if places := [place for place in plan.logits if place in spots]:
+        here = Spot.joined([spots[place] for place in places])
+        start = first_query if here.tokens is None else 0
+        final = here.within(final, read(plan.logits, places, final, start).squeeze(1))
+    return Run(transformer.final_norm(at_positions(final, baseline.queries - start)), changes)
 
 
 def _mixed(
@@ -86,11 +110,10 @@ def _mixed(
 
 def _through_norms(
     transformer: Transformer,
-    baseline: Baseline,
+    head_sums: list[Float[Tensor, "row 1 span d_model"]],
     reading: Reading,
     matrix: Float[Tensor, "row port sender"],
     sent: Float[Tensor, "row sender span d_model"],
-    start: int,
 ) -> Ports:
     """What the senders' changes add to each port, with each layer's heads put through its norm."""
     total, first = sent.new_zeros(1, 1, 1, 1), 0
@@ -100,7 +123,7 @@ def _through_norms(
             total = total + torch.einsum("rps,rstd->rptd", matrix[..., among], sent[:, among])
         else:
             norm = transformer.layers[layer].attention.output_norm or Norm()
-            summed = baseline.head_sums[layer][:, None, start:]
+            summed = head_sums[layer]
             total = total + (
                 norm(_mixed(summed, matrix[..., among], sent[:, among])) - norm(summed)
             )
@@ -111,6 +134,7 @@ def _head_changes(
     attention: Attention,
     baseline: Baseline,
     step: HeadStep,
+    here: Spot,
     inputs: Ports,
 ) -> Float[Tensor, "head row span d_model"]:
     heads, end = step.heads, int(baseline.ends.max())
@@ -120,7 +144,13 @@ def _head_changes(
         _project_each(attention, part, chosen, stream)
         for part, chosen, stream in zip("QKV", (heads, groups, groups), normed, strict=True)
     )
-    queries, keys = (attention.rotate(x, baseline.positions, end) for x in (queries, keys))
+    positions = here.of(baseline.positions)
+    queries, keys = (attention.rotate(x, positions, end) for x in (queries, keys))
+    if here.tokens is not None:  # at the other tokens, they are those of the empty circuit
+        keys, values = (
+            here.within(_pick(own[step.layer], groups, 2), new)
+            for own, new in ((baseline.keys, keys), (baseline.values, values))
+        )
     keys, values = (
         torch.cat([_pick(cache[step.layer], groups, 1), new.transpose(1, 2)], 2)
         for cache, new in ((baseline.earlier_keys, keys), (baseline.earlier_values, values))
@@ -128,11 +158,12 @@ def _head_changes(
     if len(groups) < len(heads):
         used = [bisect(step.leaders, head) - 1 for head in heads]
         keys, values = (x.index_select(1, _on_device(used, x)) for x in (keys, values))
-    visible = attention.sees(baseline.positions, baseline.key_positions)[:, None]
+    visible = attention.sees(positions, baseline.key_positions)[:, None]
     mixed = attention.of_heads(heads).attend(queries.transpose(1, 2), keys, values, visible)
-    change = mixed.transpose(0, 1) - _pick(baseline.heads[step.layer], heads, 2).permute(2, 0, 1, 3)
+    replaced = _pick(here.of(baseline.heads[step.layer]), heads, 2)
+    change = mixed.transpose(0, 1) - replaced.permute(2, 0, 1, 3)
     written = _product(change.flatten(1, 2), _pick(attention.output_by_head, heads))
-    return written.unflatten(1, baseline.positions.shape)
+    return written.unflatten(1, positions.shape)
 
 
 def _project_each(

@@ -1,4 +1,4 @@
-"""The work that a set of edges needs. A head or MLP that cannot affect the logits is left out."""
+"""The work that a set of edges needs. A head or MLP runs only where it can affect the logits."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,16 +13,18 @@ from probes.graph.sites import Component
 
 
 class Reading(NamedTuple):
-    """The edges into some ports, as the entries of a matrix of ports by senders."""
+    """The edges into some ports at one place, as the entries of a matrix of ports by senders."""
 
     ports: int
     senders: list[int]
     head_layers: list[int | None]
     """For each sender that is a head, its layer."""
-    cells: Int[Tensor, "edge"]
-    """Where each edge is in the flattened matrix."""
-    edges: Int[Tensor, "edge"]
-    """Where each edge is in the plan's list."""
+    matrix: int
+    """Which of the plan's matrices it is."""
+
+
+Readings = dict[int, Reading]
+"""For each place at which a step runs."""
 
 
 class HeadStep(NamedTuple):
@@ -31,14 +33,14 @@ class HeadStep(NamedTuple):
     heads: list[int]
     leaders: list[int]
     """The heads that name the K and V ports which those heads read."""
-    reading: Reading
+    readings: Readings
     """Into the heads' Q ports, then the leaders' K ports, then their V ports."""
 
 
 class MlpStep(NamedTuple):
     layer: int
     sender: int
-    reading: Reading
+    readings: Readings
     scored_only: bool
     """No key or value depends on it, so its output matters only where the logits are scored."""
 
@@ -47,7 +49,13 @@ class MlpStep(NamedTuple):
 class Plan:
     edges: EdgeIds
     steps: list[HeadStep | MlpStep]
-    logits: Reading
+    logits: Readings
+    """Without the places at which no edge leads there."""
+    matrix_sizes: list[int]
+    cells: Int[Tensor, "entry"]
+    """Where each entry is in the matrices, flattened and laid end to end."""
+    entries: Int[Tensor, "entry"]
+    """Where each entry's edge is in `edges`."""
 
 
 def make_plan(
@@ -62,38 +70,48 @@ def make_plan(
     With `stale`, only those senders are computed, and the others come from an earlier run.
     """
     live = np.flatnonzero(graph.connected(edges, unfed_are_silent))
-    senders, ports = graph.sender_of[edges[live]], graph.port_of[edges[live]]
-    computed = np.isin(np.arange(len(graph.senders)), senders)
+    senders, ports, places = (
+        x[edges[live]] for x in (graph.sender_of, graph.port_of, graph.place_of)
+    )
+    computed = np.zeros((len(graph.senders), len(graph.places)), bool)
+    computed[senders, places] = True
     if stale is not None:
-        computed &= stale
-    across = [i for i, (_, part) in enumerate(graph.ports) if part in ("K", "V")]
-    feeds_other_positions = graph.upstream(edges[live], across)
+        computed &= stale[:, None]
+    feeds_other_positions = np.any(graph.upstream(edges[live], graph.across)[0], 1)
+    matrix_sizes, cells, entries = list[int](), [live[:0]], [live[:0]]
 
-    def reading(wanted: list[int]) -> Reading:
+    def readings(wanted: list[int], needed: Bool[np.ndarray, "place"] | bool = False) -> Readings:
+        """At the places that are `needed`, and at those where an edge enters one of these ports."""
         row_of = np.full(len(graph.ports), -1)
         row_of[wanted] = range(len(wanted))
-        into = np.flatnonzero(row_of[ports] >= 0)
-        heard, columns = np.unique(senders[into], return_inverse=True)
-        cells = row_of[ports[into]] * len(heard) + columns
-        places = (torch.as_tensor(x).to(device, non_blocking=True) for x in (cells, live[into]))
-        layers = [
-            graph.senders[i].layer if graph.senders[i].kind == "head" else None for i in heard
-        ]
-        return Reading(len(wanted), heard.tolist(), layers, *places)
+        entering, found = np.flatnonzero(row_of[ports] >= 0), {}
+        for place in np.union1d(np.flatnonzero(needed), places[entering]).tolist():
+            into = entering[places[entering] == place]
+            heard, columns = np.unique(senders[into], return_inverse=True)
+            cells.append(sum(matrix_sizes) + row_of[ports[into]] * len(heard) + columns)
+            entries.append(live[into])
+            ends = (graph.senders[sender] for sender in heard)
+            layers = [end.layer if end.kind == "head" else None for end in ends]
+            found[place] = Reading(len(wanted), heard.tolist(), layers, len(matrix_sizes))
+            matrix_sizes.append(len(wanted) * len(heard))
+        return found
 
     sizes, steps = graph.sizes, list[HeadStep | MlpStep]()
     per_group = sizes.heads // sizes.groups
     for layer in range(sizes.layers):
         first = graph.sender_ids[Component("head", layer, 0)]
-        if heads := np.flatnonzero(computed[first : first + sizes.heads]).tolist():
+        asked = computed[first : first + sizes.heads]
+        if heads := np.flatnonzero(asked.any(1)).tolist():
             leaders = sorted({head - head % per_group for head in heads})
             named = [(head, "Q") for head in heads]
             named += [(head, part) for part in "KV" for head in leaders]
             wanted = [graph.port_ids[Component("head", layer, i), part] for i, part in named]
-            steps.append(
-                HeadStep(layer, [first + h for h in heads], heads, leaders, reading(wanted))
-            )
-        if sizes.d_mlp and computed[mlp := first + sizes.heads]:
-            into = reading([graph.port_ids[graph.senders[mlp], ""]])
-            steps.append(MlpStep(layer, mlp, into, not feeds_other_positions[mlp]))
-    return Plan(edges, steps, reading([len(graph.ports) - 1]))
+            into = readings(wanted, np.any(asked, 0))
+            steps.append(HeadStep(layer, [first + h for h in heads], heads, leaders, into))
+        if sizes.d_mlp and computed[mlp := first + sizes.heads].any():
+            into = readings([graph.port_ids[graph.senders[mlp], ""]], computed[mlp])
+            scored_only = not (feeds_other_positions[mlp] or graph.layout.places)
+            steps.append(MlpStep(layer, mlp, into, scored_only))
+    logits = readings([len(graph.ports) - 1])
+    indices = (torch.as_tensor(np.concatenate(x)).to(device) for x in (cells, entries))
+    return Plan(edges, steps, logits, matrix_sizes, *indices)

@@ -1,13 +1,16 @@
 """A model and some examples, on which any set of edges can be run."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import wraps
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.random import Generator
 from torch import Tensor
 
 from circuits.devices import free_memory_on
@@ -18,7 +21,7 @@ from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
 from probes.engine.score_sheet import kl_divergence
-from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.graph.edge_graph import WHOLE, EdgeGraph, EdgeIds, Layout
 
 _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
@@ -27,6 +30,8 @@ _KEPT_PER_LAYER = 4
 _LEAST_CACHE_BYTES = 200_000_000
 """Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more.
 They never take more than a third of the free memory."""
+_RECENT = 5
+"""A baseline costs more than a step on it, so every other one of the last few is used again."""
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -35,14 +40,19 @@ Result = TypeVar("Result")
 class EdgeRunner:
     """Raises `Unavailable` for a model that the layer functions do not cover.
 
-    `replacement` is what a missing edge carries, and has a row for each example.
+    `replacement` is what a missing edge carries, and has a row for each example. With a `layout`,
+    each example's spans are its places.
     """
 
     def __init__(
-        self, engine: Engine, examples: Sequence[Example], replacement: Replacement
+        self,
+        engine: Engine,
+        examples: Sequence[Example],
+        replacement: Replacement,
+        layout: Layout = WHOLE,
     ) -> None:
         self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
-        self.graph = EdgeGraph(self.adapter.sizes)
+        self.graph = EdgeGraph(self.adapter.sizes, layout)
         self._load(examples, replacement)
 
     def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:
@@ -52,15 +62,21 @@ class EdgeRunner:
         return other
 
     def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
-        self.examples, self.replacement = examples, replacement
+        self.examples, self.replacement, self._sharing = examples, replacement, 1
         self._planner = self._plan_batches()
         self._forget()
 
     def _forget(self) -> None:
         self._cache: dict[int, Baseline] = {}
+        self._model_normed: dict[int, Tensor] = {}
         weights = sum(weight.nbytes for weight in self.engine.model.parameters())
         wanted = max(for_device(_LEAST_CACHE_BYTES, self.engine.device), weights * 3 // 4)
-        self._room = min(wanted, free_memory_on(self.engine.device) // 3)
+        self._room = min(wanted, free_memory_on(self.engine.device) // 3) // self._sharing
+
+    def share_cache(self, runners: int) -> None:
+        """So many runners together are to keep no more than one would."""
+        self._sharing = runners
+        self._forget()
 
     @property
     def batch_rows(self) -> list[list[int]]:
@@ -75,9 +91,28 @@ class EdgeRunner:
         """Memory does not grow with the examples: what does not fit is computed each time."""
         if batch in self._cache:
             return self._cache[batch]
-        made = make_baseline(self.engine, self.examples, self.replacement, self.batch_rows[batch])
+        made = self._made(batch, self.replacement, keep)
         if keep and made.bytes <= self._room:
             self._cache[batch], self._room = made, self._room - made.bytes
+        return made
+
+    def endless_baselines(self, rng: Generator) -> Iterator[Baseline]:
+        """To learn from, in random order. A replacement that can be is drawn anew each time."""
+        recent = deque[Baseline](maxlen=_RECENT)
+        while True:
+            for batch in rng.permutation(len(self.batch_rows)).tolist():
+                if (redrawn := self.replacement.redrawn(rng)) is self.replacement:
+                    yield self.baseline(batch)
+                else:
+                    recent.append(self._made(batch, redrawn, keep=True))
+                    yield from list(recent)[::-2]
+
+    def _made(self, batch: int, replacement: Replacement, keep: bool) -> Baseline:
+        rows, places = self.batch_rows[batch], self.graph.layout.places
+        known = self._model_normed.get(batch)
+        made = make_baseline(self.engine, self.examples, replacement, rows, places, known)
+        if keep:
+            self._model_normed[batch] = made.model_normed
         return made
 
     def baselines(self, keep: bool = True) -> Iterator[Baseline]:
@@ -94,7 +129,8 @@ class EdgeRunner:
 
     def plan_without(self, edges: EdgeIds, removed: int) -> Plan:
         """For `edges` less one of them, given an `earlier` run of them all."""
-        stale = self.graph.downstream(edges, self.graph.readers[self.graph.port_of[removed]])
+        readers = self.graph.readers[self.graph.port_of[removed]]
+        stale = np.any(self.graph.downstream(edges, readers), 1)
         rest = edges[edges != removed]
         return make_plan(
             self.graph, rest, isinstance(self.replacement, Donors), self.engine.device, stale

@@ -19,7 +19,7 @@ from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Readout
 from probes.engine.score_sheet import ScoreSheet
 from probes.engine.scores import CircuitScores
-from probes.graph.edge_graph import EdgeIds
+from probes.graph.edge_graph import WHOLE, EdgeIds, Layout
 
 Normed = Float[Tensor, "row target d_model"]
 
@@ -33,12 +33,13 @@ class EdgeScorer:
         examples: Sequence[Example],
         replacement: Replacement,
         metric: Metric = LOGIT_DIFFERENCE,
+        layout: Layout = WHOLE,
     ) -> None:
         self._metric, self._branches = metric, Branches(examples, metric)
         self.owners = np.array(self._branches.owners)
         """The example that each of the runner's rows comes from."""
         rows, owners = self._branches.rows, self._branches.owners
-        self.runner = EdgeRunner(engine, rows, replacement.for_rows(owners))
+        self.runner = EdgeRunner(engine, rows, replacement.for_rows(owners), layout)
         self._examples, self._offsets = examples, target_offsets(rows)
 
     def score(self, circuits: Sequence[EdgeIds]) -> CircuitScores:
@@ -117,7 +118,12 @@ class EdgeScorer:
     def _by_twin(self, baseline: Baseline, circuits: Sequence[EdgeIds]) -> Iterable[Normed]:
         runner = self.runner
         twins = [
-            PlainTwin(runner.engine, runner.examples[row], runner.replacement.for_rows([row]))
+            PlainTwin(
+                runner.engine,
+                runner.examples[row],
+                runner.replacement.for_rows([row]),
+                runner.graph,
+            )
             for row in baseline.examples.tolist()
         ]
         queries = baseline.positions.gather(1, baseline.queries)

@@ -20,15 +20,24 @@ from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch
 from probes.engine.edges.baseline import donor_tokens
 from probes.graph.edge_graph import EdgeGraph
+from probes.graph.places import place_of_each_token
 from probes.graph.sites import Component, Tap
 
 
 class PlainTwin:
     """`replacement` has one row, for `example`."""
 
-    def __init__(self, engine: Engine, example: Example, replacement: Replacement) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        example: Example,
+        replacement: Replacement,
+        graph: EdgeGraph | None = None,
+    ) -> None:
         self._adapter = engine.adapter
-        self._graph = EdgeGraph(self._adapter.sizes)
+        self._graph = EdgeGraph(self._adapter.sizes) if graph is None else graph
+        places = self._graph.layout.places
+        self._places = place_of_each_token(example, places) if places else [0] * len(example.tokens)
         copies = self._adapter.sizes.groups // self._adapter.own_groups
         self._tokens = torch.tensor([example.tokens] * copies, device=self._adapter.device)
         self._queries = [target.query for target in example.targets]
@@ -43,8 +52,8 @@ class PlainTwin:
     def normed(self, strengths: Float[Tensor, "edge"]) -> Float[Tensor, "pos d_model"]:
         """The last norm's output."""
         adapter, graph = self._adapter, self._graph
-        missing = strengths.new_zeros(len(graph.ports), len(graph.senders))
-        missing[graph.port_of, graph.sender_of] = 1 - strengths
+        missing = strengths.new_zeros(len(graph.ports), len(graph.senders), len(graph.places))
+        missing[graph.port_of, graph.sender_of, graph.place_of] = 1 - strengths
         changes: list[Tensor] = []
 
         def record(tap: Tap, values: Tensor, hook: Any) -> Tensor:
@@ -61,7 +70,8 @@ class PlainTwin:
             return values
 
         def subtract(ports: list[int], stream: Tensor, hook: Any) -> Tensor:
-            lost = torch.einsum("rs,spd->prd", missing[ports, : len(changes)], torch.stack(changes))
+            by_position = missing[ports, : len(changes)][..., self._places]
+            lost = torch.einsum("rsp,spd->prd", by_position, torch.stack(changes))
             if stream.ndim == 3:
                 return (stream - lost[:, 0]).to(stream.dtype)
             by_copy = lost.unflatten(1, (stream.shape[2], -1)).movedim(2, 0)

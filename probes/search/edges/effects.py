@@ -6,15 +6,16 @@ from probes.stats import statistics
 from probes.study.judge import EdgeJudge
 
 _RUNS, _LEAST_EXAMPLES = 10_000, 8
-"""Every edge is removed on each of some examples, which are as many as these runs allow."""
+"""Every edge is removed on each of some examples, which are as many as these runs allow,
+or half as many where circuits are dear to run."""
 _MOST_MEASURED_WHOLE, _MEASURED_OF_MORE = 1000, 200
 """In a circuit of more edges than the first, only as many of the best as the second are removed."""
 
 
-def edge_effects(judge: EdgeJudge, edges: EdgeIds) -> KeptEdges:
+def edge_effects(judge: EdgeJudge, edges: EdgeIds, dear: bool) -> KeptEdges:
     graph = judge.graph
     measured = edges if len(edges) <= _MOST_MEASURED_WHOLE else edges[:_MEASURED_OF_MORE]
-    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // len(edges)))
+    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // (1 + dear) // len(edges)))
     whole, *without = judge.removals(edges, measured)
     effects = {
         edge: EdgeEffect(
@@ -24,10 +25,11 @@ def edge_effects(judge: EdgeJudge, edges: EdgeIds) -> KeptEdges:
         )
         for place, edge in enumerate(graph.edges(measured))
     }
-    idle = graph.edges(edges[~graph.downstream(edges, [0])[graph.sender_of[edges]]])
+    idle = graph.edges(edges[~graph.fed(edges)])
     return KeptEdges(
         named=graph.edges(edges),
-        total=len(graph),
+        total=graph.whole_edges,
+        ablation=judge.ablator.method,
         examples=len(judge.ablator.units),
         effects=effects,
         idle=idle,

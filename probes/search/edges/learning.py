@@ -1,6 +1,6 @@
 """The `learned` method: attribution proposes edges, and a mask is trained on them in stages.
 
-The settings were tuned on GPT-2, with the pairs of `python -m circuits.pairs.ioi tuning`.
+The settings were tuned on GPT-2, on indirect objects.
 """
 
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
 
-from probes.engine.edges import EdgeRunner
 from probes.records import Packed
-from probes.search.edges.mask import Schedule, starting_scores, train_mask
+from probes.search.edges.mask import Schedule, Teachers, starting_scores
 from probes.search.edges.ranking import Ranking
 
 BROAD_STEPS, FOCUSED_STEPS = 100, 110
-_LEAST_CANDIDATES = 2500
+_LEAST_CANDIDATES, _MOST_CANDIDATES = 2500, 4000
+"""For the broad stage. It takes more only to have twice its largest size."""
 SHORTLIST = 4
 """After the broad stage, this many times the size are still candidates."""
 
@@ -47,23 +47,26 @@ class LearnedMask:
 
     @classmethod
     def broad(
-        cls, runner: EdgeRunner, proposed: Ranking, sizes: tuple[float, float], rng: Generator
+        cls, teachers: Teachers, proposed: Ranking, sizes: tuple[float, float], rng: Generator
     ) -> Self:
         """One mask for a wide range of sizes."""
-        count = min(max(_LEAST_CANDIDATES, round(SHORTLIST * sizes[1])), len(proposed.edges))
+        wanted = np.clip(
+            SHORTLIST * sizes[1], _LEAST_CANDIDATES, max(_MOST_CANDIDATES, 2 * sizes[1])
+        )
+        count = min(round(wanted), len(proposed.edges))
         start = cls(proposed, starting_scores(np.arange(count)))
-        return start._trained(runner, count, Schedule(sizes, BROAD_STEPS, (0.5, 0.3)), rng)
+        return start._trained(teachers, count, Schedule(sizes, BROAD_STEPS, (0.5, 0.3)), rng)
 
-    def focused(self, runner: EdgeRunner, size: int, how: TrainingRound, rng: Generator) -> Self:
+    def focused(self, teachers: Teachers, size: int, how: TrainingRound, rng: Generator) -> Self:
         """Trained further, for sizes near this one."""
         count, sizes = min(how.shortlist * size, len(self.ranking.edges)), (size / 1.1, size * 1.1)
         start = type(self)(self.ranking, starting_scores(np.arange(count))) if how.afresh else self
         schedule = Schedule(sizes, FOCUSED_STEPS, how.temperatures, how.rate, settles=True)
-        return start._trained(runner, count, schedule, rng)
+        return start._trained(teachers, count, schedule, rng)
 
-    def _trained(self, runner: EdgeRunner, count: int, schedule: Schedule, rng: Generator) -> Self:
+    def _trained(self, teachers: Teachers, count: int, schedule: Schedule, rng: Generator) -> Self:
         scores = self.scores[:count]
         candidates = self.ranking.edges[: len(scores)]
-        scores = train_mask(runner, candidates, scores, schedule, rng)
+        scores = teachers.train(candidates, scores, schedule, rng)
         order = np.argsort(-scores, kind="stable")
         return type(self)(self.ranking.led_by(candidates[order]), scores[order])

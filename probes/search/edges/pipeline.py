@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from circuits.progress import Progress
 from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import Origin
-from probes.graph.edge_graph import EdgeIds
+from probes.graph.edge_graph import EdgeGraph, EdgeIds
+from probes.graph.places import place_of_each_token
 from probes.measures.findings import calibration
 from probes.results.circuit import (
     Areas,
@@ -21,24 +21,29 @@ from probes.results.circuit import (
     Proof,
     ScoredGraph,
     SearchRecord,
-    SizedCircuit,
 )
 from probes.search.edges.areas import mib_areas
 from probes.search.edges.effects import edge_effects
+from probes.search.edges.mask import EdgeScores
 from probes.search.edges.ranking import Ranking
-from probes.search.edges.search import Chosen, cut, search
-from probes.search.edges.sizing import largest_size
+from probes.search.edges.search import Chosen, Search
+from probes.search.edges.sizing import cut, largest_size
 from probes.search.exact import exact_circuit
 from probes.search.options import SearchOptions
-from probes.search.trial import Proposal, Trial
+from probes.search.trial import Proposal, Trial, cutting_for
 from probes.study.halves import Halves
 from probes.study.judge import EdgeJudge
+from probes.study.panel import Panel
 from probes.study.series import checkpoint_digest
 from probes.study.study import Study
 from probes.verification.states import every_state
 
 MOST_CHOOSING = 256
 """A pretrained model's circuit is chosen on at most this many examples. All the rest test it."""
+_SIZING_EXAMPLES = 64
+"""Where circuits are dear to run, only so many of those propose edges and settle the size."""
+_KL_REMOVED_UNDER_ONE = 0.95
+"""Whole edges under a single ablation have an easier task, and so a higher bar."""
 _CURVE_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 3 / 2, 2, 4, 8)
 _FEW_RANDOM_CIRCUITS = 3
 """For a circuit so large that each costs as much as the whole model."""
@@ -58,58 +63,65 @@ def find_edge_circuit(
     study: Study, options: SearchOptions, halves: Halves, progress: Progress
 ) -> FoundCircuit | NoCircuit:
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
-    subject, bar, given = (
-        study.subject,
-        Bar(faithfulness=options.target),
-        options.circuit_to_evaluate(),
-    )
+    subject, given, cutting = study.subject, options.circuit_to_evaluate(), cutting_for(options)
+    bar = Bar(kl_removed=options.target)
+    if cutting.is_simple:
+        bar = Bar(kl_removed=_KL_REMOVED_UNDER_ONE, faithfulness=options.target)
     progress.step("ablating everything", 0.04)
-    states = every_state(study, options.ablation_method) if options.exact else None
-    ablator = study.ablator(options.ablation_method)
-    if states is not None:
-        ablator = replace(ablator, replacement=states.replacement, references=states.references)
-    trial = Trial(study, ablator, halves, "edges", given is not None and given.stored.per_head)
-    judge = cast(EdgeJudge, trial.judge)
+    states, fixed = None, None
+    if options.exact:
+        states, drawn = every_state(study, options.ablation[0]), study.ablator(options.ablation[0])
+        fixed = replace(drawn, replacement=states.replacement, references=states.references)
+    trial = Trial[EdgeJudge](study, cutting, halves, fixed)
 
-    chooser = cast(EdgeJudge, trial.chooser(repeats=0)) if halves.choosing else judge
+    choosers = few = trial.choosers(repeats=0) if halves.choosing else trial.testers
+    if halves.choosing:
+        few = choosers.on_at_most(_SIZING_EXAMPLES if trial.is_dear else None)
+        few = few.with_something_at_stake()
     if given is None:
-        chooser.require_something_at_stake()
         progress.step("searching", 0.05 if options.exact else 0.62)
         method, rng = options.method or "learned", study.rng("edges")
-        chosen = search(chooser, method, options.size, bar, rng, progress, study.journal)
+        searcher = Search(choosers.only(few.judges), few, bar, rng, progress, study.journal)
+        chosen = searcher.run(method, options.size)
+        del searcher
     else:
-        chosen = _from_given(chooser, given, options.size, bar)
+        chosen = _from_given(few, given, options.size, bar)
     when_chosen, chosen_on, proof = None, 0, None
     if states is not None:  # every state has a say
         make_exact = partial(exact_circuit, states, chosen, study.rng("exact"), progress)
         chosen, proof = study.journal.step("making it exact", tuple[Chosen, Proof], make_exact)
-    elif halves.choosing and chosen.edges is not None:
-        (when_chosen,), chosen_on = chooser.performances([chosen.edges]), len(chooser.ablator.units)
-    del chooser  # and with it the activations that it keeps
+    elif halves.choosing:
+        (when_chosen,), chosen_on = few.performances([chosen.edges]), choosers.examples
+    del choosers, few  # and with them the activations that they keep
+
+    progress.step("testing it", 0.12 if given is None else 0.3)
+    judge = trial.testers.lead
+    graph = judge.graph
 
     def areas() -> Areas | None:
-        if given is None:
+        if given is None or given.places:
             return None
         progress.step("MIB's areas", 0.3)
-        kept = judge.graph.edges(chosen.ranking.edges if chosen.scores is None else ())
+        kept = graph.edges(chosen.ranking.edges if chosen.scores is None else ())
         return study.journal.step(
             "areas", Areas, lambda: mib_areas(judge.ablator, given.stored.graph, kept)
         )
 
-    progress.step("testing it", 0.12 if given is None else 0.3)
-    if chosen.edges is None:
-        return _none_suffices(judge, chosen.ranking, bar).model_copy(update={"areas": areas()})
     if not len(chosen.edges):
-        reason = f"the best edges form no path within --size {options.size}"
+        reason = "the best edges form no path" + f" within --size {options.size}" * bool(
+            options.size
+        )
         return NoCircuit(level="edges", no_circuit=reason, areas=areas())
-    evaluation, of_ranking = trial.evaluate(_proposal(judge, chosen.edges, chosen)), areas()
+    evaluation, of_ranking = trial.evaluate(_proposal(judge, chosen)), areas()
     progress.step("each edge's effect", 0.2 if given is None else 0.34)
-    kept = study.journal.step("edge effects", KeptEdges, partial(edge_effects, judge, chosen.edges))
+    # A mean adds no noise of its own to an example, so it ranks the edges best.
+    steadiest = "mean" if "mean" in evaluation.ablations else evaluation.ablations[0]
+    measure = partial(edge_effects, trial.testers.judges[steadiest], chosen.edges, trial.is_dear)
+    kept = study.journal.step("edge effects", KeptEdges, measure)
 
     weights = checkpoint_digest(subject.model)
     origin = Origin.of(subject.name, weights, halves.seen) if given is None else given.stored.origin
-    named = {f"edges/{ablator.method}": [edge.name for edge in kept.named]}
-    scores = None if chosen.scores is None else [float(f"{x:.6g}") for x in chosen.scores]
+    named = {f"edges/{steadiest}": [*map(str, Circuit(kept.named).everywhere())]}
     return FoundCircuit(
         level="edges",
         circuit=Circuit(kept.named).components,
@@ -118,37 +130,57 @@ def find_edge_circuit(
         search=SearchRecord(
             method=options.method,
             examples=chosen_on,
-            held_out_examples=len(judge.ablator.units),
-            references=ablator.references,
+            held_out_examples=trial.testers.examples,
+            references=max(each.ablator.references for each in trial.testers.judges.values()),
             bar=bar,
             meets_bar=bar.is_met(FullPerformance(**vars(evaluation.alone))),
             when_chosen=when_chosen,
             found_in=None if given is None else origin.model,
             same_weights=None if given is None else origin.same_weights(weights),
+            before=None if given is None or options.size else given.stored.measured,
         ),
         origin=origin,
-        per_head=judge.graph.sizes != study.sizes or None,
+        places=list(graph.layout.places) or None,
+        shown_places=_shown_places(judge, study) if graph.layout.places else None,
+        per_head=graph.sizes != study.sizes or None,
         edges=kept,
         exact=proof,
         calibration=calibration(named, subject.expected) if subject.expected else None,
-        graph=ScoredGraph(sizes=judge.graph.sizes, scores=scores),
+        graph=ScoredGraph(sizes=graph.sizes, scores=_whole_scores(graph, chosen.scores)),
     )
 
 
-def _from_given(judge: EdgeJudge, given: Circuit, size: int | None, bar: Bar) -> Chosen:
+def _whole_scores(graph: EdgeGraph, scores: EdgeScores | None) -> list[float] | None:
+    """MIB's format has no places, so an edge gets the score that is largest at any."""
+    if scores is None:
+        return None
+    by_place = scores.reshape(graph.whole_edges, -1)
+    largest = np.take_along_axis(by_place, np.abs(by_place).argmax(1)[:, None], 1)
+    return [float(f"{score:.6g}") for score in largest[:, 0]]
+
+
+def _shown_places(judge: EdgeJudge, study: Study) -> list[tuple[str, str]]:
+    """Of a prompt with as many of the places as any."""
+    example = max(judge.ablator.examples, key=lambda each: len(each.spans))
+    places, texts = judge.graph.layout.places, study.task.encoding.decode(example.tokens)
+    return [(texts[at], places[x]) for at, x in enumerate(place_of_each_token(example, places))]
+
+
+def _from_given(panel: Panel[EdgeJudge], given: Circuit, size: int | None, bar: Bar) -> Chosen:
     """The judge measures nothing for a circuit that keeps some edges, or is cut to a size."""
-    graph, file = judge.graph, given.stored.graph
-    edges, scores = judge.kept_by(given), file.by_edge(graph) if file else None
+    graph, file = panel.lead.graph, given.stored.graph
+    edges, scores = panel.lead.kept_by(given), file.by_edge(graph) if file else None
     ranking = Ranking(edges) if scores is None else Ranking.of_file(scores, edges)
     if len(edges) and size is None:
         return Chosen(ranking.edges[np.isin(ranking.edges, edges)], ranking, scores)
     if file and (of_nodes := file.by_node(graph)) is not None:
         ranking = Ranking.of_nodes(graph, np.abs(of_nodes))
     ranking = ranking.only(file.audible(graph, ranking.edges)) if file else ranking
-    return Chosen(cut(judge, ranking, size, bar), ranking, scores)
+    return Chosen(cut(panel, ranking, size, bar), ranking, scores)
 
 
-def _proposal(judge: EdgeJudge, edges: EdgeIds, chosen: Chosen) -> Proposal:
+def _proposal(judge: EdgeJudge, chosen: Chosen) -> Proposal:
+    edges = chosen.edges
     sizes = {round(len(edges) * factor) for factor in _CURVE_FACTORS}
     small = {size for size in sizes if size <= len(edges)}
     larger = _distinct_cuts(judge, chosen.for_larger or chosen.ranking, sizes - small)
@@ -156,7 +188,7 @@ def _proposal(judge: EdgeJudge, edges: EdgeIds, chosen: Chosen) -> Proposal:
         each for each in _distinct_cuts(judge, chosen.ranking, small) if len(each) < len(edges)
     ]
     proposal = Proposal(edges, others + [each for each in larger if len(each) > len(edges)])
-    if len(edges) > largest_size(len(judge.graph)):
+    if len(edges) > largest_size(judge.graph):
         return replace(proposal, random_circuits=_FEW_RANDOM_CIRCUITS)
     return proposal
 
@@ -164,21 +196,3 @@ def _proposal(judge: EdgeJudge, edges: EdgeIds, chosen: Chosen) -> Proposal:
 def _distinct_cuts(judge: EdgeJudge, ranking: Ranking, sizes: set[int]) -> list[EdgeIds]:
     circuits = (ranking.circuit(judge.runner, size) for size in sorted(sizes))
     return list({len(each): each for each in circuits if len(each)}.values())
-
-
-def _none_suffices(judge: EdgeJudge, ranking: Ranking, bar: Bar) -> NoCircuit:
-    """With what the sizes up to the largest do reach."""
-    most = largest_size(len(judge.graph))
-    circuits = _distinct_cuts(judge, ranking, {most >> halvings for halvings in range(7)})
-    reached = dict(zip(map(len, circuits), judge.performances(circuits), strict=True))
-    curve = [SizedCircuit(**vars(found), size=size) for size, found in reached.items()]
-    reason = (
-        f"none was found that surely removes {bar.kl_removed:.0%} of the KL divergence with a "
-        f"faithfulness between {bar.faithfulness:g} and {2 - bar.faithfulness:g}"
-    )
-    for size, found in [*reached.items()][-1:]:
-        reason += (
-            f" (at a size of {size:,}, it removes {found.kl_removed.mean:.0%} with a "
-            f"faithfulness of {found.faithfulness.mean:.2f}); give --size for the best of one size"
-        )
-    return NoCircuit(level="edges", no_circuit=reason, curve=curve)

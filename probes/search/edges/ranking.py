@@ -96,4 +96,7 @@ def _longest_prefix(runner: EdgeRunner, line: EdgeIds, size: int) -> int:
     def joined(count: int) -> int:
         return len(runner.connected(line[:count]))
 
-    return bisect_right(range(len(line) + 1), size, key=joined) - 1
+    enough = max(size, 1)
+    while enough < len(line) and joined(enough) <= size:  # the whole line is dear to join up
+        enough *= 2
+    return bisect_right(range(min(enough, len(line)) + 1), size, key=joined) - 1

@@ -1,7 +1,9 @@
 """From the examples that choose a circuit to that circuit, by any of the methods."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -12,18 +14,28 @@ from probes.graph.edge_graph import EdgeIds
 from probes.results.circuit import Bar, FullPerformance
 from probes.search.edges.attribution import IG_STEPS, integrated_gradients, mean_gradients
 from probes.search.edges.learning import ROUNDS, LearnedMask
-from probes.search.edges.mask import EdgeScores
+from probes.search.edges.mask import EdgeScores, Teachers
 from probes.search.edges.ranking import Ranking
-from probes.search.edges.sizing import largest_size, pruned, smallest_prefix
+from probes.search.edges.sizing import cut, largest_size, pruned, smallest_prefix
 from probes.search.options import Method
 from probes.study.journal import Journal
 from probes.study.judge import EdgeJudge
+from probes.study.panel import Panel
+
+Result = TypeVar("Result")
+
+_WORTH_OF_ATTRIBUTION = 2
+"""Under several ablations, the loss falls by this times the share of all attribution that the mask
+keeps. Without it, a head that works against the answer is dropped together with some that work for
+it, which gives the same output from a circuit that is not the model's."""
+_BROADEST = 1500
+"""Without a size, no mask is trained for more edges. Its ranking can still be cut further down."""
 
 
 @dataclass(frozen=True)
 class Chosen:
-    edges: EdgeIds | None
-    """The best first. None if no size was given and no circuit suffices."""
+    edges: EdgeIds
+    """The best first."""
     ranking: Ranking
     scores: EdgeScores | None = None
     """For every edge of the graph."""
@@ -31,103 +43,111 @@ class Chosen:
     """Training for one size spoils a ranking for larger ones. This is it from before that."""
 
 
-def search(
-    judge: EdgeJudge,
-    method: Method,
-    size: int | None,
-    bar: Bar,
-    rng: Generator,
-    progress: Progress,
-    journal: Journal,
-) -> Chosen:
-    """A circuit of at most `size` edges or, without a size, the smallest found to meet the bar."""
-    runner, stage = judge.runner, partial(journal.step, rng=rng)
-    progress.detail("attribution", 0.1 if method == "learned" else 1)
-    scores = stage("attribution", EdgeScores, lambda: _attribute(judge, method, rng))
-    ranking = Ranking.by_magnitude(scores)
-    if size is not None and size >= len(runner.graph):  # there is nothing to choose
-        return Chosen(runner.connected(ranking.edges), ranking, scores)
-    if method == "learned":
-        ranking, for_larger, edges = _learn(judge, ranking, size, bar, rng, progress, journal)
-        scores = 1 / (1 + np.argsort(ranking.edges))
-    else:
-        for_larger, edges = (
-            None,
-            stage("cut", EdgeIds | None, lambda: cut(judge, ranking, size, bar)),
+@dataclass(frozen=True)
+class Search:
+    choosers: Panel[EdgeJudge]
+    """A mask is trained on all of their examples."""
+    few: Panel[EdgeJudge]
+    """The same, or some of their examples. These propose the edges and settle the size."""
+    bar: Bar
+    rng: Generator
+    progress: Progress
+    journal: Journal
+
+    def run(self, method: Method, size: int | None) -> Chosen:
+        """A circuit of at most `size` edges or, without one, the smallest found to meet the bar."""
+        runner = self.few.lead.runner
+        self.progress.detail("attribution", 0.1 if method == "learned" else 1)
+        scores = self._stage("attribution", EdgeScores, partial(self._attribute, method))
+        ranking = Ranking.by_magnitude(scores)
+        if size is not None and size >= len(runner.graph):  # there is nothing to choose
+            return Chosen(runner.connected(ranking.edges), ranking, scores)
+        if method != "learned":
+            return Chosen(self._cut("cut", ranking, size), ranking, scores)
+        teachers = self._teachers(scores)
+        if size is None:
+            edges, ranking, broad = self._learn_fewest(teachers, ranking)
+        else:
+            broad = self._broad(teachers, ranking, (size / 2, size * 4))
+            ranking = self._focused(teachers, broad, size, 0.56)
+            edges = ranking.circuit(runner, size)
+        ranking = ranking.led_by(edges)
+        return Chosen(edges, ranking, 1 / (1 + np.argsort(ranking.edges)), broad.ranking)
+
+    def _attribute(self, method: Method) -> EdgeScores:
+        """Under several ablations each has the same say, and none can cancel another's."""
+        found = [_gradients(judge, method, self.rng) for judge in self.few.judges.values()]
+        if len(found) == 1:
+            return found[0]
+        sizes = np.abs(found) / np.abs(found).sum(1, keepdims=True).clip(np.finfo(float).tiny)
+        return np.copysign(sizes.mean(0), np.sum(found, 0))
+
+    def _learn_fewest(
+        self, teachers: Teachers, proposed: Ranking
+    ) -> tuple[EdgeIds, Ranking, LearnedMask]:
+        """The circuit, the ranking that it was cut from, and the broad mask."""
+        few, bar = self.few, self.bar
+
+        def nearly(found: FullPerformance) -> bool:
+            return found.kl_removed.mean >= bar.kl_removed
+
+        measure = partial(smallest_prefix, few, proposed, nearly, precision=1)
+        rough = self._stage("rough cut", EdgeIds | None, measure)
+        most = largest_size(few.lead.graph) if rough is None else len(rough)
+        broad = self._broad(teachers, proposed, (min(most, _BROADEST) / 8, min(most, _BROADEST)))
+        if not len(first := self._cut("first cut", broad.ranking, None)):
+            return first, broad.ranking, broad
+        ranking = self._focused(teachers, broad, min(len(first), _BROADEST), 0.44)
+        second = self._cut("second cut", ranking, None)
+
+        def merit(option: tuple[EdgeIds, Ranking, FullPerformance]) -> tuple[bool, float]:
+            edges, _, found = option
+            return bar.is_met(found), -len(edges) if bar.is_met(found) else found.kl_removed.mean
+
+        cuts, rankings = [second, first], [ranking, broad.ranking]
+        edges, ranking, found = max(
+            zip(cuts, rankings, few.performances(cuts), strict=True), key=merit
         )
-    return Chosen(edges, ranking, scores, for_larger)
+        if bar.is_met(found):
+            self.progress.detail("dropping the edges that are not missed", 0.15)
+            test = bar.is_surely_met if bar.is_surely_met(found) else bar.is_met
+            edges = self._stage("pruning", EdgeIds, partial(pruned, few, edges, test))
+        return edges, ranking, broad
+
+    def _broad(
+        self, teachers: Teachers, proposed: Ranking, sizes: tuple[float, float]
+    ) -> LearnedMask:
+        self.progress.detail("training the mask", 0.32)
+        train = partial(LearnedMask.broad, teachers, proposed, sizes, self.rng)
+        return self._stage("broad mask", LearnedMask, train)
+
+    def _focused(self, teachers: Teachers, mask: LearnedMask, size: int, share: float) -> Ranking:
+        for number, how in enumerate(ROUNDS, 1):
+            self.progress.detail(
+                f"training it for {size} edges, round {number}", share / len(ROUNDS)
+            )
+            train = partial(mask.focused, teachers, size, how, self.rng)
+            mask = self._stage(f"focused mask {number}", LearnedMask, train)
+        return mask.ranking
+
+    def _cut(self, name: str, ranking: Ranking, size: int | None) -> EdgeIds:
+        return self._stage(name, EdgeIds, partial(cut, self.few, ranking, size, self.bar))
+
+    def _teachers(self, attribution: EdgeScores) -> Teachers:
+        runners = [judge.runner for judge in self.choosers.judges.values()]
+        empty_kls = [judge.empty.kl.mean for judge in self.few.judges.values()]
+        worth = np.abs(attribution) * (_WORTH_OF_ATTRIBUTION if len(runners) > 1 else 0)
+        return Teachers(runners, empty_kls, worth)
+
+    def _stage(self, name: str, kind: Any, measure: Callable[[], Result]) -> Result:
+        return self.journal.step(name, kind, measure, self.rng)
 
 
-def cut(judge: EdgeJudge, ranking: Ranking, size: int | None, bar: Bar) -> EdgeIds | None:
-    """The ranking's best edges: `size` of them at most, or else the fewest that meet the bar."""
-    if size is None:
-        return smallest_prefix(judge, ranking, bar.is_surely_met, bar.is_met)
-    return ranking.circuit(judge.runner, size)
-
-
-def _attribute(judge: EdgeJudge, method: Method, rng: Generator) -> EdgeScores:
+def _gradients(judge: EdgeJudge, method: Method, rng: Generator) -> EdgeScores:
     if method != "eap":
         return integrated_gradients(judge.runner, rng, IG_STEPS if method == "eap-ig" else 1)
     # The KL has no gradient at the intact model, so this differentiates the logit difference.
-    scorer = EdgeScorer(judge.ablator.engine, judge.ablator.examples, judge.ablator.replacement)
+    own = judge.ablator
+    scorer = EdgeScorer(own.engine, own.examples, own.replacement, layout=own.layout)
     intact = np.ones((1, len(scorer.owners)))
     return mean_gradients(scorer.runner, scorer.linearised_metric(), intact)
-
-
-def _learn(
-    judge: EdgeJudge,
-    proposed: Ranking,
-    size: int | None,
-    bar: Bar,
-    rng: Generator,
-    progress: Progress,
-    journal: Journal,
-) -> tuple[Ranking, Ranking, EdgeIds | None]:
-    """The last ranking, the broad one, and the circuit."""
-    runner, stage = judge.runner, partial(journal.step, rng=rng)
-
-    def broad(sizes: tuple[float, float]) -> LearnedMask:
-        return stage(
-            "broad mask", LearnedMask, lambda: LearnedMask.broad(runner, proposed, sizes, rng)
-        )
-
-    def focused(mask: LearnedMask, size: int, share: float) -> Ranking:
-        for number, how in enumerate(ROUNDS, 1):
-            progress.detail(f"training it for {size} edges, round {number}", share / len(ROUNDS))
-            mask = stage(
-                f"focused mask {number}", LearnedMask, partial(mask.focused, runner, size, how, rng)
-            )
-        return mask.ranking
-
-    if size is not None:
-        progress.detail("training the mask", 0.34)
-        mask = broad((size / 2, size * 4))
-        ranking = focused(mask, size, 0.56)
-        edges = ranking.circuit(runner, size)
-        return ranking.led_by(edges), mask.ranking, edges
-
-    def nearly(found: FullPerformance) -> bool:
-        return found.kl_removed.mean >= bar.kl_removed
-
-    rough = stage(
-        "rough cut", EdgeIds | None, lambda: smallest_prefix(judge, proposed, nearly, precision=1)
-    )
-    most = largest_size(len(runner.graph)) if rough is None else len(rough)
-    progress.detail("training the mask", 0.31)
-    mask = broad((most / 8, most))
-    if (
-        first := stage("first cut", EdgeIds | None, lambda: cut(judge, mask.ranking, None, bar))
-    ) is None:
-        return mask.ranking, mask.ranking, None
-    ranking = focused(mask, len(first), 0.44)
-    second = stage("second cut", EdgeIds | None, lambda: cut(judge, ranking, None, bar))
-    if second is None or len(second) > len(first):
-        ranking, second = mask.ranking, first
-    progress.detail("dropping the edges that are not missed", 0.15)
-    sure = bar.is_surely_met(judge.performances([second])[0])
-    edges = stage(
-        "pruning",
-        EdgeIds,
-        partial(pruned, judge, second, bar.is_surely_met if sure else bar.is_met),
-    )
-    return ranking.led_by(edges), mask.ranking, edges

@@ -17,9 +17,9 @@ from probes.results.study import Verdict
 from probes.search.nodes.search import Elimination, Order
 from probes.search.nodes.wiring import path_patching
 from probes.search.options import SearchOptions
-from probes.search.trial import Proposal, Trial
+from probes.search.trial import Proposal, Trial, cutting_for
 from probes.study.halves import Halves
-from probes.study.judge import Kept
+from probes.study.judge import Judge, Kept
 from probes.study.series import checkpoint_digest
 from probes.study.study import Study
 
@@ -35,8 +35,8 @@ def find_node_circuit(
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
 
     progress.step("ablating everything", 0.03)
-    trial = Trial(study, study.ablator(method), halves, "nodes")
-    chooser, judge = trial.chooser(), trial.judge
+    trial = Trial[Judge](study, cutting_for(options), halves)
+    chooser, judge = (next(iter(x.judges.values())) for x in (trial.choosers(), trial.testers))
     for each in (chooser, judge):
         each.require_something_at_stake()
 

@@ -22,7 +22,7 @@ from tests.support import rng
 
 
 def search(subject, **flags):
-    return find_circuit(subject, level="edges", **{"examples": 48} | flags)
+    return find_circuit(subject, **{"examples": 48, "places": False, "ablation": "mean"} | flags)
 
 
 @pytest.mark.slow
@@ -55,10 +55,11 @@ def test_an_untrained_model_has_no_edges(tmp_path):
     assert "skipped" in found["kl_removed"] and not (tmp_path / "mib.json").exists()
 
 
-def test_it_is_said_when_no_size_suffices(monkeypatch):
-    monkeypatch.setattr(sizing, "largest_size", lambda edges: 5)
+def test_where_no_size_suffices_the_best_small_one_is_given_and_said_to_miss(monkeypatch):
+    monkeypatch.setattr(sizing, "largest_size", lambda graph: 5)
     found = search(built_subject(8), method="eap-ig")
-    assert found["circuit"] == [] and "95% of the KL" in found["no_circuit"]
+    assert 0 < len(found.circuit) <= 5 and not found["search"]["meets_bar"]
+    assert 0.05 < found["kl_removed"]["mean"] < 0.95
 
 
 @pytest.fixture(scope="module")

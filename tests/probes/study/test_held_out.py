@@ -11,7 +11,8 @@ import probes
 from circuits import InputError
 from circuits.models.loading import built_subject, load_subject
 from probes.graph.circuit_file import Origin
-from probes.study.halves import Halves, choosing_ablator
+from probes.study.cutting import Cutting
+from probes.study.halves import Halves
 from probes.study.series import checkpoint_digest
 from tests.reports import headline, screen_text
 from tests.support import random_transformer
@@ -67,12 +68,15 @@ def test_one_corrupt_prompt_for_every_row_cannot_be_split(tiny):
         Halves.at_random(study_of(tiny, [row(x, "z") for x in LETTERS]), "corrupt")
 
 
-def test_a_search_resamples_only_from_its_own_rows(tiny):
-    study = study_of(tiny, [row(f"{x}1", f"{x}2") for x in LETTERS])
-    rows = Halves.at_random(study, "resample").choosing
-    ablator = choosing_ablator(study, study.ablator("resample", ()), rows)
+@pytest.mark.parametrize("method", ["resample", "scrambled"])
+def test_a_search_draws_other_prompts_only_from_its_own_rows(tiny, method):
+    study = study_of(tiny, [row(f"{x}1", f"{x.upper()}1") for x in LETTERS])
+    rows = Halves.at_random(study, method).choosing
+    ablator = Cutting("edges", (method,)).ablator(study, method, rows, choosing=True)
     own = {study.task.encoding.text(each.tokens)[-2] for each in ablator.examples}
-    donors = {study.task.encoding.text(each.tokens)[-2] for each in ablator.replacement.donors}
+    donors = {
+        study.task.encoding.text(each.tokens)[-2].lower() for each in ablator.replacement.donors
+    }
     assert len(own) == 12 and donors <= own
 
 

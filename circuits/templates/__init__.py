@@ -1,0 +1,1 @@
+"""Template files: sentences with slots, filled and posed as audited prompt pairs."""

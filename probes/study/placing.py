@@ -1,0 +1,117 @@
+"""The places of a study's pairs, and the ablations that go by them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from numpy.random import Generator
+
+from circuits.errors import InputError
+from circuits.tasks.examples import Example
+from probes.graph.edge_graph import Layout
+from probes.graph.places import CHANGED, LAST, OTHER, divided, span_behind
+from probes.study.ablator import Ablator
+from probes.study.scrambling import Scrambled, Scrambler, line_up_for, mean_of_scrambled
+
+
+class PlacesOfPairs:
+    def __init__(
+        self, clean: Sequence[Example], corrupt: Sequence[Example], one_format: bool
+    ) -> None:
+        """`one_format` says that the prompts are a task's, and so line up from their ends."""
+        self._marked, self._corrupt = marked(clean, corrupt), corrupt
+        self.examples = list(map(divided, self._marked))
+        """The clean prompts, whose spans are then their places."""
+        self.layout = layout_of(self.examples)
+        self._line_up = line_up_for(self._marked, one_format)
+
+    def ablator(
+        self, method: str, whole: Ablator, rows: list[int], rng: Callable[[str], Generator]
+    ) -> Ablator:
+        """`scrambled` or `mean`, drawn from just these rows of an ablator of all the pairs."""
+        scrambler = Scrambler(*([x[row] for row in rows] for x in (self._marked, self._corrupt)))
+        own = replace(whole.of_rows(rows), method=method, examples=self._divided(rows))
+        if method == "scrambled":
+            return replace(own, replacement=Scrambled.drawn(scrambler, rng("ablation/scrambled")))
+        mean, count = mean_of_scrambled(own.engine, scrambler, self._line_up, rng("ablation/mean"))
+        return replace(own, replacement=mean, references=count)
+
+    def with_places(self, ablator: Ablator, rows: list[int], needed: Sequence[str]) -> Ablator:
+        """For edges that hold at places. The `needed` ones may be in none of these prompts."""
+        self.require(needed)
+        layout = self.layout._replace(places=tuple(dict.fromkeys([*self.layout.places, *needed])))
+        return replace(ablator, examples=self._divided(rows), layout=layout)
+
+    def require(self, places: Sequence[str]) -> None:
+        """Refuse a place of a span that the prompts never have, whose edges would all be lost."""
+        known = {LAST, OTHER, *map(span_behind, self.layout.places)}
+        own = ", ".join(self.layout.places)
+        for place in (place for place in places if span_behind(place) not in known):
+            raise InputError(
+                f"these prompts have no place {place!r}; they have {own}. "
+                "Name their spans as the circuit does, or keep its edges whole with --no-places"
+            )
+
+    def _divided(self, rows: list[int]) -> list[Example]:
+        return [self.examples[row] for row in rows]
+
+
+def marked(clean: Sequence[Example], corrupt: Sequence[Example]) -> list[Example]:
+    """Each clean prompt with the spans that become its places.
+
+    They are the user's own, or else a task's sources, or else the tokens that the corrupt prompt
+    changes and the answers' copies.
+    """
+    if any(example.spans for example in clean):
+        found = [[(_own(name), at) for name, at in example.spans] for example in clean]
+    elif any(example.targets[0].sources for example in clean):
+        found = [_numbered("source", [(at,) for at in x.targets[0].sources]) for x in clean]
+    else:
+        found = list(map(_changes_and_copies, clean, corrupt))
+    return [replace(x, spans=tuple(spans)) for x, spans in zip(clean, found, strict=True)]
+
+
+def layout_of(examples: Sequence[Example]) -> Layout:
+    """Of `divided` prompts. The places are in the order in which they usually stand."""
+    distances, scored = defaultdict(list), set()
+    for example in examples:
+        last = example.targets[0].query
+        for name, positions in example.spans:
+            distances[name].append(last - positions[0])
+            scored |= {name} if last in positions else set()
+    order = sorted(distances, key=lambda x: (x == OTHER, -sum(distances[x]) / len(distances[x])))
+    return Layout(tuple(order), frozenset(scored))
+
+
+def _changes_and_copies(clean: Example, corrupt: Example) -> list[tuple[str, tuple[int, ...]]]:
+    pairs = enumerate(zip(clean.prompt, corrupt.prompt, strict=True))
+    changed = [at for at, (own, other) in pairs if own != other]
+    spans = _numbered(CHANGED, _runs(changed))
+    target = clean.targets[0]
+    sides = clean.choices[0] if clean.choices else (((target.answer,),), ((target.rival,),))
+    for name, answers in zip(("answer", "wrong answer"), sides, strict=True):
+        if len(answers) == 1:  # a set of answers has no one copy
+            size = len(answers[0])
+            windows = (range(at, at + size) for at in range(len(clean.prompt) - size + 1))
+            copies = (x for x in windows if clean.prompt[x.start : x.stop] == answers[0])
+            spans += _numbered(name, [tuple(x) for x in copies if set(x).isdisjoint(changed)])
+    return spans
+
+
+def _runs(positions: Sequence[int]) -> list[tuple[int, ...]]:
+    """Neighbours together."""
+    runs: list[tuple[int, ...]] = []
+    for at in positions:
+        runs.append((*runs.pop(), at) if runs and runs[-1][-1] == at - 1 else (at,))
+    return runs
+
+
+def _numbered(name: str, spans: Sequence[tuple[int, ...]]) -> list[tuple[str, tuple[int, ...]]]:
+    """Past the fourth, occurrences share the fourth's place, so that places stay few."""
+    kept = [*spans[:3], sum(spans[3:], ())] if len(spans) > 3 else spans
+    return [(name + f"#{number}" * (number > 1), at) for number, at in enumerate(kept, 1)]
+
+
+def _own(name: str) -> str:
+    """A user's span may have a name that places have a meaning for."""
+    return f"your {name}" if name in (LAST, OTHER) or name.startswith("after ") else name
