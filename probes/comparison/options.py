@@ -60,7 +60,7 @@ class Probing(Options):
 
 @dataclass(frozen=True)
 class Searching(Options):
-    """Each model's circuit, as by probes.circuit with the first --ablation."""
+    """Each model's circuit, as by probes.circuit with the first --ablation, and whole edges."""
 
     find_circuit: bool | None = None
     """Unset: yes for a small model if patching or ablation is run, and no for a pretrained one."""
@@ -86,7 +86,8 @@ class Searching(Options):
 
     def options(self, ablation: str) -> SearchOptions:
         chosen: dict[str, Any] = {"level": "nodes"} | self._given()
-        return SearchOptions(**chosen).settled(ablation)
+        whole = {"places": False} if self.level == "edges" else {}
+        return SearchOptions(ablation=(ablation,), **chosen | whole).settled(True, on_pairs=False)
 
     def _given(self) -> dict[str, Any]:
         return {k: x for k, x in vars(self).items() if x is not None and k != "find_circuit"}
