@@ -1,6 +1,8 @@
 """The report's functions, for `Results` or for an edited copy of what they store."""
 
+import html
 import json
+import re
 
 from probes import Results, report
 from probes.results.storage import parse_results
@@ -10,6 +12,12 @@ def typed(results):
     if isinstance(results, Results):
         return results.typed
     return parse_results(json.loads(json.dumps(results)))
+
+
+def visible(page):
+    """The page's words, without its scripts and attributes."""
+    text = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(text).split())
 
 
 def _on_typed(function):

@@ -6,7 +6,7 @@ from statistics import mean
 
 from probes.graph.sites import Component
 from probes.records import Skipped, ran
-from probes.report import cautions, details, findings, swaps, wiring
+from probes.report import cautions, details, findings, holding, swaps, wiring
 from probes.report.formats import interval, listed, number, percent, plural, rate
 from probes.report.measures import ACCURACY, AGREEMENT, FAITHFULNESS, KL_REMOVED, Measure, scored
 from probes.report.terminal import Row, labelled, story_rows
@@ -40,7 +40,8 @@ def headline(results: SearchResult) -> str:
             f"alone get {removed} of the way to its predictions (KL removed), and give its "
             f"top-1 token on {agreement} of {judged}"
         )
-    return f"{behaviour}; {_size(results)} {does}{_missed(results)}{_like_random(results)}."
+    does += holding.at_worst(results) + _missed(results) + _like_random(results)
+    return f"{behaviour}; {_size(results)} {does}."
 
 
 def main_measure(results: CircuitResult) -> Measure:
@@ -50,9 +51,24 @@ def main_measure(results: CircuitResult) -> Measure:
 
 def _size(results: CircuitResult) -> str:
     if isinstance(results.edges, KeptEdges):
+        if results.places:
+            return f"{plural(len(results.edges.named), 'edge')}, each at one place in the prompt,"
         return f"{len(results.edges.named):,} of its {results.edges.total:,} edges"
     beside = f", beside its {_count(results.kept)}," if results.kept else ""
     return f"a circuit of {_count(results.searched)}{beside}"
+
+
+def size_note(results: CircuitResult) -> str:
+    """What follows the number of edges."""
+    assert isinstance(results.edges, KeptEdges)
+    named, total = results.edges.named, results.edges.total
+    joining = f"joining {len(results.circuit)} heads and MLPs"
+    if not results.places:
+        return f"of {total:,}, {joining}"
+    places, whole = {edge.at for edge in named if edge.at}, {edge.whole for edge in named}
+    return (
+        f"at {plural(len(places), 'place')}, {joining}; {len(whole):,} of {total:,} without places"
+    )
 
 
 def _count(parts: Iterable[Component]) -> str:
@@ -62,10 +78,12 @@ def _count(parts: Iterable[Component]) -> str:
 
 
 def _missed(results: CircuitResult) -> str:
-    """A clause for the headline, if the circuit was chosen for a bar that it then misses."""
+    """A clause for the headline, if a search's circuit does not reach its bar."""
     search, flags = results.search, results.run.flags
-    if search.meets_bar or flags.size or not search.examples:
+    if search.meets_bar or not search.examples:
         return ""
+    if search.bar and flags.size:
+        return f", which at this size is short of the bar ({_bar(search.bar)})"
     if search.bar:
         return f", which misses the bar that they were chosen for ({_bar(search.bar)})"
     if results.faithfulness.mean < flags.target:
@@ -74,10 +92,10 @@ def _missed(results: CircuitResult) -> str:
 
 
 def _bar(bar: Bar) -> str:
-    return (
-        f"a KL removed of {bar.kl_removed:g} or more, and a faithfulness of "
-        f"{bar.faithfulness:g} to {2 - bar.faithfulness:g}"
-    )
+    removed = f"a KL removed of {bar.kl_removed:g} or more"
+    if bar.faithfulness is None:
+        return removed
+    return f"{removed}, and a faithfulness of {bar.faithfulness:g} to {2 - bar.faithfulness:g}"
 
 
 def _accuracies(results: CircuitResult) -> str:
@@ -102,10 +120,16 @@ def removed_label(results: CircuitResult) -> str:
     return f"the {_count(results.searched)} found" if stayed else "the circuit"
 
 
+def removed_scope(results: CircuitResult) -> str:
+    """A clause on how the model was run without the circuit."""
+    several = len(results.ablations) > 1
+    return ", under the ablation that leaves the most" * several + holding.on_controls(results)
+
+
 def origin(results: CircuitResult) -> str:
     search, flags = results.search, results.run.flags
     rest = "every other edge" if results.level == "edges" else "the rest"
-    ablation = f"with {flags.ablation} ablation of {rest}"
+    ablation = f"with {holding.ablations(results)} of {rest}"
     if results.exact:
         return f"Searched for and checked on every possible input, so none is held out, {ablation}"
     source = f"Read from {flags.evaluate}"
@@ -131,6 +155,7 @@ def control_sentence(results: CircuitResult) -> str:
     return (
         f"{len(scores)} random circuits of that size have a {main_measure(results).label} of "
         f"{number(mean(scores))} on average and {number(max(scores))} at best"
+        f"{holding.under_hardest(results)}{holding.on_controls(results)}"
     )
 
 
@@ -145,27 +170,14 @@ def areas_sentence(results: SearchResult) -> str | None:
     )
 
 
-def other_ablations(results: CircuitResult) -> list[str]:
-    sentences = []
-    for method, found in results.by_ablation.items():
-        if isinstance(found, Skipped):
-            sentences.append(f"It was not tested under {method} ablation, as {found.skipped}")
-        elif method != results.run.flags.ablation:
-            alone, removed = (interval(x.faithfulness) for x in (found.alone, found.removed))
-            sentences.append(
-                f"Under {method} ablation instead, faithfulness is {alone} for the circuit alone, "
-                f"and {removed} without it"
-            )
-    return sentences
-
-
 def faithfulness_sentences(results: CircuitResult) -> list[str]:
     """For each condition of `--group-by`."""
     found = results.faithfulness_by_condition
     if isinstance(found, Skipped):
         return [f"Faithfulness is not given by condition, as {found.skipped}"]
     values = found.values if found else {}
-    return [f"faithfulness for “{label}” is {interval(x)}" for label, x in values.items()]
+    only = holding.under_hardest(results)
+    return [f"faithfulness for “{label}” is {interval(x)}{only}" for label, x in values.items()]
 
 
 def warnings(results: CircuitResult) -> list[str]:
@@ -178,7 +190,7 @@ def warnings(results: CircuitResult) -> list[str]:
     if search.held_out_examples < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     found += cautions.coverage_warning(search.held_out_examples)
-    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, run.flags.ablation)
+    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, results.hardest)
     if search.bar and not search.meets_bar:
         found.append(f"This circuit is not the whole story: a complete one has {_bar(search.bar)}.")
     if results.faithfulness.low > 2 - run.flags.target:
@@ -190,7 +202,10 @@ def warnings(results: CircuitResult) -> list[str]:
         )
     if nothing.agreement and alone.agreement and nothing.agreement.mean > alone.agreement.mean / 2:
         floor = percent(nothing.agreement.mean)
-        found.append(f"Top-1 agreement says little here: it is {floor} with everything ablated.")
+        found.append(
+            f"Top-1 agreement says little here: it is {floor} with everything ablated, under "
+            f"{results.hardest} ablation."
+        )
     if (main := main_measure(results)).of(results.removed).mean > 0.5:
         found.append(
             f"Without {removed_label(results)}, the {main.label} is still over 0.5, so the model "
@@ -205,7 +220,7 @@ def rows(results: SearchResult) -> list[Row]:
         return [*labelled("groups", by_condition), ("MIB", areas_sentence(results))]
     labels = [wiring.edge_label(each.edge) for each in wiring.kept_edges(results)]
     edges = f"the most needed first: {listed(labels, _SHOWN_EDGES)}" if labels else "none matters"
-    parts, without = [], f", for the model without {removed_label(results)}"
+    parts, without = [], f", for the model without {removed_label(results)}" * bool(results.kept)
     if results.level == "nodes":
         parts = [", ".join(map(str, results.searched)) or "no head is needed"]
     if results.kept:
@@ -216,13 +231,20 @@ def rows(results: SearchResult) -> list[Row]:
         *labelled("circuit", parts),
         *story_rows(results),
         ("edges", results.edges.skipped if isinstance(results.edges, Skipped) else edges),
-        ("alone", scored(results.alone, ACCURACY)),
-        ("without", scored(results.removed, ACCURACY) + without * bool(results.kept)),
+        ("alone", scored(results.alone, ACCURACY) + holding.at_worst(results)),
+        *labelled("under", holding.ablation_lines(results) + holding.skipped_ablations(results)),
+        *_compared("unseen", holding.generalisation(results), holding.unseen_sentence(results)),
+        *_compared("retest", holding.before_and_after(results), holding.held_sentence(results)),
+        ("without", scored(results.removed, ACCURACY) + without + removed_scope(results)),
         ("control", control_sentence(results)),
-        *labelled("also", other_ablations(results)),
         *labelled("groups", faithfulness_sentences(results) + by_condition),
         *labelled("swaps", swaps.swap_sentences(ran(results.interchange))),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results.calibration)),
         *(("warning", warning) for warning in warnings(results)),
     ]
+
+
+def _compared(label: str, tests: list[holding.Test], verdict: str | None) -> list[Row]:
+    lines = [f"{test.label}: {scored(test.figures)}" for test in tests]
+    return labelled(label, [*lines, verdict] if verdict else lines)

@@ -5,7 +5,9 @@ from typing import NamedTuple, cast
 
 from probes.report.formats import interval, number, percent, rate
 from probes.results.circuit import Performance
-from probes.stats.estimates import Estimate
+from probes.stats.estimates import Estimate, Headline
+
+Figures = Performance | Headline
 
 
 class Measure(NamedTuple):
@@ -15,7 +17,7 @@ class Measure(NamedTuple):
     number: Callable[[float], str] = number
     interval: Callable[[Estimate], str] = interval
 
-    def of(self, performance: Performance) -> Estimate:
+    def of(self, performance: Figures) -> Estimate:
         return cast(Estimate, getattr(performance, self.field))
 
 
@@ -25,11 +27,11 @@ AGREEMENT = Measure("agreement", "top-1 agreement", percent, rate)
 ACCURACY = Measure("accuracy", "accuracy", percent, rate)
 
 
-def measures(performance: Performance) -> list[Measure]:
+def measures(performance: Figures) -> list[Measure]:
     """The three main ones, as far as they were measured."""
     return [each for each in (KL_REMOVED, FAITHFULNESS, AGREEMENT) if each.of(performance)]
 
 
-def scored(performance: Performance, *more: Measure) -> str:
+def scored(performance: Figures, *more: Measure) -> str:
     shown = [*measures(performance), *more]
     return ", ".join(f"{each.label} {each.interval(each.of(performance))}" for each in shown)

@@ -18,6 +18,7 @@ from probes.report import (
     details,
     findings,
     formats,
+    holding,
     inspector,
     measures,
     swaps,
@@ -33,7 +34,18 @@ from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.scan import ScanResult
 
-_MODULES = (audit, cautions, details, findings, formats, measures, swaps, task_text, wiring)
+_MODULES = (
+    audit,
+    cautions,
+    details,
+    findings,
+    formats,
+    holding,
+    measures,
+    swaps,
+    task_text,
+    wiring,
+)
 _FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, ran)
 
 

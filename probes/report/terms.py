@@ -90,6 +90,12 @@ _TERMS = {
         r"patch(?:ing|ed)",
         True,
     ),
+    "place": Term(
+        "tokens that play the same role in every prompt, such as a template's slot; S#2 is the "
+        "second occurrence of S",
+        "places?",
+        True,
+    ),
     "positive control": Term(
         "the same probes on a task whose heads are known to exist, to show that they can find some"
     ),
@@ -98,6 +104,10 @@ _TERMS = {
         "queries|keys|values",
     ),
     "residual stream": Term("the running sum, at each token, that all parts read and add to"),
+    "scrambled": Term(
+        "of a prompt in which each slot or span is filled anew, with words from other prompts",
+        in_terminal=True,
+    ),
     "sink": Term(
         "a head that puts most of its attention on the first token, and so idles", "sinks?"
     ),

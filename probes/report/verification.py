@@ -27,6 +27,8 @@ def verification_lines(results: VerificationResult) -> list[str]:
         if edges := circuit.edges:
             names = f"{plural(len(edges), 'edge')} among {names}"
         lines.append(f"circuit: {names}, with {circuit.ablation} ablation of all the rest")
+        if circuit.widened:
+            lines.append("its edges have places, but here each was kept at every token")
         lines += other_model(run.model, circuit.model, circuit.same_weights)
     if not results.exhaustive:
         among = "all states" if results.space else "the task's prompts"

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from probes.graph.places import LAST, OTHER
 from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.records import ran
+from probes.report import holding
 from probes.report.formats import interval, plural
 from probes.report.measures import scored
 from probes.results.circuit import CircuitResult, EdgeEffect, Performance
@@ -58,12 +60,21 @@ def end_label(end: Component | str | None, port: str = "") -> str:
     return "the output" if end is None else "the input" if end == EMBEDDING else str(end)
 
 
+def place_label(place: str) -> str:
+    """To follow `at`."""
+    if (span := place.removeprefix("after ")) != place:
+        return f"the token after “{span}”"
+    return {LAST: "the last token", OTHER: "the other tokens"}.get(place, f"“{place}”")
+
+
 def edge_label(edge: Edge) -> str:
-    return f"{end_label(edge.sender)} → {end_label(edge.receiver, edge.port)}"
+    at = f" at {place_label(edge.at)}" if edge.at else ""
+    return f"{end_label(edge.sender)} → {end_label(edge.receiver, edge.port)}{at}"
 
 
 def edge_columns(edge: Edge) -> dict[str, Any]:
-    return {"sender": edge.sender.name, "receiver": edge.target, "input": edge.port or None}
+    ends = {"sender": edge.sender.name, "receiver": edge.target}
+    return ends | {"input": edge.port or None, "place": edge.at}
 
 
 def kept_edges(results: CircuitResult) -> list[ShownEdge]:
@@ -87,11 +98,13 @@ def _of_edges(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
     effects = dict(kept)
 
     def sized(edges: Sequence[Edge], title: str, found: Performance) -> tuple[int, Subcircuit]:
+        note = scored(found) + holding.at_worst(results)
+        note += holding.on_controls(results) * (found is not results.alone)
         title += plural(len(edges), "edge")
         if len(edges) > MOST_DRAWN:
             title += f", of which the strongest {MOST_DRAWN} are drawn"
         drawn = [ShownEdge(edge, effects.get(edge)) for edge in edges[:MOST_DRAWN]]
-        return len(edges), Subcircuit(title, scored(found), _nodes(drawn), drawn)
+        return len(edges), Subcircuit(title, note, _nodes(drawn), drawn)
 
     smaller = [
         sized(point.edges, "The best ", point)

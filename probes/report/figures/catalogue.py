@@ -6,7 +6,7 @@ from functools import partial
 
 from probes.graph.sites import Component
 from probes.records import ran
-from probes.report import wiring
+from probes.report import holding, wiring
 from probes.report.comparison.figures import comparison_charts
 from probes.report.figures import curves, graph, heatmaps, plots
 from probes.report.figures.drawing import Chart
@@ -116,6 +116,7 @@ def _circuit(results: SearchResult) -> Charts:
     if results.curve:
         held_out = results.split is not None and results.split.held_out
         note = "on held-out examples; " * held_out + "1 is the whole model"
+        note += holding.at_worst(found) if found else ""
         yield "size", Chart("Against size", note, partial(curves.against_size, results))
     if found and (formed := ran(found.formation)):
         draw = partial(curves.formation, formed.snapshots, found.run.metric.unit)

@@ -80,7 +80,7 @@ def page(browser, results, tmp_path_factory):
 
 @pytest.fixture
 def notebook(browser, tmp_path):
-    circuit = probes.find_circuit(built_subject(8), examples=32, level="edges")
+    circuit = probes.find_circuit(built_subject(8), examples=32, places=False, ablation="mean")
     yield from opened(browser, tmp_path, f"<meta charset=utf-8>{notebook_html(circuit)}")
 
 

@@ -17,7 +17,7 @@ from probes.report.formats import percent
 from probes.report.linking import Linker
 from probes.report.story import Story
 from probes.report.terms import terms_for
-from tests.reports import render_page, screen_text, typed
+from tests.reports import render_page, screen_text, typed, visible
 from tests.support import random_transformer
 
 ROOT = Path(__file__).parents[3]
@@ -27,15 +27,9 @@ JARGON = (
 )
 
 
-def visible(page):
-    """The page's words, without its scripts and attributes."""
-    text = re.sub(r"<(script|style)\b.*?</\1>|<[^>]*>", "", page, flags=re.DOTALL)
-    return " ".join(html.unescape(text).split())
-
-
 @pytest.fixture(scope="module")
 def circuit():
-    return probes.find_circuit(built_subject(8), examples=32)
+    return probes.find_circuit(built_subject(8), examples=32, level="nodes")
 
 
 @pytest.fixture(scope="module")

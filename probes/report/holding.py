@@ -1,0 +1,130 @@
+"""How far a circuit holds: under each ablation, on unseen prompts, and against its first test."""
+
+from math import hypot
+from typing import NamedTuple
+
+from probes.records import Skipped, ran
+from probes.report.formats import interval, listed, number, percent, plural
+from probes.report.measures import Figures, scored
+from probes.results.circuit import CircuitResult, UnderAblation
+from probes.stats.estimates import Estimate
+
+SLACK = 0.05
+"""A circuit holds if its KL removed falls by no more than this."""
+
+
+class Test(NamedTuple):
+    label: str
+    figures: Figures
+
+
+def ablations(results: CircuitResult) -> str:
+    """Such as `corrupt and mean ablation`: those that the headline figures are the worst of."""
+    return f"{listed(results.ablations)} ablation"
+
+
+def at_worst(results: CircuitResult) -> str:
+    """A clause to follow some figures, if there were several ablations."""
+    return f", at worst under {ablations(results)}" * (len(results.ablations) > 1)
+
+
+def under_hardest(results: CircuitResult) -> str:
+    """A clause to follow a control that ran under only one of several ablations."""
+    return f", under {results.hardest} ablation only" * (len(results.ablations) > 1)
+
+
+def on_controls(results: CircuitResult) -> str:
+    """A clause to follow a control that ran on only some of the examples."""
+    return f", on {results.control_examples} of the examples" if results.control_examples else ""
+
+
+def empty_label(results: CircuitResult) -> str:
+    return "no edge" if results.level == "edges" else "no part"
+
+
+def by_ablation(results: CircuitResult) -> dict[str, UnderAblation]:
+    """Those that could be built. The ones that count towards the headline come first."""
+    names = dict.fromkeys([*results.ablations, *results.by_ablation])
+    return {name: found for name in names if (found := ran(results.by_ablation.get(name)))}
+
+
+def ablation_label(results: CircuitResult, method: str) -> str:
+    return method + " (not in the headline)" * (method not in results.ablations)
+
+
+def ablation_lines(results: CircuitResult) -> list[str]:
+    """For the terminal, which has the figures of a single ablation already."""
+    lines = []
+    for method, found in by_ablation(results).items():
+        line = f"{ablation_label(results, method)}: {scored(found.alone)}"
+        if found.nothing and (floor := found.nothing.agreement):
+            line += f" ({percent(floor.mean)} with {empty_label(results)})"
+        lines += [line] * (results.ablations != [method])
+    return lines
+
+
+def skipped_ablations(results: CircuitResult) -> list[str]:
+    return [
+        f"It was not tested under {method} ablation, as {found.skipped}; the headline figures are "
+        f"under {ablations(results)}"
+        for method, found in results.by_ablation.items()
+        if isinstance(found, Skipped)
+    ]
+
+
+def unseen_label(results: CircuitResult) -> str:
+    """Such as `unseen templates and words`."""
+    held = results.audit and results.audit.templates and results.audit.templates.held_back
+    kinds = {"templates": held.templates, "words": any(held.words.values())} if held else {}
+    return f"unseen {listed(kind for kind, some in kinds.items() if some) or 'prompts'}"
+
+
+def generalisation(results: CircuitResult) -> list[Test]:
+    """The figures on what the search never saw, after those to compare them with."""
+    if not (unseen := ran(results.unseen)):
+        return []
+    seen = plural(results.search.held_out_examples, "new prompt")
+    return [
+        Test(f"{seen} of the seen templates and words", results.alone),
+        Test(f"{plural(unseen.examples, 'prompt')} of {unseen_label(results)}", unseen),
+    ]
+
+
+def unseen_sentence(results: CircuitResult) -> str | None:
+    if isinstance(results.unseen, Skipped):
+        return f"It was not tested on {unseen_label(results)}, as {results.unseen.skipped}"
+    if not (results.unseen and results.kl_removed):
+        return None
+    verdict = _verdict(results.kl_removed, results.unseen.kl_removed)
+    missing = [name for name in results.ablations if not ran(results.unseen.by_ablation.get(name))]
+    without = f"; {listed(missing)} ablation could not be used there" * bool(missing)
+    return f"On {unseen_label(results)}, {verdict}{without}"
+
+
+def before_and_after(results: CircuitResult) -> list[Test]:
+    if not (before := results.search.before):
+        return []
+    return [Test("before, when it was found", before), Test("after, in this test", results.alone)]
+
+
+def held_sentence(results: CircuitResult) -> str | None:
+    """For `--evaluate`, if the circuit's file has its figures."""
+    if not ((before := results.search.before) and results.kl_removed):
+        return None
+    return f"Against its test when it was found, {_verdict(before.kl_removed, results.kl_removed)}"
+
+
+def _verdict(before: Estimate, after: Estimate) -> str:
+    """The two intervals combine as those of independent samples do."""
+    fall = before.mean - after.mean
+    least = fall - hypot(before.mean - before.low, after.high - after.mean)
+    most = fall + hypot(before.high - before.mean, after.mean - after.low)
+    change = f"KL removed goes from {interval(before)} to {interval(after)}"
+    if most <= SLACK:
+        return f"the circuit held: {change}"
+    if least > SLACK:
+        return f"the circuit did not hold: {change}"
+    return (
+        f"the examples cannot tell whether the circuit held: {change}, which may or may not be a "
+        f"fall of over {number(SLACK)}"
+    )
