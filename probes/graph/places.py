@@ -8,8 +8,9 @@ from typing import Self
 
 from circuits.errors import InputError, unknown_name
 from circuits.tasks.examples import Example
+from probes.graph.sites import LAST, OTHER
 
-CHANGED, LAST, OTHER = "changed", "last", "other"
+CHANGED = "changed"
 
 
 @dataclass(frozen=True)

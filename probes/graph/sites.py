@@ -13,6 +13,9 @@ from pydantic_core import core_schema
 from circuits.errors import InputError
 from circuits.models.sizes import Sizes
 
+LAST, OTHER = "last", "other"
+"""The places that are no span: where the answer is predicted, and all tokens without a name."""
+
 _COMPONENT = re.compile(r"L(\d{1,6})(?:([HN])(\d{1,7})|(MLP|RESID))", re.IGNORECASE)
 _EDGE = re.compile(r"(\w+)\s*(?:->|→)\s*(\w+)(?:\.([QKV]))?(?:\s*@\s*(.+))?", re.IGNORECASE)
 _HOW_TO_WRITE = {

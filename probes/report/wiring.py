@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from probes.graph.places import LAST, OTHER
-from probes.graph.sites import EMBEDDING, Component, Edge
+from probes.graph.sites import EMBEDDING, LAST, OTHER, Component, Edge
 from probes.records import ran
 from probes.report import holding
 from probes.report.formats import interval, plural
