@@ -80,10 +80,10 @@ benchmarks: install
 coverage: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.coverage $(ARGS)
 
-# The published edge circuits, in artifacts/edge-circuits. ARGS may name some, such as ioi-64.
+# The published edge circuits, in artifacts/edge-circuits. ARGS may name some, such as ioi-384.
 edge-circuits: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.edge_circuits $(ARGS)
-	-cp scans/edge-circuits/ioi-64/figures/circuit.svg docs/ioi-circuit.svg
+	-cp scans/edge-circuits/ioi-384/figures/circuit.svg docs/ioi-circuit.svg
 
 # The study in docs/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format

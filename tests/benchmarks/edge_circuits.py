@@ -10,6 +10,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import torch
+
 from circuits.json_text import to_json
 from probes import Results, circuit
 from probes.graph.circuit_file import record_of_search
@@ -17,18 +19,16 @@ from tests.benchmarks.measuring import timed
 
 KEPT, FOLDERS = Path("artifacts/edge-circuits"), Path("scans/edge-circuits")
 
-IOI = "--model gpt2 --pairs artifacts/ioi.csv --level edges"
-UNSEEN = "--model gpt2 --pairs artifacts/ioi-unseen.csv --evaluate"
+MIB = "--model gpt2 --pairs artifacts/ioi.csv --ablation corrupt --no-places"
 RUNS = {
-    "ioi-64": f"{IOI} --size 64",
-    "ioi-162": f"{IOI} --size 162",
-    "ioi-64-unseen": f"{UNSEEN} {KEPT}/ioi-64.json",
-    "ioi-162-unseen": f"{UNSEEN} {KEPT}/ioi-162.json",
-    "greater-than-64": "--model gpt2 --pairs artifacts/greater-than.jsonl --level edges --size 64",
-    "agreement-64": "--model pythia-70m --pairs artifacts/agreement.csv --level edges --size 64",
-    "ioi-smallest": IOI,
-    "ioi-64-eap-ig": f"{IOI} --size 64 --method eap-ig",
-    "ioi-64-eap": f"{IOI} --size 64 --method eap",
+    "ioi-384": "--model gpt2 --task ioi --size 384",
+    "ioi-256": "--model gpt2 --task ioi --size 256",
+    "greater-than": "--model gpt2 --task greater-than",
+    "agreement": "--model pythia-70m --task agreement",
+    "brackets": "--model pythia-70m --pairs artifacts/brackets.csv",
+    "ioi-64": f"{MIB} --size 64",
+    "ioi-162": f"{MIB} --size 162",
+    "ioi-64-eap-ig": f"{MIB} --size 64 --method eap-ig",
 }
 
 # Both as ACDC's code (Conmy et al., 2023) lists them.
@@ -57,12 +57,16 @@ def figures(name, results):
     def means(point):
         return {key: point[key]["mean"] for key in HEADLINE}
 
-    found = {key: results[key] for key in HEADLINE} | {
+    def three(point):
+        return {key: point[key] for key in HEADLINE}
+
+    found = three(results) | {
         "accuracy": {part: results[part]["accuracy"]["mean"] for part in ("intact", "alone")},
         "held_out_examples": results["search"]["held_out_examples"],
         "removed": means(results["removed"]),
+        "meets_bar": results["search"]["meets_bar"],
         "by_ablation": {
-            method: means(found["alone"])
+            method: {part: three(found[part]) for part in ("alone", "nothing")}
             for method, found in results["by_ablation"].items()
             if "alone" in found
         },
@@ -75,8 +79,8 @@ def figures(name, results):
             for edge, each in results["edges"]["effects"].items()
         },
     }
-    if results.get("areas", {}).get("scored"):
-        found["areas"] = results["areas"]
+    if "unseen" in results:
+        found["unseen"] = three(results["unseen"]) | {"examples": results["unseen"]["examples"]}
     for task in (task for task in PUBLISHED if name.startswith(task)):
         found["overlap"] = overlap(results["circuit"], PUBLISHED[task].split())
     return json.loads(json.dumps(found), parse_float=lambda text: round(float(text), 4))
@@ -88,6 +92,7 @@ def rebuild(name):
     if run.result:
         sys.exit(run.result)
     cost = {"cpu_seconds": round(time.process_time() - started), "peak_bytes": run.peak_bytes}
+    cost["threads"] = torch.get_num_threads()
     results = Results.load(FOLDERS / name)
     if "no_circuit" in results:
         sys.exit(f"{name}: no circuit to keep")

@@ -1,6 +1,7 @@
 """Exact scores of edge circuits."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -17,11 +18,12 @@ from probes.engine.edges.runner import EdgeRunner
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Readout
-from probes.engine.score_sheet import ScoreSheet
+from probes.engine.score_sheet import LogProbs, ScoreSheet
 from probes.engine.scores import CircuitScores
 from probes.graph.edge_graph import WHOLE, EdgeIds, Layout
 
 Normed = Float[Tensor, "row target d_model"]
+_UNEMBEDDED_TOGETHER = 64
 
 
 class EdgeScorer:
@@ -108,12 +110,19 @@ class EdgeScorer:
         for baseline in runner.baselines():
             (readout, slots), model = self._readout(baseline), baseline.model_log_probs
             sheet.note_model(slots, model)
-            for circuit, normed in enumerate(outputs(baseline)):
-                own = runner.transformer.unembedding(normed).log_softmax(-1)
+            for circuit, (normed, own) in enumerate(self._with_log_probs(outputs(baseline))):
                 sheet.note(circuit, slots, readout.terms(normed[:, None])[:, 0], model, own)
                 done += len(baseline)
                 runner.engine.on_progress(done / (count * len(runner.examples)))
         return sheet.totals()
+
+    def _with_log_probs(self, outputs: Iterable[Normed]) -> Iterator[tuple[Normed, LogProbs]]:
+        """Small batches are unembedded together, since reading that matrix is most of the cost."""
+        remaining = iter(outputs)
+        for first in remaining:
+            group = [first, *islice(remaining, _UNEMBEDDED_TOGETHER // first[..., 0].numel())]
+            logits = self.runner.transformer.unembedding(torch.stack(group))
+            yield from zip(group, logits.log_softmax(-1), strict=True)
 
     def _by_twin(self, baseline: Baseline, circuits: Sequence[EdgeIds]) -> Iterable[Normed]:
         runner = self.runner
