@@ -11,7 +11,7 @@ from circuits.pairs.task import PairTask
 from probes.graph.circuit import Circuit, Level
 from probes.records import Skipped, or_skipped
 from probes.study.ablator import Ablator
-from probes.study.judge import EdgeJudge, Judge, judge_for
+from probes.study.judge import Judge, judge_for
 from probes.study.options import CIRCUIT_ABLATIONS, usual_ablations
 from probes.study.panel import Panel
 
@@ -85,10 +85,7 @@ class Cutting:
                 skipped[method] = found
             else:
                 judges[method] = self.judge(found, repeats)
-        for judge in judges.values():
-            if isinstance(judge, EdgeJudge):
-                judge.runner.share_cache(len(judges))
-        return Panel(judges, skipped)
+        return Panel(judges, skipped).sharing_memory()
 
     def under(self, *ablations: str) -> Self:
         return replace(self, ablations=ablations)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 from numpy.random import Generator
 
 from circuits.errors import InputError, Unavailable
@@ -72,12 +72,20 @@ class Judge(ABC):
 
     def on_at_most(self, count: int) -> Self:
         """For a measurement that is too dear to make on every example. They are evenly spaced."""
-        units = self.ablator.units
-        if count >= len(units):
+        if count >= len(self.ablator.units):
             return self
-        chosen = np.linspace(0, len(units) - 1, count).round()
-        rows = np.flatnonzero(np.isin(units.labels, chosen))
-        return type(self)(self.ablator.of_rows(rows), self._repeats)
+        return self._on(self._among_the_few(count))
+
+    def apart_from(self, count: int) -> Self:
+        """On the examples that `on_at_most` leaves."""
+        return self._on(~self._among_the_few(count))
+
+    def _among_the_few(self, count: int) -> Bool[np.ndarray, "example"]:
+        units = self.ablator.units
+        return np.isin(units.labels, np.linspace(0, len(units) - 1, count).round())
+
+    def _on(self, chosen: Bool[np.ndarray, "example"]) -> Self:
+        return type(self)(self.ablator.of_rows(np.flatnonzero(chosen)), self._repeats)
 
     def outcomes(self, circuits: Sequence[Kept]) -> list[Outcome]:
         """One call runs each batch of examples once, so ask for many circuits at a time."""

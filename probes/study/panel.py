@@ -8,7 +8,7 @@ from circuits.errors import Unavailable
 from probes.engine import Donors
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import FullPerformance
-from probes.study.judge import Judge, Kept
+from probes.study.judge import EdgeJudge, Judge, Kept
 
 AnyJudge = TypeVar("AnyJudge", bound=Judge)
 
@@ -53,6 +53,20 @@ class Panel(Generic[AnyJudge]):
         if any(or_skipped(judge.require_something_at_stake) for judge in few.values()):
             return self
         return type(self)(few, self.skipped)
+
+    def apart_from(self, few: Self) -> Self:
+        """On the examples that `on_at_most` left out of `few`, if it left any."""
+        if few.examples == self.examples:
+            return self
+        rest = {name: judge.apart_from(few.examples) for name, judge in self.judges.items()}
+        return type(self)(rest, self.skipped).sharing_memory()
+
+    def sharing_memory(self) -> Self:
+        """Together, its judges then keep no more activations than one would."""
+        for judge in self.judges.values():
+            if isinstance(judge, EdgeJudge):
+                judge.runner.share_cache(len(self.judges))
+        return self
 
     def each(self, circuits: Sequence[Kept]) -> list[dict[str, FullPerformance]]:
         """For each circuit, how it does under each ablation."""

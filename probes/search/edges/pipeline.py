@@ -40,8 +40,8 @@ from probes.verification.states import every_state
 
 MOST_CHOOSING = 256
 """A pretrained model's circuit is chosen on at most this many examples. All the rest test it."""
-_SIZING_EXAMPLES = 64
-"""Where circuits are dear to run, only so many of those propose edges and settle the size."""
+_SIZING_EXAMPLES = 32, 64
+"""Where circuits are dear to run, a third of those, within this range, propose and count edges."""
 _KL_REMOVED_UNDER_ONE = 0.95
 """Whole edges under a single ablation have an easier task, and so a higher bar."""
 _CURVE_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 3 / 2, 2, 4, 8)
@@ -76,14 +76,18 @@ def find_edge_circuit(
 
     choosers = few = trial.choosers(repeats=0) if halves.choosing else trial.testers
     if halves.choosing:
-        few = choosers.on_at_most(_SIZING_EXAMPLES if trial.is_dear else None)
+        count = int(np.clip(choosers.examples // 3, *_SIZING_EXAMPLES))
+        few = choosers.on_at_most(count if trial.is_dear else None)
         few = few.with_something_at_stake()
     if given is None:
         progress.step("searching", 0.05 if options.exact else 0.62)
         method, rng = options.method or "learned", study.rng("edges")
-        searcher = Search(choosers.only(few.judges), few, bar, rng, progress, study.journal)
+        teaching = choosers.only(few.judges)
+        if options.size is None and choosers.examples >= 2 * few.examples:
+            teaching = teaching.apart_from(few)  # a mask does better on what it was trained on
+        searcher = Search(teaching, few, bar, rng, progress, study.journal)
         chosen = searcher.run(method, options.size)
-        del searcher
+        del searcher, teaching
     else:
         chosen = _from_given(few, given, options.size, bar)
     when_chosen, chosen_on, proof = None, 0, None

@@ -48,7 +48,7 @@ class Search:
     choosers: Panel[EdgeJudge]
     """A mask is trained on all of their examples."""
     few: Panel[EdgeJudge]
-    """The same, or some of their examples. These propose the edges and settle the size."""
+    """The same judges on the same examples, or on a few. These propose the edges and settle the size."""
     bar: Bar
     rng: Generator
     progress: Progress
