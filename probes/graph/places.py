@@ -30,18 +30,16 @@ class Place:
 
     @classmethod
     def parse(cls, at: str | int, spans: Collection[str]) -> Self:
-        """From the name of one of the `spans`, `after` such a name, or a distance."""
+        """From the name of one of the `spans`, or a distance."""
         if isinstance(at, Integral) and not isinstance(at, bool) and at >= 0:
             return cls.before_last(int(at))
         if not isinstance(at, str):
             raise InputError(
                 f"at is a place's name or a distance before the last token, not {at!r}"
             )
-        known = {f"after {span}": cls(span, 1) for span in spans if span != LAST}
-        known |= {span: cls(span) for span in spans}
-        if at not in known:
-            raise unknown_name("place", at, known)
-        return known[at]
+        if at not in spans:
+            raise unknown_name("place", at, spans)
+        return cls(at)
 
     @property
     def distance(self) -> int | None:

@@ -91,7 +91,7 @@ class Site(ABC):
         found: list[Self] = []
         for each in given:
             if isinstance(each, str):
-                found += [cls.parse(name) for name in each.split(",") if name.strip()]
+                found += map(cls.parse, _split(each))
             else:
                 found += cls.parse_all(*each) if isinstance(each, Iterable) else [cls.parse(each)]
         return tuple(dict.fromkeys(found))
@@ -187,6 +187,17 @@ class Edge(Site):
             end.require_in(sizes)
         if self.receiver is not None and not _reads(self.receiver, self.sender, sizes):
             raise InputError(f"the model has no edge {self}: {self.sender} does not come first")
+
+
+def _split(text: str) -> list[str]:
+    """At each comma, but for one that is part of a place's name."""
+    names: list[str] = []
+    for piece in filter(str.strip, text.split(",")):
+        if names and "@" in names[-1] and _parsed(piece.strip()) is None:
+            names[-1] += f",{piece}"
+        else:
+            names.append(piece)
+    return names
 
 
 def _parsed(name: str) -> Site | None:

@@ -14,22 +14,25 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from circuits import InputError
+from circuits.errors import unknown_name
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.engine import Along, Engine, Intervention
 from probes.graph.circuit import Circuit
-from probes.graph.places import Place, with_usual_spans
-from probes.graph.sites import Component, Site, Tap
+from probes.graph.places import Place, divided
+from probes.graph.sites import Component, Edge, Site, Tap
 from probes.stats import statistics
 from probes.stats.samples import Sample
 from probes.stats.statistics import Estimate
 from probes.study.ablator import Ablator
 from probes.study.judge import Judge
 from probes.study.panel import Panel
+from probes.study.placing import marked, with_every_name
 from probes.study.scored_pairs import ScoredPairs
 
 TypedPrompt = str | Sequence[str]
 """Text or, for a model without a tokenizer, also a list of its symbols."""
+_THERE = "there"
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,8 +178,13 @@ def effect(
     ablator: Ablator, patch: Intervention, at: str | int | None, corrupt: list[Example] | None
 ) -> Sample:
     """`corrupt` has each example's twin, which says where its `changed` tokens are."""
-    examples = placed(ablator.examples, corrupt)
-    patch = replace(patch, at=_place(at, examples))
+    twins = corrupt or ablator.examples
+    if (own := _own_place(patch.sites, at)) is None:
+        examples = with_every_name(ablator.examples, twins)
+        patch = replace(patch, at=_place(at, examples))
+    else:
+        examples = _at_a_circuits_place(own, marked(ablator.examples, twins))
+        patch = Intervention(tuple(x.whole for x in patch.edges), Place(_THERE), patch.edit)
     patched = replace(ablator, examples=examples).sweep([patch], top1=False)
     return ablator.intact.metric - patched.metric[0]
 
@@ -210,7 +218,7 @@ def attention(
     def own(pattern: Float[Tensor, "batch query head key"]) -> Tensor:
         return torch.nn.functional.pad(pattern[:, :, head.head], (0, longest - pattern.shape[-1]))
 
-    examples = placed(pairs.clean, pairs.corrupt)
+    examples = with_every_name(pairs.clean, pairs.corrupt)
     keys = _place(to, examples)
     found = _gathered(engine, pairs, Tap("pattern", head.layer), own, at, corrupt)
     if keys is None:
@@ -219,18 +227,34 @@ def attention(
     return torch.stack([weights[..., list(keys.of(each))].sum(-1) for weights, each in rows])
 
 
-def placed(examples: Sequence[Example], corrupt: Sequence[Example] | None) -> list[Example]:
-    return [
-        with_usual_spans(x, corrupt[row] if corrupt else None) for row, x in enumerate(examples)
-    ]
-
-
 def texts(examples: Sequence[Example], encoding: Encoding) -> list[str]:
     return [encoding.readable(each.prompt[encoding.bos is not None :]) for each in examples]
 
 
 def span_names(examples: Sequence[Example]) -> list[str]:
     return list(dict.fromkeys(name for each in examples for name, tokens in each.spans if tokens))
+
+
+def _own_place(sites: Sequence[Site], at: str | int | None) -> str | None:
+    """The place that the edges' own names give, if they give one."""
+    own = {site.at if isinstance(site, Edge) else None for site in sites}
+    if len(own) > 1:
+        raise InputError(
+            "sites that are patched together must all be at one place; "
+            "to cut edges at several, score a circuit without them"
+        )
+    (place,) = own
+    if place is not None and at not in (None, place):
+        raise InputError(f"{sites[0]} has a place of its own, so it cannot be patched at {at!r}")
+    return place
+
+
+def _at_a_circuits_place(place: str, examples: Sequence[Example]) -> list[Example]:
+    """Each with one span: the tokens that an edge at this place has in a circuit."""
+    examples = list(map(divided, examples))
+    if place not in (known := span_names(examples)):
+        raise unknown_name("place", place, known)
+    return [replace(x, spans=((_THERE, dict(x.spans).get(place, ())),)) for x in examples]
 
 
 def _place(at: str | int | None, examples: Sequence[Example]) -> Place | None:
@@ -251,7 +275,7 @@ def _gathered(
     corrupt: bool,
 ) -> Float[Tensor, "example ..."]:
     """`own` picks what is wanted out of a batch's activation."""
-    examples = placed(pairs.clean, pairs.corrupt)
+    examples = with_every_name(pairs.clean, pairs.corrupt)
     place, rows = _place(at, examples), dict[int, Tensor]()
     run = pairs.corrupt if corrupt else pairs.clean
     for batch, found in engine.observe(run, [tap], 0, lambda batch, _, values: own(values)):

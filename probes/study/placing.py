@@ -9,7 +9,7 @@ from numpy.random import Generator
 from circuits.errors import InputError
 from circuits.tasks.examples import Example
 from probes.graph.edge_graph import Layout
-from probes.graph.places import CHANGED, LAST, OTHER, divided, span_behind
+from probes.graph.places import CHANGED, LAST, OTHER, Place, divided, span_behind
 from probes.study.ablator import Ablator
 from probes.study.scrambling import Scrambled, Scrambler, line_up_for, mean_of_scrambled
 
@@ -71,6 +71,22 @@ def marked(clean: Sequence[Example], corrupt: Sequence[Example]) -> list[Example
     return [replace(x, spans=tuple(spans)) for x, spans in zip(clean, found, strict=True)]
 
 
+def with_every_name(clean: Sequence[Example], corrupt: Sequence[Example]) -> list[Example]:
+    """Each clean prompt with a span for `changed` and for every name that a place can have.
+
+    They may overlap. `divided` settles which of them a token belongs to in a circuit.
+    """
+    found = []
+    for example, twin in zip(marked(clean, corrupt), corrupt, strict=True):
+        own = dict(example.spans)
+        spans = {CHANGED: _changed(example, twin)} | own
+        example_with_changes = replace(example, spans=tuple(spans.items()))
+        spans |= {f"after {name}": Place(name, 1).of(example_with_changes) for name in spans}
+        spans |= {LAST: Place(LAST).of(example), OTHER: Place(OTHER).of(divided(example))}
+        found.append(replace(example, spans=tuple(spans.items())))
+    return found
+
+
 def layout_of(examples: Sequence[Example]) -> Layout:
     """Of `divided` prompts. The places are in the order in which they usually stand."""
     distances, scored = defaultdict(list), set()
@@ -79,13 +95,22 @@ def layout_of(examples: Sequence[Example]) -> Layout:
         for name, positions in example.spans:
             distances[name].append(last - positions[0])
             scored |= {name} if last in positions else set()
-    order = sorted(distances, key=lambda x: (x == OTHER, -sum(distances[x]) / len(distances[x])))
+    usual = {name: sum(each) / len(each) for name, each in distances.items()}
+    for name, distance in usual.copy().items():
+        # A span that ends the prompt has no token after it, which would make that one seem earlier.
+        if (after := f"after {name}") in usual:
+            usual[after] = min(usual[after], distance - 0.5)
+    order = sorted(usual, key=lambda name: (name == OTHER, name == LAST, -usual[name]))
     return Layout(tuple(order), frozenset(scored))
 
 
-def _changes_and_copies(clean: Example, corrupt: Example) -> list[tuple[str, tuple[int, ...]]]:
+def _changed(clean: Example, corrupt: Example) -> tuple[int, ...]:
     pairs = enumerate(zip(clean.prompt, corrupt.prompt, strict=True))
-    changed = [at for at, (own, other) in pairs if own != other]
+    return tuple(at for at, (own, other) in pairs if own != other)
+
+
+def _changes_and_copies(clean: Example, corrupt: Example) -> list[tuple[str, tuple[int, ...]]]:
+    changed = _changed(clean, corrupt)
     spans = _numbered(CHANGED, _runs(changed))
     target = clean.targets[0]
     sides = clean.choices[0] if clean.choices else (((target.answer,),), ((target.rival,),))
@@ -113,5 +138,6 @@ def _numbered(name: str, spans: Sequence[tuple[int, ...]]) -> list[tuple[str, tu
 
 
 def _own(name: str) -> str:
-    """A user's span may have a name that places have a meaning for."""
-    return f"your {name}" if name in (LAST, OTHER) or name.startswith("after ") else name
+    """A user's span may have a name that places have a meaning for, or that no edge could print."""
+    name = " ".join(name.split()) or "unnamed"
+    return f"your {name}" if name in (CHANGED, LAST, OTHER) or name.startswith("after ") else name

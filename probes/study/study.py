@@ -41,7 +41,7 @@ from probes.study.keywords import split_names
 from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened, running
 from probes.study.options import ABLATIONS, StudyOptions
 from probes.study.panel import Panel
-from probes.study.placing import PlacesOfPairs
+from probes.study.placing import PlacesOfPairs, with_every_name
 from probes.study.preparation import checked_engine, pose
 from probes.study.scored_pairs import ScoredPairs
 
@@ -97,7 +97,8 @@ class Study:
 
         Args:
             sites: A name such as `"L3H2"`, `"L0MLP"`, `"L0N1561"` or `"L3H2 -> L4H5.V"`, or a list.
-                `"L1RESID"` is the residual stream that enters layer 1.
+                `"L1RESID"` is the residual stream that enters layer 1. An edge may name its own
+                place, as in `"L3H2 -> L4H5.V @ last"`.
             at: One of the `places`, or a distance before the last token. Unset: every token.
             source: `"corrupt"`, `"mean"`, `"resample"` or `"zero"`, or a list with a prompt of as
                 many tokens for each of the `prompts`.
@@ -208,10 +209,9 @@ class Study:
 
     @property
     def places(self) -> list[str]:
-        """The names that `at` takes. Each but `last` also has `after NAME`, for the next token."""
-        return by_hand.span_names(
-            by_hand.placed(self.first_family.clean, self.first_family.corrupt)
-        )
+        """The names that `at` takes: those of a circuit's places, and `changed`."""
+        pairs = self.first_family
+        return by_hand.span_names(with_every_name(pairs.clean, pairs.corrupt))
 
     def __repr__(self) -> str:
         return f"<Study of {self.subject.name!r} on {self.count:,} examples of {self.task.name!r}>"

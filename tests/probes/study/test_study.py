@@ -106,6 +106,16 @@ def test_the_source_may_be_zero_or_the_users_prompts(neox, study):
     np.testing.assert_allclose(study.patch("L1H0", source="zero").per_example, expected, atol=1e-4)
 
 
+def test_other_is_the_tokens_that_have_no_name(neox, study):
+    def zeroed(own, _):
+        own[0, :-3] = 0
+        return own
+
+    expected = by_hooks(neox, {parts(neox, 0)[0]: zeroed})
+    found = study.patch("L0H0, L0H1", at="other", source="zero")
+    np.testing.assert_allclose(found.per_example, expected, atol=1e-4)
+
+
 def test_only_the_part_along_a_direction_is_patched(neox, study):
     expected = by_hooks(neox, {parts(neox, 0)[0]: taking(slice(None), slice(0, 2))})
     directions = [[3, 1] + [0] * 14, [0, -2] + [0] * 14]
@@ -120,6 +130,35 @@ def test_all_of_a_heads_edges_are_the_head(study):
         study.patch(each, at="word") for each in ([f"L0H0 -> {x}" for x in ends], "L0H0")
     )
     np.testing.assert_allclose(edges.per_example, head.per_example, atol=1e-4)
+
+
+@pytest.mark.parametrize(("place", "where"), [("word", -3), ("after word", -2), ("last", -1)])
+def test_an_edge_is_patched_at_its_own_place(place, where, neox, study):
+    ends = ["L1MLP", "logits", *(f"L1H{head}.{port}" for head in (0, 1) for port in "QKV")]
+    found = study.patch([f"L0H0 -> {end} @ {place}" for end in ends])
+    expected = by_hooks(neox, {parts(neox, 0)[0]: taking(where, slice(16))})
+    np.testing.assert_allclose(found.per_example, expected, atol=1e-4)
+
+
+def test_a_tasks_places_have_the_names_that_its_circuits_give_them(built):
+    assert {"source", "after source", "last", "other"} <= set(built.places)
+    for source in ("mean", "zero"):
+        everywhere = built.patch("embed -> L0H0.V", source=source).mean
+        at_source = built.patch("embed -> L0H0.V", at="source", source=source).mean
+        assert 0 < at_source <= everywhere + 1e-3
+        assert built.patch("embed -> L0H0.V @ source", source=source).mean == at_source
+    assert built.patch("L0H0 -> L1MLP @ source", source="zero").mean == pytest.approx(0, abs=1e-3)
+
+
+def test_a_placed_edge_has_only_the_tokens_that_it_has_in_a_circuit(neox):
+    """The last token is in a span in half of these prompts, and the span wins there."""
+    rows = [row | {"span_end": "c" * (index % 2)} for index, row in enumerate(ROWS)]
+    study = probes.Study(neox[0], tokenizer=neox[1], pairs=rows, bos=False)
+    at_last = study.patch("L1MLP -> logits", at="last").per_example
+    assert np.abs(at_last).min() > 1e-4
+    for place, has_it in (("last", [1, 0] * 3), ("end", [0, 1] * 3)):
+        found = study.patch(f"L1MLP -> logits @ {place}").per_example
+        np.testing.assert_allclose(found, at_last * has_it, atol=1e-5)
 
 
 def test_two_patches_subtract_to_a_paired_interval(study):
@@ -144,7 +183,8 @@ def test_activations_and_attention_are_the_models_own(neox, study):
     assert stream[0, length:].isnan().all() and not stream[1].isnan().any()
     close(study.attention("L1H1", corrupt=True)[0, :length, :length], own.attentions[1][0, 1])
     close(study.attention("L1H1", at=1, corrupt=True)[0, :length], own.attentions[1][0, 1, -2])
-    assert study.places == ["changed", "word", "last"] and study.tokens[0][-3] == " d"
+    assert study.places == ["changed", "word", "after changed", "after word", "last", "other"]
+    assert study.tokens[0][-3] == " d"
 
 
 @pytest.mark.parametrize("names", [BUILT, ["L0H0", "L0MLP", "L1H0", "L1MLP"]])
@@ -160,11 +200,11 @@ def test_the_built_circuit_scores_one_and_needs_its_carry_head(names, built):
 
 def test_of_several_ablations_the_worst_counts(built):
     circuit = probes.Circuit(BUILT).without("L0H0")
-    each = {x: built.score(circuit, ablation=x).kl_removed.mean for x in ("corrupt", "mean")}
+    assert built.score(circuit, ablation="corrupt").kl_removed.mean > 0.99  # on carry pairs
+    # Several ablations run on the same prompts, which are those of every family of pairs.
+    each = {x: built.paired.score(circuit, ablation=x).kl_removed.mean for x in ("corrupt", "mean")}
     found = built.score(circuit, ablation=list(each))
-    assert (
-        each["corrupt"] > 0.99 > each["mean"] == found.kl_removed.mean and found.ablation == "mean"
-    )
+    assert each["corrupt"] > each["mean"] == found.kl_removed.mean and found.ablation == "mean"
 
 
 def test_a_model_in_memory_is_left_as_it_was_between_calls():
@@ -188,6 +228,9 @@ def test_a_model_in_memory_is_left_as_it_was_between_calls():
         (lambda study: study.patch([]), "give a site"),
         (lambda study: study.patch(3), "is not a site"),
         (lambda study: study.patch("L0H0", at="wrod"), "Did you mean 'word'"),
+        (lambda study: study.patch("L0H0 -> logits @ wrod"), "Did you mean 'word'"),
+        (lambda study: study.patch("L0H0 -> logits @ last", at="word"), "a place of its own"),
+        (lambda study: study.patch(["L0H0 -> logits @ last", "L0H1"]), "all be at one place"),
         (lambda study: study.patch("L0H0", at=-1), "distance before the last"),
         (lambda study: study.patch("L0H0", at=99), "no prompt has"),
         (lambda study: study.patch("L0H0", source="means"), "Did you mean 'mean'"),
