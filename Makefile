@@ -98,7 +98,7 @@ adder: install
 	$(ADDER_PATCHING) compact --screen 20 --digits 4 --column 2 --flip digit,carry --out scans/adder/four-digits
 	$(ADDER_PATCHING) compact --screen 20 --digits 4 --column 2 --flip digit --examples 128 --seed 1 \
 		--out scans/adder/four-digits-again
-	$(BIN)/python -m probes.circuit $(ADDER) compact --flip carry --level edges --ablation corrupt \
+	$(BIN)/python -m probes.circuit $(ADDER) compact --flip carry --ablation corrupt --no-places \
 		--method eap-ig --size 150 --examples 64 --out scans/adder/edges-carry
 	$(BIN)/python -m probes.claims.adder_record
 	$(MAKE) claims

@@ -27,7 +27,7 @@ COMMANDS = {
     "circuit": Command(
         "probes.circuit",
         "Find a small circuit that does a task, and test it",
-        "--model gpt2 --pairs my-prompts.csv --level edges --size 64",
+        "--model gpt2 --pairs my-prompts.csv --size 256",
     ),
     "compare": Command(
         "probes.compare",

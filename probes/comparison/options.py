@@ -86,8 +86,8 @@ class Searching(Options):
 
     def options(self, ablation: str) -> SearchOptions:
         chosen: dict[str, Any] = {"level": "nodes"} | self._given()
-        whole = {"places": False} if self.level == "edges" else {}
-        return SearchOptions(ablation=(ablation,), **chosen | whole).settled(True, on_pairs=False)
+        chosen |= {"places": False} if self.level == "edges" else {}
+        return SearchOptions(ablation=(ablation,), **chosen).settled(True, on_pairs=False)
 
     def _given(self) -> dict[str, Any]:
         return {k: x for k, x in vars(self).items() if x is not None and k != "find_circuit"}

@@ -91,7 +91,7 @@ def rescoring(bench):
 
 
 def scaling(bench, model, task, pairs):
-    flags = "--task", task, "--level", "edges", "--size", "64", "--examples"
+    flags = "--task", task, "--ablation", "corrupt", "--no-places", "--size", "64", "--examples"
     few, many = (command(bench, "circuit", model, *flags, str(n)) for n in (pairs, 10 * pairs))
     yield f"{model} with {pairs} pairs {figures(few)}; with {10 * pairs} {figures(many)}"
 

@@ -76,6 +76,18 @@ def test_a_circuit_of_a_model_in_memory(found):
     ]
 
 
+def test_the_default_search_with_a_users_task_and_metric(copier):
+    def tenfold(logits, answer):
+        return 10 * logits.gather(1, answer[:, None])[:, 0]
+
+    found = probes.find_circuit(copier, Copy(), examples=64, method="eap-ig", metric=tenfold)
+    assert found.circuit == probes.Circuit("embed -> L0H1.V @ source, L0H1 -> logits @ last")
+    assert found["ablations"] == ["corrupt", "scrambled", "mean"]
+    under = found["by_ablation"]["corrupt"]
+    gained = under["alone"]["metric"]["mean"] - under["nothing"]["metric"]["mean"]
+    assert gained == pytest.approx(60, abs=1e-3)
+
+
 def test_removing_a_circuit_leaves_what_was_only_kept(copier):
     results = probes.find_circuit(copier, Echo(), examples=64, keep_mlps=True, ablation="zero")
     assert (results["found"], results["kept"]) == (["L0H1"], ["L0MLP"])

@@ -38,10 +38,10 @@ def scan_pairs(tiny_folder):
 
 @pytest.mark.slow
 def test_the_commands_share_a_folder_and_lose_nothing(capsys):
-    out = Path("out")
-    assert circuit.main([*BUILT, "--examples", "16", "--out", "out"]) == 0
+    out, search = Path("out"), [*BUILT, "--examples", "32", "--method", "eap-ig", "--out", "out"]
+    assert circuit.main(search) == 0
     found = contents(out)
-    assert circuit.main([*BUILT, "--examples", "16", "--out", "out"]) == 0
+    assert circuit.main(search) == 0
     assert contents(out) == found and "earlier-" not in capsys.readouterr().out
 
     assert verify.main([*BUILT, "--circuit", "out", "--out", "out"]) == 0

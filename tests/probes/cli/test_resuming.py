@@ -26,8 +26,9 @@ from trainers.sweeps.local import process_context
 SMALL = "--model counter-built --bits 4 --examples 32"
 COMMANDS = {
     "scan": ("probes.scan", f"{SMALL} --ablation mean,zero --by-position --compare-metrics", 6),
-    "nodes": ("probes.circuit", SMALL, 2),
-    "edges": ("probes.circuit", f"{SMALL} --level edges --size 6", 2),
+    "nodes": ("probes.circuit", f"{SMALL} --level nodes", 2),
+    "edges": ("probes.circuit", f"{SMALL} --ablation mean --no-places --size 6", 2),
+    "places": ("probes.circuit", f"{SMALL} --size 8", 2),
 }
 """Each with the number of steps after which it is killed."""
 

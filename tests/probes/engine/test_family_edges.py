@@ -2,6 +2,7 @@
 
 import string
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,11 +18,14 @@ from probes.engine import Donors, Intervention, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, forward
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
+from probes.graph.places import divided
 from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.search.edges.attribution import integrated_gradients
+from probes.study.placing import layout_of
 from probes.verification.edge_model import EdgeModel
 from tests.circuits.test_families import FAMILIES, HEADS
 from tests.probes.engine.test_engine import ARCHITECTURES, ragged_examples
+from tests.probes.engine.test_placed_edges import runner_at_places
 from tests.probes.engine.test_size import Watcher
 from tests.support import random_transformer, rng
 from tests.tiny_models import hugging_face, save_model
@@ -170,6 +174,25 @@ def test_each_head_of_a_group_can_have_its_own_key_and_value_edges(name, tmp_pat
         assert found.metric.item() == pytest.approx(float(logits[5] - logits[6]), abs=2e-4)
 
 
+@pytest.mark.parametrize("name", NORMS)
+@torch.no_grad()
+def test_edges_at_every_place_are_the_whole_edges_in_each_family(name, tmp_path):
+    whole = runner_for(saved(name, tmp_path))
+    rows = [divided(replace(EXAMPLES[0], spans=(("a", (4,)), ("b", (8, 9)))))]
+    placed, edges = (
+        EdgeRunner(whole.engine, rows, whole.replacement, layout_of(rows)),
+        some_edges(whole),
+    )
+    found = log_probs(placed, placed.graph.ids(whole.graph.edges(edges)))
+    torch.testing.assert_close(found, log_probs(whole, edges), atol=2e-4, rtol=0)
+
+    # Before the corrupt prompt's second change, the input differs only at the place `a`.
+    every = placed.graph.edges(placed.graph.every_edge)
+    kept = placed.graph.ids(x for x in every if (x.sender, x.at) != (EMBEDDING, "a"))
+    mixed = hugging_face(tmp_path)(torch.tensor([CORRUPT[:5] + CLEAN[5:]])).logits[0, -1]
+    torch.testing.assert_close(log_probs(placed, kept), mixed.log_softmax(-1), atol=2e-4, rtol=0)
+
+
 def test_verification_runs_ungrouped_edges_as_the_twin_does():
     engine = make_engine(random_transformer(n_key_value_heads=2)).ungrouped()
     edges = some_edges(EdgeRunner(engine, [], Zero()))
@@ -219,7 +242,8 @@ def test_gradients_pass_through_the_norms_and_survive_half_precision(name, tmp_p
 
 
 @pytest.mark.slow
-def test_a_search_runs_on_gemma_in_half_precision(tmp_path):
+@pytest.mark.parametrize("cutting", [{}, {"ablation": "corrupt", "places": False}], ids=str)
+def test_a_search_runs_on_gemma_in_half_precision(cutting, tmp_path):
     folder = saved("gemma2", tmp_path)
     model, encode = hugging_face(folder), AutoTokenizer.from_pretrained(folder).encode
     letters, pairs = [f" {letter}" for letter in string.ascii_lowercase], []
@@ -231,7 +255,7 @@ def test_a_search_runs_on_gemma_in_half_precision(tmp_path):
         margins = torch.minimum(*(x[:, None] - x for x in (clean, clean - corrupt)))
         right, wrong = divmod(int(margins.argmax()), len(letters))
         pairs.append(prompts | {"answer": letters[right], "wrong_answer": letters[wrong]})
-    flags = {"level": "edges", "method": "eap-ig", "size": 30, "bos": False, "dtype": "bfloat16"}
+    flags = {"method": "eap-ig", "size": 30, "bos": False, "dtype": "bfloat16"} | cutting
     found = probes.find_circuit(folder, pairs=pairs, **flags)
     assert (found["run"]["engine"], found.get("no_circuit")) == ("fast", None)
     assert 0 < len(found["edges"]["named"]) <= 30
@@ -258,7 +282,8 @@ def test_running_out_of_memory_halves_the_batches_of_edges(monkeypatch):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 
-def test_an_edge_pass_never_waits_for_the_device_and_puts_no_float64_on_it(monkeypatch):
+@pytest.mark.parametrize("kind", ["whole", "scrambled"])
+def test_an_edge_pass_never_waits_for_the_device_and_puts_no_float64_on_it(kind, monkeypatch):
     """A tensor on the meta device has no values, so reading one back raises."""
     model = random_transformer(
         **ARCHITECTURES[-1], normalization_type="RMS", use_normalization_before_and_after=True
@@ -266,9 +291,12 @@ def test_an_edge_pass_never_waits_for_the_device_and_puts_no_float64_on_it(monke
     engine = make_engine(
         model.to(torch.bfloat16, print_details=False).to("meta", print_details=False)
     )
-    examples, donors = ragged_examples(rng(), 3, 3)
-    runner = EdgeRunner(engine, examples, Donors(donors))
     monkeypatch.setattr("probes.engine.edges.baseline.require_finite", lambda *asked: None)
+    if kind == "whole":
+        examples, donors = ragged_examples(rng(), 3, 3)
+        runner = EdgeRunner(engine, examples, Donors(donors))
+    else:
+        runner = runner_at_places(engine, rng(), kind)
     edges = some_edges(runner, 0.3)
     with Watcher() as watcher, runner.differentiating():
         strengths = torch.ones(1, len(edges), device="meta", requires_grad=True)

@@ -38,6 +38,10 @@ def prompts_with_spans(random, count=5):
 def placed_runner(architecture, seed, kind):
     engine = make_engine(random_transformer(seed, dtype=torch.float64, **architecture))
     random = rng(seed)
+    return runner_at_places(engine, random, kind), random
+
+
+def runner_at_places(engine, random, kind):
     examples = prompts_with_spans(random)
     scrambler, line_up = Scrambler(examples, examples), line_up_for(examples, one_format=False)
     replacement = {
@@ -49,7 +53,7 @@ def placed_runner(architecture, seed, kind):
     end = len(rows[0].tokens)  # one row goes on with an answer under test
     targets = (Target(end - 1, 1, 2), Target(end, 3, 4))
     rows[0] = replace(rows[0], tokens=(*rows[0].tokens, 1), targets=targets, continuation=1)
-    return EdgeRunner(engine, rows, replacement, layout_of(rows)), random
+    return EdgeRunner(engine, rows, replacement, layout_of(rows))
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES, ids=lambda a: ",".join(a))
@@ -99,6 +103,11 @@ def test_only_keys_and_values_lead_from_one_place_to_another():
     assert graph.connected(edges).tolist() == [True] * 3 + [False] * 3
     assert ", ".join(map(str, graph.edges(edges[:3]))) == through_values
     assert graph.connected(graph.random_paths(12, rng(), [0, 1])).all()
+
+
+def test_the_token_after_a_span_is_listed_after_it_though_the_span_often_ends_the_prompt():
+    rows = [Example(tuple(range(9)), (Target(8, 0, 0),), spans=(("a", (at,)),)) for at in (2, 8, 8)]
+    assert layout_of(list(map(divided, rows))).places == ("a", "after a", "last", "other")
 
 
 def test_a_span_wins_over_last_and_last_over_the_token_after_a_span():

@@ -21,7 +21,8 @@ EDGES = st.sets(st.sampled_from([*map(str, GRAPH.edges(GRAPH.every_edge))]), min
 
 @pytest.fixture(scope="module")
 def found():
-    return probes.find_circuit(built_subject(4), level="edges", method="eap-ig", examples=32)
+    whole = {"ablation": "mean", "places": False}
+    return probes.find_circuit(built_subject(4), **whole, method="eap-ig", examples=32)
 
 
 @given(EDGES, EDGES)

@@ -46,10 +46,11 @@ def test_the_built_counter_gives_exactly_its_edges(scramble, ablation, flags):
         assert effect["low"] > 1 and effect["kl"]["mean"] > 0.1
 
 
-def test_an_untrained_model_has_no_edges(tmp_path):
+@pytest.mark.parametrize("flags", [{}, {"ablation": None, "places": None}])
+def test_an_untrained_model_has_no_edges(flags, tmp_path):
     built = built_subject(8)
     twin = Subject("untrained", untrained_twin(built.model, 0), 17, "counter", built.fixed_options)
-    search(twin).save(tmp_path)
+    search(twin, **flags).save(tmp_path)
     found = Results.load(tmp_path)
     assert (found["circuit"], found["no_circuit"]) == ([], "the model does not do the task")
     assert "skipped" in found["kl_removed"] and not (tmp_path / "mib.json").exists()
@@ -57,7 +58,8 @@ def test_an_untrained_model_has_no_edges(tmp_path):
 
 def test_where_no_size_suffices_the_best_small_one_is_given_and_said_to_miss(monkeypatch):
     monkeypatch.setattr(sizing, "largest_size", lambda graph: 5)
-    found = search(built_subject(8), method="eap-ig")
+    # Five edges hold the bit's route or the carry's, and each serves one family of pairs.
+    found = search(built_subject(8), method="eap-ig", ablation="corrupt", places=True)
     assert 0 < len(found.circuit) <= 5 and not found["search"]["meets_bar"]
     assert 0.05 < found["kl_removed"]["mean"] < 0.95
 
@@ -85,7 +87,7 @@ def own(tiny_folder):
 def on_pairs(own, change=lambda row, place: row, **flags):
     model, rows = own
     pairs = [change(row, place) for place, (row, _, _) in enumerate(rows.values())]
-    return search(model, pairs=pairs, bos=False, **flags)
+    return search(model, pairs=pairs, bos=False, **{"ablation": "corrupt"} | flags)
 
 
 @pytest.fixture
@@ -147,10 +149,11 @@ def with_sets_and_long_answers(row, place):
         {"metric": "logprob", "size": 7},
         {"metric": "logit-diff", "size": 7, "method": "eap"},
         {"metric": "kl", "size": 7, "ablation": "mean", "method": "eap-ig"},
+        {"metric": "logprob", "size": 12, "method": "eap-ig", "ablation": None, "places": None},
         # Half of the pairs are too few for a significant difference of probabilities.
         {"metric": "prob-diff", "evaluate": Circuit(["embed -> L0H0.V", "L0H0 -> logits"])},
     ],
-    ids=lambda flags: flags["metric"],
+    ids=lambda flags: flags["metric"] + " at places" * ("places" in flags),
 )
 def test_the_plain_engine_scores_the_same_circuit_alike(own, flags, brief_training, monkeypatch):
     monkeypatch.setattr("probes.search.trial.Trial._random_circuits", lambda *_: [])

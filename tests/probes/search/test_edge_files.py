@@ -31,7 +31,7 @@ EDGES = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     path = tmp_path_factory.mktemp("edges")
-    results_of(circuit, path, f"{BUILT} --level edges --method eap-ig")
+    results_of(circuit, path, f"{BUILT} --ablation mean --no-places --method eap-ig")
     return path
 
 
@@ -155,7 +155,7 @@ KEPT = {"score": 1, "in_graph": True}
 @pytest.mark.parametrize(
     ("flags", "content", "message"),
     [
-        ("--size 4", None, "--size needs --level edges"),
+        ("--level nodes --size 4", None, "--size needs --level edges"),
         ("--level edges --size 0", None, "at least 1"),
         ("--level edges --keep-mlps", None, "only to --level nodes"),
         ("--level edges --no-keep-mlps", None, "only to --level nodes"),
@@ -171,7 +171,7 @@ KEPT = {"score": 1, "in_graph": True}
         ("", [1], "needs a list"),
         ("", {"run": 1, "circuit": []}, "damaged"),
         ("", {"edges": []}, "holds no circuit"),
-        ("", {"edges": ["embed -> logits"], "ablation": "zeros"}, "names the ablation 'zeros'"),
+        ("", {"edges": ["embed -> logits"], "ablation": "zeros"}, "unknown ablation 'zeros'"),
         ("", {"edges": [3]}, "list of edges"),
         ("", {"edges": ["embed -> L0H0"]}, "not an edge"),
         ("", {"edges": ["L1H0 -> L0MLP"]}, "does not come first"),
@@ -202,7 +202,7 @@ def test_evaluating_a_circuit_leaves_the_search_in_its_default_folder(
     other = json.loads((folder / "circuit.json").read_text())
     other["origin"] = {"model": "another"}
     (tmp_path / "other.json").write_text(json.dumps(other))
-    for flags in ("--level edges --method eap --size 6", "--evaluate other.json"):
+    for flags in ("--ablation mean --no-places --method eap --size 6", "--evaluate other.json"):
         assert circuit.main(f"{BUILT} {flags}".split()) == 0
     names = {path.name.partition("built-counter-")[2] for path in (tmp_path / "scans").iterdir()}
     assert names == {"6-edges-eap", "evaluated"}

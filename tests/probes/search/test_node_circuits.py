@@ -23,7 +23,7 @@ from trainers import train
 
 
 def search(subject, **flags):
-    return find_circuit(subject, examples=96, **flags)
+    return find_circuit(subject, level="nodes", examples=96, **flags)
 
 
 def results_of(command, folder, flags):
@@ -103,7 +103,7 @@ def test_held_components_in_the_quick_forward_are_those_of_hooks():
 @pytest.mark.slow
 def test_a_saved_circuit_is_accepted_by_ablation_and_verification(tmp_path):
     model = "--model counter-built --bits 8"
-    found = results_of(circuit, tmp_path, f"{model} --examples 64")
+    found = results_of(circuit, tmp_path, f"{model} --examples 64 --level nodes")
     assert found["calibration"]["passed"]
     given = f"{model} --circuit {tmp_path / 'circuit.json'}"
     sets = results_of(scan, tmp_path / "scan", f"{given} --probes ablation --examples 32")

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import probes
-from circuits import InputError
+from circuits import InputError, Prompt, TextTask
 from circuits.models.loading import built_subject, load_subject
 from circuits.tasks.examples import Example, Target
 from probes import Circuit, Results, Study
@@ -104,6 +105,18 @@ def test_every_headline_figure_is_the_worst_and_a_wrong_place_carries_nothing(bu
         assert judged[figure]["mean"] == pytest.approx(min(values), abs=1e-6)
 
 
+@pytest.mark.parametrize("method", ["mean", "resample"])
+def test_a_scan_ablates_a_circuits_edges_at_their_places(built, method):
+    def accuracy_alone(circuit):
+        scan = probes.run(built, probes="ablation", ablation=method, circuit=circuit, examples=32)
+        sets = scan["probes"]["ablation"]["methods"][method]["sets"]
+        return sets["all the rest"]["accuracy"]["mean"]
+
+    right = Circuit(BUILT_IN).plus("embed -> L0MLP", "L0MLP -> L1H0.K")
+    astray = right.without("embed -> L0H0.V").plus("embed -> L0H0.V @ other")
+    assert accuracy_alone(right) == 1 and accuracy_alone(astray) < 0.8
+
+
 def test_cutting_the_input_at_one_place_is_hugging_face_on_a_mixed_prompt(tiny, tiny_folder):
     """The templates differ in length and in order, so only the places line them up."""
     model = AutoModelForCausalLM.from_pretrained(tiny_folder).requires_grad_(False)
@@ -175,6 +188,44 @@ def test_a_pair_files_places_are_its_changes_and_the_answers_copies(tiny):
     words = {name: [study.tokens[0][at] for at in spans[name]] for name in spans}
     assert (words["answer"], words["wrong answer"], words["changed"]) == ([" a"], [" e"], [" e"])
     assert spans["after changed"] == (spans["changed"][0] + 1,) and words["last"] == ["."]
+    assert set(spans) <= set(study.places)
+    for name, positions in spans.items():
+        expected = study.activations("L0MLP")[0, list(positions)].mean(0)
+        torch.testing.assert_close(study.activations("L0MLP", at=name)[0], expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [
+        ("a, b @ <i>c</i> -> $\\q$", "a, b @ <i>c</i> -> $\\q$"),
+        (" two\nlines ", "two lines"),
+        ("last", "your last"),
+    ],
+)
+def test_a_users_name_for_a_place_survives_every_file(name, place, tmp_path):
+    class Bit(TextTask):
+        """The top bit of 1010, 0010 and so on is kept when 1 is added."""
+
+        symbols = ("0", "1", "#")
+
+        def pair(self, rng):
+            rest = f"{rng.integers(127):07b}#"
+            bits = rng.permutation(["0", "1"]).tolist()
+            return tuple(Prompt([bit, *rest], bit, spans={name: [0]}) for bit in bits)
+
+    model = built_subject(8).model
+    found = probes.find_circuit(model, Bit(), examples=32, method="eap-ig")
+    edge = f"embed -> L0H0.V @ {place}"
+    assert edge in found.circuit and Circuit(map(str, found.circuit)) == found.circuit
+    assert Circuit(", ".join(map(str, found.circuit))) == found.circuit
+    found.save(tmp_path)
+    assert Circuit.load(tmp_path) == Results.load(tmp_path).circuit == found.circuit
+    assert "<i>c</i>" not in (tmp_path / "report.html").read_text()
+    ElementTree.fromstring(found.circuit._repr_svg_())
+    study = Study(model, Bit(), examples=8)
+    assert place in study.places
+    assert study.patch(edge).mean == pytest.approx(study.gap.mean, abs=1e-3)
 
 
 def test_an_ablation_that_cannot_be_built_is_named_and_the_rest_are_used(built, monkeypatch):

@@ -17,7 +17,7 @@ from probes.study.series import checkpoint_digest
 from tests.reports import headline, screen_text
 from tests.support import random_transformer
 
-QUICK = {"level": "edges", "method": "eap", "size": 6, "examples": 24}
+QUICK = {"ablation": "mean", "places": False, "method": "eap", "size": 6, "examples": 24}
 LETTERS = "abcdefghijklmnopqrstuvwx"
 
 
@@ -108,6 +108,21 @@ def test_another_seed_judges_every_example_but_those_that_chose(built, found, tm
     assert again["split"]["chose"] == [] and again["origin"] == found["origin"]
     assert "held-out examples" in headline(again)
     assert f"{40 - len(new)} examples left out" in screen_text(again)
+
+
+@pytest.mark.slow
+def test_a_placed_circuit_is_judged_only_on_pairs_that_share_no_prompt_with_its_search(built):
+    def pairs(seed):
+        own = probes.Study(built, seed=seed, examples=48).paired
+        return [*map(set, zip(own.prompts, own.corrupt_prompts, strict=True))]
+
+    found = probes.find_circuit(built, method="eap-ig", size=8, examples=48)
+    first, second = pairs(0), pairs(5)
+    chose = set().union(*(first[row] for row in found["split"]["chose"]))
+    assert all(chose.isdisjoint(first[row]) for row in found["split"]["judged"])
+    again = probes.find_circuit(built, evaluate=found.circuit, seed=5, examples=48)
+    new = [row for row, pair in enumerate(second) if chose.isdisjoint(pair)]
+    assert again["split"]["judged"] == new and 0 < len(new) < 48
 
 
 def test_a_file_without_digests_is_judged_on_all_and_nothing_is_called_held_out(built, tmp_path):

@@ -88,6 +88,14 @@ def test_a_variable_with_four_values_is_tabled_and_swapped(folder):
     assert found["controls"]["random_direction"]["when_it_should_change"]["mean"] < 0.2
 
 
+def test_the_default_search_says_where_the_letter_and_the_index_are_read(folder):
+    run, task = folder / "runs/lookup", f"{folder}/docs/examples/lookup.py:Lookup"
+    found = probes.find_circuit(run, task, examples=64, method="eap-ig")
+    assert found["ablations"] == ["corrupt", "scrambled", "mean"]
+    from_the_input = {(x.port, x.at) for x in found.circuit if x.sender.name == "embed"}
+    assert from_the_input >= {("V", "source"), ("Q", "last")}
+
+
 def test_edits_are_measured_and_shown(folder, tmp_path, no_figures):
     edits = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     task = written(tmp_path, f"{EXAMPLE}\n{edits}")

@@ -50,7 +50,7 @@ def test_a_scan_a_search_and_a_comparison_take_it(tiny_folder, file, tmp_path, n
     scan.save(tmp_path / "scan")
     assert probes.Results.load(tmp_path / "scan")["run"]["task"] == "letters"
     assert sum(scan["audit"]["templates"]["prompts"].values()) == 8
-    found = probes.find_circuit(tiny_folder, task=str(file), examples=16, level="nodes")
+    found = probes.find_circuit(tiny_folder, task=str(file), examples=16, method="eap", size=8)
     assert len(found["split"]["chose"]) == 8
     compared = probes.compare_models({"a": tiny_folder, "b": tiny_folder}, task=file, **QUICK)
     assert not any("failed" in model for model in compared["models"].values())

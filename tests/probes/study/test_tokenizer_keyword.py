@@ -31,10 +31,19 @@ def test_a_search_by_gradients_leaves_the_model_as_it_was(tmp_path):
     prompts = [(f"x{letter} 1", f"x{letter} 2") for letter in answers]
     pairs = [pair(*both, *map(favourite, both)) for both in prompts]
     before = state(model, tokenizer)
-    search = {"level": "edges", "method": "eap-ig", "size": 5, "bos": False}
+    search = {"method": "eap-ig", "size": 5, "bos": False}
     found = probes.find_circuit(model, pairs=pairs, tokenizer=tokenizer, **search)
     assert len(found.to_dataframe("edges")) > 0
     assert state(model, tokenizer) == before
+
+
+def test_the_default_search_takes_nodes_in_a_model_that_the_edge_pass_does_not_cover(tmp_path):
+    model, tokenizer = loaded(tmp_path, "opt")
+    pairs = [pair(f"x {letter} 1", f"x {letter} 2") for letter in "cdefghij"]
+    found = probes.find_circuit(model, pairs=pairs, tokenizer=tokenizer)
+    assert (found["level"], found["run"]["flags"]["ablation"]) == ("nodes", "mean")
+    with pytest.raises(circuits.InputError, match="edge circuits do not cover"):
+        probes.find_circuit(model, pairs=pairs, tokenizer=tokenizer, size=8)
 
 
 def test_attention_is_the_models_own(tmp_path):
