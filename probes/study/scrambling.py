@@ -11,10 +11,11 @@ from circuits.tasks.examples import Example
 from probes.engine import Donors, Engine, Mean, Replacement
 from probes.engine.means import LineUp, from_the_end
 from probes.graph.places import LAST, OTHER, divided
+from probes.study.ablator import REPLICATES
 
 _MOST_TEMPLATES, _LEAST_PER_TEMPLATE = 64, 3
 """Means are taken within each template if there are this few, with this many prompts on average."""
-_DRAWS_PER_TEMPLATE, _DRAWS, _FOLDS = 12, 128, 4
+_DRAWS_PER_TEMPLATE, _DRAWS = 12, 128
 
 
 class Scrambler:
@@ -91,7 +92,7 @@ def mean_of_scrambled(
         covering = {key: row for row, example in enumerate(placed) for key in line_up(example)}
         rows = [*rng.integers(len(examples), size=_DRAWS).tolist(), *sorted({*covering.values()})]
     references = [divided(scrambler.anew(examples[row], rng)) for row in rows]
-    folds = [number % _FOLDS for number in range(len(rows))]
+    folds = [number % REPLICATES for number in range(len(rows))]
     return Mean(engine, placed, references, engine.outputs, folds, line_up), len(references)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +29,8 @@ _WORTH_OF_ATTRIBUTION = 2
 """Under several ablations, the loss falls by this times the share of all attribution that the mask
 keeps. Without it, a head that works against the answer is dropped together with some that work for
 it, which gives the same output from a circuit that is not the model's."""
+_RESIZING = 0.75, 1.33
+"""The least and the most by which a size is multiplied from one round to the next."""
 _BROADEST = 1500
 """Without a size, no mask is trained for more edges. Its ranking can still be cut further down."""
 
@@ -48,7 +51,7 @@ class Search:
     choosers: Panel[EdgeJudge]
     """A mask is trained on all of their examples."""
     few: Panel[EdgeJudge]
-    """The same judges on the same examples, or on a few. These propose the edges and settle the size."""
+    """Perhaps on fewer examples. These propose the edges and settle the size."""
     bar: Bar
     rng: Generator
     progress: Progress
@@ -69,7 +72,10 @@ class Search:
             edges, ranking, broad = self._learn_fewest(teachers, ranking)
         else:
             broad = self._broad(teachers, ranking, (size / 2, size * 4))
-            ranking = self._focused(teachers, broad, size, 0.56)
+            mask = broad
+            for number in range(len(ROUNDS)):
+                mask = self._round(teachers, mask, size, number, 0.56)
+            ranking = mask.ranking
             edges = ranking.circuit(runner, size)
         ranking = ranking.led_by(edges)
         return Chosen(edges, ranking, 1 / (1 + np.argsort(ranking.edges)), broad.ranking)
@@ -97,7 +103,7 @@ class Search:
         broad = self._broad(teachers, proposed, (min(most, _BROADEST) / 8, min(most, _BROADEST)))
         if not len(first := self._cut("first cut", broad.ranking, None)):
             return first, broad.ranking, broad
-        ranking = self._focused(teachers, broad, min(len(first), _BROADEST), 0.44)
+        ranking = self._closing_in(teachers, broad, min(len(first), _BROADEST))
         second = self._cut("second cut", ranking, None)
 
         def merit(option: tuple[EdgeIds, Ranking, FullPerformance]) -> tuple[bool, float]:
@@ -121,14 +127,29 @@ class Search:
         train = partial(LearnedMask.broad, teachers, proposed, sizes, self.rng)
         return self._stage("broad mask", LearnedMask, train)
 
-    def _focused(self, teachers: Teachers, mask: LearnedMask, size: int, share: float) -> Ranking:
-        for number, how in enumerate(ROUNDS, 1):
-            self.progress.detail(
-                f"training it for {size} edges, round {number}", share / len(ROUNDS)
-            )
-            train = partial(mask.focused, teachers, size, how, self.rng)
-            mask = self._stage(f"focused mask {number}", LearnedMask, train)
+    def _closing_in(self, teachers: Teachers, mask: LearnedMask, most: int) -> Ranking:
+        """A mask is good only near the size that it was trained for, so each round adjusts that.
+
+        The KL that a circuit leaves is taken to be in inverse proportion to its size.
+        """
+        adjusts = self.bar.faithfulness is None  # which need not improve with size
+        size = ceil(most * _RESIZING[0]) if adjusts else most
+        for number in range(len(ROUNDS)):
+            mask = self._round(teachers, mask, size, number, 0.44)
+            if adjusts and number < len(ROUNDS) - 1:
+                (found,) = self.few.performances([mask.ranking.circuit(self.few.lead.runner, size)])
+                excess = (1 - found.kl_removed.low) / (1 - self.bar.kl_removed)
+                size = min(ceil(size * np.clip(excess, *_RESIZING)), most)
         return mask.ranking
+
+    def _round(
+        self, teachers: Teachers, mask: LearnedMask, size: int, number: int, share: float
+    ) -> LearnedMask:
+        self.progress.detail(
+            f"training it for {size} edges, round {number + 1}", share / len(ROUNDS)
+        )
+        train = partial(mask.focused, teachers, size, ROUNDS[number], self.rng)
+        return self._stage(f"focused mask {number + 1}", LearnedMask, train)
 
     def _cut(self, name: str, ranking: Ranking, size: int | None) -> EdgeIds:
         return self._stage(name, EdgeIds, partial(cut, self.few, ranking, size, self.bar))
