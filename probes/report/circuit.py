@@ -65,10 +65,9 @@ def size_note(results: CircuitResult) -> str:
     joining = f"joining {len(results.circuit)} heads and MLPs"
     if not results.places:
         return f"of {total:,}, {joining}"
-    places, whole = {edge.at for edge in named if edge.at}, {edge.whole for edge in named}
-    return (
-        f"at {plural(len(places), 'place')}, {joining}; {len(whole):,} of {total:,} without places"
-    )
+    places = plural(len({edge.at for edge in named if edge.at}), "place")
+    whole = {edge.whole for edge in named}
+    return f"at {places}, {joining}; ignoring places, {len(whole):,} of {total:,}"
 
 
 def _count(parts: Iterable[Component]) -> str:

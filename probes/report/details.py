@@ -1,34 +1,50 @@
 """Sentences on positions, on conditions, on other metrics and on the logit lens."""
 
-from probes.graph.sites import Component
+from probes.graph.sites import LAST, Component
 from probes.records import Skipped, ran
 from probes.report.formats import interval, largest, listed, number
 from probes.report.task_text import usual_words
 from probes.results.scan import ScanResult
 from probes.results.study import ByCondition, Studied
+from probes.stats.estimates import Effect
 
 _CONDITIONS, _COMPONENTS, _PLACES = 3, 6, 2
+_SPANS = {LAST: "the last token", "changed": "the changed token"}
 
 
-def distance_labels(scan: ScanResult) -> dict[int, str]:
-    """For each distance that `--by-position` patched: the token there, with its usual words."""
+def by_place(scan: ScanResult, part: Component) -> tuple[dict[str, Effect], dict[str, Effect]]:
+    """What `--by-position` found for a part, by the place in words: at spans, and at distances."""
     patching = ran(scan.probes.patching)
-    return {
-        back: (f"{back} before the last" if back else "the last token") + usual_words(scan, words)
-        for back, words in (patching.positions or {} if patching else {}).items()
+    assert patching and patching.by_position and patching.positions
+    spans = {
+        _SPANS.get(span, f"“{span}”") + usual_words(scan, (patching.spans or {})[span]): effect
+        for span, effect in (patching.by_span or {}).get(part, {}).items()
     }
+    distances = {
+        (f"{back} before the last" if back else _SPANS[LAST])
+        + usual_words(scan, patching.positions[back]): effect
+        for back, effect in patching.by_position[part].items()
+    }
+    return spans, distances
 
 
 def position_sentences(scan: ScanResult) -> list[str]:
-    """For `--by-position`: where the largest effects arise, with the last token for comparison."""
+    """For `--by-position`: the spans with the largest effects, and the last token for comparison.
+
+    A distance follows only if its effect is surely larger than any span's.
+    """
     if not ((patching := ran(scan.probes.patching)) and (cells := patching.by_position)):
         return []
     whole = {part: patching.components[part] for part in cells if part in patching.components}
-    digits, labels = 3 if scan.threshold < 0.05 else 2, distance_labels(scan)
+    digits = 3 if scan.threshold < 0.05 else 2
 
     def sentence(part: Component) -> str:
-        distances = dict.fromkeys([*largest(cells[part], _PLACES), 0])
-        places = (f"{number(cells[part][x].mean, digits)} at {labels[x]}" for x in distances)
+        spans, distances = by_place(scan, part)
+        last = [place for place in distances if place.startswith(_SPANS[LAST])]
+        most = max((abs(effect.mean) for effect in spans.values()), default=0)
+        beyond = {k: x for k, x in distances.items() if max(x.low, -x.high) > most + 1e-6}
+        shown = dict.fromkeys([*largest(spans, _PLACES), *last, *largest(beyond, 1)])
+        places = (f"{number((distances | spans)[x].mean, digits)} at {x}" for x in shown)
         total = f"; {number(whole[part].mean, digits)} in all" if part in whole else ""
         return f"{part}: {', '.join(places)}{total}"
 

@@ -1,23 +1,25 @@
-"""What the heads and MLPs do, in sentences: where each acts, what it reads and who hears it."""
+"""What the heads and MLPs do, in sentences: where each acts, and what it attends to there."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from statistics import mean
 from textwrap import wrap
 from typing import NamedTuple, Self
 
 from probes.graph.sites import Component
 from probes.records import ran
-from probes.report import wiring
+from probes.report import place_story, wiring
 from probes.report.formats import by_effect, listed, pairs_name, percent
+from probes.report.groups import Grouped, Prompt
 from probes.report.task_text import needed_tokens, usual_words
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.explanations import FOCUSED, Acts, DescribedToken, NodeLabel, Reads, Role
 from probes.results.scan import ScanResult
 from probes.results.study import Studied
 
-_RECEIVERS, _MEMBERS, _MANY, _FEWEST_MAIN = 3, 6, 12, 8
+_MEMBERS, _MANY, _FEWEST_MAIN = 6, 12, 8
 _TOKENS = {
     "last": "the last token",
     "changed": "the changed token",
@@ -29,6 +31,7 @@ _TOKENS = {
     "after earlier copy": "the token after an earlier copy",
 }
 _UNPLACED = "With little effect at any one token"
+_WHOLE_EDGES = "Over all tokens, since these edges have no place"
 
 
 class Step(NamedTuple):
@@ -52,12 +55,15 @@ class Story:
     """A circuit's parts, or those that matter in a scan."""
     edges: Sequence[wiring.ShownEdge] = ()
     labels: Mapping[Component, NodeLabel] = field(default_factory=dict)
+    grouped: Grouped | None = None
+    """If the edges have places. They alone then tell the story."""
 
     @classmethod
     def of(cls, results: ScanResult | SearchResult) -> Self:
         if isinstance(results, CircuitResult):
             edges, labels = wiring.kept_edges(results), results.nodes or {}
-            return cls(results, ran(results.roles) or {}, results.circuit, edges, labels)
+            grouped = Grouped(Prompt(results), edges) if results.places else None
+            return cls(results, ran(results.roles) or {}, results.circuit, edges, labels, grouped)
         if isinstance(results, ScanResult):
             mlps = tables.mlps if (tables := ran(results.probes.truth_table)) else {}
             labels = {k: NodeLabel(variables=[], computes=x.computes) for k, x in mlps.items()}
@@ -66,10 +72,23 @@ class Story:
 
     def steps(self, briefly: bool = False) -> list[Step]:
         """The main parts, by the token at which they act."""
-        weaker = self.weaker_parts()
-        return self.steps_of([part for part in self.members if part not in weaker], briefly)
+        if self.grouped:
+            return [*starmap(Step, place_story.steps(self.grouped, self.grouped.drawn, briefly))]
+        weaker = self._weaker()
+        return self._steps_of([part for part in self.members if part not in weaker], briefly)
 
-    def weaker_parts(self) -> list[Component]:
+    def weaker_steps(self) -> list[Step]:
+        if self.grouped:
+            return [*starmap(Step, place_story.steps(self.grouped, self.grouped.weaker))]
+        return self._steps_of(self._weaker())
+
+    def weaker_parts(self) -> list[str]:
+        if not self.grouped:
+            return [*map(str, self._weaker())]
+        weaker = self.grouped.weaker
+        return [f"{part} at {wiring.place_label(x.place)}" for x in weaker for part in x.parts]
+
+    def _weaker(self) -> list[Component]:
         """Those of a large circuit that would bury its story: neither their effect where they act
         nor that of any edge from them is large enough to matter."""
         of_circuit = isinstance(self.results, CircuitResult)
@@ -83,7 +102,7 @@ class Story:
         ranked = sorted(self.members, key=lambda part: -sizes[part])
         return [part for part in ranked[_FEWEST_MAIN:] if sizes[part] < self.results.threshold]
 
-    def steps_of(self, members: Sequence[Component], briefly: bool = False) -> list[Step]:
+    def _steps_of(self, members: Sequence[Component], briefly: bool = False) -> list[Step]:
         """`briefly` leaves out who hears whom, if there are many parts."""
         groups: dict[str, dict[tuple, list[Component]]] = defaultdict(lambda: defaultdict(list))
         for part in sorted(members) if self.roles else ():
@@ -98,11 +117,13 @@ class Story:
             parts = [part for group in groups[place].values() for part in group]
             return place == _UNPLACED, place.startswith(f"At {_TOKENS['last']}"), depth(parts)
 
-        edges = () if briefly and len(members) > _MANY else self.edges
-        return [
-            Step(k, [self._sentence(x, edges) for x in sorted(groups[k].values(), key=depth)])
-            for k in sorted(groups, key=order)
-        ]
+        told = {k: sorted(groups[k].values(), key=depth) for k in sorted(groups, key=order)}
+        steps = [Step(place, [*map(self._sentence, each)]) for place, each in told.items()]
+        if briefly and len(members) > _MANY:
+            return steps
+        alike = sorted((parts for each in told.values() for parts in each), key=depth)
+        heard = [*filter(None, map(self._heard, alike))]
+        return steps + [Step(_WHOLE_EDGES, heard)] * bool(heard)
 
     def role_sentence(self, part: Component) -> str | None:
         acts, reads = self._role(part).acts, self._role(part).reads
@@ -125,9 +146,9 @@ class Story:
     def node_label(self, part: Component) -> list[str]:
         """A few short lines for a node of the graph."""
         label, doing = self.labels.get(part), self._doing(part)
-        lines = [f"{'computes' if part.kind == 'mlp' else 'reads'} {doing}"] if doing else []
+        lines = [f"{'computes' if part.kind == 'mlp' else 'attends to'} {doing}"] if doing else []
         if part not in self.roles and label and label.sources and label.sources.named:
-            lines = [f"reads {needed_tokens(self.results)}"]
+            lines = [f"attends to {needed_tokens(self.results)}"]
         lines += [f"holds {variable}" for variable in (label.variables if label else ())]
         return [piece for line in lines for piece in wrap(line, 22, max_lines=3, placeholder=" …")]
 
@@ -152,7 +173,7 @@ class Story:
         return short_place(reads) + self._in_family(reads, acts)
 
     def _doing(self, part: Component) -> str | None:
-        """What a head reads or an MLP computes, if that is known."""
+        """What a head attends to or an MLP computes, if that is known."""
         if part.kind == "mlp":
             label = self.labels.get(part)
             return listed(label.computes, 2) if label and label.computes else None
@@ -168,30 +189,37 @@ class Story:
         in_circuit = sum(x.mean for edge, x in self.edges if x and edge.sender == part)
         return acts is not None and acts.effect.high < 0 and in_circuit <= 0
 
-    def _sentence(self, parts: list[Component], edges: Sequence[wiring.ShownEdge]) -> str:
+    def _sentence(self, parts: list[Component]) -> str:
         doing, one = self._doing(parts[0]), len(parts) == 1
         s, its = "s" * one, "its" if one else "their"
-        if not (doing or self._role(parts[0]).acts):
+        acts = self._role(parts[0]).acts
+        # Logic functions are read at the last token, as is the attention of a head with no place.
+        elsewhere = " at the last token" * (
+            not acts or (parts[0].kind == "mlp" and acts.kind != "last")
+        )
+        if not (doing or acts):
             clauses = [f"take{s} part"]
         elif parts[0].kind == "mlp":
-            clauses = [f"compute{s} {doing}" if doing else f"process{'es' * one} that token"]
+            clauses = [f"compute{s} {doing}{elsewhere}" if doing else f"act{s} there"]
         elif doing:
             reads = [found for part in parts if (found := self._role(part).reads)]
             masses = [each.mass.mean for each in reads]
             shares = " to ".join(dict.fromkeys(map(percent, (min(masses), max(masses)))))
             target = doing.replace("its own", f"{its} own")
             target += usual_words(self.results, reads[0]) * (reads[0].kind != "itself")
-            clauses = [f"read{s} {target}, with {shares} of {its} attention"]
+            clauses = [f"give{s} {shares} of {its} attention{elsewhere} to {target}"]
         else:
             clauses = [f"spread{s} {its} attention over several tokens"]
         if self._opposes(parts[0]):
             clauses = [*clauses[: bool(doing)], f"work{s} against the right answer"]
-        heard: dict[str, float] = defaultdict(float)
-        for each in edges:
-            if each.edge.sender in parts and each.edge.receiver not in parts:
-                heard[wiring.end_label(each.edge.receiver, each.edge.port)] += each.strength
-        if heard:
-            receivers = sorted(heard, key=lambda end: -heard[end])[:_RECEIVERS]
-            mainly = "mainly " * (len(heard) > _RECEIVERS)
-            clauses.append(f"pass{'es' * one} the result {mainly}to {listed(receivers)}")
         return f"{listed(parts, _MEMBERS)} {', and '.join(clauses)}"
+
+    def _heard(self, parts: list[Component]) -> str | None:
+        heard = [
+            (wiring.end_label(each.edge.receiver, each.edge.port), each)
+            for each in self.edges
+            if each.edge.sender in parts and each.edge.receiver not in parts
+        ]
+        some, receivers = wiring.mainly(heard)
+        verb = "feeds" if len(parts) == 1 else "feed"
+        return f"{listed(parts, _MEMBERS)} {some}{verb} {receivers}" if heard else None

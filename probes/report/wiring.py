@@ -1,17 +1,22 @@
 """A circuit's edges as they are shown, and the smaller circuits that its size slider offers."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from probes.graph.sites import EMBEDDING, LAST, OTHER, Component, Edge
 from probes.records import ran
 from probes.report import holding
-from probes.report.formats import interval, plural
+from probes.report.formats import interval, listed, plural
 from probes.report.measures import scored
 from probes.results.circuit import CircuitResult, EdgeEffect, Performance
 from probes.stats.estimates import Estimate
 
-MOST_DRAWN, _SMALLER = 250, 4
+MOST_DRAWN, _SMALLER, _MOST_NAMED = 250, 4, 3
+EVERYWHERE = "every token"
+"""Stands for the place of an edge that has none, in a circuit whose other edges have."""
+_PLACES = {LAST: "the last token", OTHER: "the other tokens", EVERYWHERE: EVERYWHERE}
 INPUTS = {
     "Q": "a head's queries",
     "K": "a head's keys",
@@ -27,9 +32,13 @@ class ShownEdge(NamedTuple):
 
     @property
     def strength(self) -> float:
-        if isinstance(self.effect, EdgeEffect):
-            return max(self.effect.kl.mean, 0)
-        return abs(self.effect.mean) if self.effect else 0
+        """The least size that its effect's interval allows, so that noise makes no edge strong."""
+        return max(self.effect.low, -self.effect.high, 0) if self.effect else 0
+
+    @property
+    def at_most(self) -> float:
+        """The largest size that the interval allows."""
+        return max(self.effect.high, -self.effect.low) if self.effect else inf
 
     @property
     def opposes(self) -> bool:
@@ -52,10 +61,33 @@ class Subcircuit(NamedTuple):
     edges: list[ShownEdge]
 
 
+def mainly(named: Iterable[tuple[str, ShownEdge]]) -> tuple[str, str]:
+    """The word `mainly ` or nothing, and a list of the names. The edges come strongest first.
+
+    A few names stand for all only if the strongest edge of each is surely stronger than any of the
+    others', and their edges surely add up to more than the others' were measured to.
+    """
+    edges: dict[str, dict[Edge, ShownEdge]] = defaultdict(dict)
+    for name, shown in named:
+        edges[name][shown.edge] = shown
+    names, each = [*edges], [[*own.values()] for own in edges.values()]
+    for count in range(1, min(len(names), _MOST_NAMED + 1)):
+        main, rest = ([x for own in some for x in own] for some in (each[:count], each[count:]))
+        measured = sum(abs(x.effect.mean) for x in rest if x.effect)
+        stand_out = each[count - 1][0].strength > max(x.at_most for x in rest)
+        if stand_out and sum(x.strength for x in main) > measured:
+            return "mainly ", listed(names[:count])
+    return "", listed(names, _MOST_NAMED)
+
+
+def port_label(port: str) -> str:
+    return INPUTS[port].split()[-1]
+
+
 def end_label(end: Component | str | None, port: str = "") -> str:
     """One end of an edge in words, such as `L9H9's queries`. None is the output."""
     if port:
-        return f"{end}'s {INPUTS[port].split()[-1]}"
+        return f"{end}'s {port_label(port)}"
     return "the output" if end is None else "the input" if end == EMBEDDING else str(end)
 
 
@@ -63,7 +95,7 @@ def place_label(place: str) -> str:
     """To follow `at`."""
     if (span := place.removeprefix("after ")) != place:
         return f"the token after “{span}”"
-    return {LAST: "the last token", OTHER: "the other tokens"}.get(place, f"“{place}”")
+    return _PLACES.get(place, f"“{place}”")
 
 
 def edge_label(edge: Edge) -> str:
@@ -80,6 +112,11 @@ def kept_edges(results: CircuitResult) -> list[ShownEdge]:
     """The strongest first."""
     found = ran(results.edges)
     edges = [ShownEdge(edge, found.effects.get(edge)) for edge in found.named] if found else []
+    return _strongest_first(edges)
+
+
+def _strongest_first(edges: Iterable[ShownEdge]) -> list[ShownEdge]:
+    """Those whose effects may be zero stay in the search's order."""
     return sorted(edges, key=lambda edge: -edge.strength)
 
 
@@ -100,9 +137,10 @@ def _of_edges(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
         note = scored(found) + holding.at_worst(results)
         note += holding.on_controls(results) * (found is not results.alone)
         title += plural(len(edges), "edge")
-        if len(edges) > MOST_DRAWN:
+        drawn = _strongest_first(ShownEdge(edge, effects.get(edge)) for edge in edges)
+        if len(edges) > MOST_DRAWN and not results.places:
             title += f", of which the strongest {MOST_DRAWN} are drawn"
-        drawn = [ShownEdge(edge, effects.get(edge)) for edge in edges[:MOST_DRAWN]]
+            del drawn[MOST_DRAWN:]
         return len(edges), Subcircuit(title, note, _nodes(drawn), drawn)
 
     smaller = [

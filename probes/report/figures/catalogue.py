@@ -8,10 +8,11 @@ from probes.graph.sites import Component
 from probes.records import ran
 from probes.report import holding, wiring
 from probes.report.comparison.figures import comparison_charts
-from probes.report.figures import curves, graph, heatmaps, plots
+from probes.report.figures import curves, graph, heatmaps, places, plots
 from probes.report.figures.drawing import Chart
 from probes.report.figures.heatmaps import Scale
 from probes.report.formats import causal_tables, listed, number
+from probes.report.groups import Grouped, Prompt
 from probes.report.story import Story
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
@@ -112,11 +113,16 @@ def _circuit(results: SearchResult) -> Charts:
     if found:
         story = Story.of(found)
         for name, each in wiring.subcircuits(found).items():
-            yield name, Chart(each.title, each.note, partial(graph.draw, story, each))
+            note, draw = each.note, partial(graph.draw, story, each)
+            if found.places:
+                grouped = Grouped(Prompt(found), each.edges)
+                note += grouped.left_out()
+                draw = partial(places.draw, grouped, found.run.metric.unit)
+            yield name, Chart(each.title, note, draw)
     if results.curve:
         held_out = results.split is not None and results.split.held_out
-        note = "on held-out examples; " * held_out + "1 is the whole model"
-        note += holding.at_worst(found) if found else ""
+        worst = holding.at_worst(found) if found else ""
+        note = "1 is the whole model" + "; measured on held-out examples" * held_out + worst
         yield "size", Chart("Against size", note, partial(curves.against_size, results))
     if found and (formed := ran(found.formation)):
         draw = partial(curves.formation, formed.snapshots, found.run.metric.unit)

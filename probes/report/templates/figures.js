@@ -60,9 +60,15 @@ on("keydown", `svg ${STOPS}`, (shape, event) => {
 
 // The graph
 
+let inspected = null;
+
+// A group's name starts with its members' names, and it stands for each of them too.
+const standsFor = (own, name) => own === name || own.split(" ").includes(name);
+
 function lightEdgesOf(name) {
   for (const edge of all("#sizes [data-from]")) {
-    edge.classList.toggle("faded", !!name && edge.dataset.from !== name && edge.dataset.to !== name);
+    const joined = standsFor(edge.dataset.from, name) || standsFor(edge.dataset.to, name);
+    edge.classList.toggle("faded", !!name && !joined);
   }
 }
 
@@ -71,7 +77,7 @@ for (const type of ["pointerover", "focusin"]) {
 }
 for (const type of ["pointerout", "focusout"]) {
   on(type, "#sizes svg [data-component]", () => {
-    lightEdgesOf(document.querySelector("#sizes svg .selected")?.dataset.component);
+    lightEdgesOf(inspected);
   });
 }
 

@@ -1,4 +1,4 @@
-// The panel that opens on a head or an MLP, and the attention viewer.
+// The panel that opens on a head, an MLP or a group, and the attention viewer.
 
 const components = JSON.parse(document.getElementById("component-data").textContent);
 const inspector = document.getElementById("inspector");
@@ -52,7 +52,7 @@ function withLinks(text) {
 
 function tableOf({ title, note, headings, rows }) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((text, column) =>
-    element(tag, { className: column ? "" : "words" }, ...withLinks(text))));
+    element(tag, { className: column && !text.includes("→") ? "" : "words" }, ...withLinks(text))));
   const table = element("table", { className: "report-table" },
     element("thead", {}, row("th", headings)), element("tbody", {}, ...rows.map((cells) => row("td", cells))));
   makeSortable(table);
@@ -60,7 +60,8 @@ function tableOf({ title, note, headings, rows }) {
 }
 
 function select(name) {
-  for (const each of all("svg [data-component]")) each.classList.toggle("selected", each.dataset.component === name);
+  for (const each of all("svg [data-component]")) each.classList.toggle("selected", standsFor(each.dataset.component, name));
+  inspected = name;
   lightEdgesOf(name);
 }
 
@@ -74,11 +75,11 @@ function close() {
 function inspect(name) {
   const { title, summary, tables, views } = components[name];
   const attention = element("div");
-  const isHead = /H\d/.test(name);
+  const isHead = /^L\d+H\d+$/.test(name);
   inspector.replaceChildren(
     element("button", { className: "close", ariaLabel: "Close", onclick: close }, "×"),
     element("h2", { id: "inspected" }, title),
-    element("p", {}, summary),
+    element("p", {}, ...withLinks(summary)),
     ...tables.filter((table) => table.title !== "Edges").flatMap(tableOf),
     ...(isHead ? [element("h3", {}, "Attention pattern"), attention] : []),
     ...tables.filter((table) => table.title === "Edges").flatMap(tableOf),

@@ -13,6 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import probes
 from circuits.json_text import to_json
 from circuits.models.loading import built_subject
+from tests.probes.report.placed import placed_results
 from tests.reports import notebook_html, print_results, render_page
 from tests.support import scan
 
@@ -82,6 +83,11 @@ def page(browser, results, tmp_path_factory):
 def notebook(browser, tmp_path):
     circuit = probes.find_circuit(built_subject(8), examples=32, places=False, ablation="mean")
     yield from opened(browser, tmp_path, f"<meta charset=utf-8>{notebook_html(circuit)}")
+
+
+@pytest.fixture
+def placed(browser, tmp_path):
+    yield from opened(browser, tmp_path, render_page(placed_results(HOSTILE[1], FORMULA)))
 
 
 def downloaded(page, button):
@@ -200,6 +206,32 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     expect(hint).to_be_hidden()
     notebook.set_viewport_size({"width": 360, "height": 740})
     expect(hint).to_be_visible()
+
+
+def test_a_click_opens_a_group_and_the_slider_redraws_the_places(placed):
+    graph, panel = placed.locator("#sizes figure:visible"), placed.locator("#inspector")
+    expect(graph.locator("svg text", has_text=FORMULA[:8])).to_have_count(1)
+    graph.locator('svg [data-component~="L4H1"]').click()
+    expect(panel.locator("h2")).to_have_text("L4H0, L4H1 and L5H0 at the last token")
+    parts, edges = (panel.locator("table").nth(n).locator("td:first-child") for n in range(2))
+    assert parts.all_inner_texts() == ["L4H0", "L4H1", "L5H0"]
+    assert f"L0MLP → L5H0's values at “{HOSTILE[1]}”" in edges.all_inner_texts()
+    assert not [text for text in edges.all_inner_texts() if "L1H0" in text]
+
+    def lit():
+        arrows = graph.locator("[data-from]:not(.faded)")
+        return {x.split(" @")[0] for x in arrows.evaluate_all("x => x.map(e => e.dataset.to)")}
+
+    assert lit() == {"L4H0 L4H1 L5H0", "logits"}
+    parts.locator('[data-component="L5H0"]').click()
+    expect(panel.locator("h2")).to_have_text("L5H0: head 0 of layer 5")
+    assert lit() == {"L4H0 L4H1 L5H0", "logits"}
+    placed.keyboard.press("Escape")
+
+    placed.locator("#size").press("Home")
+    expect(graph.locator("b")).to_have_text("The best 3 edges")
+    graph.locator('svg [data-component~="L4H0"]').click()
+    expect(panel.locator("h2")).to_have_text("L4H0 at the last token")
 
 
 def test_the_terminal_shows_escape_codes_and_markup_as_text(results, capsys):

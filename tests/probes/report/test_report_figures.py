@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 import probes
 from circuits import InputError
 from circuits.models.loading import built_subject
-from probes.report.figures.graph import PLACE_COLOURS, PORT_COLOURS
+from probes.report.figures.arrows import PORT_COLOURS
+from probes.report.figures.graph import PLACE_COLOURS
 from probes.report.figures.layout import Link, layered
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import probes
 from circuits.json_text import to_json
 from circuits.models.loading import built_subject
+from probes.report.details import position_sentences
 from probes.report.formats import percent
 from probes.report.linking import Linker
 from probes.report.story import Story
@@ -46,15 +47,19 @@ def released(tmp_path_factory):
 
 
 def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
-    (changed, (marker,)), (last, (lookup, carry, output)) = Story.of(circuit.typed).steps()
+    (changed, (marker,)), (last, (lookup, carry, output)), wired = Story.of(circuit.typed).steps()
     assert changed.startswith("At the changed token") and last == "At the last token"
-    assert marker.startswith("L0MLP ") and marker.endswith("passes the result to L1H0's keys")
-    assert lookup.startswith("L0H0 reads the same bit of the previous number, with 100%")
-    assert (
-        lookup.endswith("to L1MLP") and carry.startswith("L1H0 reads") and carry.endswith("L1MLP")
-    )
+    assert marker.startswith("L0MLP ") and carry.startswith("L1H0 gives")
+    assert lookup == "L0H0 gives 100% of its attention to the same bit of the previous number"
     assert "after the changed one in the carry pairs" in carry, "the bit pairs change another token"
-    assert output == "L1MLP computes bit XOR carry, and passes the result to the output"
+    assert output == "L1MLP computes bit XOR carry"
+    assert "L1H0" not in marker and wired.place.startswith("Over all tokens")
+    assert wired.sentences == [
+        "L0H0 feeds L1MLP",
+        "L0MLP feeds L1H0's keys",
+        "L1H0 feeds L1MLP",
+        "L1MLP feeds the output",
+    ]
 
 
 def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures):
@@ -85,7 +90,7 @@ def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit)
 
 def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
     text = visible(render_page(circuit))
-    order = ["write the next number", "clean prompt", "corrupt prompt", "solves the", "L0H0 reads"]
+    order = ["write the next number", "clean prompt", "corrupt prompt", "solves the", "L0H0 gives"]
     places = [text.index(words) for words in order]
     assert places == sorted(places)
     for shown in (text, screen_text(circuit)):
@@ -122,6 +127,25 @@ def test_what_a_screen_did_not_measure_is_marked_as_an_estimate():
     assert page.count("not measured; a gradient suggests") == 27 - 12
     assert (frame["patching_carry"].count(), frame["patching_carry_estimate"].count()) == (12, 27)
     assert "Only 12 of 27 parts were measured" in screen_text(results)
+
+
+def test_by_position_leads_with_places_and_adds_a_distance_only_beyond_them():
+    scan = probes.run(built_subject(4), examples=8, probes="patching", by_position=True)
+    found = json.loads(to_json(dict(scan)))
+    patching = found["probes"]["patching"]
+
+    def said():
+        return next(x for x in position_sentences(typed(found)) if x.startswith("L0MLP: "))
+
+    def set_all(table, size):
+        for cell in (cell for cell in table if cell.startswith("L0MLP@")):
+            table[cell] |= dict.fromkeys(("mean", "low", "high"), size)
+
+    set_all(patching["by_position"], 3)
+    set_all(patching["by_span"], 3)
+    assert said().startswith("L0MLP: 3.00 at the changed token") and "before the" not in said()
+    set_all(patching["by_span"], 1)
+    assert re.match(r"L0MLP: 1.00 at the changed token.* 3.00 at \d+ before the last", said())
 
 
 @pytest.mark.parametrize("probe", ["diagonal", "truth_table", "counterfactuals"])
