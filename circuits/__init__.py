@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, get_type_hints
 
 from circuits.artifacts import ARTIFACTS
-from circuits.errors import InputError
-from circuits.run_record import load_run
-from circuits.text_task import Prompt, TextTask
+from circuits.runs.record import load_run
+from circuits.support.errors import InputError
+from circuits.tasks.text_task import Prompt, TextTask
 
 if TYPE_CHECKING:
     from torch import nn
@@ -29,7 +29,7 @@ def load_model(
     Raises `InputError` if the model is unknown or cannot be loaded.
     """
     # Importing torch takes seconds, which `--help` should not pay.
-    from circuits.models.loading import load_subject
+    from circuits.models.loading.by_name import load_subject
 
     return load_subject(str(name), bits=bits, revision=revision, device=device, convert=True).model
 
@@ -59,8 +59,8 @@ def new_model(
         classes: A classifier has this many outputs. Unset: it predicts tokens.
         seed: Seeds the weights.
     """
-    from circuits.models.architecture import Architecture
-    from circuits.typed_values import checked
+    from circuits.models.small.architecture import Architecture
+    from circuits.support.typed_values import checked
 
     shape = {"width": width, "layers": layers, "vocabulary": vocabulary, "context": context}
     given = {"kind": kind, **shape, "heads": heads, "positions": positions, "classes": classes}

@@ -14,13 +14,13 @@ from typing import Annotated, Any, TypeVar, get_origin
 
 import tyro
 
-from circuits.allocator import keep_freed_memory
 from circuits.console import COMMANDS, PROGRAM
-from circuits.errors import Failure, InputError, Notice
-from circuits.streams import forgiving_streams
+from circuits.support.allocator import keep_freed_memory
+from circuits.support.errors import Failure, InputError, Notice
+from circuits.support.streams import forgiving_streams
+from circuits.support.text import note
+from circuits.support.typed_values import alternatives, flag_name
 from circuits.tasks.flags import TaskFlags, TrainingTaskFlags
-from circuits.text import note
-from circuits.typed_values import alternatives, flag_name
 
 Parsed = TypeVar("Parsed")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from importlib import import_module, metadata
 from typing import NamedTuple
 
-from circuits.errors import unknown_name
-from circuits.text import note
+from circuits.support.errors import unknown_name
+from circuits.support.text import note
 
 PROGRAM = "circuit-probes"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from circuits.errors import InputError, unknown_name
-from circuits.files import locked
-from circuits.outputs import OutputFolder
-from circuits.text import say
+from circuits.support.errors import InputError, unknown_name
+from circuits.support.files import locked
+from circuits.support.outputs import OutputFolder
+from circuits.support.text import say
 from probes.graph.circuit import Circuit
 from probes.results.storage import RESULTS, parse_results, read_json
 

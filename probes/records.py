@@ -16,7 +16,7 @@ from pydantic import (
     Tag,
 )
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 
 T = TypeVar("T")
 

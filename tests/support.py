@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, PreTrainedTokenizerFast
 
 import probes
-from circuits.models.lens import HookedTransformerConfig, new_transformer
+from circuits.models.lens.library import HookedTransformerConfig, new_transformer
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.registry import TASKS
 

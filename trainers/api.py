@@ -7,8 +7,8 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from circuits import InputError, TextTask
-from circuits.errors import unknown_name
-from circuits.files import require_writable
+from circuits.support.errors import unknown_name
+from circuits.support.files import require_writable
 from trainers.settings import FILES, TrainSettings
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def train_with(
     """`train_model`, for flags that are already parsed. `command` is recorded with the run."""
     require_writable(settings.out, FILES)
     # The libraries take seconds to import, which `--help` should not pay.
-    from circuits.devices import pick_device
+    from circuits.support.devices import pick_device
     from trainers.own_model import architecture_of, starting_from
     from trainers.plan import make_plan
     from trainers.run import train

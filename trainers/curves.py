@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from circuits.figures import TEXT_STYLE, labels_as_text
+from circuits.support.figures import TEXT_STYLE, labels_as_text
 from trainers.evaluation import NOTHING_HELD_OUT
 
 _COLOURS = {"train": "#2166ac", "held_out": "#d9730d"}

@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
-from circuits.models.forward import evaluate
-from circuits.runs import FORMAT
+from circuits.models.small.forward import evaluate
+from circuits.runs.folder import FORMAT
 from circuits.tasks.rows import UNSCORED
 from trainers.data import Data
 

@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 from torch import nn
 from torch.optim import Optimizer
 
-from circuits import runs
-from circuits.errors import InputError
-from circuits.files import set_aside, write_files
-from circuits.runs import CONFIG, METRICS, WEIGHTS, RunConfig
+from circuits.runs import folder as runs
+from circuits.runs.folder import CONFIG, METRICS, WEIGHTS, RunConfig
+from circuits.support.errors import InputError
+from circuits.support.files import set_aside, write_files
 from circuits.tasks.task_file import compared
 from trainers.settings import FILES
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from circuits.memory import require_memory
+from circuits.support.memory import require_memory
 from trainers.plan import TrainingPlan
 
 _LIBRARIES = 600_000_000

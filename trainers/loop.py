@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from circuits.errors import Failure
-from circuits.files import held_signals
-from circuits.models.forward import logit_groups
+from circuits.models.small.forward import logit_groups
+from circuits.support.errors import Failure
+from circuits.support.files import held_signals
 from circuits.tasks.rows import UNSCORED, Rows
 from trainers.evaluation import loss_of, measure
 from trainers.folder import Metrics, RunFolder

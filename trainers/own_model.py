@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from circuits import runs
-from circuits.errors import InputError
-from circuits.models.architecture import Architecture
-from circuits.models.lens import HookedTransformer, altered
+from circuits.models.lens.library import HookedTransformer, altered
+from circuits.models.small.architecture import Architecture
+from circuits.runs import folder as runs
+from circuits.support.errors import InputError
 from trainers.plan import TrainingPlan
 
 _START = "initial_weights"

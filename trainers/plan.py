@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
-from circuits.errors import InputError, require_range
-from circuits.models.architecture import Architecture, parameter_count
-from circuits.runs import RunConfig
+from circuits.models.small.architecture import Architecture, parameter_count
+from circuits.runs.folder import RunConfig
+from circuits.support.errors import InputError, require_range
+from circuits.support.typed_values import flag_name
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.flags import task_options
 from circuits.tasks.registry import make_task, task_class
 from circuits.tasks.task_file import is_task_file, load_task, source_of, symbols_of
-from circuits.text_task import TextTask
-from circuits.typed_values import flag_name
+from circuits.tasks.text_task import TextTask
 from trainers.data import Data, DataSplit, make_data
 from trainers.recipes import MAX_STEPS, Recipe, resolve
 from trainers.settings import TrainSettings

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from circuits.errors import InputError, require_range, unknown_name
+from circuits.support.errors import InputError, require_range, unknown_name
 from trainers.settings import TrainSettings
 
 ARCHITECTURES = ("transformer", "lstm", "gru", "mamba", "mamba2")

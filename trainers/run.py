@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from circuits.errors import Interrupted
-from circuits.models.lens import move
-from circuits.progress import Progress, show_progress
-from circuits.text import say
+from circuits.models.lens.library import move
+from circuits.support.errors import Interrupted
+from circuits.support.progress import Progress, show_progress
+from circuits.support.text import say
 from trainers.folder import open_run
 from trainers.footprint import require_room
 from trainers.loop import Trainer

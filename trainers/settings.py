@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import tyro
 
+from circuits.support.typed_values import check_fields
 from circuits.tasks.flags import TASK_NAMES, TrainingTaskFlags
-from circuits.typed_values import check_fields
 
 FILES = ("curves.png", "summary.json")
 """Written when a run ends, in this order."""

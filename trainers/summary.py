@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from circuits.figures import dispensable_figure
-from circuits.files import set_aside, write_files
-from circuits.runs import FORMAT, json_bytes
+from circuits.runs.folder import FORMAT, json_bytes
+from circuits.support.figures import dispensable_figure
+from circuits.support.files import set_aside, write_files
 from trainers.curves import draw_curves
 from trainers.dynamics import LEARNED, classify
 from trainers.folder import Metrics

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 
 from circuits.commands import run_command
-from circuits.errors import Failure
-from circuits.files import locked, require_writable
-from circuits.text import say
+from circuits.support.errors import Failure
+from circuits.support.files import locked, require_writable
+from circuits.support.text import say
 from trainers.sweeps.grid import read_grid
 from trainers.sweeps.settings import TABLE, SweepSettings
 
@@ -29,7 +29,7 @@ def _sweep(settings: SweepSettings, command: str) -> None:
 def _train_grid(settings: SweepSettings) -> None:
     cells = read_grid(settings.grid_file(), settings.out)
     # The libraries take seconds to import, which `--help` should not pay.
-    from circuits.progress import show_progress, waiting
+    from circuits.support.progress import show_progress, waiting
     from trainers.sweeps import cost, local
     from trainers.sweeps.jobs import check_cells
     from trainers.sweeps.table import make_room, recorded_errors, write_table

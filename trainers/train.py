@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from circuits.commands import run_command
-from circuits.errors import Failure, Interrupted
+from circuits.support.errors import Failure, Interrupted
 from trainers.api import train_with
 from trainers.settings import TrainSettings
 

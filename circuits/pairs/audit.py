@@ -8,10 +8,10 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from circuits.errors import InputError
 from circuits.pairs import spacing, spans
 from circuits.pairs.merging import Row, alike, merged
 from circuits.pairs.source import PairSource, TextPair
+from circuits.support.errors import InputError
 from circuits.tasks.encoding import Tokenized
 from circuits.tasks.examples import Choice, Pair
 

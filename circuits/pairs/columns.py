@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 from itertools import combinations
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 ROLES = ("clean", "corrupt", "answer", "wrong_answer")
 CONDITION = "condition"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from charset_normalizer import from_bytes
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 _DOCUMENTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 

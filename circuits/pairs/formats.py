@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any, TextIO
 
-from circuits.errors import InputError
 from circuits.pairs.records import Record, mapped_records, rewind
 from circuits.pairs.tables import table_records
+from circuits.support.errors import InputError
 
 # Numbers stay as they were written, so that 1.50 is not read as 1.5.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)

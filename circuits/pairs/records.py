@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TextIO
 
-from circuits.errors import InputError
 from circuits.pairs import columns
+from circuits.support.errors import InputError
 
 MAX_CELL = 131_072
 """In characters. This is the limit of Python's CSV reader, and we hold every format to it."""

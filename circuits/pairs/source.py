@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from circuits.errors import InputError
 from circuits.pairs.columns import CONDITION, SPAN, holds_ids, plain
 from circuits.pairs.decoding import Decoding, decoding_of
 from circuits.pairs.formats import read_records
 from circuits.pairs.records import MAX_CELL, Record, mapped_records
 from circuits.pairs.spans import Range
+from circuits.support.errors import InputError
 
 MAX_ROWS, MAX_BYTES = 250_000, 200_000_000
 BLANK = "(blank)"

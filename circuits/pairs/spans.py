@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 Range = tuple[int, int]
 """The first character, and the one after the last."""

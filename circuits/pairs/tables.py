@@ -8,10 +8,10 @@ from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
-from circuits.errors import InputError
 from circuits.pairs import columns
 from circuits.pairs.records import MAX_CELL, Record, rewind
 from circuits.pairs.shifts import rejoined_prompt
+from circuits.support.errors import InputError
 
 _DELIMITERS = ",\t;|"
 _TITLE_LINES = 50

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import InputError, Unavailable, require_range, unknown_name
+from circuits.support.errors import InputError, Unavailable, require_range, unknown_name
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import InputError, Unavailable
+from circuits.support.errors import InputError, Unavailable
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Choice, Counterfactuals, Example, Pair
 

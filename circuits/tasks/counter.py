@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 
 from numpy.random import Generator
 
-from circuits.brasp import SEPARATOR, output, run_counter
-from circuits.errors import require_range
+from circuits.support.errors import require_range
 from circuits.tasks.base import Task
+from circuits.tasks.brasp import SEPARATOR, output, run_counter
 from circuits.tasks.counter_states import MAX_BITS, Sampling, StateSpace
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Int, UInt64
 from numpy.random import Generator
 
-from circuits.errors import InputError, require_range
+from circuits.support.errors import InputError, require_range
 
 MAX_BITS = 64
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from numpy.random import Generator, default_rng
 
-from circuits.errors import InputError, Notice, Unavailable, require_range
+from circuits.support.errors import InputError, Notice, Unavailable, require_range
+from circuits.support.typed_values import checked
 from circuits.tasks.base import BOOLEAN, Task
 from circuits.tasks.examples import (
     Choice,
@@ -23,8 +24,7 @@ from circuits.tasks.examples import (
     shared_prefix,
 )
 from circuits.tasks.task_file import TaskSource, faults_at_their_line
-from circuits.text_task import Prompt, TextTask
-from circuits.typed_values import checked
+from circuits.tasks.text_task import Prompt, TextTask
 
 _ATTEMPTS = 200
 _SURVEYED = 500

@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import require_range
+from circuits.support.errors import require_range
 from circuits.tasks.custom import Custom
 from circuits.tasks.setting import setting
-from circuits.text_task import Prompt, TextTask
+from circuits.tasks.text_task import Prompt, TextTask
 
 KINDS = ("()", "[]", "{}", "<>")
 START = "#"

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 _ANCHORS = ("\n", "|", "0", ".", "a")
 """Texts to put before an answer. One of them is likely not to merge with it."""

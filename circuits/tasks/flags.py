@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import tyro
 
+from circuits.support.typed_values import alternatives, check_fields
 from circuits.tasks.base import Task
 from circuits.tasks.registry import TASKS, option_names
-from circuits.typed_values import alternatives, check_fields
 
 TASK_NAMES = ", ".join(TASKS) + ", or your own as FILE.py:Class"
 """For the help of `--task`."""

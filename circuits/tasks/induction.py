@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import InputError, require_range
+from circuits.support.errors import InputError, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example, Pair, Target
 from circuits.tasks.setting import setting

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from numpy.random import Generator
 
-from circuits.errors import require_range
+from circuits.support.errors import require_range
 from circuits.tasks.base import Task
 from circuits.tasks.encoding import require_own_tokens
 from circuits.tasks.examples import Counterfactuals, EditFamily, Example, Pair, Target

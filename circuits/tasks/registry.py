@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, get_type_hints
 
-from circuits.errors import InputError, unknown_name
+from circuits.support.errors import InputError, unknown_name
+from circuits.support.typed_values import checked, flag_name
 from circuits.tasks.addition import Addition
 from circuits.tasks.base import Task
 from circuits.tasks.counter import Counter
@@ -15,7 +16,6 @@ from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity
 from circuits.tasks.task_file import file_and_class, is_task_file
 from circuits.tasks.template_names import SHIPPED, is_template
-from circuits.typed_values import checked, flag_name
 
 TASKS: dict[str, type[Task]] = {
     task.name: task for task in (Addition, Counter, Dyck, Induction, Modular, Parity)

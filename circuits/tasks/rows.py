@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from jaxtyping import Int
 
-from circuits.brasp import SEPARATOR
+from circuits.tasks.brasp import SEPARATOR
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import States, stratum_of
 from circuits.tasks.examples import Example

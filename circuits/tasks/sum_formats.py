@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 _TEMPLATE = re.compile(r"(.*)\{a\}(.+)\{b\}(.+)\{sum\}(.*)", re.DOTALL)
 

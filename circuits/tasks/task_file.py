@@ -18,11 +18,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from circuits.errors import InputError, Notice, first_line, unknown_name
+from circuits.support.errors import InputError, Notice, first_line, unknown_name
+from circuits.support.typed_values import checked
 from circuits.tasks.source_hash import source_hash
 from circuits.tasks.template_names import is_template
-from circuits.text_task import TextTask
-from circuits.typed_values import checked
+from circuits.tasks.text_task import TextTask
 
 _LOADED: set[str] = set()
 """The files that were run, and those beside them that define a part of the task's class. An error

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from circuits.errors import InputError, unknown_name
 from circuits.pairs.decoding import Decoding, decoding_of
+from circuits.support.errors import InputError, unknown_name
 from circuits.tasks.template_names import template_path
 from circuits.templates.patterns import TEXT, Hole, Pattern, Slots, Value
 

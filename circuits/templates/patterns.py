@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from string import Formatter
 from typing import NamedTuple, Self
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 
 TEXT = "text"
 """The field that `{slot}` alone stands for."""

@@ -8,11 +8,11 @@ from math import prod
 from random import Random
 from typing import Any
 
-from circuits.errors import InputError, unknown_name
 from circuits.pairs.audit import Auditor
 from circuits.pairs.decoding import Decoding
 from circuits.pairs.source import BLANK, PairSource, TextPair
 from circuits.pairs.task import PairTask
+from circuits.support.errors import InputError, unknown_name
 from circuits.tasks.encoding import Tokenized
 from circuits.tasks.registry import TASKS
 from circuits.templates.alignment import Aligned, aligned, place_ranges, token_layout

@@ -11,9 +11,9 @@ from scipy.stats import spearmanr
 
 from circuits import InputError
 from circuits.commands import run_command
-from circuits.files import write_files
-from circuits.json_text import to_json
-from circuits.text import say
+from circuits.support.files import write_files
+from circuits.support.json_text import to_json
+from circuits.support.text import say
 from probes import Results, ratio_estimate
 from probes.claims.adder import REPEAT, Runs, setting_of
 from probes.claims.evidence import read_json

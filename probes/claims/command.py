@@ -6,10 +6,10 @@ from pathlib import Path
 
 from circuits import ARTIFACTS, InputError
 from circuits.commands import run_command
-from circuits.files import locked
-from circuits.json_text import to_json
-from circuits.outputs import OutputFolder
-from circuits.text import say
+from circuits.support.files import locked
+from circuits.support.json_text import to_json
+from circuits.support.outputs import OutputFolder
+from circuits.support.text import say
 
 CLAIMS, PAGE = "claims.json", "claims.md"
 
@@ -43,8 +43,8 @@ def _claims(settings: ClaimsSettings, command: str) -> None:
 
 
 def _judge_and_write(settings: ClaimsSettings) -> None:
-    from circuits.devices import pick_device
-    from circuits.progress import show_progress
+    from circuits.support.devices import pick_device
+    from circuits.support.progress import show_progress
     from probes.claims import adder, adder_record, measurements
     from probes.claims.evidence import Evidence, read_json, read_runs
     from probes.claims.figures import draw_figures

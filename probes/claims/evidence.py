@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits import InputError, load_run
-from circuits.errors import first_line
+from circuits.support.errors import first_line
 
 TABLE_1 = {
     "task": "counter",

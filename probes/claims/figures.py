@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from circuits.figures import dispensable_figure, labels_as_text
+from circuits.support.figures import dispensable_figure, labels_as_text
 from probes.claims import wording
 from probes.claims.adder_figure import draw_adder
 from probes.claims.architectures import comparable

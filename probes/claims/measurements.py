@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from circuits import ARTIFACTS
-from circuits.files import require_writable, write_files
-from circuits.json_text import to_json
-from circuits.progress import Progress
+from circuits.support.files import require_writable, write_files
+from circuits.support.json_text import to_json
+from circuits.support.progress import Progress
 from probes.claims import measuring
 from probes.claims.architectures import PAPER_SIZES
 from probes.claims.evidence import TABLE_1, Evidence, SweptRun, read_json

@@ -7,7 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.claims import adder, architectures, dynamics, mechanism, parity, rules, wording
 from probes.claims.evidence import Evidence
 from probes.claims.open_claims import NEXT_RUNS

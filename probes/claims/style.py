@@ -4,7 +4,7 @@ from typing import Any
 
 from cycler import cycler
 
-from circuits.figures import TEXT_STYLE
+from circuits.support.figures import TEXT_STYLE
 
 BLUE, ORANGE, INK, GREY = "#0072b2", "#e69f00", "#1c2430", "#9aa4b1"
 STYLE: Any = TEXT_STYLE | {

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import tyro
 
-from circuits.files import locked, require_writable
-from circuits.outputs import OutputFolder, default_folder
-from circuits.text import note, say
+from circuits.support.files import locked, require_writable
+from circuits.support.outputs import OutputFolder, default_folder
+from circuits.support.text import note, say
 from probes.graph.circuit_file import circuit_path
 from probes.output import Results
 from probes.pipelines.steps import circuit_study, scan_study, verification

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import tyro
 
-from circuits.errors import Failure
-from circuits.files import locked
-from circuits.outputs import default_folder
-from circuits.text import note
+from circuits.support.errors import Failure
+from circuits.support.files import locked
+from circuits.support.outputs import default_folder
+from circuits.support.text import note
 from probes.cli.commands import (
     FILES,
     OutputFlags,

@@ -10,7 +10,7 @@ from numpy.random import default_rng
 
 import circuits
 import probes
-from circuits.models.subject import Subject
+from circuits.models.loading.subject import Subject
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from probes.study.journal import FolderJournal, digest

@@ -9,7 +9,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
 
 from circuits import InputError
-from circuits.progress import show_progress
+from circuits.support.progress import show_progress
 from circuits.tasks.task_file import own_task
 from probes.comparison.options import CompareOptions, Watcher
 from probes.output import Results

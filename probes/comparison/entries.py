@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from probes.comparison.options import ModelList
 from probes.study import series
 from probes.study.series import Entry

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.flags import TaskFlags
 from probes.search.options import LEAST_EXAMPLES, Method, SearchOptions
 from probes.study.keywords import Names, Options, from_keywords, to_keywords

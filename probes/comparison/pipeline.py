@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import replace
 
 from circuits import InputError, TextTask
-from circuits.models.architecture import parameter_count
-from circuits.models.subject import Subject
-from circuits.progress import PartOf, Progress
+from circuits.models.loading.subject import Subject
+from circuits.models.small.architecture import parameter_count
+from circuits.support.progress import PartOf, Progress
 from circuits.tasks.flags import task_options
 from circuits.tasks.registry import TASKS
 from probes.comparison import profile

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
 
-from circuits.errors import InputError
-from circuits.progress import PartOf, Progress
+from circuits.support.errors import InputError
+from circuits.support.progress import PartOf, Progress
 from probes.comparison.matching import assign_roles
 from probes.comparison.options import OneModel
 from probes.engine import Intervention

@@ -5,7 +5,7 @@ Probes reach a model only through `Engine`, so how it computes can change withou
 
 from torch import nn
 
-from circuits.models.adapter import Adapter, is_transformer
+from circuits.models.lens.adapter import Adapter, is_transformer
 from probes.engine.base import Engine, Replacement
 from probes.engine.fast import FastEngine
 from probes.engine.interventions import Along, Blend, Intervention

@@ -14,10 +14,10 @@ from jaxtyping import Float
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from circuits.errors import InputError, Unavailable
-from circuits.models.adapter import Adapter, Sizes
-from circuits.models.layers import Transformer
-from circuits.models.maps import Unembedding, working_dtype
+from circuits.models.layers.maps import Unembedding, working_dtype
+from circuits.models.layers.transformer import Transformer
+from circuits.models.lens.adapter import Adapter, Sizes
+from circuits.support.errors import InputError, Unavailable
 from circuits.tasks.examples import Example, Target, shared_prefix
 from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches

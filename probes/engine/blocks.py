@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.models.layers import Layer, Transformer
+from circuits.models.layers.transformer import Layer, Transformer
 from probes.engine.interventions import Visitor, leave
 from probes.graph.sites import EMBEDDING, Tap
 

@@ -13,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.examples import VOCABULARY, Choice, Example, Target
 from probes.engine.batches import target_offsets
 from probes.engine.metrics import AnswerMetric, DistributionMetric, Metric

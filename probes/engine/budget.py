@@ -7,8 +7,8 @@ from typing import Self, TypeVar
 import torch
 from torch import nn
 
-from circuits.devices import free_memory_on
-from circuits.memory import is_out_of_memory
+from circuits.support.devices import free_memory_on
+from circuits.support.memory import is_out_of_memory
 
 _FLOAT_BYTES = 4
 _SHARE_OF_FREE = 1 / 4

@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Int
 from torch import Tensor
 
-from circuits.models.adapter import Adapter
+from circuits.models.lens.adapter import Adapter
 from circuits.tasks.examples import Example
 from probes.engine.base import Engine, Replacement
 from probes.engine.batches import Batch

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Example
 from probes.engine.batches import Batch
 from probes.graph.places import Place

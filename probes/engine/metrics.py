@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.errors import InputError, first_line, unknown_name
+from circuits.support.errors import InputError, first_line, unknown_name
 
 Logits = Float[Tensor, "row vocabulary"]
 TokenIds = Int[Tensor, "row"]

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from circuits.errors import Unavailable
-from circuits.models.maps import Unembedding, widened
+from circuits.models.layers.maps import Unembedding, widened
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.engine.base import NOT_A_TRANSFORMER, Engine
 from probes.engine.batches import Batch

@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.errors import Unavailable
-from circuits.models.adapter import Adapter
-from circuits.models.maps import Linear
+from circuits.models.layers.maps import Linear
+from circuits.models.lens.adapter import Adapter
+from circuits.support.errors import Unavailable
 from probes.engine.batches import Batch
 from probes.engine.blocks import Heads, Stream, select
 from probes.engine.interventions import Activations, Editor, Intervention

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from circuits.errors import Unavailable
-from circuits.models.adapter import Adapter, Hook
-from circuits.models.maps import Linear, widened
+from circuits.models.layers.maps import Linear, widened
+from circuits.models.lens.adapter import Adapter, Hook
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.engine.base import Engine
 from probes.engine.batches import Batch

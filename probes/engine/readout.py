@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.models.agreement import NotFinite
-from circuits.models.maps import Unembedding
+from circuits.models.layers.maps import Unembedding
+from circuits.models.lens.agreement import NotFinite
 from probes.engine.batches import Batch
 from probes.engine.budget import for_device
 from probes.engine.metrics import DistributionMetric, Metric

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from circuits import TextTask
-from circuits.errors import InputError, Unavailable
-from circuits.models.subject import Subject
+from circuits.models.loading.subject import Subject
+from circuits.support.errors import InputError, Unavailable
 from circuits.tasks.examples import Example, Target
 from probes.engine import make_engine
 from probes.explain import roles

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from circuits.errors import Unavailable
-from circuits.models.subject import Subject
+from circuits.models.loading.subject import Subject
+from circuits.support.errors import Unavailable
 from probes.engine import Intervention, make_engine
 from probes.engine.interventions import taps_of
 from probes.graph.sites import Component

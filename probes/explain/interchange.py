@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from numpy.random import Generator
 from torch import Tensor
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Given, Intervention

@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.errors import Unavailable
-from circuits.models.layers import Norm, Unembedding
+from circuits.models.layers.transformer import Norm, Unembedding
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Scores
 from probes.engine.base import to_numpy

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from circuits.errors import InputError
-from circuits.files import set_aside, write_files
-from circuits.json_text import to_json
+from circuits.support.errors import InputError
+from circuits.support.files import set_aside, write_files
+from circuits.support.json_text import to_json
 from probes.graph import circuit_file, mib
 from probes.graph.circuit_file import Origin, StoredCircuit, UsedCircuit
 from probes.graph.drawing import drawn

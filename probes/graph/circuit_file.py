@@ -11,8 +11,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from circuits.errors import InputError, first_line
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
+from circuits.support.errors import InputError, first_line
 from probes.graph.mib import MibGraph, parse_mib
 from probes.graph.sites import Component, Edge, Site
 from probes.migration import migrated_circuit

@@ -11,8 +11,8 @@ from jaxtyping import Bool, Int
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from circuits.errors import InputError
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
+from circuits.support.errors import InputError
 from probes.graph.sites import EMBEDDING, Component, Edge, components_of, reading_heads
 from probes.records import Packed
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from circuits.errors import InputError
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
+from circuits.support.errors import InputError
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
 from probes.graph.sites import EMBEDDING, Component, Edge, for_each_head
 

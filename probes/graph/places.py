@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
 
-from circuits.errors import InputError, unknown_name
+from circuits.support.errors import InputError, unknown_name
 from circuits.tasks.examples import Example
 from probes.graph.sites import LAST, OTHER
 

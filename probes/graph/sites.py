@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic_core import core_schema
 
-from circuits.errors import InputError
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
+from circuits.support.errors import InputError
 
 LAST, OTHER = "last", "other"
 """The places that are no span: where the answer is predicted, and all tokens without a name."""

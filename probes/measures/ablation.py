@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from probes.engine import Engine, Intervention
 from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit

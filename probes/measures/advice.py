@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.base import Task
 from probes.measures.verdicts import commonest_share, mean_chance, verdict_on_task
 from probes.records import Skipped

@@ -3,7 +3,7 @@
 If they find induction heads here, an empty result on the real task is not a broken probe.
 """
 
-from circuits.errors import InputError, Unavailable
+from circuits.support.errors import InputError, Unavailable
 from circuits.tasks.induction import Induction
 from probes.engine import Intervention
 from probes.measures import diagonal

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import EditFamily, Example
 from probes.records import Skipped
 from probes.results.scan import CounterfactualResult, EditResult, LastDigitSweep

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from probes.records import ran
 from probes.results.scan import AttentionAgainstEffect, Findings, HeadComparison
 from probes.results.study import CalibratedSetting, Calibration

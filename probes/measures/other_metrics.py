@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from probes.engine import Intervention
 from probes.engine.metrics import KL, METRICS
 from probes.measures.ablation import ablate

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from scipy.stats import hypergeom
 from torch import Tensor
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Example
 from probes.engine import Replacement
 from probes.engine.gradients import estimated_effects

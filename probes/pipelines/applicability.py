@@ -1,6 +1,6 @@
 """A probe that cannot run is skipped, unless one of its own flags shows that the user wants it."""
 
-from circuits.errors import InputError, Unavailable
+from circuits.support.errors import InputError, Unavailable
 from probes.engine.base import NOT_A_TRANSFORMER
 from probes.study.keywords import changed_flags
 from probes.study.options import PROBES, ScanOptions

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from circuits.errors import InputError
-from circuits.progress import Progress
+from circuits.support.errors import InputError
+from circuits.support.progress import Progress
 from circuits.tasks.examples import Example
 from probes.explain import attention_views, logit_attribution, logit_lens
 from probes.graph.sites import Component

@@ -10,10 +10,10 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from circuits import InputError
-from circuits.progress import show_progress
+from circuits.support.progress import show_progress
+from circuits.support.typed_values import flag_name
 from circuits.tasks.flags import TaskFlags, task_options
 from circuits.tasks.task_file import own_task
-from circuits.typed_values import flag_name
 from probes.graph.circuit import Circuit
 from probes.output import Results
 from probes.search.options import CircuitOptions
@@ -82,7 +82,7 @@ def verification(
     defined = own_task(options.task or given.task)
     circuit = None if options.circuit is None else Circuit.given(options.circuit)
 
-    from circuits.models.loading import require_small
+    from circuits.models.loading.by_name import require_small
     from probes.verification.run import run_verification, task_to_verify
 
     if not given.model_in_memory and defined is None:

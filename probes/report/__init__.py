@@ -4,8 +4,8 @@ import html
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from circuits.json_text import to_json
-from circuits.text import printable, say
+from circuits.support.json_text import to_json
+from circuits.support.text import printable, say
 from probes.graph import mib
 from probes.graph.circuit_file import FILE, record_of_search
 from probes.report import circuit, findings, terminal

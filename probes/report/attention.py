@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from circuits.files import write_files
+from circuits.support.files import write_files
 from probes.report import framed
 from probes.report.page import viewer_page
 

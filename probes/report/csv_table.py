@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from circuits.text import csv_text
+from circuits.support.text import csv_text
 from probes.graph.sites import Component
 from probes.records import ran
 from probes.results.scan import ScanResult

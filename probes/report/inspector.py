@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.graph.sites import EMBEDDING, Component
 from probes.records import ran
 from probes.report import details, place_story, wiring

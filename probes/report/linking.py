@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from markupsafe import Markup, escape
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.report.terms import Term, finder
 
 _COMPONENT = re.compile(r"\b(L\d+(?:H\d+|MLP))\b")

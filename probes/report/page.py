@@ -9,7 +9,7 @@ from jinja2 import BytecodeCache, Environment, PackageLoader, StrictUndefined, p
 from jinja2.bccache import Bucket
 from markupsafe import Markup
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.records import ran
 from probes.report import (
     audit,

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.graph.sites import Component
 from probes.records import ran
 from probes.report import cautions, details, findings, task_text

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Discriminator, Tag, WrapSerializer, model_serializer
 
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
 from probes.graph.circuit_file import Origin
 from probes.graph.sites import Component, Edge
 from probes.records import IfAny, NotEmpty, OrSkipped, Record

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from circuits.errors import InputError, first_line
-from circuits.json_text import to_json
+from circuits.support.errors import InputError, first_line
+from circuits.support.json_text import to_json
 from probes.migration import kind_of, migrated
 
 if TYPE_CHECKING:

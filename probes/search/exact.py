@@ -8,8 +8,8 @@ so the loop ends, at worst with every edge.
 import numpy as np
 from numpy.random import Generator
 
-from circuits.errors import Unavailable
-from circuits.progress import Progress
+from circuits.support.errors import Unavailable
+from circuits.support.progress import Progress
 from probes.graph.edge_graph import EdgeIds
 from probes.results.circuit import Proof, RepairRound, Witness
 from probes.search.edges.ranking import Ranking

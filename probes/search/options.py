@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
-from circuits.errors import InputError, unknown_name
+from circuits.support.errors import InputError, unknown_name
 from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import circuit_path
 from probes.study.keywords import Names, Options

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from circuits.errors import InputError, Unavailable
-from circuits.progress import Progress
+from circuits.support.errors import InputError, Unavailable
+from circuits.support.progress import Progress
 from probes.explain import roles
 from probes.explain.interchange import require_program
 from probes.graph.sites import Component

@@ -8,8 +8,8 @@ from typing import Any, Generic, cast
 
 import numpy as np
 
-from circuits.errors import Unavailable
 from circuits.pairs.task import PairTask
+from circuits.support.errors import Unavailable
 from probes.graph.circuit import Circuit
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import (

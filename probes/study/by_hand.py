@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from circuits import InputError
-from circuits.errors import unknown_name
+from circuits.support.errors import unknown_name
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.engine import Along, Engine, Intervention

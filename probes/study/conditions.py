@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from probes.graph.sites import Component
 from probes.results.study import BehaviourByCondition, ByCondition, Compared, Setting
 from probes.stats import statistics

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from circuits.errors import unknown_name
 from circuits.pairs.task import PairTask
+from circuits.support.errors import unknown_name
 from probes.graph.circuit import Circuit, Level
 from probes.records import Skipped, or_skipped
 from probes.study.ablator import Ablator

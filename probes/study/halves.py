@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import cycle
 from typing import Self
 
-from circuits.errors import InputError
 from circuits.pairs.task import PairTask
+from circuits.support.errors import InputError
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
 from probes.results.circuit import Split

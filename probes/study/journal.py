@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from numpy.random import Generator
 from pydantic import TypeAdapter
 
-from circuits.files import write_files
+from circuits.support.files import write_files
 
 Result = TypeVar("Result")
 

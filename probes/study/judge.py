@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 from numpy.random import Generator
 
-from circuits.errors import InputError, Unavailable
+from circuits.support.errors import InputError, Unavailable
 from probes.engine import Engine
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.nodes import NodeScorer

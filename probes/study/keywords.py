@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar, get_origin
 
 from tyro.constructors import PrimitiveConstructorSpec
 
-from circuits.errors import InputError, unknown_name
-from circuits.typed_values import alternatives, check_fields, checked, flag_name
+from circuits.support.errors import InputError, unknown_name
+from circuits.support.typed_values import alternatives, check_fields, checked, flag_name
 
 Group = TypeVar("Group")
 

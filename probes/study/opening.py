@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from circuits import InputError, TextTask
-from circuits.memory import one_line_if_out_of_memory
-from circuits.progress import waiting
+from circuits.support.memory import one_line_if_out_of_memory
+from circuits.support.progress import waiting
 from probes.graph.circuit import Circuit
 from probes.study.keywords import from_keywords
 from probes.study.options import ModelOptions
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from torch import Tensor, nn
 
-    from circuits.models.subject import Subject
+    from circuits.models.loading.subject import Subject
 
 Model: TypeAlias = "nn.Module | Subject | str | os.PathLike[str]"
 Pairs: TypeAlias = "str | os.PathLike[str] | Iterable[Mapping[str, Any]] | DataFrame"
@@ -104,10 +104,10 @@ def opened(
         one_line_if_out_of_memory(),
         waiting("loading the model (the first run downloads it)", progress),
     ):
-        from circuits.models.agreement import advice_on_overflow
-        from circuits.models.in_memory import borrowed
-        from circuits.models.loading import load_subject
-        from circuits.models.subject import Subject
+        from circuits.models.lens.agreement import advice_on_overflow
+        from circuits.models.loading.by_name import load_subject
+        from circuits.models.loading.in_memory import borrowed
+        from circuits.models.loading.subject import Subject
 
         source: AbstractContextManager[Subject]
         if isinstance(given.model, Subject):
@@ -132,8 +132,8 @@ def running(subject: Subject, given: Any = None) -> Iterator[None]:
     """To use a subject again after `opened`. `given` is the model as the caller passed it."""
     from torch import nn
 
-    from circuits.models.agreement import advice_on_overflow
-    from circuits.models.in_memory import in_use
+    from circuits.models.lens.agreement import advice_on_overflow
+    from circuits.models.loading.in_memory import in_use
 
     borrowing = in_use(given) if isinstance(given, nn.Module) else nullcontext()
     with one_line_if_out_of_memory(), borrowing, advice_on_overflow(subject.model):

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
-from circuits.errors import InputError, require_range, unknown_name
 from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
+from circuits.support.errors import InputError, require_range, unknown_name
+from circuits.support.typed_values import flag_name
 from circuits.tasks.flags import TASK_NAMES, TaskFlags
 from circuits.tasks.registry import require_task
 from circuits.tasks.template_names import SHIPPED, is_template, template_path
-from circuits.typed_values import flag_name
 from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.study.keywords import Names, Options, changed_flags

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from probes.engine import Donors
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import FullPerformance

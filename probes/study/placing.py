@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Example
 from probes.graph.edge_graph import Layout
 from probes.graph.places import CHANGED, LAST, OTHER, Place, divided, span_behind

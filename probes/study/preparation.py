@@ -6,8 +6,8 @@ from pathlib import Path
 from torch import Tensor
 
 from circuits import InputError, TextTask
-from circuits.models.pretrained import load_tokenizer
-from circuits.models.subject import Subject
+from circuits.models.loading.pretrained import load_tokenizer
+from circuits.models.loading.subject import Subject
 from circuits.pairs.audit import Auditor
 from circuits.pairs.source import PairSource
 from circuits.pairs.task import PairTask

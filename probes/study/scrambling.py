@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from numpy.random import Generator
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.engine import Donors, Engine, Mean, Replacement
 from probes.engine.means import LineUp, from_the_end

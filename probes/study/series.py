@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from circuits import runs
-from circuits.errors import Failure, InputError
-from circuits.models.loading import load_subject
-from circuits.models.subject import Subject
+from circuits.models.loading.by_name import load_subject
+from circuits.models.loading.subject import Subject
+from circuits.runs import folder as runs
+from circuits.support.errors import Failure, InputError
 
 MOST_SNAPSHOTS = 24
 

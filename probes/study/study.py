@@ -15,12 +15,12 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from circuits import InputError
-from circuits.errors import Unavailable, unknown_name
-from circuits.models.sizes import Sizes
-from circuits.models.subject import Subject
+from circuits.models.layers.sizes import Sizes
+from circuits.models.loading.subject import Subject
 from circuits.pairs.source import PairSource
 from circuits.pairs.task import PairTask, PooledPairs
-from circuits.progress import waiting
+from circuits.support.errors import Unavailable, unknown_name
+from circuits.support.progress import waiting
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from circuits.tasks.flags import task_options

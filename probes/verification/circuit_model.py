@@ -6,8 +6,8 @@ import torch
 from numpy.random import default_rng
 from torch import nn
 
-from circuits.errors import InputError
-from circuits.models.ablated import Ablated
+from circuits.models.small.ablated import Ablated
+from circuits.support.errors import InputError
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Mean, Zero, make_engine

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from circuits.models.forward import Predictor
+from circuits.models.small.forward import Predictor
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import StateSpace, stratum_states
 from circuits.tasks.rows import counter_rows

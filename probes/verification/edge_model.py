@@ -19,9 +19,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.models.forward import Logits, ScoredPass, WithOwnPass
-from circuits.models.fused import Nodes, attention_by_symbol, worth_a_table
-from circuits.models.layers import Linear, Transformer
+from circuits.models.layers.fused import Nodes, attention_by_symbol, worth_a_table
+from circuits.models.layers.transformer import Linear, Transformer
+from circuits.models.small.forward import Logits, ScoredPass, WithOwnPass
 from circuits.tasks.examples import Example, Target
 from probes.engine import Engine, Mean, Zero
 from probes.engine.batches import Batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from circuits.models.forward import Predictor
+from circuits.models.small.forward import Predictor
 from circuits.tasks.modular import Modular
 from circuits.tasks.rows import Rows
 from probes.verification.options import VerifyOptions

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from circuits.errors import InputError, require_range
+from circuits.support.errors import InputError, require_range
 from circuits.tasks.registry import require_task
 from probes.study.keywords import Options
 from probes.study.options import MAX_SEED, CircuitSource

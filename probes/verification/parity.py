@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from circuits.models.forward import Predictor
+from circuits.models.small.forward import Predictor
 from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
 from probes.results.verification import Breakdown, Stratum, Verification

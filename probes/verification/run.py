@@ -7,9 +7,9 @@ from functools import partial
 from numpy.random import default_rng
 
 from circuits import InputError, TextTask
-from circuits.models.forward import predictions
-from circuits.models.subject import Subject
-from circuits.progress import Progress
+from circuits.models.loading.subject import Subject
+from circuits.models.small.forward import predictions
+from circuits.support.progress import Progress
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
 from circuits.tasks.registry import TASKS

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
 
-from circuits.errors import InputError
-from circuits.models.forward import evaluate
+from circuits.models.small.forward import evaluate
+from circuits.support.errors import InputError
 from circuits.tasks.base import Task
 from circuits.tasks.counter import Counter
 from circuits.tasks.custom import Custom

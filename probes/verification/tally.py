@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Int
 
-from circuits.progress import Progress
+from circuits.support.progress import Progress
 from probes.results.verification import Stratum, Verification, WrongShare
 from probes.stats import statistics
 from probes.verification.options import VerifyOptions

@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 from numpy.random import default_rng
 
-from circuits.errors import InputError
-from circuits.models.subject import Subject
+from circuits.models.loading.subject import Subject
+from circuits.support.errors import InputError
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Intervention, Mean, Replacement, Zero, make_engine

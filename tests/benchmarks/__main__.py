@@ -6,8 +6,8 @@ import torch
 import transformer_lens.patching
 
 from circuits import InputError
-from circuits.allocator import keep_freed_memory
-from circuits.devices import pick_device
+from circuits.support.allocator import keep_freed_memory
+from circuits.support.devices import pick_device
 from tests.benchmarks import edges, patching, scans, screening, small_models
 from tests.benchmarks.measuring import matrix_product_rate, processor
 from tests.benchmarks.models import Bench

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 import tyro
 
-from circuits.allocator import keep_freed_memory
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
+from circuits.support.allocator import keep_freed_memory
 from probes.engine import Intervention, make_engine
 from probes.engine.metrics import METRICS
 from probes.graph.sites import Component

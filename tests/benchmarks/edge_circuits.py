@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from circuits.json_text import to_json
+from circuits.support.json_text import to_json
 from probes import Results, circuit
 from probes.graph.circuit_file import record_of_search
 from tests.benchmarks.measuring import timed

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from circuits.models.matmul import affine
+from circuits.models.layers.matmul import affine
 
 
 @dataclass

@@ -10,9 +10,9 @@ import transformers
 from tokenizers import ByteLevelBPETokenizer
 
 from circuits import ARTIFACTS
-from circuits.models.hub import locate
-from circuits.models.loading import load_subject
-from circuits.models.pretrained import quiet_libraries
+from circuits.models.loading.by_name import load_subject
+from circuits.models.loading.hub import locate
+from circuits.models.loading.pretrained import quiet_libraries
 
 
 def _sizes(family, vocabulary, width, layers, heads, **others):

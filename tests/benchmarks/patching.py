@@ -11,7 +11,7 @@ from transformer_lens import patching
 
 import probes
 from circuits import ARTIFACTS
-from circuits.models.pretrained import quiet_libraries
+from circuits.models.loading.pretrained import quiet_libraries
 from circuits.tasks.examples import Pair
 from probes.engine import Donors, Intervention, make_engine
 from tests.benchmarks.measuring import compare, profile

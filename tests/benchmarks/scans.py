@@ -12,7 +12,7 @@ import numpy as np
 
 import probes
 from circuits import ARTIFACTS
-from circuits.progress import Progress
+from circuits.support.progress import Progress
 from probes.pipelines.scan import run_scan
 from probes.study.opening import Arguments
 from probes.study.options import ModelOptions, ScanOptions, StudyOptions

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from circuits.models.forward import evaluate
-from circuits.models.lens import move
+from circuits.models.lens.library import move
+from circuits.models.small.forward import evaluate
 from circuits.tasks.rows import counter_rows
 from probes.verification.options import VerifyOptions
 from probes.verification.run import run_verification

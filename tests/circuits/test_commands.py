@@ -46,7 +46,7 @@ import sys
 from pathlib import Path
 from rich.console import Console
 from circuits.commands import run_command
-from circuits.progress import show_progress
+from circuits.support.progress import show_progress
 
 def work(out, command):
     with show_progress() as progress:

@@ -9,7 +9,7 @@ import pytest
 
 import probes
 from circuits import InputError
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 from tests.compatibility.store_second import ARCHIVE, STORED
 from tests.reports import render_page, screen_text
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.models.architecture import parameter_count
+from circuits.models.small.architecture import parameter_count
 from circuits.tasks.rows import UNSCORED
 from trainers.plan import make_plan
 from trainers.recipes import Recipe

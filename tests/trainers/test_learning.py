@@ -7,7 +7,7 @@ import torch
 
 import circuits
 from circuits import ARTIFACTS
-from circuits.runs import read_metrics
+from circuits.runs.folder import read_metrics
 from probes import scan, verify
 from trainers.curves import draw_curves
 from trainers.dynamics import classify

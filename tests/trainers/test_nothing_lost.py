@@ -12,8 +12,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import circuits
-from circuits import runs
-from circuits.models.architecture import Architecture
+from circuits.models.small.architecture import Architecture
+from circuits.runs import folder as runs
 from tests.trainers.forked import started
 from trainers.train import main
 
@@ -182,7 +182,7 @@ def test_a_wrong_size_in_the_config_is_seen_before_the_model_is_built(copy, monk
     ],
 )
 def test_what_cannot_fit_is_refused_unbuilt(flags, message, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("circuits.memory.machine_memory", lambda: 8 * 10**9)
+    monkeypatch.setattr("circuits.support.memory.machine_memory", lambda: 8 * 10**9)
     monkeypatch.delattr(Architecture, "build")
     assert run(f"--device cpu --task {flags}", tmp_path / "run") == 2
     (line,) = capsys.readouterr().err.splitlines()
@@ -211,7 +211,7 @@ def test_a_rerun_keeps_the_files_that_the_user_edited(copy, finished):
 
 
 def test_the_plain_engine_never_uses_the_fused_pass(tmp_path, monkeypatch):
-    monkeypatch.delattr("circuits.models.forward.fused_logits")
+    monkeypatch.delattr("circuits.models.small.forward.fused_logits")
     assert run(f"{TINY} --steps 1 --engine plain", tmp_path) == 0
     with pytest.raises(NameError, match="fused_logits"):
         run(f"{TINY} --steps 1", tmp_path / "fast")

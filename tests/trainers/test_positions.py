@@ -5,7 +5,7 @@ import torch
 
 import circuits
 import trainers
-from circuits.models.architecture import Architecture, parameter_count
+from circuits.models.small.architecture import Architecture, parameter_count
 
 
 def fresh(positions, layers=1):

@@ -18,8 +18,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits.commands import parse_flags
-from circuits.files import locked
-from circuits.models.architecture import Architecture
+from circuits.models.small.architecture import Architecture
+from circuits.support.files import locked
 from tests.trainers.forked import start_server, started
 from trainers import sweep
 from trainers.plan import make_plan
@@ -191,7 +191,7 @@ def test_a_dry_run_builds_only_small_models_and_refuses_what_cannot_fit(
         return original(shape)
 
     monkeypatch.setattr(Architecture, "build", build)
-    for module in ("circuits.memory", "trainers.sweeps.local"):
+    for module in ("circuits.support.memory", "trainers.sweeps.local"):
         monkeypatch.setattr(f"{module}.machine_memory", lambda: 8 * 10**9)
     grid = '[[grid]]\ntask = "counter"\nbits = 4\nheads = 3\nwidth = [2046, 2052, 6144]'
     flags = ["--dry-run", "--device", "cpu", "--workers", "2"]
@@ -208,7 +208,7 @@ def test_a_dry_run_times_mamba_on_the_start_of_a_long_sequence(tmp_path, monkeyp
         lengths.append(tokens.shape[1])
         return model.head.bias.expand(*tokens.shape, -1)
 
-    monkeypatch.setattr("circuits.models.mamba.Mamba.forward", forward)
+    monkeypatch.setattr("circuits.models.small.mamba.Mamba.forward", forward)
     grid = '[[grid]]\ntask = "counter"\narch = "mamba"\nbits = 32\nnumbers = 64'
     assert run(tmp_path, "--dry-run", grid=grid) == 0
     assert lengths == [640, 640]

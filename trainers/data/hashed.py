@@ -4,7 +4,7 @@ from hashlib import blake2b
 
 from numpy.random import Generator
 
-from circuits.errors import InputError, require_range
+from circuits.support.errors import InputError, require_range
 from circuits.tasks.base import Task
 from circuits.tasks.examples import Example
 from circuits.tasks.rows import Rows

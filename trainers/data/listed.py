@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import product
 
-from circuits.errors import InputError, require_range
-from circuits.memory import require_memory
+from circuits.support.errors import InputError, require_range
+from circuits.support.memory import require_memory
 from circuits.tasks.examples import Example
 from circuits.tasks.modular import Modular
 from circuits.tasks.parity import Parity, random_number

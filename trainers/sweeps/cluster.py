@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from circuits.errors import Failure, InputError, first_line
-from circuits.text import note
+from circuits.support.errors import Failure, InputError, first_line
+from circuits.support.text import note
 from trainers.sweeps.grid import GridCell
 from trainers.sweeps.jobs import ATTEMPTS, ONE_AT_A_TIME, train_cell
 from trainers.sweeps.ledger import Ledger, open_ledger

@@ -6,7 +6,7 @@ from time import perf_counter
 
 import torch
 
-from circuits.models.architecture import Architecture
+from circuits.models.small.architecture import Architecture
 from trainers.loop import accumulate_gradients
 from trainers.plan import make_plan, parameters_of
 from trainers.sweeps.jobs import Job

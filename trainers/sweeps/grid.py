@@ -11,10 +11,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from circuits.errors import InputError, first_line, unknown_name
 from circuits.pairs.decoding import decoding_of
+from circuits.support.errors import InputError, first_line, unknown_name
+from circuits.support.typed_values import checked
 from circuits.tasks.task_file import file_and_class, is_task_file
-from circuits.typed_values import checked
 from trainers.settings import TrainSettings
 
 FORMAT = 1

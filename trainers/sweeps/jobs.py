@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from circuits.allocator import keep_freed_memory
-from circuits.devices import pick_device
-from circuits.errors import Failure, InputError, first_line
-from circuits.runs import SUMMARY, RunConfig, read_metrics, read_summary
+from circuits.runs.folder import SUMMARY, RunConfig, read_metrics, read_summary
+from circuits.support.allocator import keep_freed_memory
+from circuits.support.devices import pick_device
+from circuits.support.errors import Failure, InputError, first_line
 from circuits.tasks.base import Task
 from trainers.data import Data, DataSplit, make_data
 from trainers.folder import claim

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from circuits.devices import pick_device
-from circuits.memory import machine_memory
+from circuits.support.devices import pick_device
+from circuits.support.memory import machine_memory
 from trainers.sweeps.grid import GridCell
 from trainers.sweeps.jobs import ATTEMPTS, Job, train_cell
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from circuits.errors import InputError, require_range, unknown_name
+from circuits.support.errors import InputError, require_range, unknown_name
 from trainers.sweeps.grid import GridCell
 
 TABLE = "runs.csv"

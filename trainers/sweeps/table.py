@@ -6,9 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from circuits.errors import InputError
-from circuits.files import set_aside, write_files
-from circuits.text import csv_text
+from circuits.support.errors import InputError
+from circuits.support.files import set_aside, write_files
+from circuits.support.text import csv_text
 from trainers.sweeps.jobs import Job
 from trainers.sweeps.settings import TABLE
 

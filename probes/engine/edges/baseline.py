@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Bool, Float, Int, Shaped
 from torch import Tensor
 
-from circuits.models.layers import Attention
+from circuits.models.layers.transformer import Attention
 from circuits.tasks.examples import Example, shared_prefix
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch, padded

@@ -18,8 +18,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers import Attention, Transformer
-from circuits.models.maps import Norm, widened
+from circuits.models.layers.maps import Norm, widened
+from circuits.models.layers.transformer import Attention, Transformer
 from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
 from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading, Readings
 

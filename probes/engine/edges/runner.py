@@ -13,7 +13,7 @@ from jaxtyping import Float
 from numpy.random import Generator
 from torch import Tensor
 
-from circuits.devices import free_memory_on
+from circuits.support.devices import free_memory_on
 from circuits.tasks.examples import Example
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.budget import Planner, for_device

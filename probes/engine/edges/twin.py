@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.models.maps import widened
+from circuits.models.layers.maps import widened
 from circuits.tasks.examples import Example
 from probes.engine import Donors, Engine, Replacement
 from probes.engine.batches import Batch

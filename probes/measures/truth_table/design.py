@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 from numpy.random import Generator
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.measures.truth_table.gates import MAX_CELLS, Cell, Variables
 

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from probes.graph.sites import Component, Tap
 from probes.measures.truth_table import causal
 from probes.measures.truth_table.design import Design, balanced_design

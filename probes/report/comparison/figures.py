@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
-from circuits.figures import LINE_BREAK
+from circuits.support.figures import LINE_BREAK
 from probes.report.csv_table import Columns
 from probes.report.figures.drawing import (
     GREY,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from circuits.text import csv_text
+from circuits.support.text import csv_text
 from probes.records import ran
 from probes.report.comparison import words
 from probes.report.csv_table import Columns, estimate_columns

@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.path import Path
 
-from probes.report.csv_table import Row
+from probes.report.csv_table import Columns
 from probes.report.figures.drawing import BLUE, INK, ORANGE, Drawing, Mark, bounds
 from probes.report.figures.layout import Route
 from probes.report.wiring import INPUTS, ShownEdge, edge_columns
@@ -75,7 +75,7 @@ def draw(
         drawing.mark(axes.add_collection(shapes), (strokes[i].mark for i in order))
 
 
-def row(shown: ShownEdge) -> Row:
+def row(shown: ShownEdge) -> Columns:
     edge, effect = shown
     found = edge_columns(edge) | (bounds(effect) if effect else {})
     return found | (bounds(effect.kl, "kl_") if isinstance(effect, EdgeEffect) else {})

@@ -15,7 +15,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from circuits.figures import TEXT_STYLE, labels_as_text
+from circuits.support.figures import TEXT_STYLE, labels_as_text
 from probes.report.csv_table import Columns
 from probes.stats.estimates import Estimate
 

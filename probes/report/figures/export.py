@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from markupsafe import Markup
 
-from circuits.figures import dispensable_figure
-from circuits.text import csv_text, printable
+from circuits.support.figures import dispensable_figure
+from circuits.support.text import csv_text, printable
 from probes.report.figures.drawing import Chart, Mark, to_svg
 
 

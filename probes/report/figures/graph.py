@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
 from matplotlib.patches import FancyBboxPatch, Patch
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.graph.sites import Component
 from probes.report.figures import arrows
 from probes.report.figures.drawing import (

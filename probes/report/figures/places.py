@@ -8,7 +8,7 @@ from matplotlib.collections import PatchCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyBboxPatch, Rectangle
 
-from circuits.text import printable
+from circuits.support.text import printable
 from probes.graph.sites import EMBEDDING, Component
 from probes.report.figures import arrows
 from probes.report.figures.drawing import GREY, INK, Drawing, Mark, ReportFigure

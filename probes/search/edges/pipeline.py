@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from circuits.progress import Progress
+from circuits.support.progress import Progress
 from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import Origin
 from probes.graph.edge_graph import EdgeGraph, EdgeIds

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from circuits.progress import Progress
+from circuits.support.progress import Progress
 from probes.engine.edges.scoring import EdgeScorer
 from probes.graph.edge_graph import EdgeIds
 from probes.results.circuit import Bar, FullPerformance

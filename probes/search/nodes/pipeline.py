@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from circuits.errors import Unavailable
-from circuits.models.architecture import untrained_twin
-from circuits.progress import Progress
+from circuits.models.small.architecture import untrained_twin
+from circuits.support.errors import Unavailable
+from circuits.support.progress import Progress
 from probes.engine import make_engine
 from probes.explain import formation, interchange, logit_attribution
 from probes.explain.labels import node_labels

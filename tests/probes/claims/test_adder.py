@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from circuits import ARTIFACTS
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from probes import scan
 from probes.claims import adder, adder_record
 from probes.claims.evidence import Evidence

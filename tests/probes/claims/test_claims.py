@@ -13,8 +13,8 @@ import pytest
 from pandas import json_normalize
 
 from circuits import ARTIFACTS
-from circuits.progress import Progress
-from circuits.runs import RunConfig
+from circuits.runs.folder import RunConfig
+from circuits.support.progress import Progress
 from probes.claims import architectures, main, measurements, measuring
 from probes.claims.evidence import Evidence, read_runs
 from probes.claims.figures import draw_figures

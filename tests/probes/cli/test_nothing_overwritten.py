@@ -9,7 +9,7 @@ import pytest
 
 import probes
 from circuits import InputError
-from circuits.files import locked
+from circuits.support.files import locked
 from probes import circuit, compare, scan, verify
 
 pytestmark = pytest.mark.usefixtures("no_figures")

@@ -4,9 +4,9 @@ import pytest
 
 import probes
 from circuits import InputError
-from circuits.models.architecture import Architecture
-from circuits.models.loading import built_subject
-from circuits.models.subject import Subject
+from circuits.models.loading.by_name import built_subject
+from circuits.models.loading.subject import Subject
+from circuits.models.small.architecture import Architecture
 
 ROWS = [{"clean": f" {x}", "corrupt": " z", "answer": x, "wrong_answer": "z"} for x in "abc"]
 

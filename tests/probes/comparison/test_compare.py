@@ -12,11 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probes
-from circuits import InputError, runs
-from circuits.models import loading
-from circuits.models.architecture import Architecture
-from circuits.models.built_counter import LOGIT_DIFFERENCE, build_counter
-from circuits.models.loading import built_subject
+from circuits import InputError
+from circuits.models.loading import by_name as loading
+from circuits.models.loading.by_name import built_subject
+from circuits.models.small.architecture import Architecture
+from circuits.models.small.built_counter import LOGIT_DIFFERENCE, build_counter
+from circuits.runs import folder as runs
 from probes import Results, compare
 from probes.comparison import profile
 from probes.comparison.entries import list_entries, one_training_run

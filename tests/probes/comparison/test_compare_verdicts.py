@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 import probes
 from circuits import InputError
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 from probes.comparison.agreement import Showing, statuses
 from probes.comparison.entries import list_entries
 from probes.comparison.options import CompareOptions

@@ -8,9 +8,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.errors import InputError
-from circuits.models import matmul
-from circuits.models.adapter import Adapter, Sizes
+from circuits.models.layers import matmul
+from circuits.models.lens.adapter import Adapter, Sizes
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Example, Target
 from probes.engine import Donors, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, divergence

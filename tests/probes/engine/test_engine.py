@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformer_lens import patching
 
-from circuits.errors import InputError
-from circuits.models.matmul import affine
+from circuits.models.layers.matmul import affine
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Example, Target
 from probes.engine import Blend, Donors, Given, Intervention, Mean, Zero, blocks, make_engine
 from probes.engine.interventions import taps_of
@@ -214,7 +214,7 @@ def test_non_finite_values_are_an_error(plain, weight):
 
 @pytest.mark.parametrize("onednn", [False, torch.backends.mkldnn.is_available()])
 def test_the_large_matrix_product_is_a_matrix_product(onednn, monkeypatch):
-    monkeypatch.setattr("circuits.models.matmul._ONEDNN", onednn)
+    monkeypatch.setattr("circuits.models.layers.matmul._ONEDNN", onednn)
     shapes = (2, 3, 50, 300), (300, 400), (400,)
     inputs, weight, bias = (torch.tensor(rng().normal(size=shape)) for shape in shapes)
     found = affine(inputs.float(), weight.float(), bias.float())

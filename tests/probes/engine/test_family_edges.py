@@ -10,8 +10,8 @@ import torch
 from transformers import AutoTokenizer
 
 import probes
-from circuits.models.forward import evaluate
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
+from circuits.models.small.forward import evaluate
 from circuits.tasks.examples import Example, Target
 from circuits.tasks.rows import Rows
 from probes.engine import Donors, Intervention, Mean, Zero, make_engine
@@ -23,7 +23,7 @@ from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.search.edges.attribution import integrated_gradients
 from probes.study.placing import layout_of
 from probes.verification.edge_model import EdgeModel
-from tests.circuits.test_families import FAMILIES, HEADS
+from tests.circuits.models.test_families import FAMILIES, HEADS
 from tests.probes.engine.test_engine import ARCHITECTURES, ragged_examples
 from tests.probes.engine.test_placed_edges import runner_at_places
 from tests.probes.engine.test_size import Watcher

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from circuits.errors import InputError
+from circuits.support.errors import InputError
 from circuits.tasks.examples import Choice, Example, Target
 from probes.engine import Along, Blend, Donors, Intervention, Zero, make_engine
 from probes.engine.edges.scoring import EdgeScorer

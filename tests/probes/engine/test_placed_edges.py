@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
 from circuits.tasks.examples import Example, Target
 from probes.engine import Zero, make_engine
 from probes.engine.edges import EdgeRunner

@@ -10,11 +10,11 @@ from transformer_lens.model_bridge import TransformerBridge
 
 import circuits
 import probes
-from circuits.errors import Failure, InputError
-from circuits.models.adapter import Adapter
-from circuits.models.architecture import untrained_twin
-from circuits.models.fused import fused_logits
-from circuits.models.loading import load_subject
+from circuits.models.layers.fused import fused_logits
+from circuits.models.lens.adapter import Adapter
+from circuits.models.loading.by_name import load_subject
+from circuits.models.small.architecture import untrained_twin
+from circuits.support.errors import Failure, InputError
 from circuits.tasks.examples import VOCABULARY, Example, Target
 from probes import scan
 from probes.engine import Donors, FastEngine, Intervention, Zero, budget, make_engine
@@ -26,7 +26,7 @@ from probes.engine.rounding import rounding_noise
 from probes.graph.places import Place
 from probes.graph.sites import EMBEDDING, Component, Edge, Tap
 from probes.measures import attention_maps
-from tests.circuits.test_families import FAMILIES
+from tests.circuits.models.test_families import FAMILIES
 from tests.probes.engine.test_engine import ARCHITECTURES, ragged_examples
 from tests.support import random_transformer, rng
 from tests.tiny_models import GROUPED, hugging_face, save_model
@@ -95,7 +95,7 @@ def test_a_checkpoint_in_shards_loads_whole(llama, tmp_path):
 
 def test_weights_that_cannot_fit_are_refused_before_they_are_read(llama, monkeypatch):
     size = (llama / "model.safetensors").stat().st_size
-    monkeypatch.setattr("circuits.memory.machine_memory", lambda: 0.75 * size)
+    monkeypatch.setattr("circuits.support.memory.machine_memory", lambda: 0.75 * size)
     with pytest.raises(InputError, match=r"in float32 needs .* try --dtype bfloat16"):
         load_subject(str(llama))
     assert load_subject(str(llama), dtype="bfloat16").pretrained
@@ -237,7 +237,7 @@ def test_memory_that_is_too_small_for_one_prompt_gives_one_line(monkeypatch, tmp
 
 
 def test_the_cpus_own_error_counts_as_running_out():
-    with pytest.raises(Failure), circuits.memory.one_line_if_out_of_memory():
+    with pytest.raises(Failure), circuits.support.memory.one_line_if_out_of_memory():
         torch.empty(2**50)
 
 
@@ -268,10 +268,10 @@ def test_mps_is_accepted_where_there_is_one(monkeypatch):
     for present in (False, True):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda present=present: present)
         if present:
-            assert circuits.devices.pick_device("mps") == torch.device("mps")
+            assert circuits.support.devices.pick_device("mps") == torch.device("mps")
         else:
             with pytest.raises(InputError, match="no Apple GPU"):
-                circuits.devices.pick_device("mps")
+                circuits.support.devices.pick_device("mps")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import probes
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 
 SUBJECTS = ["author", "key", "dog", "road", "farmer", "table"]
 PAIRS = [

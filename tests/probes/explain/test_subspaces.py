@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import circuits
-from circuits.models.architecture import untrained_twin
+from circuits.models.small.architecture import untrained_twin
 from probes.engine import make_engine
 from probes.explain import subspaces
 from probes.explain.subspaces import Candidate, SubspaceSearch

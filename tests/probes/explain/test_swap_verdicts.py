@@ -8,8 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits.models.architecture import untrained_twin
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.models.small.architecture import untrained_twin
 from circuits.tasks.base import BOOLEAN
 from circuits.tasks.examples import Example, Target
 from probes.engine import make_engine

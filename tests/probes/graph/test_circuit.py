@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import probes
 from circuits import InputError
-from circuits.models.loading import built_subject
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
+from circuits.models.loading.by_name import built_subject
 from probes import Circuit
 from probes.graph.edge_graph import EdgeGraph
 from tests.probes.study.test_study import BUILT

@@ -9,7 +9,7 @@ import transformers
 
 import probes
 from circuits import InputError
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
 from probes import Circuit
 from probes.graph.edge_graph import EdgeGraph
 from probes.graph.mib import mib_record

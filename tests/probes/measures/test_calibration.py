@@ -2,8 +2,8 @@
 
 import pytest
 
-from circuits.models.built_counter import build_counter
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.models.small.built_counter import build_counter
 from probes.measures.findings import ATTENDS_ONLY, CAUSAL_ONLY
 from probes.report import findings
 from tests.reports import typed

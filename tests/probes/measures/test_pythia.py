@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
 from probes import run
 from probes.engine import make_engine
 from probes.measures.truth_table.design import balanced_design

@@ -6,7 +6,7 @@ import torch
 from scipy import stats
 
 import probes
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
 from tests.probes.reference import Reference
 
 pytestmark = pytest.mark.pretrained

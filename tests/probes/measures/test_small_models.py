@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from circuits.json_text import to_json
-from circuits.models.subject import Subject
+from circuits.models.loading.subject import Subject
+from circuits.support.json_text import to_json
 from circuits.tasks.registry import TASKS
 from probes.report.csv_table import components_csv
 from tests.reports import headline, render_page, typed

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pydantic_core import to_jsonable_python as as_json
 
-from circuits.errors import Unavailable
+from circuits.support.errors import Unavailable
 from circuits.tasks.base import BOOLEAN
 from probes.measures.truth_table.design import balanced_design
 from probes.measures.truth_table.gates import (

@@ -4,8 +4,8 @@ import json
 from functools import cache
 
 import probes
-from circuits.json_text import to_json
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.support.json_text import to_json
 from probes.graph.sites import EMBEDDING, Edge
 
 EFFECTS = {

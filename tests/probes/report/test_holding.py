@@ -5,8 +5,8 @@ import json
 import pytest
 
 import probes
-from circuits.json_text import to_json
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.support.json_text import to_json
 from tests.reports import headline, render_page, screen_text, visible
 
 EDGES = [

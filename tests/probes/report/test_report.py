@@ -11,8 +11,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import probes
-from circuits.json_text import to_json
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.support.json_text import to_json
 from tests.probes.report.placed import placed_results
 from tests.reports import notebook_html, print_results, render_page
 from tests.support import scan

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import probes
 from circuits import InputError
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 from probes.report.figures.arrows import PORT_COLOURS
 from probes.report.figures.graph import PLACE_COLOURS
 from probes.report.figures.layout import Link, layered

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probes
-from circuits.json_text import to_json
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
+from circuits.support.json_text import to_json
 from probes.report.details import position_sentences
 from probes.report.formats import percent
 from probes.report.linking import Linker

@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 import probes
 import trainers
 from circuits import Prompt, TextTask
-from circuits.errors import Notice
-from circuits.text import printable
+from circuits.support.errors import Notice
+from circuits.support.text import printable
 from probes.graph.sites import Component
 from probes.report.csv_table import components_csv
 from probes.report.figures.drawing import Chart, Drawing
 from probes.report.figures.export import export
 from probes.results.truth_tables import MlpTable, TruthTableResult
-from tests.circuits.test_text import texts_in
+from tests.circuits.support.test_text import texts_in
 from tests.reports import print_results, render_page
 from trainers.curves import draw_curves
 

@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuits
-from circuits.models.architecture import untrained_twin
-from circuits.models.loading import built_subject
-from circuits.models.sizes import Sizes
-from circuits.models.subject import Subject
+from circuits.models.layers.sizes import Sizes
+from circuits.models.loading.by_name import built_subject
+from circuits.models.loading.subject import Subject
+from circuits.models.small.architecture import untrained_twin
 from probes import Circuit, Results, find_circuit
 from probes.graph.edge_graph import EdgeGraph
 from probes.graph.sites import Edge

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits.models.sizes import Sizes
+from circuits.models.layers.sizes import Sizes
 from probes import Circuit, Results, circuit, scan
 from probes.graph.edge_graph import EdgeGraph
 from probes.graph.mib import mib_record

@@ -11,10 +11,10 @@ import torch
 import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
-from circuits.models.forward import evaluate
-from circuits.models.loading import built_subject, load_subject
-from circuits.models.subject import Subject
-from circuits.progress import Progress
+from circuits.models.loading.by_name import built_subject, load_subject
+from circuits.models.loading.subject import Subject
+from circuits.models.small.forward import evaluate
+from circuits.support.progress import Progress
 from circuits.tasks.rows import counter_rows
 from probes import Circuit, circuit, verify
 from probes.engine import make_engine

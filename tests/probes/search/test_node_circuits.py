@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from circuits.models.ablated import Ablated
-from circuits.models.architecture import untrained_twin
-from circuits.models.forward import evaluate
-from circuits.models.loading import built_subject
-from circuits.models.subject import Subject
+from circuits.models.loading.by_name import built_subject
+from circuits.models.loading.subject import Subject
+from circuits.models.small.ablated import Ablated
+from circuits.models.small.architecture import untrained_twin
+from circuits.models.small.forward import evaluate
 from circuits.tasks.examples import Example, Target
 from circuits.tasks.rows import counter_rows
 from probes import circuit, find_circuit, scan, verify

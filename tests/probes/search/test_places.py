@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import probes
 from circuits import InputError, Prompt, TextTask
-from circuits.models.loading import built_subject, load_subject
+from circuits.models.loading.by_name import built_subject, load_subject
 from circuits.tasks.examples import Example, Target
 from probes import Circuit, Results, Study
 from probes.graph.edge_graph import EdgeGraph

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
 from probes.engine import Intervention, make_engine
 from probes.engine.metrics import KL
 from probes.graph.sites import Component

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 from probes.engine import make_engine
 from probes.measures import behaviour
 from probes.stats import statistics

@@ -12,7 +12,7 @@ from scipy import stats
 import circuits
 import probes
 from circuits import InputError, Prompt, TextTask
-from circuits.models.pretrained import load_tokenizer
+from circuits.models.loading.pretrained import load_tokenizer
 from circuits.tasks.encoding import Tokenized
 from docs.examples.how_the_counter_counts import Case
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 import probes
 from circuits import InputError, Prompt, TextTask
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
 from circuits.pairs import audit
 from circuits.pairs.source import PairSource
 from circuits.tasks.custom import Custom

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import probes
 from circuits import InputError
-from circuits.models.loading import built_subject, load_subject
+from circuits.models.loading.by_name import built_subject, load_subject
 from probes.graph.circuit_file import Origin
 from probes.study.cutting import Cutting
 from probes.study.halves import Halves

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoTokenizer
 
 import probes
-from tests.circuits.test_families import FAMILIES
+from tests.circuits.models.test_families import FAMILIES
 from tests.tiny_models import GROUPED, hugging_face, piece_tokenizer, save_lora, save_model
 
 

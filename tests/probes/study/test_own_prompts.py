@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import circuits
 import probes
-from circuits.models import hub
+from circuits.models.loading import hub
 from circuits.pairs import audit, spacing
 from probes import scan
 

@@ -13,7 +13,7 @@ import torch
 import circuits
 import probes
 import trainers
-from circuits.errors import Notice
+from circuits.support.errors import Notice
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.task_file import load_task, source_of
 from probes import circuit, scan, verify

@@ -8,7 +8,7 @@ from scipy import stats
 
 import probes
 from circuits import InputError, Prompt, TextTask
-from circuits.models.loading import built_subject
+from circuits.models.loading.by_name import built_subject
 from tests.support import random_transformer
 
 ROWS = [

@@ -7,7 +7,7 @@ import torch
 
 import circuits
 import probes
-from tests.circuits.test_hugging_face_in_memory import loaded, state
+from tests.circuits.models.test_hugging_face_in_memory import loaded, state
 from tests.probes.study.test_loaded_models import SHORT, pair
 from tests.tiny_models import hugging_face
 

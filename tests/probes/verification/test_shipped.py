@@ -9,7 +9,7 @@ import torch
 from transformer_lens import patching
 
 import circuits
-from circuits.models.loading import load_subject
+from circuits.models.loading.by_name import load_subject
 from circuits.tasks.dyck import Brackets
 from probes import verify_model
 from tests.support import rng, scan

@@ -7,9 +7,9 @@ import torch
 from scipy.stats import binom
 from torch import nn
 
-from circuits.errors import InputError
-from circuits.models.loading import built_subject
-from circuits.models.subject import Subject
+from circuits.models.loading.by_name import built_subject
+from circuits.models.loading.subject import Subject
+from circuits.support.errors import InputError
 from probes import verify_model
 from probes.verify import main
 from tests.reports import headline, screen_text

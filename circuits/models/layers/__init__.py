@@ -1,0 +1,1 @@
+"""A transformer as plain functions of its weights."""

@@ -1,0 +1,1 @@
+"""All that knows TransformerLens, and the adapter through which the rest reads a model."""

@@ -1,0 +1,1 @@
+"""Plumbing that every command shares: errors, files, the terminal, progress and memory."""
