@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import count, islice
 from typing import Any, TextIO
 
-from circuits.pairs.records import Record, mapped_records, rewind
+from circuits.pairs.records import FileRow, mapped_records, rewind
 from circuits.pairs.tables import table_records
 from circuits.support.errors import InputError
 
@@ -15,7 +15,7 @@ from circuits.support.errors import InputError
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 
 
-def read_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[Record]:
+def read_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[FileRow]:
     rewind(file)
     start = file.read(4096).lstrip()
     rewind(file)

@@ -11,7 +11,7 @@ MAX_CELL = 131_072
 _LONGEST_PATH = 200
 
 
-class Record(NamedTuple):
+class FileRow(NamedTuple):
     row: int
     """The line that it starts on or, in a JSON list, its place from 1."""
     values: Mapping[str, Any]
@@ -28,7 +28,7 @@ def rewind(file: TextIO) -> None:
 
 def mapped_records(
     objects: Iterable[tuple[int, Any]], name: str, chosen: Mapping[str, str]
-) -> Iterator[Record]:
+) -> Iterator[FileRow]:
     """Records from numbered dictionaries. A nested value's column has a dotted name."""
     header, names = None, {}
     for row, found in objects:
@@ -41,7 +41,7 @@ def mapped_records(
             header = list(cells)
             indices = columns.resolve(header, chosen, f"{name}, row {row}")
             names = {role: header[index] for role, index in indices.items()}
-        yield Record(row, {role: cells[key] for role, key in names.items()}, names)
+        yield FileRow(row, {role: cells[key] for role, key in names.items()}, names)
 
 
 def _flattened(

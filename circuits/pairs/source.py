@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from circuits.pairs.columns import CONDITION, SPAN, holds_ids, plain
 from circuits.pairs.decoding import Decoding, decoding_of
 from circuits.pairs.formats import read_records
-from circuits.pairs.records import MAX_CELL, Record, mapped_records
+from circuits.pairs.records import MAX_CELL, FileRow, mapped_records
 from circuits.pairs.spans import Range
 from circuits.support.errors import InputError
 
@@ -97,7 +97,7 @@ class PairSource:
             records = mapped_records(enumerate(self._source, 1), self.name, self._chosen)
             yield from map(self._pair, records)
 
-    def _pair(self, record: Record) -> TextPair:
+    def _pair(self, record: FileRow) -> TextPair:
         values = {role: _plain(value) for role, value in record.values.items()}
 
         def where(role: str) -> str:

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, TextIO
 
 from circuits.pairs import columns
-from circuits.pairs.records import MAX_CELL, Record, rewind
+from circuits.pairs.records import MAX_CELL, FileRow, rewind
 from circuits.pairs.shifts import rejoined_prompt
 from circuits.support.errors import InputError
 
@@ -38,7 +38,7 @@ class _FileLines:
             yield line
 
 
-def table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[Record]:
+def table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterator[FileRow]:
     lines = _FileLines(file, name)
     top = [line[:_SNIFFED] for line in islice(lines, _TITLE_LINES)]
     above, delimiter, header = _find_header(top, chosen)
@@ -73,7 +73,7 @@ def table_records(file: TextIO, name: str, chosen: Mapping[str, str]) -> Iterato
                 if fault := layout.fault(cells, lines.latest):
                     raise InputError(f"{name}, row {row}: {fault}")
                 cells += [""] * (len(header) - len(cells))
-                yield Record(row, {role: cells[index] for role, index in indices.items()}, names)
+                yield FileRow(row, {role: cells[index] for role, index in indices.items()}, names)
             row = above + 2 + reader.line_num
     except csv.Error as error:
         cause = f"its double quotes must enclose a whole cell ({error})"

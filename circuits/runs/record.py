@@ -28,12 +28,13 @@ def load_run(folder: str | os.PathLike[str]) -> RunRecord:
     Args:
         folder: What `trainers.train` wrote. Its weights are not needed.
     """
-    from circuits import runs  # it brings torch, which `--help` should not wait for
+    # It brings torch, which `--help` should not wait for.
+    from circuits.runs.folder import RunConfig, read_metrics, read_summary
 
     path = Path(folder).expanduser()
-    if (config := runs.RunConfig.read(path)) is None:
+    if (config := RunConfig.read(path)) is None:
         raise InputError(f"{path} is not a run folder")
     stored = json.loads(config.to_bytes())
     settings = {"task": config.task, **stored["task_settings"], **stored["architecture"]}
-    summary, metrics = runs.read_summary(path), runs.read_metrics(path)
+    summary, metrics = read_summary(path), read_metrics(path)
     return RunRecord(path, settings | stored["training"], config.command, summary, metrics)

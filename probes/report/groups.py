@@ -75,7 +75,7 @@ class Arrow:
         return {edge.opposes for edge in self.edges if edge.strength} == {True}
 
 
-class Prompt:
+class ShownPrompt:
     """The prompt that stands for all, by which the places have an order and words."""
 
     def __init__(self, results: CircuitResult) -> None:
@@ -103,7 +103,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Grouped:
-    prompt: Prompt
+    prompt: ShownPrompt
     edges: Sequence[ShownEdge]
     """The strongest first, as is every list here."""
 

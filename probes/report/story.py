@@ -12,7 +12,7 @@ from probes.graph.sites import Component
 from probes.records import ran
 from probes.report import place_story, wiring
 from probes.report.formats import by_effect, listed, pairs_name, percent
-from probes.report.groups import Grouped, Prompt
+from probes.report.groups import Grouped, ShownPrompt
 from probes.report.task_text import needed_tokens, usual_words
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.explanations import FOCUSED, Acts, DescribedToken, NodeLabel, Reads, Role
@@ -62,7 +62,7 @@ class Story:
     def of(cls, results: ScanResult | SearchResult) -> Self:
         if isinstance(results, CircuitResult):
             edges, labels = wiring.kept_edges(results), results.nodes or {}
-            grouped = Grouped(Prompt(results), edges) if results.places else None
+            grouped = Grouped(ShownPrompt(results), edges) if results.places else None
             return cls(results, ran(results.roles) or {}, results.circuit, edges, labels, grouped)
         if isinstance(results, ScanResult):
             mlps = tables.mlps if (tables := ran(results.probes.truth_table)) else {}

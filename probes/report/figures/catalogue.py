@@ -12,7 +12,7 @@ from probes.report.figures import curves, graph, heatmaps, places, plots
 from probes.report.figures.drawing import Chart
 from probes.report.figures.heatmaps import Scale
 from probes.report.formats import causal_tables, listed, number
-from probes.report.groups import Grouped, Prompt
+from probes.report.groups import Grouped, ShownPrompt
 from probes.report.story import Story
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
@@ -115,7 +115,7 @@ def _circuit(results: SearchResult) -> Charts:
         for name, each in wiring.subcircuits(found).items():
             note, draw = each.note, partial(graph.draw, story, each)
             if found.places:
-                grouped = Grouped(Prompt(found), each.edges)
+                grouped = Grouped(ShownPrompt(found), each.edges)
                 note += grouped.left_out()
                 draw = partial(places.draw, grouped, found.run.metric.unit)
             yield name, Chart(each.title, note, draw)

@@ -19,7 +19,7 @@ from probes.report.figures.drawing import (
     Mark,
     ReportFigure,
 )
-from probes.report.figures.layout import Layout, Link, layered
+from probes.report.figures.layout import Arrangement, Tie, layered
 from probes.report.story import Story, short_place
 from probes.report.wiring import ShownEdge, Subcircuit
 
@@ -43,7 +43,7 @@ def draw(story: Story, circuit: Subcircuit) -> Drawing:
     }
     strokes = [_stroke(edge, story.results.run.metric.unit) for edge in circuit.edges]
     links = [
-        Link(edge.sender.name, edge.target, 1 + round(12 * share**2))
+        Tie(edge.sender.name, edge.target, 1 + round(12 * share**2))
         for (edge, _), share in zip(circuit.edges, arrows.shares(strokes), strict=True)
     ]
     links += _anchors(circuit)
@@ -77,19 +77,19 @@ def _stroke(shown: ShownEdge, unit: str) -> arrows.Stroke:
     return arrows.Stroke(shown.edge.port, shown.strength, shown.opposes, mark)
 
 
-def _anchors(circuit: Subcircuit) -> list[Link]:
+def _anchors(circuit: Subcircuit) -> list[Tie]:
     """Links that are not drawn, and hold each node between the input and the output."""
     if not circuit.edges:
         stages = [[c.name for c in each] for _, each in groupby(circuit.nodes, lambda c: c.tap)]
         steps = pairwise([["embed"], *stages, ["logits"]])
-        return [Link(*ends) for step in steps for ends in product(*step)]
+        return [Tie(*ends) for step in steps for ends in product(*step)]
     fed, heard = {e.receiver for e, _ in circuit.edges}, {e.sender for e, _ in circuit.edges}
-    return [Link("embed", part.name, 0) for part in circuit.nodes if part not in fed] + [
-        Link(part.name, "logits", 0) for part in circuit.nodes if part not in heard
+    return [Tie("embed", part.name, 0) for part in circuit.nodes if part not in fed] + [
+        Tie(part.name, "logits", 0) for part in circuit.nodes if part not in heard
     ]
 
 
-def _ranks(links: list[Link]) -> int:
+def _ranks(links: list[Tie]) -> int:
     senders: dict[str, list[str]] = {}
     for link in links:
         senders.setdefault(link.receiver, []).append(link.sender)
@@ -99,7 +99,7 @@ def _ranks(links: list[Link]) -> int:
     return max(depth.values())
 
 
-def _canvas(layout: Layout, keys: list) -> tuple[Drawing, Axes]:
+def _canvas(layout: Arrangement, keys: list) -> tuple[Drawing, Axes]:
     """One unit is one point, so the text fits the boxes. The legend goes underneath."""
     width = max(layout.size[0] + 2 * _MARGIN, 2 * _LEGEND_COLUMN)
     columns = int(width // _LEGEND_COLUMN)
@@ -122,7 +122,7 @@ def _box(centre: np.ndarray, size: tuple[float, float], part: Component | None) 
     return FancyBboxPatch((corner[0], corner[1]), *size, boxstyle=style)
 
 
-def _write(axes: Axes, name: str, lines: list[str], layout: Layout) -> None:
+def _write(axes: Axes, name: str, lines: list[str], layout: Arrangement) -> None:
     x, y = layout.centres[name]
     top, colour = y + 5 * len(lines) - 3.3, "white" if name in _ENDS else INK
     axes.text(x, top, _ENDS.get(name, name), ha="center", size=9, weight="bold", color=colour)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 Points = Float[np.ndarray, "point 2"]
 
 
-class Link(NamedTuple):
+class Tie(NamedTuple):
     sender: str
     receiver: str
     weight: int = 1
@@ -22,7 +22,7 @@ class Route(NamedTuple):
     tip: Float[np.ndarray, "2"]
 
 
-class Layout(NamedTuple):
+class Arrangement(NamedTuple):
     size: Float[np.ndarray, "2"]
     centres: dict[str, Float[np.ndarray, "2"]]
     routes: list[Route]
@@ -30,8 +30,8 @@ class Layout(NamedTuple):
 
 
 def layered(
-    boxes: Mapping[str, tuple[float, float]], links: Sequence[Link], sideways: bool, dense: bool
-) -> Layout:
+    boxes: Mapping[str, tuple[float, float]], links: Sequence[Tie], sideways: bool, dense: bool
+) -> Arrangement:
     """Links run downwards, or to the right, and pass between the boxes."""
     import pygraphviz  # here, so that no other figure depends on Graphviz
 
@@ -50,7 +50,7 @@ def layered(
         tip, *spline = map(_numbers, position.removeprefix("e,").split())
         routes.append(Route(np.array(spline), tip))
     centres = {name: _numbers(graph.get_node(name).attr["pos"]) for name in boxes}
-    return Layout(_numbers(graph.graph_attr["bb"])[2:], centres, routes)
+    return Arrangement(_numbers(graph.graph_attr["bb"])[2:], centres, routes)
 
 
 def _numbers(text: str) -> Float[np.ndarray, "number"]:
