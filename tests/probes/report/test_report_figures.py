@@ -14,7 +14,7 @@ from circuits import InputError
 from circuits.models.loading.by_name import built_subject
 from probes.report.figures.arrows import PORT_COLOURS
 from probes.report.figures.graph import PLACE_COLOURS
-from probes.report.figures.layout import Link, layered
+from probes.report.figures.layout import Tie, layered
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
 VISION = {
@@ -65,7 +65,7 @@ def test_the_distances_drawn_are_those_of_the_heads_that_matter(results):
 def test_162_edges_run_downwards_and_behind_no_other_node(seed):
     ends = list(combinations(range(40), 2))
     chosen = np.random.default_rng(seed).choice(len(ends), 162)
-    links = [Link(f"n{ends[i][0]}", f"n{ends[i][1]}") for i in chosen]
+    links = [Tie(f"n{ends[i][0]}", f"n{ends[i][1]}") for i in chosen]
     box = np.array([44, 19])
     layout = layered({f"n{i}": tuple(box) for i in range(40)}, links, sideways=False, dense=True)
     for first, second in combinations(layout.centres.values(), 2):
