@@ -95,6 +95,13 @@ class SharedNoise:
     def by_replicate(self) -> Float[np.ndarray, "... replicate"]:
         return Units(self.replicates).pool(self.shifts)
 
+    def shifts_at(self, other: SharedNoise) -> Float[np.ndarray, "... repeat"]:
+        """For the other's repeats. If they are not its own, each gets its replicate's mean."""
+        if np.array_equal(self.examples, other.examples):
+            return self.shifts
+        means = self.by_replicate()
+        return means[..., other.replicates % means.shape[-1]]
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -155,12 +162,12 @@ class Sample:
         return self._linear(np.negative)
 
     def __sub__(self, other: Sample) -> Sample:
-        """The two must have the same examples and, if both have shared noise, the same repeats."""
+        """The two must have the same examples."""
         values, noisy = self.by_example - other.by_example, self.noise or other.noise
         unseen = max(self.unseen, other.unseen)
         if noisy is None:
             return Sample(values, self.units, unseen=unseen)
-        mine, theirs = (each.noise.shifts if each.noise else 0 for each in (self, other))
+        mine, theirs = (each.noise.shifts_at(noisy) if each.noise else 0 for each in (self, other))
         shifts = np.broadcast_to(mine - theirs, (*values.shape[:-1], len(noisy.examples)))
         noise = SharedNoise(shifts, noisy.examples, noisy.replicates)
         return Sample(values, self.units, noise, unseen)

@@ -4,6 +4,7 @@ Each function takes plain numbers, which it treats as independent, or a `Sample`
 noise adds to the variance of its mean, with Satterthwaite's degrees of freedom for the sum.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from math import hypot
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy import special, stats
 
+from circuits.support.errors import InputError
 from probes.stats.estimates import Estimate, Rate
 from probes.stats.samples import Sample, Units
 
@@ -47,9 +49,20 @@ def _unseen_variance(deviations: np.ndarray, unseen: float) -> float:
     return ((unseen + np.abs(deviations).max()) / len(deviations)) ** 2 if unseen else 0
 
 
+def _checked(data: Data) -> Sample:
+    """Plain numbers may be a user's."""
+    if isinstance(data, Sample):
+        return data
+    with suppress(TypeError, ValueError, RuntimeError):
+        values = np.asarray(data, float)
+        if values.ndim == 1 and values.size and np.isfinite(values).all():
+            return Sample.of(values)
+    raise InputError("an estimate needs a flat list of finite numbers, one for each example")
+
+
 def mean_estimate(data: Data, unit: bool = False, alpha: float = ALPHA) -> Estimate:
     """Student's t interval. `unit` clips it to [0, 1]. A constant, or one value, gets [x, x]."""
-    sample = Sample.of(data)
+    sample = _checked(data)
     values, spread = sample.values, _uncertainty(sample.deviations, sample.shared_shifts)
     mean = values[0] if np.ptp(values) == 0 else sample.mean
     variance = spread.variance + _unseen_variance(sample.deviations, sample.unseen)
@@ -66,7 +79,9 @@ def proportion(outcomes: Data, alpha: float = ALPHA) -> Rate:
     trial, which is conservative however the tokens depend on each other. Shared noise lengthens
     each side of the interval as an independent error would.
     """
-    sample = Sample.of(outcomes)
+    sample = _checked(outcomes)
+    if sample is not outcomes and np.abs(sample.values - 0.5).max() > 0.5 + 1e-6:
+        raise InputError("a proportion needs outcomes that are true or false, or from 0 to 1")
     trials, shifts = len(sample.values), sample.shared_shifts
     share = min(float(sample.mean), 1.0) if np.ptp(sample.values) else float(sample.values[0])
     hits = share * trials
@@ -95,9 +110,11 @@ def ratio_estimate(top: Data, bottom: Data, alpha: float = ALPHA) -> Estimate | 
 
     That interval is bounded only when the denominator's excludes zero; if not, this is None.
     """
-    if not excludes_zero(bottom, alpha):
+    over, under = _checked(top), _checked(bottom)
+    if len(over.values) != len(under.values):
+        raise InputError("a ratio needs as many values on top as at the bottom, in pairs")
+    if not excludes_zero(under, alpha):
         return None
-    over, under = Sample.of(top), Sample.of(bottom)
     ratio, count = float(over.mean / under.mean), len(under.values)
     replicates = max(len(over.shared_shifts), len(under.shared_shifts))
     moves = [np.resize(each.shared_shifts, replicates) for each in (over, under)]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circuits import InputError
 from probes.measures.verdicts import verdict_on_pairs
 from probes.report.findings import behaviour_sentence
 from probes.results.study import Behaviour
@@ -159,3 +160,28 @@ def test_a_model_that_prefers_the_right_answer_is_said_to(gap, doubt):
         "M prefers the right answer on 99% of the prompt pairs "
         f"(its top token in 3 of 100 examples){doubt}"
     )
+
+
+def test_shared_noise_is_subtracted_by_replicate_whichever_examples_were_repeated():
+    values, units = np.zeros(4), Units(range(4))
+    few = SharedNoise(np.array([1.0, -2.0]), np.arange(2), np.arange(2))
+    many = SharedNoise(np.array([3.0, 0.0, 5.0, 2.0]), np.arange(4), np.arange(4) % 2)
+    first, second = Sample(values, units, few), Sample(values, units, many)
+    assert (first - second).shared_shifts.tolist() == [1 - 4, -2 - 1]
+    assert (second - first).shared_shifts.tolist() == [4 - 1, 1 + 2]
+
+
+@pytest.mark.parametrize(
+    ("estimate", "arguments", "message"),
+    [
+        (statistics.mean_estimate, [[]], "finite numbers"),
+        (statistics.mean_estimate, [[1, np.nan]], "finite numbers"),
+        (statistics.mean_estimate, [np.ones((3, 2))], "flat list"),
+        (statistics.mean_estimate, [["a"]], "finite numbers"),
+        (statistics.proportion, [[0.3, 2]], "from 0 to 1"),
+        (statistics.ratio_estimate, [[1, 2, 3], [1, 2]], "as many values"),
+    ],
+)
+def test_a_users_bad_numbers_are_refused(estimate, arguments, message):
+    with pytest.raises(InputError, match=message):
+        estimate(*arguments)
