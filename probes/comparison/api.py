@@ -26,6 +26,7 @@ def compare_models(
     task: TaskGiven | None = None,
     *,
     pairs: Pairs | None = None,
+    tokenizer: Any = None,
     snapshots: bool = False,
     revisions: str | Sequence[str] = (),
     match: Literal["role", "number"] | None = None,
@@ -51,6 +52,7 @@ def compare_models(
             Those given by name are loaded one at a time.
         task: As for `run`. Unset: the first model's own.
         pairs: As for `run`.
+        tokenizer: That of all the Hugging Face models in memory. The others have their own.
         snapshots: Whether to compare each run folder's snapshots: at most 24, evenly spaced.
         revisions: Branches or commits on the Hub at which to compare each model.
         match: How heads are matched. Unset: by number among the training steps of one run, and
@@ -75,6 +77,8 @@ def compare_models(
     each = [Arguments(x) for x in (models.values() if isinstance(models, dict) else models)]
     if any(one.model is None for one in each):
         raise InputError("each model must be a name, a folder or a model in memory, not None")
+    if tokenizer is not None and not any(one.lacks_tokenizer for one in each):
+        raise InputError("tokenizer= applies only to a Hugging Face model in memory")
     for name in sorted({"device", "dtype"} & set(options)):
         if all(one.model_in_memory for one in each):
             raise InputError(f"{name} applies only to a model given by name")
@@ -88,7 +92,8 @@ def compare_models(
     flags |= {"examples": examples, "seed": seed}
     flags |= {} if find_circuit is None else {"find_circuit": find_circuit}
     chosen = from_keywords(CompareOptions, options | flags)
-    found = comparison_study(chosen, replace(given, model=models), progress=progress)
+    given = replace(given, model=models, tokenizer=tokenizer)
+    found = comparison_study(chosen, given, progress=progress)
     for label, reason in found.failed.items():
         warnings.warn(f"{label} is left out: {reason}", stacklevel=2)
     return Results(found)

@@ -118,7 +118,10 @@ class _Measuring:
         self._progress_of(entry).step("loading", 0)
         study = self._options_for(entry).scan.study
         bits = task_options(study.task_settings).get("bits")
-        return opened(study.model, Arguments(entry.model), bits, study.prompts.task)
+        given = Arguments(entry.model)
+        if given.lacks_tokenizer:
+            given = replace(given, tokenizer=self._given.tokenizer)
+        return opened(study.model, given, bits, study.prompts.task)
 
     def _failed(self, entry: Entry, reason: str) -> ModelResult:
         self._watcher.on_failure(entry.label, reason)

@@ -60,6 +60,11 @@ class Arguments:
         return not isinstance(self.model, str | os.PathLike | None)
 
     @property
+    def lacks_tokenizer(self) -> bool:
+        """A Hugging Face model does. TransformerLens's models hold their own, if they need one."""
+        return self.model_in_memory and not hasattr(self.model, "tokenizer")
+
+    @property
     def rows(self) -> Any:
         """The pairs, if they are not in a file."""
         if isinstance(self.pairs, str | os.PathLike):

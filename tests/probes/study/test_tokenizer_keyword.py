@@ -54,6 +54,15 @@ def test_attention_is_the_models_own(tmp_path):
     torch.testing.assert_close(torch.as_tensor(shown.patterns["L1H2"]).float(), expected)
 
 
+def test_a_comparison_gives_the_tokenizer_to_the_models_that_have_none(tmp_path):
+    model, tokenizer = loaded(tmp_path, "gpt2")
+    flags = {"pairs": SHORT, "tokenizer": tokenizer, "probes": "patching", "control": False}
+    found = probes.compare_models({"saved": tmp_path, "in memory": model}, **flags)
+    assert found["models"]["in memory"]["prompts"] == found["models"]["saved"]["prompts"]
+    with pytest.raises(circuits.InputError, match="only to a Hugging Face model"):
+        probes.compare_models([tmp_path, tmp_path], **flags)
+
+
 def test_a_model_by_name_takes_no_tokenizer(tmp_path):
     _, tokenizer = loaded(tmp_path)
     with pytest.raises(circuits.InputError, match="only to a Hugging Face model"):
