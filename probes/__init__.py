@@ -42,6 +42,10 @@ _SLOW_TO_IMPORT = {
 }
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """These bring torch or SciPy, which `--help` should not wait for."""
     if name not in _SLOW_TO_IMPORT:

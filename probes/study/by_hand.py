@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -149,7 +149,8 @@ def intervention(sites: tuple[Site, ...], along: ArrayLike | Tensor | None) -> I
     if along is None:
         return Intervention(sites)
     try:
-        directions = torch.as_tensor(along)
+        rows = [*map(torch.as_tensor, along)] if isinstance(along, list | tuple) else []
+        directions = torch.stack(rows) if rows else torch.as_tensor(along)
     except (TypeError, ValueError, RuntimeError):
         raise InputError(
             "along takes a vector of numbers, or several as the rows of one array"
@@ -165,6 +166,8 @@ def donors(
         raise InputError(f"source is a name, or a prompt for each of the {len(examples):,} prompts")
     found = []
     for index, (prompt, example) in enumerate(zip(prompts, examples, strict=True)):
+        if not isinstance(prompt, Iterable) or not all(isinstance(x, str) for x in prompt):
+            raise InputError(f"source[{index}] must be text, or a list of pieces of text")
         tokens, own = encoding.typed(prompt), example.prompt
         if len(tokens) != len(own):
             raise InputError(

@@ -1,7 +1,7 @@
 """Option objects to and from flat keywords, which are named like the commands' flags."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import Field, dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any, TypeVar, get_origin
 
 from tyro.constructors import PrimitiveConstructorSpec
@@ -36,19 +36,24 @@ class Options:
     def __post_init__(self) -> None:
         for field in fields(self):
             if get_origin(alternatives(field.type)[0]) is tuple:
-                object.__setattr__(self, field.name, _as_texts(field, getattr(self, field.name)))
+                read = as_names if field.type is Names else _as_texts
+                object.__setattr__(self, field.name, read(field.name, getattr(self, field.name)))
         check_fields(self)
 
 
-def _as_texts(field: Field, value: Any) -> tuple[str, ...]:
+def as_names(keyword: str, value: Any) -> tuple[str, ...]:
+    """From a list, or from text with commas."""
+    return split_names(",".join(_as_texts(keyword, value)))
+
+
+def _as_texts(keyword: str, value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
-        return split_names(value) if field.type is Names else (value,)
+        return (value,)
     if not isinstance(value, Iterable):
-        raise InputError(f"{flag_name(field.name)} must be a name or a list of names")
+        raise InputError(f"{flag_name(keyword)} must be a name or a list of names")
     if isinstance(value, Mapping):
         value = [f"{name}={_joined(members)}" for name, members in value.items()]
-    texts = tuple(map(_joined, value))
-    return split_names(",".join(texts)) if field.type is Names else texts
+    return tuple(map(_joined, value))
 
 
 def _joined(names: Any) -> str:

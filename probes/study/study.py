@@ -1,7 +1,7 @@
 """One model on one task's examples, loaded once. Public as `probes.Study`."""
 
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
@@ -37,7 +37,7 @@ from probes.study.by_hand import Measurement, Score, TypedPrompt
 from probes.study.cutting import Cutting
 from probes.study.journal import Journal
 from probes.study.judge import Judge, covers_edges, require_fits
-from probes.study.keywords import split_names
+from probes.study.keywords import as_names
 from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened, running
 from probes.study.options import ABLATIONS, StudyOptions
 from probes.study.panel import Panel
@@ -103,6 +103,7 @@ class Study:
             source: `"corrupt"`, `"mean"`, `"resample"` or `"zero"`, or a list with a prompt of as
                 many tokens for each of the `prompts`.
             along: One direction, or several as rows. Only the part in their span is replaced.
+                Each has `d_head` numbers for a head, and otherwise `d_model`.
         """
         chosen = Site.parse_all(sites)
         with self.running():
@@ -121,19 +122,24 @@ class Study:
         return Measurement.of(lost, ablator.examples, self.task.encoding)
 
     def score(
-        self, circuit: Circuit | Named, *, ablation: str | Sequence[str] | None = None
+        self,
+        circuit: Circuit | Mapping[str, Any] | Named,
+        *,
+        ablation: str | Sequence[str] | None = None,
     ) -> Score:
         """How well a circuit alone stands in for the model, on all of this study's examples.
 
         Args:
-            circuit: A `Circuit`, or the names that one is made from.
+            circuit: A `Circuit`, a search's results, or the names that one is made from.
             ablation: What replaces the rest, or a list, of which each figure is the worst. Unset:
                 the circuit's own; or else corrupt, scrambled and mean if its edges have places,
                 `"corrupt"` for whole edges on pairs, and otherwise `"mean"`.
         """
-        circuit = circuit if isinstance(circuit, Circuit) else Circuit(circuit)
-        asked = split_names(ablation if isinstance(ablation, str) else ",".join(ablation or ()))
-        cutting = Cutting.of(circuit, self, asked)
+        if isinstance(circuit, Mapping):
+            circuit = Circuit.given(circuit)
+        elif not isinstance(circuit, Circuit):
+            circuit = Circuit(circuit)
+        cutting = Cutting.of(circuit, self, as_names("ablation", ablation or ()))
         with self.running():
             require_fits(circuit, self.engine)
             try:

@@ -84,6 +84,30 @@ def test_an_ablation_of_a_task_says_which_prompts_it_ran_on(model, study):
     assert found.per_example == pytest.approx(np.array([x[1] - x[0] for x in lost]), abs=1e-3)
 
 
+def test_circuits_of_edges_and_of_heads_are_subtracted_under_a_mean(study):
+    """The two rerun different numbers of examples to learn how uncertain the mean is."""
+    edges = study.score(["embed -> L0H0.V", "L0H0 -> logits"], ablation="mean").faithfulness
+    heads = study.score(["L0H0", "L0MLP"], ablation="mean").faithfulness
+    found, opposite = edges - heads, heads - edges
+    assert (found.low, found.high) == pytest.approx((-opposite.high, -opposite.low))
+    paired = stats.ttest_rel(edges.per_example, heads.per_example).confidence_interval()
+    assert found.mean == pytest.approx(sum(paired) / 2)
+
+
+def test_directions_may_be_a_list_of_tensors(model, study):
+    every = study.patch("L0H0", along=list(torch.eye(model.cfg.d_head)))
+    assert every.per_example == pytest.approx(study.patch("L0H0").per_example, abs=1e-3)
+
+
+def test_a_mapping_is_scored_as_the_circuit_that_it_holds(study):
+    found = study.score({"circuit": ["L0H0"], "ablation": "zero"})
+    assert found.kl_removed.mean == study.score(["L0H0"], ablation="zero").kl_removed.mean
+
+
+def test_a_notebook_can_complete_every_public_name():
+    assert {"Study", "Circuit", "mean_estimate"} <= set(dir(probes))
+
+
 def test_ablations_may_be_listed_with_commas(study):
     each = [study.score(["L0H0"], ablation=name) for name in ("corrupt", "resample")]
     worst = min(each, key=lambda score: score.kl_removed.mean)

@@ -236,6 +236,8 @@ def test_a_model_in_memory_is_left_as_it_was_between_calls():
         (lambda study: study.patch("L0H0", source="means"), "Did you mean 'mean'"),
         (lambda study: study.patch("L0H0", source=["a"]), "each of the 6"),
         (lambda study: study.patch("L0H0", source=["a"] * 6), r"source\[0\] has 1 tokens"),
+        (lambda study: study.patch("L0H0", source=[1] * 6), r"source\[0\] must be text"),
+        (lambda study: study.score(["L0H0"], ablation=3), "a name or a list of names"),
         (lambda study: study.patch("L0H0", along=[0] * 16), "not all zero"),
         (lambda study: study.patch("L0H0", along=[1, 2, 3]), "16"),
         (lambda study: study.activations("L0H0 -> logits"), "ask for L0H0"),
