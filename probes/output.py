@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from circuits.support.errors import InputError, unknown_name
 from circuits.support.files import locked
-from circuits.support.outputs import OutputFolder
+from circuits.support.outputs import RESULTS, OutputFolder
 from circuits.support.text import say
 from probes.graph.circuit import Circuit
-from probes.results.storage import RESULTS, parse_results, read_json
+from probes.results.storage import parse_results, read_json
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:

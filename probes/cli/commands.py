@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import tyro
 
 from circuits.support.files import locked, require_writable
-from circuits.support.outputs import OutputFolder, default_folder
+from circuits.support.outputs import RESULTS, OutputFolder, default_folder
 from circuits.support.text import note, say
 from probes.graph.circuit_file import circuit_path
 from probes.output import Results
 from probes.pipelines.steps import circuit_study, scan_study, verification
-from probes.results.storage import RESULTS
 from probes.search.options import CircuitOptions
 from probes.study.keywords import to_keywords
 from probes.study.opening import Arguments

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from circuits.support.json_text import to_json
+from circuits.support.outputs import RESULTS
 from circuits.support.text import printable, say
 from probes.graph import mib
 from probes.graph.circuit_file import FILE, record_of_search
@@ -18,7 +19,6 @@ from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.kinds import AnyResult
 from probes.results.scan import ScanResult
-from probes.results.storage import RESULTS
 from probes.results.verification import VerificationResult
 
 if TYPE_CHECKING:

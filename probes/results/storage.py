@@ -12,12 +12,12 @@ from pydantic import ValidationError
 
 from circuits.support.errors import InputError, first_line
 from circuits.support.json_text import to_json
+from circuits.support.outputs import RESULTS
 from probes.migration import kind_of, migrated
 
 if TYPE_CHECKING:
     from probes.results.kinds import AnyResult
 
-RESULTS = "results.json"
 FORMAT = 1
 """Adding a key keeps the version."""
 
@@ -40,7 +40,7 @@ def parse_results(contents: Any, file: Path | str = RESULTS) -> AnyResult:
 
     kind = kind_of(contents) if isinstance(contents, dict) and "format" in contents else None
     if kind is not None and contents["format"] != FORMAT:
-        found = str(contents["format"])[:20]
+        found = repr(contents["format"])[:20]
         raise InputError(f"{file} has format {found}; this release reads {FORMAT}")
     if kind is None or "run" not in contents:
         raise InputError(f"{file} does not hold the results of {_COMMANDS}")
