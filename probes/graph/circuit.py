@@ -97,13 +97,15 @@ class Circuit:
 
     def shared(self, other: Circuit) -> Self:
         """The circuit of what this one and `other` both keep."""
-        theirs = set(_of_level(Site.parse_all(other), self.level) if self else ())
+        theirs = set(sites := Site.parse_all(other))
+        if self and theirs and _level(sites) != self.level:
+            raise InputError("a circuit of edges cannot be compared with one of heads and MLPs")
         return self._edited(site for site in self.sites if site in theirs)
 
     def overlap(self, other: Circuit) -> float:
         """What this circuit and `other` both keep, as a share of what either keeps (Jaccard's)."""
-        either = len(self.plus(other))
-        return len(self.shared(other)) / either if either else 1.0
+        both, either = len(self.shared(other)), len(self.plus(other))
+        return both / either if either else 1.0
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it for `Circuit.load`, `--evaluate` and `--circuit`.
@@ -111,6 +113,8 @@ class Circuit:
         Args:
             path: A JSON file, or a folder to hold `circuit.json`. Another file there is renamed.
         """
+        if not self:
+            raise InputError("the circuit is empty, so there is nothing to save")
         _write(circuit_file.circuit_path(Path(path)), self.to_record())
 
     def save_mib(self, path: str | os.PathLike[str], study: Any = None) -> None:
@@ -122,6 +126,8 @@ class Circuit:
             path: A JSON file, or a folder to hold `mib.json`. Another file there is renamed.
             study: A `Study` of the model. A circuit that a search found needs none.
         """
+        if study is not None and not hasattr(study, "sizes"):
+            raise InputError(f"study must be a probes.Study, not {str(study)[:40]!r}")
         sizes, bos = (study.sizes, study.bos) if study else (self.stored.sizes, self.stored.bos)
         if sizes is None:
             raise InputError("this circuit does not know its model's shape; give a Study of it too")

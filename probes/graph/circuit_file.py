@@ -137,7 +137,7 @@ def _parse(
         except (LookupError, TypeError, AttributeError):
             raise InputError(f"{source} is damaged: it is not the results of a search") from None
     if fields.get("format", FORMAT) != FORMAT:
-        found = str(fields["format"])[:20]
+        found = repr(fields["format"])[:20]
         raise InputError(f"{source} has format {found}; this release reads {FORMAT}")
     if any(isinstance(fields.get(key), dict) for key in ("edges", "nodes")):
         graph = parse_mib(fields, source)

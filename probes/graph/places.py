@@ -85,6 +85,17 @@ def divided(example: Example) -> Example:
     return replace(example, spans=tuple(spans.items()))
 
 
+def other_orders(shown: Example, examples: Sequence[Example]) -> list[tuple[str, str]]:
+    """Pairs of the shown prompt's places, of which the second can attend to the first only in
+    another of these `divided` prompts."""
+
+    def in_order(example: Example) -> set[tuple[str, str]]:
+        spans = [span for span in example.spans if span[0] in dict(shown.spans)]
+        return {(a, b) for a, first in spans for b, second in spans if first[0] <= second[-1]}
+
+    return sorted({pair for example in examples for pair in in_order(example)} - in_order(shown))
+
+
 def span_behind(place: str) -> str:
     """`S` for each of `S`, `S#2`, `after S` and `after S#2`."""
     return re.sub(r"^after |#\d+$", "", place)

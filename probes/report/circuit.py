@@ -40,7 +40,13 @@ def headline(results: SearchResult) -> str:
             f"alone get {removed} of the way to its predictions (KL removed), and give its "
             f"top-1 token on {agreement} of {judged}"
         )
-    does += holding.at_worst(results) + _missed(results) + _like_random(results)
+    if (main := main_measure(results)).of(results.alone).mean <= 0:
+        return (
+            f"{behaviour}; {_size(results)} {'are' if results.level == 'edges' else 'is'} no "
+            f"better than no circuit at all: the {main.label} on {judged} is "
+            f"{interval(main.of(results.alone))}, under {results.hardest} ablation."
+        )
+    does += holding.at_worst(results) + _missed(results) + _unclear(results)
     return f"{behaviour}; {_size(results)} {does}."
 
 
@@ -105,9 +111,11 @@ def _random_scores(results: CircuitResult) -> list[float]:
     return [main_measure(results).of(each).mean for each in results.random_circuits]
 
 
-def _like_random(results: CircuitResult) -> str:
-    """A clause for the headline, unless the circuit clearly beats the random ones."""
+def _unclear(results: CircuitResult) -> str:
+    """A clause for the headline, unless the circuit clearly beats the empty and the random ones."""
     own, others = main_measure(results).of(results.alone), _random_scores(results)
+    if own.low <= 0:
+        return "; that is not clearly better than no circuit at all"
     if not others or (own.mean > max(others) and own.low > mean(others)):
         return ""
     return "; that is not clearly better than random circuits of its size"
@@ -125,6 +133,12 @@ def removed_scope(results: CircuitResult) -> str:
     return ", under the ablation that leaves the most" * several + holding.on_controls(results)
 
 
+def nothing_to_choose(results: CircuitResult) -> bool:
+    if not (isinstance(results.edges, KeptEdges) and results.search.method):
+        return False
+    return (results.run.flags.size or 0) >= results.edges.total * (len(results.places or ()) or 1)
+
+
 def origin(results: CircuitResult) -> str:
     search, flags = results.search, results.run.flags
     rest = "every other edge" if results.level == "edges" else "the rest"
@@ -135,6 +149,8 @@ def origin(results: CircuitResult) -> str:
     if search.method:
         source = f"Found by {_METHODS.get(search.method, search.method)}"
     chosen = f", chosen on {search.examples} examples" if search.examples else ""
+    if nothing_to_choose(results):
+        source, chosen = "Kept without a search, as --size has room for every edge,", ""
     tested = plural(search.held_out_examples, "held-out example")
     if not results.held_out:
         tested = f"{plural(search.held_out_examples, 'example')}, which may have chosen it"
@@ -180,7 +196,7 @@ def faithfulness_sentences(results: CircuitResult) -> list[str]:
 
 
 def warnings(results: CircuitResult) -> list[str]:
-    run, search, alone, nothing = results.run, results.search, results.alone, results.nothing
+    run, search, alone = results.run, results.search, results.alone
     found = cautions.run_warnings(run)
     found += cautions.other_model(run.model, search.found_in, search.same_weights)
     if isinstance(results.edges, KeptEdges) and results.edges.idle:
@@ -189,7 +205,8 @@ def warnings(results: CircuitResult) -> list[str]:
     if search.held_out_examples < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     found += cautions.coverage_warning(search.held_out_examples)
-    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, results.hardest)
+    method, nothing = holding.where_least(results, ACCURACY)
+    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, method)
     if search.bar and not search.meets_bar:
         found.append(f"This circuit is not the whole story: a complete one has {_bar(search.bar)}.")
     if results.faithfulness.low > 2 - run.flags.target:
@@ -199,11 +216,12 @@ def warnings(results: CircuitResult) -> list[str]:
             "The circuit keeps the preference between the two answers, but not the top-1 "
             f"accuracy ({_accuracies(results)})."
         )
+    method, nothing = holding.where_least(results, AGREEMENT)
     if nothing.agreement and alone.agreement and nothing.agreement.mean > alone.agreement.mean / 2:
         floor = percent(nothing.agreement.mean)
         found.append(
             f"Top-1 agreement says little here: it is {floor} with everything ablated, under "
-            f"{results.hardest} ablation."
+            f"{method} ablation."
         )
     if (main := main_measure(results)).of(results.removed).mean > 0.5:
         found.append(

@@ -31,8 +31,7 @@ class Part(NamedTuple):
 
 
 class Link(NamedTuple):
-    """An edge into keys or values is one link for each place from which its head sends, and
-    can attend to the edge's place."""
+    """An edge into keys or values is one link for each place from which its head sends."""
 
     sender: Part
     receiver: Part
@@ -79,7 +78,7 @@ class ShownPrompt:
     """The prompt that stands for all, by which the places have an order and words."""
 
     def __init__(self, results: CircuitResult) -> None:
-        self._tokens = results.shown_places or []
+        self._tokens, self.other_orders = results.shown_places or [], results.other_orders or []
         self._positions: dict[str, list[int]] = defaultdict(list)
         for at, (_, place) in enumerate(self._tokens):
             self._positions[place].append(at)
@@ -109,6 +108,17 @@ class Grouped:
 
     @cached_property
     def links(self) -> list[Link]:
+        """Those that run forwards in the shown prompt."""
+        return [x for x in self._links if self.prompt.can_attend(x.receiver.place, x.sender.place)]
+
+    @cached_property
+    def reordered(self) -> list[Link]:
+        """Those that run forwards only in prompts whose places have another order."""
+        orders = self.prompt.other_orders
+        return [x for x in self._links if (x.sender.place, x.receiver.place) in orders]
+
+    @cached_property
+    def _links(self) -> list[Link]:
         acts_at: dict[Component | None, dict[str, None]] = defaultdict(dict)
         for edge, _ in self.edges:
             acts_at[edge.sender][_place(edge)] = None
@@ -117,7 +127,7 @@ class Grouped:
             edge, at = shown.edge, _place(shown.edge)
             places = [at]
             if edge.port in ("K", "V") and (own := acts_at[edge.receiver]):
-                places = [x for x in own if self.prompt.can_attend(x, at)]
+                places = [*own]
             found += [Link(Part(edge.sender, at), Part(edge.receiver, x), shown) for x in places]
         return found
 
@@ -188,16 +198,27 @@ class Grouped:
         return f"{' '.join(names)} @{self._places.index(group.place)}/{len(self.edges)}"
 
     def left_out(self) -> str:
-        """What the picture does not show, as a clause for its caption."""
+        """What the picture does not show, as clauses for its caption."""
+        return self._not_drawn() + self._in_other_orders()
+
+    def _in_other_orders(self) -> str:
+        if not self.prompt.other_orders:
+            return ""
+        hidden = [(link.sender.place, link.receiver.place) for link in self.reordered]
+        first, second = map(place_label, (hidden or self.prompt.other_orders)[0])
+        clause = f"; the columns have one prompt's order, and in others {first} precedes {second}"
+        edges = plural(len({link.shown.edge for link in self.reordered}), "edge")
+        return clause + f", so attention can also run leftwards, along {edges}" * bool(hidden)
+
+    def _not_drawn(self) -> str:
         drawn = {shown.edge for arrow in self.arrows for shown in arrow.edges}
         if len(drawn) == len(self.edges):
             return ""
+        backwards = len({link.shown.edge for link in self.links}) < len(self.edges)
+        reasons = ["lie within a box or are not among its main ones"] * (not self.is_small)
+        reasons += ["would run backwards in this prompt"] * backwards
         clause = f"; not drawn: {len(self.edges) - len(drawn):,} of the edges, which "
-        clause += (
-            "would run backwards in this prompt"
-            if self.is_small
-            else "lie within a box or are not among its main ones"
-        )
+        clause += ", or ".join(reasons)
         weaker = sum(len(group.parts) for group in self.weaker)
         clause += f", and {plural(weaker, 'weaker part')}" * bool(weaker)
         unseen = [x for x in self._places if all(x != group.place for group in self.drawn)]

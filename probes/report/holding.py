@@ -1,13 +1,14 @@
 """How far a circuit holds: under each ablation, on unseen prompts, and against its first test."""
 
+from collections.abc import Sequence
 from math import hypot
 from typing import NamedTuple
 
 from probes.records import Skipped, ran
 from probes.report.formats import interval, listed, number, percent, plural
-from probes.report.measures import Figures, scored
-from probes.results.circuit import CircuitResult, UnderAblation
-from probes.stats.estimates import Estimate
+from probes.report.measures import Figures, Measure, scored
+from probes.results.circuit import CircuitResult, Evaluation, Performance, UnderAblation
+from probes.stats.estimates import Estimate, Headline
 
 SLACK = 0.05
 """A circuit holds if its KL removed falls by no more than this."""
@@ -84,8 +85,9 @@ def generalisation(results: CircuitResult) -> list[Test]:
     if not (unseen := ran(results.unseen)):
         return []
     seen = plural(results.search.held_out_examples, "new prompt")
+    figures = _worst_under(results, _used_on_unseen(results)) or results.alone
     return [
-        Test(f"{seen} of the seen templates and words", results.alone),
+        Test(f"{seen} of the seen templates and words", figures),
         Test(f"{plural(unseen.examples, 'prompt')} of {unseen_label(results)}", unseen),
     ]
 
@@ -93,25 +95,76 @@ def generalisation(results: CircuitResult) -> list[Test]:
 def unseen_sentence(results: CircuitResult) -> str | None:
     if isinstance(results.unseen, Skipped):
         return f"It was not tested on {unseen_label(results)}, as {results.unseen.skipped}"
-    if not (results.unseen and results.kl_removed):
+    used = _used_on_unseen(results)
+    if not (results.unseen and (seen := _worst_under(results, used))):
         return None
-    verdict = _verdict(results.kl_removed, results.unseen.kl_removed)
-    missing = [name for name in results.ablations if not ran(results.unseen.by_ablation.get(name))]
-    without = f"; {listed(missing)} ablation could not be used there" * bool(missing)
-    return f"On {unseen_label(results)}, {verdict}{without}"
+    verdict = _verdict(seen.kl_removed, results.unseen.kl_removed)
+    if missing := [name for name in results.ablations if name not in used]:
+        verdict += f"; {listed(missing)} ablation could not be used there, so neither figure has it"
+    return f"On {unseen_label(results)}, {verdict}"
+
+
+def _used_on_unseen(results: CircuitResult) -> list[str]:
+    unseen = ran(results.unseen)
+    return [name for name in results.ablations if unseen and ran(unseen.by_ablation.get(name))]
 
 
 def before_and_after(results: CircuitResult) -> list[Test]:
     if not (before := results.search.before):
         return []
-    return [Test("before, when it was found", before), Test("after, in this test", results.alone)]
+    earlier = _earlier_ablations(results)
+    after = _worst_under(results, earlier)
+    then, now = (
+        f", under {listed(names)} ablation" * (set(earlier) != set(results.ablations))
+        for names in (earlier, earlier if after else results.ablations)
+    )
+    return [
+        Test(f"before, when it was found{then}", before),
+        Test(f"after, in this test{now}", after or results.alone),
+    ]
 
 
 def held_sentence(results: CircuitResult) -> str | None:
     """For `--evaluate`, if the circuit's file has its figures."""
-    if not ((before := results.search.before) and results.kl_removed):
+    if not (before := results.search.before):
         return None
-    return f"Against its test when it was found, {_verdict(before.kl_removed, results.kl_removed)}"
+    earlier = _earlier_ablations(results)
+    if not (after := _worst_under(results, earlier)):
+        missing = listed(name for name in earlier if name not in by_ablation(results))
+        return f"This test cannot say whether the circuit held: its first had {missing} ablation"
+    under = f" under {listed(earlier)} ablation" * (set(earlier) != set(results.ablations))
+    verdict = _verdict(before.kl_removed, after.kl_removed)
+    return f"Against its test{under} when it was found, {verdict}"
+
+
+def _earlier_ablations(results: CircuitResult) -> list[str]:
+    return results.search.before_ablations or results.ablations
+
+
+def _worst_under(results: CircuitResult, methods: Sequence[str]) -> Headline | None:
+    """What the headline would be under just these ablations, if each of them was run."""
+    tested = by_ablation(results)
+    if not (methods and set(methods) <= {*tested, *results.ablations}):
+        return None
+    same = set(methods) == set(results.ablations)
+    each: list[Evaluation | Performance] = [results] if same else [tested[x].alone for x in methods]
+    removed = [found.kl_removed for found in each if found.kl_removed]
+    agreement = [found.agreement for found in each if found.agreement]
+    if not (removed and agreement):
+        return None
+    return Headline(
+        kl_removed=min(removed, key=lambda x: x.mean),
+        agreement=min(agreement, key=lambda x: x.mean),
+        faithfulness=max((found.faithfulness for found in each), key=lambda x: abs(x.mean - 1)),
+    )
+
+
+def where_least(results: CircuitResult, measure: Measure) -> tuple[str, Performance]:
+    """The ablation that this headline rate comes from, and the empty circuit under that one."""
+    for method, found in by_ablation(results).items():
+        if found.nothing and measure.of(found.alone) == measure.of(results.alone):
+            return method, found.nothing
+    return results.hardest, results.nothing
 
 
 def _verdict(before: Estimate, after: Estimate) -> str:
@@ -120,6 +173,8 @@ def _verdict(before: Estimate, after: Estimate) -> str:
     least = fall - hypot(before.mean - before.low, after.high - after.mean)
     most = fall + hypot(before.high - before.mean, after.mean - after.low)
     change = f"KL removed goes from {interval(before)} to {interval(after)}"
+    if before.mean <= 0:
+        return f"there was nothing to hold, as it was no better than no circuit: {change}"
     if most <= SLACK:
         return f"the circuit held: {change}"
     if least > SLACK:

@@ -40,7 +40,18 @@ def sentence(grouped: Grouped, group: Group, briefly: bool = False) -> str:
         clauses.append(f"work{s} against the right answer")
     members = sorted(group.parts, key=lambda x: -grouped.strengths.get(Part(x, group.place), 0))
     does = ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
-    return f"{listed(members, _MEMBERS)} {does or f'take{s} part'}"
+    told = f"{listed(members, _MEMBERS)} {does or f'take{s} part'}"
+    return told + _in_other_orders(grouped, group)
+
+
+def _in_other_orders(grouped: Grouped, group: Group) -> str:
+    """The places that its heads have keys or values from, and can see only in other prompts."""
+    links = (x for x in grouped.reordered if grouped.group_of.get(x.receiver) == group)
+    places = dict.fromkeys(place_label(link.sender.place) for link in links)
+    if not places:
+        return ""
+    who = "it" if len(group.parts) == 1 else "they"
+    return f" (in prompts of another order, {who} can also read {listed(places, _FEW)})"
 
 
 def _inputs(grouped: Grouped, group: Group) -> str:

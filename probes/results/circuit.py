@@ -153,6 +153,8 @@ class SearchRecord(Record):
     """Whether that model is this one, if the file has a digest of its weights."""
     before: IfAny[Headline] = None
     """Its figures when it was found, if the file has them."""
+    before_ablations: IfAny[list[str]] = None
+    """Those that they are the worst of."""
     # For heads and MLPs:
     components: IfAny[int] = None
     kept_mlps: IfAny[bool] = None
@@ -276,6 +278,8 @@ class FoundCircuit(Evaluation):
     """Into which the prompts are divided, in their usual order, if the edges hold at places."""
     shown_places: IfAny[list[tuple[str, str]]] = None
     """One held-out prompt, as each token's text and its place."""
+    other_orders: IfAny[list[tuple[str, str]]] = None
+    """Pairs of places. The second can attend to the first in some prompt, but not in that one."""
     per_head: IfAny[bool] = None
     """Set if, under grouped queries, an edge into K or V reaches one head alone."""
     areas: IfAny[Areas] = None

@@ -75,10 +75,10 @@ class SearchOptions(Options):
             )
         for name in _FOR_NODES if self.on_edges else ():
             if getattr(self, name) is not None:
-                raise InputError(f"--{name.replace('_', '-')} applies only to --level nodes")
+                raise InputError(f"{self._flag(name)} applies only to --level nodes")
         for name in () if self.on_edges else _FOR_EDGES:
             if getattr(self, name) is not None:
-                raise InputError(f"--{name} needs --level edges")
+                raise InputError(f"{self._flag(name)} needs --level edges")
         if self.exact:
             self._require_exact_possible()
         if self.evaluate is not None and self.method:
@@ -95,6 +95,10 @@ class SearchOptions(Options):
                 f"the circuit names an unknown ablation {method[:20]!r}; "
                 f"give --ablation some of {', '.join(CIRCUIT_ABLATIONS)}"
             )
+
+    def _flag(self, name: str) -> str:
+        """As it was typed."""
+        return "--" + "no-" * (getattr(self, name) is False) + name.replace("_", "-")
 
     def _require_exact_possible(self) -> None:
         if not self.on_edges:

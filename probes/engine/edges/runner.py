@@ -87,12 +87,12 @@ class EdgeRunner:
         """If memory runs out, `work` starts again, with batches half as large."""
         return self._planner.retrying(work, self._forget)
 
-    def baseline(self, batch: int, keep: bool = True) -> Baseline:
+    def baseline(self, batch: int) -> Baseline:
         """Memory does not grow with the examples: what does not fit is computed each time."""
         if batch in self._cache:
             return self._cache[batch]
-        made = self._made(batch, self.replacement, keep)
-        if keep and made.bytes <= self._room:
+        made = self._made(batch, self.replacement)
+        if made.bytes <= self._room:
             self._cache[batch], self._room = made, self._room - made.bytes
         return made
 
@@ -104,19 +104,18 @@ class EdgeRunner:
                 if (redrawn := self.replacement.redrawn(rng)) is self.replacement:
                     yield self.baseline(batch)
                 else:
-                    recent.append(self._made(batch, redrawn, keep=True))
+                    recent.append(self._made(batch, redrawn))
                     yield from list(recent)[::-2]
 
-    def _made(self, batch: int, replacement: Replacement, keep: bool) -> Baseline:
+    def _made(self, batch: int, replacement: Replacement) -> Baseline:
         rows, places = self.batch_rows[batch], self.graph.layout.places
         known = self._model_normed.get(batch)
         made = make_baseline(self.engine, self.examples, replacement, rows, places, known)
-        if keep:
-            self._model_normed[batch] = made.model_normed
+        self._model_normed[batch] = made.model_normed
         return made
 
-    def baselines(self, keep: bool = True) -> Iterator[Baseline]:
-        return (self.baseline(batch, keep) for batch in range(len(self.batch_rows)))
+    def baselines(self) -> Iterator[Baseline]:
+        return (self.baseline(batch) for batch in range(len(self.batch_rows)))
 
     def connected(self, edges: EdgeIds) -> EdgeIds:
         """These edges, in their order, less those that provably carry nothing to the logits."""

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from circuits.support.progress import Progress
+from circuits.tasks.examples import Example
 from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import Origin
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
-from probes.graph.places import place_of_each_token
+from probes.graph.places import other_orders, place_of_each_token
 from probes.measures.findings import calibration
 from probes.results.circuit import (
     Areas,
@@ -126,6 +127,9 @@ def find_edge_circuit(
     weights = checkpoint_digest(subject.model)
     origin = Origin.of(subject.name, weights, halves.seen) if given is None else given.stored.origin
     named = {f"edges/{steadiest}": [*map(str, Circuit(kept.named).everywhere())]}
+    retested = given if given is not None and given.stored.measured and not options.size else None
+    examples, places = judge.ablator.examples, graph.layout.places
+    shown = max(examples, key=lambda each: len(each.spans))  # it has as many places as any
     return FoundCircuit(
         level="edges",
         circuit=Circuit(kept.named).components,
@@ -141,11 +145,13 @@ def find_edge_circuit(
             when_chosen=when_chosen,
             found_in=None if given is None else origin.model,
             same_weights=None if given is None else origin.same_weights(weights),
-            before=None if given is None or options.size else given.stored.measured,
+            before=retested.stored.measured if retested else None,
+            before_ablations=list(retested.ablations) if retested else None,
         ),
         origin=origin,
-        places=list(graph.layout.places) or None,
-        shown_places=_shown_places(judge, study) if graph.layout.places else None,
+        places=list(places) or None,
+        shown_places=_texts_and_places(shown, places, study) if places else None,
+        other_orders=(other_orders(shown, examples) or None) if places else None,
         per_head=graph.sizes != study.sizes or None,
         edges=kept,
         exact=proof,
@@ -163,10 +169,10 @@ def _whole_scores(graph: EdgeGraph, scores: EdgeScores | None) -> list[float] | 
     return [float(f"{score:.6g}") for score in largest[:, 0]]
 
 
-def _shown_places(judge: EdgeJudge, study: Study) -> list[tuple[str, str]]:
-    """Of a prompt with as many of the places as any."""
-    example = max(judge.ablator.examples, key=lambda each: len(each.spans))
-    places, texts = judge.graph.layout.places, study.task.encoding.decode(example.tokens)
+def _texts_and_places(
+    example: Example, places: tuple[str, ...], study: Study
+) -> list[tuple[str, str]]:
+    texts = study.task.encoding.decode(example.tokens)
     return [(texts[at], places[x]) for at, x in enumerate(place_of_each_token(example, places))]
 
 

@@ -94,3 +94,18 @@ def test_the_other_functions_take_one(found, tmp_path):
     )
     again = probes.find_circuit(subject, evaluate=circuit, examples=32)
     assert again["alone"] == found["alone"] and again["run"]["flags"]["evaluate"] == "in memory"
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [
+        (lambda path: Circuit().save(path), "nothing to save"),
+        (lambda path: Circuit("embed -> logits").save_mib(path, "gpt2"), "must be a probes.Study"),
+        (lambda _: Circuit("embed -> logits").overlap(Circuit("L0H1")), "cannot be compared"),
+        (lambda _: Circuit.given({"format": "1"}), "has format '1'"),
+    ],
+)
+def test_a_misuse_is_named_and_writes_nothing(use, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        use(tmp_path)
+    assert not [*tmp_path.iterdir()]

@@ -89,9 +89,62 @@ def test_whether_a_circuit_held_goes_by_the_intervals(found, after, verdict):
     assert f"when it was found, {verdict}" in screen_text(found)
 
 
+def test_a_retest_is_compared_under_the_ablations_of_the_first_test(found):
+    found["search"] |= {"before": figures(0.9), "before_ablations": ["corrupt", "mean"]}
+    found |= figures(0.95) | {"ablations": ["corrupt"], "hardest": "corrupt"}
+    found["by_ablation"]["mean"]["alone"] |= figures(0.31)
+    for text in both(found):
+        assert "did not hold: KL removed goes from 0.90 [0.89, 0.91] to 0.31 [" in text
+        assert "0.31 [" in text.partition("in this test, under corrupt and mean ablation")[2][:20]
+    found["by_ablation"]["mean"] = {"skipped": "few"}
+    assert "cannot say whether the circuit held: its first had mean ablation" in screen_text(found)
+
+
+def test_an_ablation_that_unseen_prompts_lack_is_left_out_on_both_sides(found):
+    found |= figures(0.3)
+    found["by_ablation"]["corrupt"]["alone"] |= figures(0.9)
+    each = {"corrupt": found["alone"]} | {x: {"skipped": "few"} for x in ("mean", "scrambled")}
+    found["unseen"] = figures(0.5) | {"examples": 12, "by_ablation": each}
+    assert "did not hold: KL removed goes from 0.90 [0.89, 0.91] to 0.50" in screen_text(found)
+
+
+@pytest.mark.parametrize(
+    ("removed", "said"),
+    [((-0.35, 0.1), "are no better than"), ((0.05, 0.1), "is not clearly better than")],
+)
+def test_a_circuit_that_does_not_beat_the_empty_one_says_so(found, removed, said):
+    found["alone"] |= figures(0.05, 0.04)
+    assert "no circuit" not in headline(found)
+    found["alone"] |= figures(*removed)
+    assert f"{said} no circuit at all" in headline(found) and "-35%" not in headline(found)
+
+
+def test_a_useless_circuit_is_not_said_to_hold(found):
+    found["search"]["before"] = figures(-0.2)
+    assert "nothing to hold, as it was no better than no circuit" in screen_text(found)
+
+
+def test_a_rate_is_set_against_no_edge_under_its_own_ablation(found):
+    found |= {"hardest": "mean"}
+    found["alone"]["agreement"] = found["by_ablation"]["scrambled"]["alone"]["agreement"] = (
+        estimate(0.4)
+    )
+    found["by_ablation"]["scrambled"]["nothing"]["agreement"] = estimate(0.37)
+    assert "it is 37% with everything ablated, under scrambled" in screen_text(found)
+
+
+def test_a_size_with_room_for_every_edge_claims_no_search(found):
+    found["search"] |= {"method": "learned", "examples": 16}
+    found["run"]["flags"]["size"] = 10**6
+    for text in both(found):
+        assert "Kept without a search" in text and "a mask" not in text
+
+
 def test_unseen_prompts_and_the_first_test_stand_beside_the_headline(found):
     found |= figures(0.9)
     found["search"]["before"] = figures(0.77)
+    for method in ("corrupt", "mean"):
+        found["by_ablation"][method]["alone"] |= figures(0.9)
     each = dict.fromkeys(["corrupt", "mean"], found["alone"]) | {"scrambled": {"skipped": "few"}}
     found["unseen"] = figures(0.33) | {"examples": 12, "by_ablation": each}
     for text in both(found):

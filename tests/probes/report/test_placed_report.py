@@ -1,6 +1,7 @@
 """The picture and the story of a circuit whose edges have places."""
 
 from itertools import combinations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib.bezier import BezierSegment
 
+from probes.graph.places import other_orders
 from probes.report.figures.catalogue import charts
 from probes.report.figures.grid import Box, Cell, End, arranged, routed
 from probes.report.story import Story
@@ -87,6 +89,19 @@ def test_the_caption_counts_the_edges_that_the_figures_data_lacks(results):
     chart = charts(results)["circuit"]
     drawn = {(x["sender"], x["receiver"], x["input"], x["place"]) for x in chart.draw().rows}
     assert f"not drawn: {len(EFFECTS) - len(drawn)} of the edges" in chart.note
+
+
+def test_attention_that_only_another_order_of_the_places_allows_is_told():
+    orders = [("B", "A", "last"), ("A", "B", "last")]
+    ben_first, ann_first = (
+        SimpleNamespace(spans=[(x, (at,)) for at, x in enumerate(order)]) for order in orders
+    )
+    found = placed_results() | {"other_orders": other_orders(ann_first, [ann_first, ben_first])}
+    assert found["other_orders"] == [("B", "A")]
+    note = charts(typed(found))["circuit"].note
+    assert "“B” precedes “A”, so attention can also run leftwards, along 1 edge" in note
+    assert told(typed(found))["At “A” (such as “Ann”)"][1].endswith("it can also read “B”)")
+    assert "order" not in charts(typed(placed_results()))["circuit"].note
 
 
 def test_a_large_but_noisy_effect_is_a_hairline():

@@ -86,6 +86,7 @@ def test_a_stored_circuit_keeps_its_places_its_ablations_and_its_figures(
     again = probes.find_circuit(built, evaluate=tmp_path, examples=32, seed=5)
     assert again["ablations"] == THREE and again["split"]["held_out"]
     assert again["search"]["before"]["kl_removed"] == found["kl_removed"]
+    assert again["search"]["before_ablations"] == THREE
     checked = probes.verify_model(built, circuit=tmp_path)
     assert checked["wrong"] == 0 and checked["run"]["circuit"]["widened"]
 
@@ -258,7 +259,7 @@ def test_a_search_is_also_judged_on_templates_and_words_that_it_never_saw(
     [
         ({"evaluate": Circuit("embed -> logits @ IO")}, "no place 'IO'; they have source"),
         ({"evaluate": Circuit("embed -> logits"), "places": True}, "--places does not apply"),
-        ({"level": "nodes", "places": False}, "--places needs --level edges"),
+        ({"level": "nodes", "places": False}, "--no-places needs --level edges"),
         ({"exact": True, "places": True}, "keeps its edges whole"),
         ({"exact": True, "ablation": "mean,zero"}, "needs mean or zero"),
         ({"ablation": "corrupt,scrambeld"}, "scrambled"),
