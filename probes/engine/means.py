@@ -49,13 +49,13 @@ class Mean(Replacement):
         self._prefix = min(
             shared_prefix(row.tokens for row in rows), *(row.targets[0].query for row in rows)
         )
-        self._line_up = line_up
+        self._line_up, self._start = line_up, rows[0].tokens[: self._prefix]
         keys = dict.fromkeys(
             key for each in references for key in line_up(each)[self._prefix :][::-1]
         )
         self._slot_of = {key: slot for slot, key in enumerate(keys, self._prefix)}
         size = self._prefix + len(keys)
-        if any(key not in keys for each in examples for key in line_up(each)[self._prefix :]):
+        if not all(map(self.covers, examples)):
             raise ValueError("an example has a token that lines up with no reference's")
         fold_of = torch.tensor(folds or [0] * len(references), device=engine.device)
         count = int(fold_of.max()) + 1
@@ -81,6 +81,12 @@ class Mean(Replacement):
         }
         self._chosen: Int[np.ndarray, "row"] | None = None
         """For each row, which table it reads. By default, all read the mean itself."""
+
+    def covers(self, example: Example) -> bool:
+        """Whether each of its tokens lines up with some reference's."""
+        lined_up = all(key in self._slot_of for key in self._line_up(example)[self._prefix :])
+        shares_start = example.tokens[: self._prefix] == self._start
+        return lined_up and shares_start and example.targets[0].query >= self._prefix
 
     def replicated(self, replicates: Int[np.ndarray, "row"]) -> Mean:
         """For rows that are each to get one of the replicates in place of the mean."""

@@ -116,10 +116,12 @@ class EdgeGraph:
         first = int(self._first_edge[self.port_ids[receiver, edge.port]])
         return first + self.sender_ids[edge.sender] * len(self.places) + self.places.index(edge.at)
 
-    def downstream(self, edges: EdgeIds, start: Iterable[int]) -> Cells:
-        """The senders in `start`, and those that they reach along these edges, at each place."""
+    def downstream(
+        self, edges: EdgeIds, start: Iterable[int], at: int | slice = slice(None)
+    ) -> Cells:
+        """The senders in `start`, everywhere or `at` one place, and all that they reach."""
         reached = np.zeros((len(self.senders), len(self.places)), bool)
-        reached[list(start)] = True
+        reached[list(start), at] = True
         for port, senders, places in self._by_port(edges):
             if len(fed := places[reached[senders, places]]):
                 everywhere = self.ports[port][1] in ("K", "V")

@@ -19,21 +19,21 @@ class PlacesOfPairs:
         self, clean: Sequence[Example], corrupt: Sequence[Example], one_format: bool
     ) -> None:
         """`one_format` says that the prompts are a task's, and so line up from their ends."""
-        self._marked, self._corrupt = marked(clean, corrupt), corrupt
-        self.examples = list(map(divided, self._marked))
+        self.marked, self.corrupt = marked(clean, corrupt), corrupt
+        self.examples = list(map(divided, self.marked))
         """The clean prompts, whose spans are then their places."""
         self.layout = layout_of(self.examples)
-        self._line_up = line_up_for(self._marked, one_format)
+        self.line_up = line_up_for(self.marked, one_format)
 
     def ablator(
         self, method: str, whole: Ablator, rows: list[int], rng: Callable[[str], Generator]
     ) -> Ablator:
         """`scrambled` or `mean`, drawn from just these rows of an ablator of all the pairs."""
-        scrambler = Scrambler(*([x[row] for row in rows] for x in (self._marked, self._corrupt)))
+        scrambler = Scrambler(*([x[row] for row in rows] for x in (self.marked, self.corrupt)))
         own = replace(whole.of_rows(rows), method=method, examples=self._divided(rows))
         if method == "scrambled":
             return replace(own, replacement=Scrambled.drawn(scrambler, rng("ablation/scrambled")))
-        mean, count = mean_of_scrambled(own.engine, scrambler, self._line_up, rng("ablation/mean"))
+        mean, count = mean_of_scrambled(own.engine, scrambler, self.line_up, rng("ablation/mean"))
         return replace(own, replacement=mean, references=count)
 
     def with_places(self, ablator: Ablator, rows: list[int], needed: Sequence[str]) -> Ablator:
@@ -63,7 +63,7 @@ def marked(clean: Sequence[Example], corrupt: Sequence[Example]) -> list[Example
     changes and the answers' copies.
     """
     if any(example.spans for example in clean):
-        found = [[(_own(name), at) for name, at in example.spans] for example in clean]
+        found = [[(_own(name), at) for name, at in own] for own in _completed(clean, corrupt)]
     elif any(example.targets[0].sources for example in clean):
         found = [_numbered("source", [(at,) for at in x.targets[0].sources]) for x in clean]
     else:
@@ -107,6 +107,24 @@ def layout_of(examples: Sequence[Example]) -> Layout:
 def _changed(clean: Example, corrupt: Example) -> tuple[int, ...]:
     pairs = enumerate(zip(clean.prompt, corrupt.prompt, strict=True))
     return tuple(at for at, (own, other) in pairs if own != other)
+
+
+def _completed(
+    clean: Sequence[Example], corrupt: Sequence[Example]
+) -> list[list[tuple[str, tuple[int, ...]]]]:
+    """Each prompt's own spans. One that marks the changed tokens wherever it is given does so in
+    the prompts that lack it too, which would otherwise leave them among the `other` tokens."""
+    rows = [(dict(x.spans), _changed(x, twin)) for x, twin in zip(clean, corrupt, strict=True)]
+    names = dict.fromkeys(name for spans, _ in rows for name in spans)
+    same = [x for x in names if all(spans.get(x, changed) == changed for spans, changed in rows)]
+    return [
+        [
+            *(
+                spans if changed in spans.values() else spans | dict.fromkeys(same[:1], changed)
+            ).items()
+        ]
+        for spans, changed in rows
+    ]
 
 
 def _changes_and_copies(clean: Example, corrupt: Example) -> list[tuple[str, tuple[int, ...]]]:

@@ -44,6 +44,19 @@ class Scrambler:
                 tokens[at] = token
         return replace(example, tokens=tuple(tokens))
 
+    def references(
+        self, examples: Sequence[Example], line_up: LineUp, rng: Generator
+    ) -> list[Example]:
+        """Scrambled and `divided` prompts, enough for a mean at every token of these."""
+        placed = list(map(divided, examples))
+        if line_up is _by_template:
+            ones = {_template(example): row for row, example in enumerate(placed)}.values()
+            rows = [x for x in ones for _ in range(max(_DRAWS_PER_TEMPLATE, _DRAWS // len(ones)))]
+        else:
+            covering = {key: row for row, example in enumerate(placed) for key in line_up(example)}
+            rows = [*rng.integers(len(placed), size=_DRAWS).tolist(), *sorted({*covering.values()})]
+        return [divided(self.anew(examples[row], rng)) for row in rows]
+
 
 @dataclass(frozen=True)
 class Scrambled(Donors):
@@ -83,16 +96,9 @@ def mean_of_scrambled(
     engine: Engine, scrambler: Scrambler, line_up: LineUp, rng: Generator
 ) -> tuple[Mean, int]:
     """For `divided` copies of its examples, with the number of prompts that it averages."""
-    examples = scrambler.examples
-    placed = list(map(divided, examples))
-    if line_up is _by_template:
-        ones = {_template(example): row for row, example in enumerate(placed)}.values()
-        rows = [row for row in ones for _ in range(max(_DRAWS_PER_TEMPLATE, _DRAWS // len(ones)))]
-    else:
-        covering = {key: row for row, example in enumerate(placed) for key in line_up(example)}
-        rows = [*rng.integers(len(examples), size=_DRAWS).tolist(), *sorted({*covering.values()})]
-    references = [divided(scrambler.anew(examples[row], rng)) for row in rows]
-    folds = [number % REPLICATES for number in range(len(rows))]
+    references = scrambler.references(scrambler.examples, line_up, rng)
+    folds = [number % REPLICATES for number in range(len(references))]
+    placed = list(map(divided, scrambler.examples))
     return Mean(engine, placed, references, engine.outputs, folds, line_up), len(references)
 
 

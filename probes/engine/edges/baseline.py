@@ -1,6 +1,6 @@
 """What a circuit is measured against: the empty circuit's activations, and the model's output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import NamedTuple, Self
@@ -151,6 +151,7 @@ def make_baseline(
     """With `places`, each example's spans must divide its prompt among them.
 
     `model_normed`, from an earlier baseline of these rows, saves running the intact model again.
+    So does one with no targets, for rows that are never compared with the model.
     """
     chosen, replacement = [examples[row] for row in rows], replacement.for_rows(list(rows))
     transformer, device = engine.transformer, engine.device
@@ -229,6 +230,22 @@ def make_baseline(
     )
 
 
+def replaced_neurons(
+    engine: Engine,
+    examples: Sequence[Example],
+    replacement: Replacement,
+    baseline: Baseline,
+    layers: Iterable[int],
+) -> dict[int, Float[Tensor, "row span d_mlp"]]:
+    """What stands in for these layers' neurons in the window. A mean must hold their taps."""
+    rows, taps = baseline.examples.tolist(), [Tap("neurons", layer) for layer in layers]
+    batch = Batch.of([examples[row] for row in rows], int(baseline.ends.max()), engine.device)
+    return {
+        tap.layer: at_positions(values.expand(len(rows), -1, -1), baseline.positions)
+        for tap, values in replacement.for_rows(rows).values(engine, batch, taps).items()
+    }
+
+
 def _no_memory(attention: Attention, like: Tensor) -> Memory:
     return Memory(*[like.new_zeros(1, 1, attention.groups, 0, attention.d_head)] * 2)
 
@@ -256,6 +273,6 @@ def _replaced(
     untouched, given = positions >= batch.lengths[:, None], {}
     for tap, values in replacement.values(engine, batch, taps).items():
         given[tap] = at_positions(values.expand(len(positions), *values.shape[1:]), positions)
-        if untouched.any():
+        if batch.continued:
             given[tap][untouched] = own()[tap][untouched]
     return Trace.of_outputs(engine.transformer, given)

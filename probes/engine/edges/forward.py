@@ -10,6 +10,7 @@ layer's heads that it has an edge from, and the replacements of the others.
 """
 
 from bisect import bisect
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from circuits.models.layers.maps import Norm, widened
 from circuits.models.layers.transformer import Attention, Transformer
 from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
 from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading, Readings
+from probes.engine.edges.points import Edits, edited, touches
 
 Strengths = Float[Tensor, "#row edge"]
 """For each edge of a plan, from 0 where it is replaced to 1 where it is kept."""
@@ -41,10 +43,11 @@ def run_plan(
     plan: Plan,
     strengths: Strengths | None = None,
     earlier: Run | None = None,
+    edits: Edits | None = None,
 ) -> Run:
     """`earlier` supplies the senders that the plan reads and does not compute."""
     spots, first_query = baseline.spots, int(baseline.first_queries.min())
-    changes = dict(earlier.changes) if earlier else {}
+    changes, edits = dict(earlier.changes) if earlier else {}, edits or {}
     changes |= {(0, place): spot.of(baseline.embedding_change) for place, spot in spots.items()}
     if strengths is None:
         strengths = baseline.final.new_ones(1, len(plan.edges))
@@ -74,18 +77,19 @@ def run_plan(
         if not (places := [place for place in step.readings if place in spots]):
             continue
         layer, here = transformer.layers[step.layer], Spot.joined([spots[x] for x in places])
+        edit = partial(edited, places=places, baseline=baseline, edits=edits)
         if isinstance(step, MlpStep):
             assert layer.mlp is not None
-            start, senders = first_query if step.scored_only else 0, [step.sender]
+            start, senders = first_query if step.scored_only and not edits else 0, [step.sender]
             inputs = read(step.readings, places, baseline.mlp_inputs[step.layer], start).squeeze(1)
-            change = layer.mlp(inputs) - here.of(baseline.mlps[step.layer])[:, start:]
+            neurons = edit(layer.mlp.neurons(inputs)[None], "neurons", senders)[0]
+            change = layer.mlp.write(neurons) - here.of(baseline.mlps[step.layer])[:, start:]
             written = (functional.pad(change, (0, 0, start, 0)) if start else change)[None]
         else:
             inputs = read(step.readings, places, baseline.attention_inputs[step.layer])
-            written, senders = (
-                _head_changes(layer.attention, baseline, step, here, inputs),
-                step.senders,
-            )
+            senders = step.senders
+            written = _head_changes(layer.attention, baseline, step, places, inputs, edits)
+        written = edit(written, "output", senders)
         by_place = written.split([spots[x].width for x in places], 2) if places[1:] else [written]
         for place, part in zip(places, by_place, strict=True):
             changes |= {
@@ -134,12 +138,23 @@ def _head_changes(
     attention: Attention,
     baseline: Baseline,
     step: HeadStep,
-    here: Spot,
+    places: list[int],
     inputs: Ports,
+    edits: Edits,
 ) -> Float[Tensor, "head row span d_model"]:
     heads, end = step.heads, int(baseline.ends.max())
+    here = Spot.joined([baseline.spots[place] for place in places])
+    edit = partial(edited, places=places, baseline=baseline, edits=edits)
     groups = [head * attention.groups // attention.heads for head in step.leaders]
-    normed = attention.norm(inputs.transpose(0, 1)).split([len(heads), len(groups), len(groups)])
+    ports, sizes = inputs.transpose(0, 1), [len(heads), len(groups), len(groups)]
+    leaders = [step.senders[0] - heads[0] + leader for leader in step.leaders]
+    if touches(edits, "Q", step.senders) or touches(edits, "K", leaders):
+        stream = here.of(baseline.attention_inputs[step.layer])
+        asked, found, passed = (ports - stream).split(sizes)
+        ports = stream + torch.cat(
+            [edit(asked, "Q", step.senders), edit(found, "K", leaders), passed]
+        )
+    normed = attention.norm(ports).split(sizes)
     queries, keys, values = (
         _project_each(attention, part, chosen, stream)
         for part, chosen, stream in zip("QKV", (heads, groups, groups), normed, strict=True)
@@ -159,7 +174,12 @@ def _head_changes(
         used = [bisect(step.leaders, head) - 1 for head in heads]
         keys, values = (x.index_select(1, _on_device(used, x)) for x in (keys, values))
     visible = attention.sees(positions, baseline.key_positions)[:, None]
-    mixed = attention.of_heads(heads).attend(queries.transpose(1, 2), keys, values, visible)
+    attention_here, queries = attention.of_heads(heads), queries.transpose(1, 2)
+    if touches(edits, "pattern", step.senders):
+        pattern = attention_here.pattern(queries * attention.scale @ keys.mT, visible)
+        mixed = edit(pattern.transpose(0, 1), "pattern", step.senders).transpose(0, 1) @ values
+    else:
+        mixed = attention_here.attend(queries, keys, values, visible)
     replaced = _pick(here.of(baseline.heads[step.layer]), heads, 2)
     change = mixed.transpose(0, 1) - replaced.permute(2, 0, 1, 3)
     written = _product(change.flatten(1, 2), _pick(attention.output_by_head, heads))

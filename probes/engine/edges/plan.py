@@ -63,11 +63,11 @@ def make_plan(
     edges: EdgeIds,
     unfed_are_silent: bool,
     device: torch.device,
-    stale: Bool[np.ndarray, "sender"] | None = None,
+    stale: Bool[np.ndarray, "sender #place"] | None = None,
 ) -> Plan:
     """`unfed_are_silent`: a sender that the embedding does not reach equals its replacement.
 
-    With `stale`, only those senders are computed, and the others come from an earlier run.
+    With `stale`, senders are computed only there, and the others come from an earlier run.
     """
     live = np.flatnonzero(graph.connected(edges, unfed_are_silent))
     senders, ports, places = (
@@ -76,7 +76,7 @@ def make_plan(
     computed = np.zeros((len(graph.senders), len(graph.places)), bool)
     computed[senders, places] = True
     if stale is not None:
-        computed &= stale[:, None]
+        computed &= stale
     feeds_other_positions = np.any(graph.upstream(edges[live], graph.across)[0], 1)
     matrix_sizes, cells, entries = list[int](), [live[:0]], [live[:0]]
 

@@ -1,13 +1,13 @@
 """A model and some examples, on which any set of edges can be run."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import wraps
+from itertools import islice
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.random import Generator
@@ -20,8 +20,9 @@ from probes.engine.budget import Planner, for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
 from probes.engine.edges.plan import Plan, make_plan
-from probes.engine.score_sheet import kl_divergence
-from probes.graph.edge_graph import WHOLE, EdgeGraph, EdgeIds, Layout
+from probes.engine.edges.points import Edits
+from probes.engine.score_sheet import LogProbs, kl_divergence
+from probes.graph.edge_graph import WHOLE, Cells, EdgeGraph, EdgeIds, Layout
 
 _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
@@ -32,7 +33,9 @@ _LEAST_CACHE_BYTES = 200_000_000
 They never take more than a third of the free memory."""
 _RECENT = 5
 """A baseline costs more than a step on it, so every other one of the last few is used again."""
+_UNEMBEDDED_TOGETHER = 64
 
+Normed = Float[Tensor, "row target d_model"]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -53,16 +56,19 @@ class EdgeRunner:
     ) -> None:
         self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
         self.graph = EdgeGraph(self.adapter.sizes, layout)
-        self._load(examples, replacement)
+        self._load(examples, replacement, compared=True)
 
-    def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:
-        """The same model on other examples."""
+    def on(
+        self, examples: Sequence[Example], replacement: Replacement, compared: bool = True
+    ) -> Self:
+        """The same model on other examples. Unless they are `compared` with it, it never runs."""
         other = copy(self)
-        other._load(examples, replacement)
+        other._load(examples, replacement, compared)
         return other
 
-    def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
+    def _load(self, examples: Sequence[Example], replacement: Replacement, compared: bool) -> None:
         self.examples, self.replacement, self._sharing = examples, replacement, 1
+        self._compared = compared
         self._planner = self._plan_batches()
         self._forget()
 
@@ -110,6 +116,9 @@ class EdgeRunner:
     def _made(self, batch: int, replacement: Replacement) -> Baseline:
         rows, places = self.batch_rows[batch], self.graph.layout.places
         known = self._model_normed.get(batch)
+        if not self._compared:
+            width, engine = self.adapter.sizes.d_model, self.engine
+            known = torch.empty(len(rows), 0, width, dtype=engine.dtype, device=engine.device)
         made = make_baseline(self.engine, self.examples, replacement, rows, places, known)
         self._model_normed[batch] = made.model_normed
         return made
@@ -121,19 +130,16 @@ class EdgeRunner:
         """These edges, in their order, less those that provably carry nothing to the logits."""
         return edges[self.graph.connected(edges, isinstance(self.replacement, Donors))]
 
-    def plan(self, edges: EdgeIds) -> Plan:
-        return make_plan(
-            self.graph, edges, isinstance(self.replacement, Donors), self.engine.device
-        )
+    def plan(self, edges: EdgeIds, stale: Cells | None = None) -> Plan:
+        """With `stale`, it runs only there, and takes the rest from an `earlier` run."""
+        unfed_are_silent = isinstance(self.replacement, Donors)
+        return make_plan(self.graph, edges, unfed_are_silent, self.engine.device, stale)
 
     def plan_without(self, edges: EdgeIds, removed: int) -> Plan:
         """For `edges` less one of them, given an `earlier` run of them all."""
         readers = self.graph.readers[self.graph.port_of[removed]]
-        stale = np.any(self.graph.downstream(edges, readers), 1)
-        rest = edges[edges != removed]
-        return make_plan(
-            self.graph, rest, isinstance(self.replacement, Donors), self.engine.device, stale
-        )
+        stale = self.graph.downstream(edges, readers).any(1, keepdims=True)
+        return self.plan(edges[edges != removed], stale)
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
@@ -147,14 +153,23 @@ class EdgeRunner:
         plan: Plan,
         strengths: Strengths | None = None,
         earlier: Run | None = None,
+        edits: Edits | None = None,
     ) -> Run:
         """The circuit's output. Without `strengths`, every edge of the plan is kept whole."""
         with torch.set_grad_enabled(strengths is not None and strengths.requires_grad):
-            return run_plan(self.transformer, baseline, plan, strengths, earlier)
+            return run_plan(self.transformer, baseline, plan, strengths, earlier, edits)
 
     def log_probs(self, run: Run) -> Float[Tensor, "row target vocabulary"]:
         with torch.set_grad_enabled(run.normed.requires_grad):
             return self.transformer.unembedding(run.normed).log_softmax(-1)
+
+    def with_log_probs(self, outputs: Iterable[Normed]) -> Iterator[tuple[Normed, LogProbs]]:
+        """Small batches are unembedded together, since reading that matrix is most of the cost."""
+        remaining = iter(outputs)
+        for first in remaining:
+            group = [first, *islice(remaining, _UNEMBEDDED_TOGETHER // first[..., 0].numel())]
+            logits = self.transformer.unembedding(torch.stack(group))
+            yield from zip(group, logits.log_softmax(-1), strict=True)
 
     def _plan_batches(self) -> Planner:
         """Windows are lined up at their ends, so only their lengths matter."""

@@ -1,7 +1,6 @@
 """Exact scores of edge circuits."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -14,16 +13,13 @@ from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.edges.baseline import Baseline
 from probes.engine.edges.forward import Run
-from probes.engine.edges.runner import EdgeRunner
+from probes.engine.edges.runner import EdgeRunner, Normed
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Readout
-from probes.engine.score_sheet import LogProbs, ScoreSheet
+from probes.engine.score_sheet import ScoreSheet
 from probes.engine.scores import CircuitScores
 from probes.graph.edge_graph import WHOLE, EdgeIds, Layout
-
-Normed = Float[Tensor, "row target d_model"]
-_UNEMBEDDED_TOGETHER = 64
 
 
 class EdgeScorer:
@@ -110,19 +106,11 @@ class EdgeScorer:
         for baseline in runner.baselines():
             (readout, slots), model = self._readout(baseline), baseline.model_log_probs
             sheet.note_model(slots, model)
-            for circuit, (normed, own) in enumerate(self._with_log_probs(outputs(baseline))):
+            for circuit, (normed, own) in enumerate(runner.with_log_probs(outputs(baseline))):
                 sheet.note(circuit, slots, readout.terms(normed[:, None])[:, 0], model, own)
                 done += len(baseline)
                 runner.engine.on_progress(done / (count * len(runner.examples)))
         return sheet.totals()
-
-    def _with_log_probs(self, outputs: Iterable[Normed]) -> Iterator[tuple[Normed, LogProbs]]:
-        """Small batches are unembedded together, since reading that matrix is most of the cost."""
-        remaining = iter(outputs)
-        for first in remaining:
-            group = [first, *islice(remaining, _UNEMBEDDED_TOGETHER // first[..., 0].numel())]
-            logits = self.runner.transformer.unembedding(torch.stack(group))
-            yield from zip(group, logits.log_softmax(-1), strict=True)
 
     def _by_twin(self, baseline: Baseline, circuits: Sequence[EdgeIds]) -> Iterable[Normed]:
         runner = self.runner
