@@ -16,7 +16,7 @@ from probes.output import Results
 from probes.pipelines.steps import circuit_study, scan_study, verification
 from probes.search.options import CircuitOptions, Method
 from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened
-from probes.study.options import PROBES, ModelOptions, ScanOptions
+from probes.study.options import PROBES, ModelOptions, PromptOptions, ScanOptions
 
 # The heavy libraries are imported inside functions, so that `--help` does not pay for them.
 if TYPE_CHECKING:
@@ -187,13 +187,15 @@ def show_attention(
         task: For a model in memory that has no tokenizer: whose symbols it uses.
         tokenizer: As for `run`.
         bos: Whether to start with the BOS token. Unset: as TransformerLens does for this model.
-        options: The model's `revision`, `device`, `dtype` or `engine`.
+        options: The model's `revision`, `device`, `dtype` or `engine`, and `chat`, `system_prompt`
+            or `reply_start`.
     """
     from probes.explain.attention_views import attention_on_prompt
     from probes.report.attention import AttentionViewer
 
     given = Arguments(model, tokenizer=tokenizer)
-    chosen = given.options(ModelOptions, **options)
+    chat = {k: options.pop(k) for k in ("chat", "system_prompt", "reply_start") if k in options}
+    posed, chosen = PromptOptions(bos=bos, **chat), given.options(ModelOptions, **options)
     with opened(chosen, given, task=task if isinstance(task, str) else None) as subject:
         plain = chosen.engine == "plain"
-        return AttentionViewer(*attention_on_prompt(subject, task, prompt, heads, bos, plain))
+        return AttentionViewer(*attention_on_prompt(subject, task, prompt, heads, posed, plain))

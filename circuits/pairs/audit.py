@@ -33,6 +33,7 @@ BRACKETED = "an answer in brackets, read as text; a set needs a plural column na
 NESTED = "an answer that is the start of one on the other side, and so is never the less likely"
 OTHER_CONDITION = "an earlier row's prompts under another condition, so counted in both"
 
+MAX_PASSES = 256
 _SHOWN = 3
 
 
@@ -125,12 +126,21 @@ class Auditor:
 
     def _tokenize(self, text: TextPair) -> tuple[Row, list[str], list[str]]:
         """The row, what had to be changed in it, and what is doubtful but was kept."""
+        text.require_few_answers()
         prompts, changes = [text.clean, text.corrupt], list[str]()
         sides = [self._texts(side, text.id_column) for side in (text.answers, text.wrong_answers)]
         if not all(map(str.strip, prompts)):
             raise _Dropped(EMPTY)
         if not self._literal:
-            prompts, sides, changes = spacing.tidy(prompts, sides)
+            prompts, changes = spacing.started_alike(prompts)
+        asked, frames = prompts[0], [self._encoding.framed(prompt) for prompt in prompts]
+        prompts = [frame.text for frame in frames]
+        if not self._literal:
+            prompts, tidied, found = spacing.tidy(prompts, sides)
+            sides = [[*map(self._encoding.answer, side)] for side in tidied]
+            changes += found + [spacing.SPACE_IN_CHAT] * (sides != tidied)
+        elif (chat := self._encoding.chat) and chat.reply_start.endswith(" "):
+            prompts = [prompt + " " for prompt in prompts]
         if not all(sides):
             raise _Dropped(EMPTY)
 
@@ -139,7 +149,7 @@ class Auditor:
             raise _Dropped(EMPTY)
         if self._encoding.bos in (clean[0], corrupt[0]):
             clean, corrupt = (ids[ids[0] == self._encoding.bos :] for ids in own)
-            changes.append(BOS_ONCE)
+            changes += [BOS_ONCE] * (self._encoding.chat is None)
         if clean == corrupt:
             raise _Dropped(IDENTICAL)
         if len(clean) != len(corrupt):
@@ -160,11 +170,20 @@ class Auditor:
         if set(right) & set(wrong):
             raise _Dropped(OVERLAP)
         fit(clean + max(right + wrong, key=len)[:-1])
-        placed, unplaced = _place_spans(text, prompts[0])
-        choice = Choice(right, wrong)
-        row = Row(text.row, *inputs, choice, text.condition, prompts[0], placed, text.values)
+        in_prompt, unplaced = _place_spans(text, asked)
+        placed = {name: frames[0].moved(*where) for name, where in in_prompt.items()}
+        choice, quoted = Choice(right, wrong), self._encoding.quoted(*sides)
+        row = Row(
+            text.row, *inputs, choice, text.condition, prompts[0], placed, text.values, quoted
+        )
+        if (passes := len(row.scored.longest_stems)) > MAX_PASSES:
+            raise InputError(
+                f"its answers begin in {passes:,} ways, each of which takes a forward pass; "
+                f"the limit is {MAX_PASSES}"
+            )
         changes += [STARTED] * bool(row.choice.common_start)
-        doubts = _doubts(text, prompts[0], sides) + [NESTED] * _nested(row.choice) + unplaced
+        before = "\n" if self._encoding.answers_start_a_reply else prompts[0]
+        doubts = _doubts(text, before, sides) + [NESTED] * _nested(row.choice) + unplaced
         return row, list(dict.fromkeys(changes)), doubts
 
     def _texts(self, answers: Sequence[str], id_column: str | None) -> list[str]:

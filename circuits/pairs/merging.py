@@ -19,6 +19,7 @@ class Row(NamedTuple):
     """The clean prompt's text, as it was tokenized."""
     spans: Mapping[str, Range]
     values: tuple[Mapping[str, str], Mapping[str, str]]
+    quoted: Choice | None = None
 
     @property
     def scored(self) -> Choice:
@@ -52,4 +53,4 @@ def merged(rows: Sequence[Row], tokenizer: Any) -> Pair:
             (first.clean, first.corrupt), (choices, opposite), first.values, strict=True
         )
     )
-    return Pair(clean, corrupt)
+    return Pair(replace(clean, quoted=first.quoted), corrupt)

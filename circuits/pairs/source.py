@@ -16,7 +16,7 @@ from circuits.pairs.records import MAX_CELL, FileRow, mapped_records
 from circuits.pairs.spans import Range
 from circuits.support.errors import InputError
 
-MAX_ROWS, MAX_BYTES = 250_000, 200_000_000
+MAX_ROWS, MAX_BYTES, MAX_ANSWERS = 250_000, 200_000_000, 10_000
 BLANK = "(blank)"
 """The condition of a row that has nothing in the column that `--group-by` names."""
 # A string that is never closed matches too. Otherwise each quote in it would start a new search.
@@ -38,6 +38,10 @@ class TextPair(NamedTuple):
     """Spans whose characters in the clean prompt are already known."""
     values: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})
     """The variables of the clean and the corrupt prompt, if a template made them."""
+
+    def require_few_answers(self) -> None:
+        if (count := max(len(self.answers), len(self.wrong_answers))) > MAX_ANSWERS:
+            raise InputError(f"it has {count:,} answers on one side; the limit is {MAX_ANSWERS:,}")
 
 
 class PairSource:
@@ -142,7 +146,12 @@ class PairSource:
         clean, corrupt = (text(role, values[role]) for role in ("clean", "corrupt"))
         sides = answers("answer"), answers("wrong_answer")
         id_column = next(filter(holds_ids, names), None)
-        return TextPair(record.row, clean, corrupt, *sides, id_column, condition, spans)
+        pair = TextPair(record.row, clean, corrupt, *sides, id_column, condition, spans)
+        try:
+            pair.require_few_answers()
+        except InputError as error:
+            raise InputError(f"{self.name}, row {record.row}: {error}") from None
+        return pair
 
 
 def _is_missing(value: Any) -> bool:

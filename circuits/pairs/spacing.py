@@ -4,6 +4,7 @@ SPACE_ADDED = "a leading space added to an answer"
 SPACE_MOVED = "a prompt's trailing space moved to the answers"
 SPACE_TRIMMED = "stray spaces removed around an answer"
 SPACE_UNEVEN = "a space removed that only one of the prompts started with"
+SPACE_IN_CHAT = "the space before an answer set as the assistant's reply has it"
 
 _UNSPACED_SCRIPTS = "\u0e00"
 """From Thai on, most scripts put no space between words."""
@@ -11,16 +12,19 @@ _UNSPACED_SCRIPTS = "\u0e00"
 Sides = list[list[str]]
 
 
+def started_alike(prompts: list[str]) -> tuple[list[str], list[str]]:
+    """The prompts, and what was changed."""
+    if prompts[0].startswith(" ") == prompts[1].startswith(" "):
+        return prompts, []
+    return [prompt.lstrip(" ") for prompt in prompts], [SPACE_UNEVEN]
+
+
 def tidy(prompts: list[str], sides: Sides) -> tuple[list[str], Sides, list[str]]:
-    """The prompts, the right and wrong answers, and what was changed."""
-    changes = []
-    if prompts[0].startswith(" ") != prompts[1].startswith(" "):
-        prompts = [prompt.lstrip(" ") for prompt in prompts]
-        changes.append(SPACE_UNEVEN)
+    """The prompts, the right and wrong answers, and what was changed where they meet."""
     trimmed = [
         [" " * a.startswith(" ") + a.strip(" ") for a in side if a.strip(" ")] for side in sides
     ]
-    changes += [SPACE_TRIMMED] * (trimmed != sides)
+    changes = [SPACE_TRIMMED] * (trimmed != sides)
     if any(prompt.endswith(" ") for prompt in prompts):
         prompts = [prompt.rstrip(" ") for prompt in prompts]
         trimmed = [[" " + answer.lstrip(" ") for answer in side] for side in trimmed]

@@ -107,7 +107,7 @@ class Addition(Task):
         pieces, numbers = self._format.line([*zip(*reversed(problem), strict=True), total[::-1]])
         shots = [self._shots] if self.encoding.natural_language else []
         pieces = [*shots, *pieces]
-        tokens, where = encoded = self.encoding.encode(pieces)
+        tokens, where = encoded = self.encoding.encode(pieces, answered=d)
         if self._format.between_digits:
             require_own_tokens(encoded, self.name)
 
@@ -252,10 +252,10 @@ class Addition(Task):
         """The token for the first of `digits` that leaves the sum split into tokens as it was."""
         if not self._format.between_digits:
             for digit in digits:
-                other = self.encoding.encode([*pieces[:at], digit, *pieces[at + 1 :]])
+                other = self.encoding.encode([*pieces[:at], digit, *pieces[at + 1 :]], self.digits)
                 if other.where == where:
                     return other.tokens[where[at]]
-        return self.encoding.token_for(pieces, at, digits[0])
+        return self.encoding.token_for(pieces, at, digits[0], self.digits)
 
     def _score_the_same_columns(self, clean: Example, corrupt: Example) -> bool:
         """A tokenizer that merges digits may cut the two sums in different places."""

@@ -37,6 +37,8 @@ class Task(ABC):
     stratum_meaning: ClassVar[str] = "stratum"
     known_solver: ClassVar[str | None] = None
     """How to get a model that is known to do the task, as advice where another one fails."""
+    scored_within_prompt: ClassVar[bool] = False
+    """Whether it is one run of text, with no question that a chat could ask."""
 
     @classmethod
     def vocabulary(cls, options: Mapping[str, Any]) -> tuple[str, ...]:

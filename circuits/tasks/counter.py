@@ -35,6 +35,7 @@ class Counter(Task):
 
     name: ClassVar[str] = "counter"
     known_solver: ClassVar[str] = "--model counter"
+    scored_within_prompt: ClassVar[bool] = True
     trained_on: ClassVar[tuple[str, ...]] = ("bits", "endian", "numbers")
     symbols: ClassVar[tuple[str, ...]] = ("0", "1", "#")
     variables: ClassVar[tuple[str, ...]] = ("bit", "carry")

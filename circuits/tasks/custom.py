@@ -143,10 +143,15 @@ class Custom(Task):
             (name, tuple(sorted({at for index in indices for at in held[index]})))
             for name, indices in prompt.spans.items()
         )
-        return replace(example, targets=(target,), stratum=int(prompt.stratum), spans=spans)
+        quoted = self.encoding.quoted([prompt.answer], [wrong])
+        return replace(
+            example, targets=(target,), stratum=int(prompt.stratum), spans=spans, quoted=quoted
+        )
 
     def _choice(self, prompt: Prompt, tokens: tuple[int, ...], wrong: str) -> Choice:
-        joined = [self.encoding.encode([*prompt.pieces, a]).tokens for a in (prompt.answer, wrong)]
+        joined = [
+            self.encoding.encode([*prompt.pieces, a], 1).tokens for a in (prompt.answer, wrong)
+        ]
         if any(row[: len(tokens)] != tokens or len(row) == len(tokens) for row in joined):
             raise InputError(
                 f"the answer {prompt.answer!r} or {wrong!r} merges with the prompt's last token; "

@@ -9,10 +9,12 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple
 
+from circuits.chat import Chat, ChatTemplate, Framed
 from circuits.support.errors import InputError
+from circuits.tasks.examples import Choice, shared_prefix
 
 _ANCHORS = ("\n", "|", "0", ".", "a")
 """Texts to put before an answer. One of them is likely not to merge with it."""
@@ -34,12 +36,14 @@ class Encoding(ABC):
     """Whether the model was pretrained on text, and so needs a task shown to it by example."""
     size: int
     bos: int | None = None
+    chat: Chat | None = None
 
     def __init__(self, context: int) -> None:
         self.context = context
 
     @abstractmethod
-    def encode(self, pieces: Sequence[str]) -> Encoded: ...
+    def encode(self, pieces: Sequence[str], answered: int = 0) -> Encoded:
+        """The last `answered` pieces are the answer, which in a chat is the assistant's."""
 
     @abstractmethod
     def decode(self, tokens: Sequence[int]) -> list[str]:
@@ -61,6 +65,18 @@ class Encoding(ABC):
         """A whole prompt, as it is shown to a person."""
         return self.text(tokens)
 
+    def as_given(self, tokens: Sequence[int]) -> tuple[int, ...]:
+        """A prompt without what is put around it: the BOS token, or a chat template."""
+        return tuple(tokens[self.bos is not None :])
+
+    def written(self, tokens: Sequence[int]) -> str:
+        """The text that `typed` makes these tokens of."""
+        return self.readable(self.as_given(tokens))
+
+    def quoted(self, answers: Sequence[str], wrong: Sequence[str]) -> Choice | None:
+        """The tokens that a prompt would have for these answers, if a reply has others."""
+        return None
+
     @property
     def first_token(self) -> str | None:
         """What is put before each prompt: `BOS`, `EOS` if that stands in for one, or None."""
@@ -72,7 +88,7 @@ class Encoding(ABC):
         """The ids from which to draw random text."""
 
     @abstractmethod
-    def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
+    def token_for(self, pieces: Sequence[str], index: int, piece: str, answered: int = 0) -> int:
         """The token that would hold `piece` if it stood at `index`."""
 
     @abstractmethod
@@ -80,7 +96,7 @@ class Encoding(ABC):
         """The tokens of `piece` when it follows the prompt."""
 
     def with_bos(self) -> "Encoding":
-        """This encoding with a BOS token first, if the model has one."""
+        """This encoding with a BOS token first, if the model has one, and no chat template."""
         return self
 
     def sequence(self, tokens: Sequence[int]) -> tuple[int, ...]:
@@ -103,7 +119,7 @@ class Vocabulary(Encoding):
         self.symbols, self.size = tuple(symbols), len(symbols)
         self._ids = {space + s: i for i, s in enumerate(symbols) for space in ("", " ")}
 
-    def encode(self, pieces: Sequence[str]) -> Encoded:
+    def encode(self, pieces: Sequence[str], answered: int = 0) -> Encoded:
         try:
             ids = [self._ids[piece] for piece in pieces]
         except KeyError as missing:
@@ -126,7 +142,7 @@ class Vocabulary(Encoding):
         """Symbols of several characters need spaces between them."""
         return (" " * (max(map(len, self.symbols)) > 1)).join(self.decode(tokens))
 
-    def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
+    def token_for(self, pieces: Sequence[str], index: int, piece: str, answered: int = 0) -> int:
         return self._ids[piece]
 
     def next_tokens(self, pieces: Sequence[str], piece: str) -> tuple[int, ...]:
@@ -142,16 +158,35 @@ class Tokenized(Encoding):
 
     natural_language = True
 
-    def __init__(self, tokenizer: Any, context: int, bos: bool) -> None:
+    def __init__(
+        self, tokenizer: Any, context: int, bos: bool | None, chat: Chat | None = None
+    ) -> None:
+        """Where `bos` is None, prompts start with that token only if the chat template says so."""
         super().__init__(context)
-        self.tokenizer, self.size = tokenizer, len(tokenizer)
+        self.tokenizer, self.size, self.chat = tokenizer, len(tokenizer), chat
+        self._template = None if chat is None else ChatTemplate(tokenizer, chat)
+        if self._template and self.ids(self._template.opening)[:1] == (tokenizer.bos_token_id,):
+            if bos is False:
+                raise InputError("--no-bos: this model's chat template starts with the BOS token")
+            bos = True
         if bos:
             if tokenizer.bos_token_id is None:
                 raise InputError("--bos: this model's tokenizer has no BOS token")
             self.bos = tokenizer.bos_token_id
 
-    def encode(self, pieces: Sequence[str]) -> Encoded:
-        text = "".join(pieces)
+    def framed(self, prompt: str) -> Framed:
+        if self._template is None:
+            return Framed.bare(prompt)
+        own = prompt.removeprefix(self.tokenizer.bos_token or "")  # which is not said twice
+        framed = self._template.framed(own)
+        return framed._replace(trimmed=framed.trimmed + len(prompt) - len(own))
+
+    def answer(self, text: str) -> str:
+        """As it follows a `framed` prompt."""
+        return text if self._template is None else self._template.answer(text)
+
+    def encode(self, pieces: Sequence[str], answered: int = 0) -> Encoded:
+        text, ranges = self._laid_out(pieces, answered)
         # The tokenizer may add a BOS of its own; `sequence` is the only place that should.
         encoded = self.tokenizer(
             text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
@@ -164,7 +199,7 @@ class Tokenized(Encoding):
         # GPT-2 and Pythia have no unknown text; their `unk_token` is just the end-of-text token.
         unknown = {self.tokenizer.unk_token_id} - {self.tokenizer.eos_token_id}
         where = []
-        for piece, length in zip(pieces, accumulate(map(len, pieces)), strict=True):
+        for piece, (_, length) in zip(pieces, ranges, strict=True):
             index = bisect_right(ends, length - 1)
             lost = index == len(ids) or ids[index] in unknown or spans[index][0] >= length
             if lost and piece.strip():
@@ -173,14 +208,57 @@ class Tokenized(Encoding):
         return Encoded(tokens, where)
 
     def covering(self, pieces: Sequence[str]) -> list[list[int]]:
+        text, ranges = self._laid_out(pieces)
         offsets = self.tokenizer(
-            "".join(pieces), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
         )["offset_mapping"]
         covered = list(enumerate(offsets, len(self.encode(pieces).tokens) - len(offsets)))
         return [
             [at for at, (low, high) in covered if low < end and high > start and start < end]
-            for start, end in pairwise(accumulate(map(len, pieces), initial=0))
+            for start, end in ranges
         ]
+
+    def _laid_out(
+        self, pieces: Sequence[str], answered: int = 0
+    ) -> tuple[str, list[tuple[int, int]]]:
+        """The text that the model reads, and the characters that each piece has in it."""
+        count = len(pieces) - answered
+        framed = self.framed("".join(pieces[:count]))
+        answer = [self.answer(pieces[count]), *pieces[count + 1 :]] if answered else []
+        asked = pairwise(accumulate(map(len, pieces[:count]), initial=0))
+        said = pairwise(accumulate(map(len, answer), initial=len(framed.text)))
+        return framed.text + "".join(answer), [*starmap(framed.moved, asked), *said]
+
+    def as_given(self, tokens: Sequence[int]) -> tuple[int, ...]:
+        if self._template is None:
+            return super().as_given(tokens)
+        opening, closing = self._frame
+        rest = tuple(tokens[shared_prefix([tuple(tokens), opening]) :])
+        ends = (at for at in range(len(rest), -1, -1) if rest[at : at + len(closing)] == closing)
+        end = next(ends, len(rest))
+        return rest[:end] + rest[end + len(closing) :]
+
+    def written(self, tokens: Sequence[int]) -> str:
+        """A space that the chat template ends with is in the prompt's first token."""
+        spaced = self._template is not None and self._template.opening.endswith(" ")
+        return super().written(tokens).removeprefix(" " * spaced)
+
+    @cached_property
+    def _frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tokens that stand before any prompt, and those that stand after it."""
+        one, other = self.typed("a"), self.typed("0")
+        before, after = shared_prefix([one, other]), shared_prefix([one[::-1], other[::-1]])
+        return one[:before], one[len(one) - after :]
+
+    @property
+    def answers_start_a_reply(self) -> bool:
+        return self.chat is not None and not self.chat.reply_start
+
+    def quoted(self, answers: Sequence[str], wrong: Sequence[str]) -> Choice | None:
+        if not self.answers_start_a_reply:
+            return None
+        spaced = ([" " + text.lstrip(" ") for text in side] for side in (answers, wrong))
+        return Choice(*(tuple(map(self.continuation, side)) for side in spaced))
 
     def decode(self, tokens: Sequence[int]) -> list[str]:
         return [self.text([token]) for token in tokens]
@@ -216,15 +294,15 @@ class Tokenized(Encoding):
         declared = self.tokenizer.init_kwargs.get("bos_token") is not None
         return "EOS" if self.bos == self.tokenizer.eos_token_id and not declared else "BOS"
 
-    def token_for(self, pieces: Sequence[str], index: int, piece: str) -> int:
-        tokens, where = self.encode([*pieces[:index], piece, *pieces[index + 1 :]])
+    def token_for(self, pieces: Sequence[str], index: int, piece: str, answered: int = 0) -> int:
+        tokens, where = self.encode([*pieces[:index], piece, *pieces[index + 1 :]], answered)
         return tokens[where[index]]
 
     def next_tokens(self, pieces: Sequence[str], piece: str) -> tuple[int, ...]:
-        tokens, where = self.encode([*pieces, piece])
-        if where[-1] == where[-2]:
+        prompt, joined = self.encode(pieces).tokens, self.encode([*pieces, piece], 1).tokens
+        if joined[: len(prompt)] != prompt or joined == prompt:
             raise InputError(f"this model's tokenizer merges {piece!r} into the prompt before it")
-        return tokens[where[-2] + 1 :]
+        return joined[len(prompt) :]
 
     def ids(self, text: str) -> tuple[int, ...]:
         """With no BOS and no limit."""

@@ -40,6 +40,13 @@ class Choice(NamedTuple):
         starts = [answer[:-1] for side in self for answer in side]
         return starts[0][: shared_prefix(starts)]
 
+    @property
+    def longest_stems(self) -> list[tuple[int, ...]]:
+        """A stem is an answer without its last token. A pass over each of these scores them all."""
+        stems = dict.fromkeys(answer[:-1] for side in self for answer in side)
+        inner = {stem[:end] for stem in stems for end in range(len(stem))}
+        return [stem for stem in stems if stem not in inner]
+
     def after(self, start: tuple[int, ...]) -> "Choice":
         """What is left to choose between, once this common start has been written."""
         return Choice(*(tuple(answer[len(start) :] for answer in side) for side in self))
@@ -65,6 +72,8 @@ class Example:
     """How many of the last tokens are the start that its answers have in common."""
     values: Mapping[str, str] = field(default_factory=dict)
     """Of a prompt from a template file: its `template`, and the value of each slot and field."""
+    quoted: Choice | None = None
+    """Where the answers start a reply: their tokens after a space, as the prompt has them."""
 
     @classmethod
     def choosing(

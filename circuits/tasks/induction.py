@@ -17,6 +17,7 @@ class Induction(Task):
 
     name: ClassVar[str] = "induction"
     known_solver: ClassVar[str] = "--model pythia-160m --task induction --bos"
+    scored_within_prompt: ClassVar[bool] = True
     trained_on: ClassVar[tuple[str, ...]] = ("length",)
     symbols: ClassVar[tuple[str, ...]] = tuple(f"t{i}" for i in range(64))
 

@@ -48,5 +48,7 @@ def make_task(name: str, encoding: Encoding, options: Mapping[str, Any]) -> Task
     task = task_class(name)
     for option in sorted(set(options) - option_names(task)):
         raise InputError(f"{flag_name(option)} does not apply to the {name} task")
+    if encoding.chat and task.scored_within_prompt:
+        raise InputError(f"--chat does not apply to the {name} task, which has no question to ask")
     kinds = get_type_hints(task)
     return task(encoding, **{k: checked(flag_name(k), v, kinds[k]) for k, v in options.items()})

@@ -3,11 +3,12 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping
-from itertools import islice
+from itertools import islice, starmap
 from random import Random
 from typing import Any, NamedTuple
 
 from circuits.pairs.spans import Range, token_offsets
+from circuits.tasks.encoding import Tokenized
 from circuits.templates.drawing import Stock, fillings, whole_stock
 from circuits.templates.file import TemplateFile
 from circuits.templates.patterns import Hole, Written
@@ -49,15 +50,16 @@ def place_ranges(file: TemplateFile, prompt: Written) -> dict[str, Range]:
     return ranges
 
 
-def token_layout(file: TemplateFile, tokenizer: Any, prompt: Written) -> Hashable | None:
+def token_layout(file: TemplateFile, encoding: Tokenized, prompt: Written) -> Hashable | None:
     """Equal for two prompts of one length whose places start and end at the same tokens.
 
     None if two places share a token.
     """
-    offsets = token_offsets(tokenizer, prompt.text.rstrip(" "))
+    framed = encoding.framed(prompt.text)
+    offsets = token_offsets(encoding.tokenizer, framed.text.rstrip(" "))
     places = [
         tuple(at for at, (low, high) in enumerate(offsets) if low < end and high > start)
-        for start, end in place_ranges(file, prompt).values()
+        for start, end in starmap(framed.moved, place_ranges(file, prompt).values())
     ]
     covered = [at for place in places for at in place]
     return (len(offsets), tuple(places)) if len(set(covered)) == len(covered) else None

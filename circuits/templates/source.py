@@ -77,7 +77,7 @@ class TemplateSource:
         file, found = self.file, aligned(self.file, encoding.tokenizer)
 
         def draw(stock: Stock, count: int) -> list[Drawn]:
-            layout = partial(token_layout, file, encoding.tokenizer)
+            layout = partial(token_layout, file, encoding)
             return Drawer(file, stock, layout, seed).draw(count)
 
         def posed(pairs: list[Drawn], stock: Stock, held: dict[str, Any] | None) -> PairTask:

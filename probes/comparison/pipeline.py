@@ -129,7 +129,7 @@ class _Measuring:
 
     def _with_shared_start(self, subject: Subject) -> Subject:
         """A fine-tune may name another BOS token than its base model, or differ in using one."""
-        if not subject.pretrained:
+        if not subject.pretrained or self._options.prompts.conversation:
             return subject
         tokenizer = subject.tokenizer
         known, added = tokenizer.get_vocab(), tokenizer.get_added_vocab()
@@ -142,8 +142,10 @@ class _Measuring:
         return replace(subject, tokenizer=tokenizer, default_bos=used)
 
     def _start(self, subject: Subject) -> str:
-        used = subject.pretrained and subject.tokenized(self._options.prompts.bos).bos is not None
-        return subject.tokenizer.bos_token if used else ""
+        if not subject.pretrained:
+            return ""
+        encoding = subject.tokenized(self._options.prompts.bos, self._options.prompts.conversation)
+        return "" if encoding.bos is None else subject.tokenizer.bos_token
 
     def _measure(self, entry: Entry, subject: Subject) -> ModelResult:
         options, progress = self._options_for(entry), self._progress_of(entry)

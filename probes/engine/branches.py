@@ -3,8 +3,12 @@
 An engine reads one number for each target of a row: its *term*. An answer's log-probability is the
 sum of its tokens' terms, and a side's is the log of its answers' total probability. The metric then
 compares the right side with the wrong one. All of this is differentiable in the terms.
+
+Answers that differ only in their last token share every term, the last being that of a set. So an
+example takes a row for each way in which its answers begin, and not one for each answer.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -24,6 +28,9 @@ Slots = list[int]
 Sides = tuple[list[Slots], list[Slots]]
 """The right answers and the wrong ones. If the one right term is already a difference of logits,
 there are no wrong ones."""
+Tokens = tuple[int, ...]
+Term = tuple[Tokens, Tokens]
+"""The tokens of an answer so far, and those of which any may come next."""
 
 
 class Branches:
@@ -82,9 +89,8 @@ class Branches:
         # With one token to every answer, one row serves them all.
         targets = tuple(_target(query, *map(_first_tokens, choice)) for choice in short)
         found = self._one_row(owner, replace(prompt, targets=targets)) if short else []
-        for right, wrong in (choice for choice in example.choices if choice not in short):
-            found.append((self._side(owner, prompt, right), self._side(owner, prompt, wrong)))
-        return found
+        longer = [choice for choice in example.choices if choice not in short]
+        return found + [self._by_stems(owner, prompt, choice) for choice in longer]
 
     def _one_row(self, owner: int, row: Example) -> list[Sides]:
         if not self._apart:  # the softmax's normaliser cancels
@@ -97,23 +103,42 @@ class Branches:
         slots = self._add(owner, replace(row, targets=targets))
         return [([[slot]], [[slot + 1]]) for slot in slots[::2]]
 
-    def _side(self, owner: int, prompt: Example, answers: Sequence[tuple[int, ...]]) -> list[Slots]:
-        query, rows = len(prompt.tokens) - 1, []
-        if singles := [answer[0] for answer in answers if len(answer) == 1]:
-            rows.append(replace(prompt, targets=(_target(query, singles, [VOCABULARY]),)))
-        for answer in (answer for answer in answers if len(answer) > 1):
-            targets = tuple(Target(query + i, token, VOCABULARY) for i, token in enumerate(answer))
-            tokens = prompt.tokens + answer[:-1]
-            rows.append(
-                replace(prompt, tokens=tokens, targets=targets, continuation=len(answer) - 1)
+    def _by_stems(self, owner: int, prompt: Example, choice: Choice) -> Sides:
+        right, wrong = map(_terms_of, choice)
+        # Whatever reads a row takes its first target to be at the end of the prompt.
+        rows: dict[Tokens, dict[Term, None]] = {
+            stem: {((), stem[:1]): None} for stem in choice.longest_stems
+        }
+        through = {stem[:end]: stem for stem in reversed(rows) for end in range(len(stem) + 1)}
+        every = (term for terms in right + wrong for term in terms)
+        for term in sorted(every, key=lambda term: len(term[0])):
+            rows[through[term[0]]][term] = None
+        query, slots = len(prompt.tokens) - 1, dict[Term, int]()
+        for stem, terms in rows.items():
+            targets = tuple(_target(query + len(said), then, [VOCABULARY]) for said, then in terms)
+            row = replace(
+                prompt, tokens=prompt.tokens + stem, targets=targets, continuation=len(stem)
             )
-        return [self._add(owner, row) for row in rows]
+            slots |= zip(terms, self._add(owner, row), strict=True)
+        answers, rivals = ([[slots[x] for x in terms] for terms in side] for side in (right, wrong))
+        return answers, rivals
 
     def _add(self, owner: int, row: Example) -> Slots:
         self.rows.append(row)
         self.owners.append(owner)
         self._slots += len(row.targets)
         return list(range(self._slots - len(row.targets), self._slots))
+
+
+def _terms_of(answers: Sequence[Tokens]) -> list[list[Term]]:
+    """For each group of answers that differ only in their last token."""
+    endings = defaultdict(list)
+    for answer in answers:
+        endings[answer[:-1]].append(answer[-1])
+    return [
+        [*((stem[:at], (token,)) for at, token in enumerate(stem)), (stem, tuple(last))]
+        for stem, last in endings.items()
+    ]
 
 
 def _require_one_token_answers(choices: Sequence[Choice], metric: str) -> None:
@@ -149,5 +174,5 @@ def _first_tokens(answers: Sequence[tuple[int, ...]]) -> list[int]:
     return [answer[0] for answer in answers]
 
 
-def _target(query: int, right: list[int], wrong: list[int]) -> Target:
+def _target(query: int, right: Sequence[int], wrong: Sequence[int]) -> Target:
     return Target(query, right[0], wrong[0], also_right=(*right[1:],), also_wrong=(*wrong[1:],))

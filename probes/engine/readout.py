@@ -18,6 +18,8 @@ Final = Float[Tensor, "batch variant target d_model"]
 PerTarget = Float[Tensor, "batch variant target"]
 
 _UNEMBED_FLOATS = 16_000_000
+_MOST_DIRECTIONS = 256
+"""For a larger set of answers, their directions would take more memory than all the logits do."""
 
 
 class FiniteChecks:
@@ -133,10 +135,14 @@ class Readout:
     ) -> Float[Tensor, "batch variant target token"]:
         """A negative token is padding, and gets minus infinity."""
         unembedding = self._unembedding
-        logits = torch.einsum("bvtd,dbtk->bvtk", final, unembedding.directions(tokens))
-        logits = logits + unembedding.bias[tokens][:, None]
-        self._check(logits, "its logits")
-        logits = unembedding.transformed(logits)
+        if tokens.shape[-1] > _MOST_DIRECTIONS:
+            chosen = tokens.clamp(0)[:, None].expand(-1, final.shape[1], -1, -1)
+            logits = self._unembed(final).gather(-1, chosen)
+        else:
+            logits = torch.einsum("bvtd,dbtk->bvtk", final, unembedding.directions(tokens))
+            logits = logits + unembedding.bias[tokens][:, None]
+            self._check(logits, "its logits")
+            logits = unembedding.transformed(logits)
         return logits.masked_fill(tokens[:, None] < 0, -torch.inf)
 
     @property
@@ -149,7 +155,7 @@ class Readout:
         parts = final.reshape(-1, final.shape[-1]).split(self.rows_at_once)
         return torch.cat([over(self._unembed(part), -1) for part in parts]).view(final.shape[:-1])
 
-    def _unembed(self, final: Float[Tensor, "row d_model"]) -> Float[Tensor, "row vocabulary"]:
+    def _unembed(self, final: Float[Tensor, "*rows d_model"]) -> Float[Tensor, "*rows vocabulary"]:
         logits = self._unembedding(final)
         self._check(logits, "its logits")
         return logits

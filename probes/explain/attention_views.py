@@ -20,6 +20,7 @@ from probes.results.explanations import AttentionViews, HeadView, Role
 from probes.results.scan import Findings
 from probes.stats.estimates import by_size
 from probes.study.keywords import split_names
+from probes.study.options import PromptOptions
 from probes.study.preparation import checked_engine
 from probes.study.study import Study
 
@@ -60,14 +61,17 @@ def attention_on_prompt(
     task: str | TextTask | None,
     prompt: str | Sequence[str],
     names: str | Sequence[str],
-    bos: bool | None,
+    posed: PromptOptions,
     plain: bool,
 ) -> tuple[list[str], dict[str, Float[np.ndarray, "query key"]]]:
     """The prompt's tokens as text, and each of these heads' attention on them."""
     if subject.pretrained and task is not None:
         raise InputError("task applies only to a model without a tokenizer")
+    bos, chat = posed.bos, posed.conversation
     encoding = (
-        subject.tokenized(bos) if subject.pretrained else subject.pose(task, bos=bos).encoding
+        subject.tokenized(bos, chat)
+        if subject.pretrained
+        else subject.pose(task, None, bos, chat).encoding
     )
     listed = names if isinstance(names, str) else ",".join(map(str, names))
     heads = [Component.parse(name) for name in split_names(listed)]

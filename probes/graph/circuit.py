@@ -128,12 +128,12 @@ class Circuit:
         """
         if study is not None and not hasattr(study, "sizes"):
             raise InputError(f"study must be a probes.Study, not {str(study)[:40]!r}")
-        sizes, bos = (study.sizes, study.bos) if study else (self.stored.sizes, self.stored.bos)
-        if sizes is None:
+        about = study or self.stored
+        if (sizes := about.sizes) is None:
             raise InputError("this circuit does not know its model's shape; give a Study of it too")
         graph = EdgeGraph(replace(sizes, groups=sizes.heads) if self.stored.per_head else sizes)
         record = mib.mib_record(
-            graph.sizes, graph.edges(self.everywhere().edge_ids(graph)), None, bos
+            graph.sizes, graph.edges(self.everywhere().edge_ids(graph)), None, about.bos, about.chat
         )
         _write(circuit_file.circuit_path(Path(path), mib.FILE), record)
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, TypeAdapter, ValidationError
 
+from circuits.chat import Chat
 from circuits.models.layers.sizes import Sizes
 from circuits.support.errors import InputError, first_line
 from probes.graph.mib import MibGraph, parse_mib
@@ -57,6 +58,7 @@ class StoredCircuit:
     task: str | None = None
     ablation: str | None = None
     bos: bool | None = None
+    chat: IfAny[Chat] = None
     sizes: Sizes | None = None
     per_head: bool = False
     """Whether an edge into K or V reaches one head alone, rather than its whole group."""
@@ -103,6 +105,7 @@ def record_of_search(results: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         **{key: run[key] for key in ("model", "revision", "task", "bos")},
+        **{key: run[key] for key in ("chat",) if key in run},
         "ablation": ",".join(results.get("ablations", ())) or run["flags"]["ablation"],
         **{key: results[key] for key in own if key in results},
         "edges": results["edges"].get("named"),

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
+from circuits.chat import Chat
 from circuits.models.layers.sizes import Sizes
 from circuits.support.errors import InputError
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
@@ -78,7 +79,11 @@ def cfg_of(sizes: Sizes) -> dict[str, Any]:
 
 
 def mib_record(
-    sizes: Sizes, kept: Iterable[Edge], scores: Sequence[float] | None, bos: bool | None = None
+    sizes: Sizes,
+    kept: Iterable[Edge],
+    scores: Sequence[float] | None,
+    bos: bool | None = None,
+    chat: Chat | None = None,
 ) -> dict[str, Any]:
     """`scores` are in the order of `EdgeGraph`. Without any, a kept edge gets 1 and the rest 0."""
     graph = EdgeGraph(sizes)
@@ -92,7 +97,8 @@ def mib_record(
             edges[name] = {"score": score, "in_graph": index in chosen}
             joined |= {sender, receiver} if index in chosen else set()
     nodes = {name: {"in_graph": name in joined} for name in map(_node_name, [*graph.senders, None])}
-    return {"cfg": cfg_of(sizes), "bos": bos, "nodes": nodes, "edges": edges}
+    posed = {"bos": bos} | ({"chat": vars(chat)} if chat else {})
+    return {"cfg": cfg_of(sizes), **posed, "nodes": nodes, "edges": edges}
 
 
 def parse_mib(stored: Mapping[str, Any], source: str) -> MibGraph:

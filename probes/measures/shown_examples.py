@@ -44,10 +44,7 @@ def mistakes(study: Study) -> list[Mistake]:
 
 
 def _prompt(example: Example, encoding: Encoding) -> list[str]:
-    """Without the BOS token."""
-    return _pieces(
-        example.tokens[encoding.bos is not None : example.targets[0].query + 1], encoding
-    )
+    return _pieces(encoding.as_given(example.tokens[: example.targets[0].query + 1]), encoding)
 
 
 def _pieces(tokens: Sequence[int], encoding: Encoding) -> list[str]:

@@ -54,7 +54,9 @@ def output_files(results: AnyResult, stored: Mapping[str, Any]) -> dict[str, byt
         texts[tables.FILE] = tables.comparison_csv(results)
     match results:
         case CircuitResult(edges=KeptEdges(named=kept), graph=graph) if graph:
-            record = mib.mib_record(graph.sizes, kept, graph.scores, results.run.bos)
+            record = mib.mib_record(
+                graph.sizes, kept, graph.scores, results.run.bos, results.run.chat
+            )
             texts[mib.FILE] = to_json(record) + "\n"
     if not isinstance(results, VerificationResult):
         page = _page(results)

@@ -33,6 +33,8 @@ def run_warnings(run: Provenance) -> list[str]:
             noise = f"{run.rounding_noise:.2g} {run.metric.unit}"
             effect = f"moves a prompt's score by up to about {noise}, so no smaller effect counts"
         found.append(f"In {run.dtype}, rounding {effect}.")
+    if run.has_chat_template and not run.chat:
+        found.append("The model has a chat template, which was not applied; --chat applies it.")
     if run.task_source and run.task_source.changed:
         found.append("The task's source code has changed since the model was trained.")
     return found

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from circuits.chat import Chat
 from probes.graph.sites import Component
 from probes.results.scan import ScanResult
 from probes.results.study import Provenance, Setting
@@ -97,5 +98,10 @@ def settings_line(run: Provenance) -> str:
     first = "EOS in place of BOS" if run.first_token == "EOS" else "BOS"
     lora = f"LoRA adapter {run.lora.adapter}" if run.lora else None
     parts = [task, lora, f"metric {run.metric.name}" * (run.metric.name != "logit-diff")]
+    parts += ["chat template", *_given_in(run.chat)] if run.chat else []
     parts += [first if run.bos else "no BOS", run.dtype, run.device, f"seed {run.seed}", revision]
     return ", ".join(filter(None, parts))
+
+
+def _given_in(chat: Chat) -> list[str]:
+    return [f"{name.replace('_', ' ')} {text!r}" for name, text in vars(chat).items() if text]

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import PlainSerializer, PlainValidator
 
+from circuits.chat import Chat
 from probes.graph.sites import Component
 from probes.records import IfAny, NotEmpty, OrSkipped, Record
 from probes.results.storage import FORMAT
@@ -96,6 +97,9 @@ class Provenance(Record):
     bos: bool
     first_token: str | None
     """`BOS`, or `EOS` where that stands in for it, if the prompts start with either."""
+    chat: IfAny[Chat] = None
+    """Set if the prompts were put in the tokenizer's chat template."""
+    has_chat_template: IfAny[bool] = None
     weight_processing: str
     task: str
     task_settings: dict[str, Any]

@@ -163,9 +163,8 @@ class CircuitOptions(Options):
 
     def __post_init__(self) -> None:
         self.study.require_valid(LEAST_EXAMPLES)
-        given, prompts = self.search.circuit_to_evaluate(), self.study.prompts
-        if given is not None and prompts.bos is None:  # its prompts start as its file says
-            study = replace(self.study, prompts=replace(prompts, bos=given.stored.bos))
+        if (given := self.search.circuit_to_evaluate()) is not None:
+            study = replace(self.study, prompts=self.study.prompts.as_for(given.stored))
             object.__setattr__(self, "study", study)
 
     def default_examples(self, pretrained: bool, covered: bool) -> int:

@@ -231,7 +231,7 @@ def attention(
 
 
 def texts(examples: Sequence[Example], encoding: Encoding) -> list[str]:
-    return [encoding.readable(each.prompt[encoding.bos is not None :]) for each in examples]
+    return [encoding.written(each.prompt) for each in examples]
 
 
 def span_names(examples: Sequence[Example]) -> list[str]:

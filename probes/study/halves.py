@@ -94,9 +94,8 @@ def _prompts(study: Study, method: str) -> tuple[list[Prompts], list[Prompts]]:
 
 
 def _digests(example: Example, encoding: Encoding) -> Prompts:
-    """Of the text up to each scored position. It has no BOS, so `--bos` makes no prompt new."""
-    start = encoding.bos is not None
-    texts = (encoding.readable(example.prompt[start : each.query + 1]) for each in example.targets)
+    """Of the text up to each scored position. Neither `--bos` nor `--chat` makes a prompt new."""
+    texts = (encoding.written(example.prompt[: each.query + 1]) for each in example.targets)
     return frozenset(hashlib.sha256(ascii(text).encode()).hexdigest()[:12] for text in texts)
 
 

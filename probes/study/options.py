@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import tyro
 
+from circuits.chat import Chat
 from circuits.pairs.columns import ROLES
 from circuits.pairs.source import PairSource
 from circuits.support.errors import InputError, require_range, unknown_name
@@ -20,6 +21,7 @@ from circuits.tasks.flags import TASK_NAMES, TaskFlags
 from circuits.tasks.registry import require_task
 from circuits.tasks.template_names import SHIPPED, is_template, template_path
 from probes.graph.circuit import Circuit
+from probes.graph.circuit_file import StoredCircuit
 from probes.graph.sites import Component
 from probes.study.keywords import Names, Options, changed_flags
 
@@ -87,7 +89,15 @@ class PromptOptions(Options):
     seed: int = 0
     """Seeds every random draw."""
     bos: bool | None = None
-    """Start each prompt with the BOS token. Unset: as TransformerLens does for this model."""
+    """Start each prompt with the BOS token. Unset: as TransformerLens does for this model or, with
+    --chat, as the chat template does."""
+    chat: bool | None = None
+    """Put each prompt in the tokenizer's chat template, as the user's turn. The answer then starts
+    the assistant's. Unset: no, unless one of the next two is given."""
+    system_prompt: str | None = None
+    """The chat's system prompt. Unset: the template's own, if it has one."""
+    reply_start: str | None = None
+    """What the assistant has said before the answer, such as "The answer is"."""
     metric: Literal["logit-diff", "logprob", "prob-diff", "kl"] = "logit-diff"
     """What effects, gaps and faithfulness are measured in."""
 
@@ -96,6 +106,26 @@ class PromptOptions(Options):
         require_range("--seed", self.seed, 0, MAX_SEED)
         if self.task is not None and not is_template(self.task):
             require_task(self.task)
+        for name in ("system_prompt", "reply_start") if self.chat is False else ():
+            if getattr(self, name) is not None:
+                raise InputError(f"give {flag_name(name)} or --no-chat, not both")
+
+    @property
+    def conversation(self) -> Chat | None:
+        if not self.chat and self.system_prompt is None and self.reply_start is None:
+            return None
+        return Chat(self.system_prompt, self.reply_start or "")
+
+    def as_for(self, circuit: StoredCircuit) -> Self:
+        """Where no flag says otherwise, prompts are posed as they were for this circuit."""
+        own = self
+        if (chat := circuit.chat) and self.chat is not False:
+            unset = {name: x for name, x in vars(chat).items() if getattr(self, name) is None}
+            own = replace(self, chat=True, **unset)
+        if self.bos is None and bool(chat) == bool(own.conversation):
+            # Another model's chat template may have a BOS where the circuit's had none.
+            own = replace(own, bos=(circuit.bos or None) if chat else circuit.bos)
+        return own
 
     @property
     def template_file(self) -> Path | None:

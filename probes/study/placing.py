@@ -132,13 +132,23 @@ def _changes_and_copies(clean: Example, corrupt: Example) -> list[tuple[str, tup
     spans = _numbered(CHANGED, _runs(changed))
     target = clean.targets[0]
     sides = clean.choices[0] if clean.choices else (((target.answer,),), ((target.rival,),))
-    for name, answers in zip(("answer", "wrong answer"), sides, strict=True):
+    names = "answer", "wrong answer"
+    for name, answers, quoted in zip(names, sides, clean.quoted or sides, strict=True):
         if len(answers) == 1:  # a set of answers has no one copy
-            size = len(answers[0])
-            windows = (range(at, at + size) for at in range(len(clean.prompt) - size + 1))
-            copies = (x for x in windows if clean.prompt[x.start : x.stop] == answers[0])
-            spans += _numbered(name, [tuple(x) for x in copies if set(x).isdisjoint(changed)])
+            copies = _copies(clean.prompt, [quoted[0], answers[0]])
+            spans += _numbered(name, [x for x in copies if set(x).isdisjoint(changed)])
     return spans
+
+
+def _copies(prompt: tuple[int, ...], spellings: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """The positions of each, in order. One spelling may end in the other, which is no new copy."""
+    by_end = {
+        at + len(tokens): tuple(range(at, at + len(tokens)))
+        for tokens in spellings
+        for at in range(len(prompt))
+        if prompt[at : at + len(tokens)] == tokens
+    }
+    return sorted(by_end.values())
 
 
 def _runs(positions: Sequence[int]) -> list[tuple[int, ...]]:

@@ -60,10 +60,11 @@ def pose(
     settings, prompts = task_options(options.task_settings), options.prompts
     count = asked or (PRETRAINED_EXAMPLES if subject.pretrained else SMALL_EXAMPLES)
     if not isinstance(given, PairSource | TemplateSource):
-        return subject.pose(prompts.task if given is None else given, settings, prompts.bos), count
+        named = prompts.task if given is None else given
+        return subject.pose(named, settings, prompts.bos, prompts.conversation), count
     for setting in settings:
         raise InputError(f"--{setting.replace('_', '-')} applies only to a built-in task")
-    tokenized, file = subject.tokenized(prompts.bos), options.pair_file
+    tokenized, file = subject.tokenized(prompts.bos, prompts.conversation), options.pair_file
     if isinstance(given, TemplateSource):
         literal = file.literal_answers
         task = given.pose(tokenized, count, prompts.seed, hold_back=hold_back, literal=literal)

@@ -37,6 +37,8 @@ def provenance(study: Study, options: Options, command: str) -> Provenance:
         rounding_noise=rounding_noise(study.engine, study.first_family.clean, study.metric),
         bos=study.bos,
         first_token=study.task.encoding.first_token,
+        chat=study.chat,
+        has_chat_template=bool(getattr(subject.tokenizer, "chat_template", None)) or None,
         weight_processing=subject.weight_processing,
         task=study.task.name,
         task_settings=study.task.settings(),

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from circuits import InputError
+from circuits.chat import Chat
 from circuits.models.layers.sizes import Sizes
 from circuits.models.loading.subject import Subject
 from circuits.pairs.source import PairSource
@@ -61,6 +62,7 @@ class Study:
         *,
         pairs: "Pairs | None" = None,
         tokenizer: Any = None,
+        chat: bool | None = None,
         examples: int | None = None,
         seed: int = 0,
         metric: MetricGiven = "logit-diff",
@@ -74,6 +76,8 @@ class Study:
             task: A task's name, a template file or a `TextTask`. Unset: the model's own.
             pairs: In place of a task: a pair file, a DataFrame or a list of dictionaries.
             tokenizer: That of a Hugging Face model in memory.
+            chat: Whether each prompt is the user's turn in the tokenizer's chat template. The
+                options `system_prompt` and `reply_start` imply it.
             examples: How many. Unset: as many as a scan takes.
             seed: Seeds every random draw.
             metric: A metric's name, or a torch function as for `probes.run`.
@@ -81,9 +85,8 @@ class Study:
             options: The scan's flags for the model and the prompts, such as `bos=False`.
         """
         given = Arguments(model, task, pairs, metric, tokenizer)
-        self._load(
-            given.options(StudyOptions, examples=examples, seed=seed, **options), given, progress
-        )
+        options |= {"examples": examples, "seed": seed} | ({} if chat is None else {"chat": chat})
+        self._load(given.options(StudyOptions, **options), given, progress)
 
     def patch(
         self,
@@ -262,6 +265,10 @@ class Study:
     @property
     def bos(self) -> bool:
         return self.task.encoding.bos is not None
+
+    @property
+    def chat(self) -> Chat | None:
+        return self.task.encoding.chat
 
     @property
     def audit(self) -> dict[str, Any] | None:

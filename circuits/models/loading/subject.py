@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from circuits.chat import Chat
 from circuits.models.lens import library as lens
 from circuits.models.lens.agreement import Logits, disagreement, last_logits, require_finite
 from circuits.models.loading.pretrained import Pretrained
@@ -103,12 +104,12 @@ class Subject:
             lens.use_original_layers(on_hooks.model)
             yield on_hooks
 
-    def tokenized(self, bos: bool | None) -> Tokenized:
+    def tokenized(self, bos: bool | None, chat: Chat | None = None) -> Tokenized:
         if not self.pretrained:
             raise InputError(f"{self.name} has no tokenizer, so it cannot read prompts as text")
-        if bos is None:
+        if bos is None and chat is None:
             bos = self.default_bos and self.tokenizer.bos_token_id is not None
-        return Tokenized(self.tokenizer, self.context, bos)
+        return Tokenized(self.tokenizer, self.context, bos, chat)
 
     def vocabulary(self, symbols: Sequence[str]) -> Vocabulary:
         size = getattr(getattr(self.model, "cfg", None), "d_vocab", len(symbols))
@@ -126,13 +127,16 @@ class Subject:
         task: str | TextTask | None = None,
         options: Mapping[str, Any] | None = None,
         bos: bool | None = None,
+        chat: Chat | None = None,
     ) -> Task:
         """The given task, or this model's own, in this model's tokens."""
         task, options = self.task if task is None else task, options or {}
+        if chat and not self.pretrained:
+            raise InputError(f"--chat: {self.name} has no tokenizer, and so no chat template")
         if (defined := own_task(task)) is not None:
             for option in options:
                 raise InputError(f"{flag_name(option)} applies only to a built-in task")
-            return self._pose_own(defined, bos)
+            return self._pose_own(defined, bos, chat)
         if self.symbols is not None:
             name = self.task_source.name if self.task_source else "FILE.py:Class"
             raise InputError(
@@ -143,7 +147,7 @@ class Subject:
             raise InputError("this model has no tokenizer, so name the task whose symbols it uses")
         kind = task_class(task)
         if self.pretrained:
-            return make_task(task, self.tokenized(bos), options)
+            return make_task(task, self.tokenized(bos, chat), options)
         if task != self.task:
             raise InputError(
                 f"{self.name} cannot encode the {task} task: "
@@ -157,11 +161,11 @@ class Subject:
         options = {**self.fixed_options, **options}
         return make_task(task, self.vocabulary(kind.vocabulary(options)), options)
 
-    def _pose_own(self, task: TextTask, bos: bool | None) -> Custom:
+    def _pose_own(self, task: TextTask, bos: bool | None, chat: Chat | None) -> Custom:
         symbols = () if self.pretrained else symbols_of(task)
         if symbols:
             self._require_no_bos(bos)
-        encoding = self.vocabulary(symbols) if symbols else self.tokenized(bos)
+        encoding = self.vocabulary(symbols) if symbols else self.tokenized(bos, chat)
         source = compared(source_of(task), self.task_source, self.name)
         return Custom(encoding, task, source=source)
 

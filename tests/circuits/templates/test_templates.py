@@ -15,6 +15,7 @@ from circuits.tasks.encoding import Tokenized
 from circuits.tasks.template_names import SHIPPED
 from circuits.templates.source import TemplateSource
 from probes.report.audit import audit_lines
+from probes.results.study import Audit
 
 GIVING = """
 templates = ["When {order} got to the {place}, {S} gave a key to", "Then {order} left the {place}. {S} waved to"]
@@ -170,7 +171,9 @@ def test_doubled_braces_are_text(pose):
 def test_a_word_that_breaks_the_alignment_is_left_out_and_listed(pose):
     task = pose(GIVING.replace('"Cara"', '"Cara", "JoAnn"'))
     assert sorted(prompts(task)) == sorted(prompts(pose(GIVING)))
-    assert audit_lines(task.audited.report)[0].startswith("left out of IO: 'JoAnn' (another number")
+    assert audit_lines(Audit(**task.audited.report))[0].startswith(
+        "left out of IO: 'JoAnn' (another number"
+    )
 
 
 def test_a_template_that_forgets_the_answers_slot_is_listed(pose):
@@ -193,7 +196,9 @@ def test_a_search_gets_no_template_or_word_that_is_held_back(pose):
         for each in (task, task.unseen)
     )
     assert seen & unseen == {"{IO} and {S}", "{S} and {IO}"}
-    assert "held back from the search: 4 templates and 19 words" in audit_lines(task.audited.report)
+    assert "held back from the search: 4 templates and 19 words" in audit_lines(
+        Audit(**task.audited.report)
+    )
     other = pose(shipped("ioi"), 16, seed=1, hold_back=True).audited.report["templates"]
     assert other["held_back"] == task.audited.report["templates"]["held_back"]
 
@@ -209,7 +214,9 @@ def test_a_file_reads_alike_however_it_was_saved(pose, encoding, ending):
     text = GIVING.replace("store", "café").replace("Cara", "Zoë")
     task = pose(text, saved=text.replace("\n", ending).encode(encoding))
     assert "Then Zoë and Ann left the café. Zoë waved to" in dict(prompts(task))
-    assert ("Windows-1252" in audit_lines(task.audited.report)[0]) == (encoding == "cp1252")
+    assert ("Windows-1252" in audit_lines(Audit(**task.audited.report))[0]) == (
+        encoding == "cp1252"
+    )
 
 
 @pytest.mark.parametrize(

@@ -119,9 +119,10 @@ def test_the_audit_accounts_for_every_row(model):
     ],
 )
 def test_spaces_typed_by_accident(typed, meant):
-    prompts, ((right,), (wrong,)), changes = spacing.tidy(typed[:2], [typed[2:3], typed[3:]])
+    prompts, at_start = spacing.started_alike(typed[:2])
+    prompts, ((right,), (wrong,)), changes = spacing.tidy(prompts, [typed[2:3], typed[3:]])
     assert [*prompts, right, wrong] == meant
-    assert bool(changes) == (typed != meant)
+    assert bool(at_start + changes) == (typed != meant)
 
 
 def test_a_pair_and_its_mirror_image_are_one_observation(model):
