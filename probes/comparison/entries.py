@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from circuits.models.loading.trainer_runs import checkpoints, holds_a_model, step_of
 from circuits.support.errors import InputError
 from probes.comparison.options import ModelList
 from probes.study import series
@@ -21,7 +22,8 @@ def list_entries(listed: ModelList, models: Sequence[Any] | Mapping[Any, Any]) -
     """`models` are names or models in memory. A mapping's keys are the user's labels for them."""
     labels = [str(label) for label in models] if isinstance(models, Mapping) else []
     given = models.values() if isinstance(models, Mapping) else models
-    groups = [list(_expand(model, number, listed)) for number, model in enumerate(given, 1)]
+    alone = len(models) == 1
+    groups = [list(_expand(model, number, listed, alone)) for number, model in enumerate(given, 1)]
     if sum(map(len, groups)) < 2:
         raise InputError("give at least two --models, or one with --snapshots or two --revisions")
     short = _shortest_names([_base(entry) for group in groups for entry in group])
@@ -49,8 +51,11 @@ def name_of(entry: Entry) -> str:
     return f"{entry.model}@{entry.revision}" if entry.revision else entry.model
 
 
-def _expand(model: Any, number: int, listed: ModelList) -> Iterator[Entry]:
-    """Each label is for now only what tells an entry from others of its origin."""
+def _expand(model: Any, number: int, listed: ModelList, alone: bool) -> Iterator[Entry]:
+    """Each label is for now only what tells an entry from others of its origin.
+
+    A Trainer's folder stands for its checkpoints, unless it also holds a model and is not `alone`.
+    """
     if not isinstance(model, str | os.PathLike):
         if listed.snapshots or listed.revisions:
             raise InputError("snapshots and revisions apply only to models given by name")
@@ -58,7 +63,8 @@ def _expand(model: Any, number: int, listed: ModelList) -> Iterator[Entry]:
         return
     name = os.fspath(model)
     path = Path(name).expanduser()
-    if listed.snapshots or (path.name == "snapshots" and path.is_dir()):
+    of_trainer = (alone or not holds_a_model(path)) and checkpoints(path)
+    if listed.snapshots or of_trainer or (path.name == "snapshots" and path.is_dir()):
         if listed.revisions:
             raise InputError(f"--revisions applies to a model on the Hub, not to {name}")
         if not (found := series.snapshots(path.parent if path.name == "snapshots" else path)):
@@ -73,6 +79,8 @@ def _expand(model: Any, number: int, listed: ModelList) -> Iterator[Entry]:
         yield from (_revision(name, revision) for revision in listed.revisions)
     elif path.parent.name == "snapshots" and (step := _step_in(path.name)) is not None:
         yield Entry(path.name, name, step=step, origin=str(path.parent.parent))
+    elif (step := step_of(path)) is not None and path.is_dir():
+        yield Entry(path.name, name, step=step, origin=str(path.parent))
     else:
         yield Entry("", name)
 

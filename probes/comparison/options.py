@@ -23,7 +23,7 @@ class ModelList(Options):
     revisions: tuple[str, ...] = ()
     """Compare these revisions of each model on the Hub, such as step1000 step8000."""
     snapshots: bool = False
-    """Compare each run folder's snapshots: at most 24, evenly spaced."""
+    """Compare each run's snapshots, or a Trainer's checkpoints: at most 24, evenly spaced."""
     match: Literal["role", "number"] | None = None
     """How heads are matched. number suits a model and its fine-tune. Unset: by number among the
     training steps of one run, and otherwise by role."""

@@ -14,6 +14,7 @@ from torch import nn
 
 from circuits.models.loading.by_name import load_subject
 from circuits.models.loading.subject import Subject
+from circuits.models.loading.trainer_runs import checkpoints
 from circuits.runs import folder as runs
 from circuits.support.errors import Failure, InputError
 
@@ -74,9 +75,10 @@ def on_device(device: str) -> Opener:
 
 
 def snapshots(run: Path) -> list[Entry]:
-    """A run folder's snapshots in order, evenly thinned, with the first and the last."""
+    """A run's snapshots or checkpoints in order, evenly thinned, with the first and the last."""
     found = runs.by_step(run.glob("snapshots/step-*"))
     whole = [(step, path) for step, path in found.items() if (path / runs.CONFIG).is_file()]
+    whole = whole or list(checkpoints(run).items())
     picks = np.linspace(0, len(whole) - 1, min(len(whole), MOST_SNAPSHOTS)).round().astype(int)
     return [
         Entry(path.name, str(path), step=step, origin=str(run))

@@ -29,10 +29,11 @@ from huggingface_hub.utils import filter_repo_objects
 
 from circuits.models.lens.families import read_config
 from circuits.models.lens.library import official_names
+from circuits.models.loading.trainer_runs import checkpoints, holds_a_model
 from circuits.support.errors import InputError, Notice, first_line, unknown_name
 
 # No pickles and no code.
-_TEXT_FILES = ["*.json", "merges.txt", "*.model"]
+_TEXT_FILES = ["*.json", "merges.txt", "*.model", "chat_template.jinja"]
 _WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
 _WHOLE = "model.safetensors"
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -72,6 +73,11 @@ def locate(
     path = Path(name).expanduser()
     if name and path.is_dir():
         require_no_revision(f"the folder {name}", revision)
+        if not holds_a_model(path) and (saved := checkpoints(path)):
+            raise InputError(
+                f"{name} holds only checkpoints; give one, such as {saved[max(saved)]}, "
+                "or give them all to probes.compare"
+            )
         return Checkpoint(path)
     aliases = official_names()
     official = aliases.get(name.lower())

@@ -24,11 +24,13 @@ from circuits.models.lens.families import read_config
 from circuits.models.lens.library import move
 from circuits.models.loading.hub import Checkpoint, locate
 from circuits.models.loading.lora import Lora, find_lora
+from circuits.models.loading.trainer_runs import tokenizer_folders
 from circuits.models.loading.weight_files import read_model
 from circuits.support.errors import InputError, first_line
 from circuits.support.memory import is_out_of_memory
 
 _CPU = torch.device("cpu")
+_TOKENIZER_FILES = ("tokenizer*", "vocab.*", "*.model")
 
 
 @contextmanager
@@ -93,7 +95,7 @@ class Pretrained:
 
     def _converted(self, config: Any, rows: Rows) -> Any:
         """None if TransformerLens's converter fails, or gives another function."""
-        original, tokenizer = self._original(config, torch.float32, _CPU), self._tokenizer()
+        tokenizer, original = self._tokenizer(), self._original(config, torch.float32, _CPU)
         short = check_rows(self.name, original, tokenizer)
         expected = last_logits(original, rows or short)
         require_finite(self.name, expected)
@@ -105,7 +107,7 @@ class Pretrained:
         return None
 
     def _bridged(self, config: Any, rows: Rows, dtype: torch.dtype, device: torch.device) -> Loaded:
-        original, tokenizer = self._original(config, dtype, device), self._tokenizer()
+        tokenizer, original = self._tokenizer(), self._original(config, dtype, device)
         short = check_rows(self.name, original, tokenizer)
         label = self._base.official_name or self.checkpoint.folder.name
         bridge = faithful_bridge(self.name, original, rows or short, label, tokenizer)
@@ -141,12 +143,16 @@ class Pretrained:
         return merged.to(device).eval()
 
     def _tokenizer(self) -> Any:
-        own = self.checkpoint.folder
-        folder = own if any(own.glob("tokenizer*")) else self._base.folder
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not tokenizer.encode(CHECK_PROMPT, add_special_tokens=False):
-            raise InputError(f"{self.name} has no tokenizer files")
-        return tokenizer
+        folders = [*tokenizer_folders(self.checkpoint.folder), self._base.folder]
+        has_one = (x for x in folders if any(any(x.glob(name)) for name in _TOKENIZER_FILES))
+        if folder := next(has_one, None):
+            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            if tokenizer.encode(CHECK_PROMPT, add_special_tokens=False):
+                return tokenizer
+        raise InputError(
+            f"{self.name} has no tokenizer files; save its tokenizer there, with "
+            "AutoTokenizer.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)"
+        )
 
 
 def load_tokenizer(name: str) -> Any:
