@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import groupby
 from typing import Self, TypeVar
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy.random import Generator
 from torch import Tensor, nn
 
@@ -33,7 +34,7 @@ from probes.engine.interventions import (
 from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
 from probes.engine.readout import Final, FiniteChecks, Readout
 from probes.engine.scores import Scores
-from probes.graph.sites import EMBEDDING, Component, Site, Tap, components_of
+from probes.graph.sites import EMBEDDING, Component, Site, Tap, components_of, neurons_among
 
 NOT_A_TRANSFORMER = "the model is not a transformer, so it has no attention heads or MLPs"
 _COPIES = 8
@@ -123,8 +124,22 @@ class Engine(ABC):
         return {component.tap for component in (EMBEDDING, *self.components)}
 
     def outside(self, circuit: Collection[Component]) -> tuple[Component, ...]:
-        """Every other head and MLP."""
-        return tuple(component for component in self.components if component not in circuit)
+        """Every other head and MLP, and the other neurons of an MLP of which some are listed."""
+        parts, masks = {each.whole for each in circuit}, self.neuron_masks(circuit)
+        others = (
+            Component("neuron", layer, index)
+            for layer, kept in masks.items()
+            for index in (~kept).nonzero()[:, 0].tolist()
+        )
+        return (*(each for each in self.components if each not in parts), *others)
+
+    def neuron_masks(self, circuit: Collection[Component]) -> dict[int, Bool[Tensor, "d_mlp"]]:
+        """For each layer of which it lists some neurons, which those are."""
+        masks = {}
+        for layer, own in groupby(neurons_among(circuit), lambda neuron: neuron.layer):
+            masks[layer] = torch.zeros(self.sizes.d_mlp, dtype=torch.bool, device=self.device)
+            masks[layer][[neuron.index or 0 for neuron in own]] = True
+        return masks
 
     def require_present(self, sites: Collection[Site], flag: str = "") -> None:
         """Refuse a site that the model lacks, in words that start with the flag that named it."""

@@ -40,8 +40,9 @@ class Mean(Replacement):
         folds: Sequence[int] | None = None,
         line_up: LineUp = from_the_end,
     ) -> None:
-        """`folds` sorts the references into independent groups, numbered from 0.
+        """`taps` are measured at once, and any other when it is first asked for.
 
+        `folds` sorts the references into independent groups, numbered from 0.
         Each fold gives one *replicate*: the mean, moved towards that fold's own mean by as much as
         sampling is likely to have moved it from the true one.
         """
@@ -54,11 +55,18 @@ class Mean(Replacement):
             key for each in references for key in line_up(each)[self._prefix :][::-1]
         )
         self._slot_of = {key: slot for slot, key in enumerate(keys, self._prefix)}
-        size = self._prefix + len(keys)
         if not all(map(self.covers, examples)):
             raise ValueError("an example has a token that lines up with no reference's")
-        fold_of = torch.tensor(folds or [0] * len(references), device=engine.device)
-        count = int(fold_of.max()) + 1
+        self._references, self._folds = references, folds or [0] * len(references)
+        self.replicates = max(self._folds) + 1 if any(self._folds) else 0
+        self._tables: dict[Tap, Float[Tensor, "table slot ..."]] = {}
+        self._measure(engine, taps)
+        self._chosen: Int[np.ndarray, "row"] | None = None
+        """For each row, which table it reads. By default, all read the mean itself."""
+
+    def _measure(self, engine: Engine, taps: Collection[Tap]) -> None:
+        size, count = self._prefix + len(self._slot_of), self.replicates or 1
+        references, fold_of = self._references, torch.tensor(self._folds, device=engine.device)
         counts = torch.zeros(count * size, device=engine.device)
         sums: dict[Tap, Tensor] = {}
         # The first pass covers the shared prefix, for which one reference stands for all.
@@ -74,13 +82,8 @@ class Mean(Replacement):
                     # Row by row: a GPU adds to a cell that one call names twice in any order.
                     for own, row in zip(cells.split(widths), values, strict=True):
                         sums[tap].index_add_(0, own, row[: len(own)])
-        self.replicates = count if count > 1 else 0
-        self._tables = {
-            tap: _means(total.unflatten(0, (count, size)), counts.view(count, size))
-            for tap, total in sums.items()
-        }
-        self._chosen: Int[np.ndarray, "row"] | None = None
-        """For each row, which table it reads. By default, all read the mean itself."""
+        for tap, total in sums.items():
+            self._tables[tap] = _means(total.unflatten(0, (count, size)), counts.view(count, size))
 
     def covers(self, example: Example) -> bool:
         """Whether each of its tokens lines up with some reference's."""
@@ -101,6 +104,8 @@ class Mean(Replacement):
         return self._prefix
 
     def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
+        if missing := [tap for tap in taps if tap not in self._tables]:
+            self._measure(engine, missing)
         slots, _ = self._slots(batch)
         chosen = [0] if self._chosen is None else self._chosen[batch.rows]
         tables = torch.as_tensor(chosen, device=slots.device)[:, None]

@@ -17,7 +17,7 @@ from probes.graph.sites import Component
 
 
 class NodeScorer:
-    """Every head and MLP outside a circuit gets the replacement."""
+    """Every head, MLP and neuron outside a circuit gets the replacement."""
 
     def __init__(
         self,
@@ -33,9 +33,7 @@ class NodeScorer:
     @torch.no_grad()
     def score(self, circuits: Sequence[Collection[Component]]) -> CircuitScores:
         engine, sheet = self._engine, ScoreSheet(self._examples, self._branches, len(circuits))
-        outside = [
-            Intervention(tuple(c for c in engine.components if c not in x)) for x in circuits
-        ]
+        outside = [Intervention(engine.outside(circuit)) for circuit in circuits]
 
         def read(batch: Batch, stacks: Iterator[tuple[list[int], Final]]) -> None:
             intact = engine.run(batch)

@@ -1,9 +1,9 @@
-"""A set of edges, or of heads and MLPs. Public as `probes.Circuit`."""
+"""A set of edges, or of heads and MLPs, with any neurons of theirs. Public as `probes.Circuit`."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,15 @@ from probes.graph import circuit_file, mib
 from probes.graph.circuit_file import Origin, StoredCircuit, UsedCircuit
 from probes.graph.drawing import drawn
 from probes.graph.edge_graph import EdgeGraph, EdgeIds
-from probes.graph.sites import EMBEDDING, Component, Edge, Site, edges_among, for_each_head
+from probes.graph.sites import (
+    EMBEDDING,
+    Component,
+    Edge,
+    Site,
+    edges_among,
+    for_each_head,
+    neurons_among,
+)
 
 Level = Literal["nodes", "edges"]
 Named = str | Site | Iterable[str | Site]
@@ -26,6 +34,7 @@ Named = str | Site | Iterable[str | Site]
 class Circuit:
     """Some of a model's edges, or some of its heads and MLPs. Editing one gives a new one.
 
+    If it lists neurons of an MLP, it keeps only those neurons of it, at every token.
     Two circuits are equal if they keep the same sites, in whatever order.
     """
 
@@ -40,7 +49,8 @@ class Circuit:
 
         Args:
             edges: Names such as `"L5H5 -> L8H6.V"`, or another circuit's `edges`. Heads and MLPs
-                such as `"L5H5"` in their place make a circuit of those.
+                such as `"L5H5"` in their place make a circuit of those. Either may have neurons
+                such as `"L1N0"` beside them.
         """
         sites = Site.parse_all(edges)
         level = _level(sites)
@@ -54,7 +64,12 @@ class Circuit:
     @property
     def components(self) -> tuple[Component, ...]:
         """The heads and MLPs that it keeps, or that its edges join, in the model's order."""
-        return tuple(sorted({end for site in self.sites for end in site.ends} - {EMBEDDING}))
+        return tuple(sorted(_parts(self.sites) - {EMBEDDING}))
+
+    @property
+    def neurons(self) -> tuple[Component, ...]:
+        """Those that it lists, in the model's order. An MLP with none of them is kept whole."""
+        return neurons_among(self.sites)
 
     @property
     def ablation(self) -> str | None:
@@ -73,39 +88,46 @@ class Circuit:
     def everywhere(self) -> Self:
         """This circuit with each of its edges holding at every token."""
         whole = dict.fromkeys(edge.whole for edge in self.edges)
-        return self._edited(whole, self.stored.origin) if self.places else self
+        return self._edited([*whole, *self.neurons], self.stored.origin) if self.places else self
 
     def without(self, *sites: Named) -> Self:
         """This circuit less some of it.
 
         Args:
             sites: Edges, or heads and MLPs, which take all their edges with them. An edge without
-                a place goes at every place.
+                a place goes at every place. An MLP goes with the last of its listed neurons.
         """
         going = set(Site.parse_all(*sites))
         for absent in going - {name for site in self.sites for name in _names_for(site)}:
+            if neurons_among([absent]):
+                raise InputError(f"the circuit does not list {absent}; plus lists those to keep")
             raise InputError(f"the circuit has no {absent}")
-        return self._edited(site for site in self.sites if going.isdisjoint(_names_for(site)))
+        going |= _parts(self.neurons) - _parts(x for x in self.neurons if x not in going)
+        left = [site for site in self.sites if going.isdisjoint(_names_for(site))]
+        return self._edited(_attached(left, self.level))
 
     def plus(self, *edges: Named) -> Self:
         """This circuit with more in it.
 
         Args:
-            edges: Edges or, for a circuit of heads and MLPs, more of those.
+            edges: Edges or, for a circuit of heads and MLPs, more of those. Neurons narrow their
+                MLP to the ones that are listed.
         """
         return self._edited(Site.parse_all(self.sites, *edges))
 
     def shared(self, other: Circuit) -> Self:
         """The circuit of what this one and `other` both keep."""
-        theirs = set(sites := Site.parse_all(other))
-        if self and theirs and _level(sites) != self.level:
-            raise InputError("a circuit of edges cannot be compared with one of heads and MLPs")
-        return self._edited(site for site in self.sites if site in theirs)
+        theirs = self._comparable(other)
+        either, listed = self.neurons + theirs.neurons, set(theirs)
+        neurons = sorted(self._keeps_of(either) & theirs._keeps_of(either))
+        emptied = _parts(either) - _parts(neurons)
+        both = (x for x in self.sites if x in listed and emptied.isdisjoint(_parts([x])))
+        return self._edited(_attached(Site.parse_all(both, neurons), self.level))
 
     def overlap(self, other: Circuit) -> float:
-        """What this circuit and `other` both keep, as a share of what either keeps (Jaccard's)."""
-        both, either = len(self.shared(other)), len(self.plus(other))
-        return both / either if either else 1.0
+        """What this circuit and `other` both list, as a share of what either lists (Jaccard's)."""
+        ours, theirs = set(self), set(self._comparable(other))
+        return len(ours & theirs) / len(ours | theirs) if ours | theirs else 1.0
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it for `Circuit.load`, `--evaluate` and `--circuit`.
@@ -126,6 +148,8 @@ class Circuit:
             path: A JSON file, or a folder to hold `mib.json`. Another file there is renamed.
             study: A `Study` of the model. A circuit that a search found needs none.
         """
+        if self.neurons:
+            raise InputError("MIB's format cannot say that an MLP keeps only some of its neurons")
         if study is not None and not hasattr(study, "sizes"):
             raise InputError(f"study must be a probes.Study, not {str(study)[:40]!r}")
         about = study or self.stored
@@ -160,13 +184,18 @@ class Circuit:
         """The contents of its `circuit.json`."""
         places = tuple(dict.fromkeys([*self.stored.places, *self.places])) if self.places else ()
         stored = replace(self.stored, places=places)
-        return circuit_file.record(stored, self.level, self.components, self.edges)
+        return circuit_file.record(stored, self.level, self.components + self.neurons, self.edges)
 
     def used_in(self, weights_digest: str) -> UsedCircuit:
         origin, ablation = self.stored.origin, self.ablation or "mean"
         same_weights = origin.same_weights(weights_digest)
         return UsedCircuit(
-            self.components, ablation, origin.model, same_weights, self.edges or None
+            self.components,
+            ablation,
+            origin.model,
+            same_weights,
+            self.edges or None,
+            neurons=self.neurons or None,
         )
 
     def edge_ids(self, graph: EdgeGraph) -> EdgeIds:
@@ -204,6 +233,17 @@ class Circuit:
     def _repr_svg_(self) -> str:
         return drawn(self.sites)
 
+    def _comparable(self, other: Named) -> Circuit:
+        theirs = Circuit(other)
+        if self and theirs and theirs.level != self.level:
+            raise InputError("a circuit of edges cannot be compared with one of heads and MLPs")
+        return theirs
+
+    def _keeps_of(self, neurons: Iterable[Component]) -> set[Component]:
+        """Those that it lists, and those whose MLP it keeps whole."""
+        listed, whole = set(self.neurons), set(self.components) - _parts(self.neurons)
+        return {neuron for neuron in neurons if neuron in listed or neuron.whole in whole}
+
     def _edited(self, sites: Iterable[Site], origin: Origin | None = None) -> Self:
         """Nothing records which prompts the editor looked at, so none counts as held out."""
         if (kept := tuple(sites)) == self.sites:
@@ -219,22 +259,42 @@ class Circuit:
 
 
 def _names_for(site: Site) -> tuple[Site, ...]:
-    """Itself, and what else takes it in: its ends, and for an edge the same one at every place."""
-    return (site, *site.ends, site.whole) if isinstance(site, Edge) else (site,)
+    """Itself, and what else takes it in: its ends, a neuron's MLP, or an edge at every place."""
+    names = (site, *_parts([site]))
+    return (*names, site.whole) if isinstance(site, Edge) else names
+
+
+def _parts(sites: Iterable[Site]) -> set[Component]:
+    """The heads and MLPs that these involve, and the embedding if they do."""
+    return {end.whole for site in sites for end in site.ends}
+
+
+def _attached(sites: Sequence[Site], level: str) -> list[Site]:
+    """Less, in a circuit of edges, the neurons of an MLP that no edge joins."""
+    joined = _parts(site for site in sites if isinstance(site, Edge) or level == "nodes")
+    return [site for site in sites if _parts([site]) <= joined]
 
 
 def _level(sites: tuple[Site, ...]) -> Level:
-    return "nodes" if sites and isinstance(sites[0], Component) else "edges"
+    """Neurons fit either, so the first other site decides."""
+    neurons = set(neurons_among(sites))
+    others = [site for site in sites if site not in neurons] or sites
+    return "nodes" if others and isinstance(others[0], Component) else "edges"
 
 
 def _of_level(sites: tuple[Site, ...], level: str) -> tuple[Site, ...]:
+    """Neurons take the place of their MLP, so that a circuit is written in only one way."""
+    neurons, attached = set(neurons_among(sites)), set(_attached(sites, level))
     for site in sites:
-        if isinstance(site, Component) and site.kind not in ("head", "mlp"):
-            raise InputError(f"a circuit has edges, or heads and MLPs, and so not {site}")
-        if isinstance(site, Edge) != (level == "edges"):
+        if isinstance(site, Component) and site.kind == "resid":
+            raise InputError(f"a circuit has edges, heads, MLPs and neurons, and so not {site}")
+        if site not in neurons and isinstance(site, Edge) != (level == "edges"):
             kind = "edges" if level == "edges" else "heads and MLPs"
             raise InputError(f"a circuit of {kind} cannot hold {site} too")
-    return sites
+        if site not in attached:
+            raise InputError(f"no edge joins {site.ends[0].whole}, so {site} cannot be kept")
+    narrowed = _parts(neurons)
+    return tuple(site for site in sites if site not in narrowed)
 
 
 def _write(file: Path, record: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """`circuit.json`: a circuit's components and edges, with what chose it.
 
+Its list `circuit` has the heads and MLPs, and then any neurons to which an MLP is narrowed.
 A search's whole results, and a graph in MIB's format, are read too.
 """
 
@@ -15,7 +16,7 @@ from circuits.chat import Chat
 from circuits.models.layers.sizes import Sizes
 from circuits.support.errors import InputError, first_line
 from probes.graph.mib import MibGraph, parse_mib
-from probes.graph.sites import Component, Edge, Site
+from probes.graph.sites import Component, Edge, Site, neurons_among
 from probes.migration import migrated_circuit
 from probes.records import IfAny
 from probes.stats.estimates import Headline
@@ -83,6 +84,8 @@ class UsedCircuit:
     edges: IfAny[tuple[Edge, ...]] = None
     widened: IfAny[bool] = None
     """Set if its edges have places, but were kept at every token."""
+    neurons: IfAny[tuple[Component, ...]] = None
+    """An MLP with some of these kept no other neuron."""
 
 
 def circuit_path(path: Path, name: str = FILE) -> Path:
@@ -100,7 +103,7 @@ def record(
 
 def record_of_search(results: Mapping[str, Any]) -> dict[str, Any]:
     """What a search writes. For heads and MLPs, `edges` only describes their wiring."""
-    run, own = results["run"], ("level", "circuit", "found", "kept", "exact")
+    run, own = results["run"], ("level", "found", "kept", "exact")
     figures = {name: results.get(name) for name in Headline.model_fields}
     return {
         "format": FORMAT,
@@ -108,8 +111,9 @@ def record_of_search(results: Mapping[str, Any]) -> dict[str, Any]:
         **{key: run[key] for key in ("chat",) if key in run},
         "ablation": ",".join(results.get("ablations", ())) or run["flags"]["ablation"],
         **{key: results[key] for key in own if key in results},
+        "circuit": [*results["circuit"], *results.get("kept_neurons", ())],
         "edges": results["edges"].get("named"),
-        "sizes": results.get("graph", {}).get("sizes"),
+        "sizes": (results.get("graph") or {}).get("sizes"),
         **{key: results[key] for key in ("per_head", "places", "origin") if key in results},
         "measured": figures if all(figures.values()) else None,
     }
@@ -148,10 +152,12 @@ def _parse(
             raise InputError(f"{source} holds no circuit: none of its edges is in_graph")
         return graph.kept, replace(_about(fields, source), per_head=True, graph=graph)
     if fields.get("neurons"):
-        raise InputError(f"{source} lists neurons; a circuit has edges, or heads and MLPs")
+        raise InputError(f'{source} has a key "neurons"; list them as in {{"circuit": ["L1N0"]}}')
     if _level(migrated_circuit(fields)) == "edges":
         names = _names(fields.get("edges") or [], "edges", '{"edges": ["embed -> L0H1.V"]}', source)
-        return [*map(Edge.parse, names)], _about(fields, source)
+        parts = fields.get("circuit")  # but for its neurons, this follows from the edges
+        neurons = neurons_among(map(Component.parse, parts)) if isinstance(parts, list) else ()
+        return [*map(Edge.parse, names), *neurons], _about(fields, source)
     names = _names(fields.get("circuit"), "components", '{"circuit": ["L0H1"]}', source)
     return [*map(Component.parse, names)], _about(fields, source)
 

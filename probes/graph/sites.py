@@ -111,6 +111,11 @@ class Component(Site):
         return self.index if self.kind == "head" else None
 
     @property
+    def whole(self) -> Component:
+        """A neuron's MLP. Anything else is itself."""
+        return Component("mlp", self.layer) if self.kind == "neuron" else self
+
+    @property
     def tap(self) -> Tap:
         """The activation that holds this component's output."""
         return Tap("neurons" if self.kind == "neuron" else self.kind, self.layer)
@@ -239,6 +244,11 @@ def components_of(sizes: Sizes) -> list[Component]:
         found += [Component("head", layer, head) for head in range(sizes.heads)]
         found += [Component("mlp", layer)] if sizes.d_mlp else []
     return found
+
+
+def neurons_among(sites: Iterable[Site]) -> tuple[Component, ...]:
+    """In the model's order."""
+    return tuple(sorted(x for x in sites if isinstance(x, Component) and x.kind == "neuron"))
 
 
 def reading_heads(edge: Edge, sizes: Sizes) -> range:

@@ -5,13 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from circuits.support.errors import InputError
 from probes.engine import Engine, Intervention
 from probes.engine.interventions import taps_of
 from probes.graph.circuit import Circuit
-from probes.graph.sites import Component
+from probes.graph.sites import Component, neurons_among
 from probes.measures import screening
 from probes.results.study import Setting
 from probes.results.sweeps import AblationResult, AblationSweep, JointEffect
@@ -27,6 +25,7 @@ from probes.study.study import Study
 
 Sets = Mapping[str, tuple[Component, ...]]
 
+_REST = "all the rest"
 _FEW_INTERVENTIONS, SOME_REPEATS = 32, 0.25
 """A longer sweep repeats only this share of its examples; see `Ablator.with_repeats`."""
 
@@ -76,16 +75,15 @@ def _edge_sets(study: Study, method: str, circuit: Circuit) -> dict[str, JointEf
         judge = Cutting.of(circuit, study, (method,)).panel(study, repeats=1).lead
     else:
         judge = judge_for(study.ablator(method), "edges", circuit.stored.per_head, repeats=1)
-    kept, intact = judge.kept_by(circuit), judge.ablator.intact
-    scores = judge.stacked([np.delete(judge.everything, kept), kept])
+    scores, intact = judge.removed_and_alone(circuit), judge.ablator.intact
     table = EffectTable(
-        ["circuit", "all the rest"],
+        ["circuit", _REST],
         intact.metric - scores.metric,
         study.first_family.threshold,
         right=scores.right,
         right_when_intact=intact.right,
     )
-    rest = study.engine.outside(circuit.components)
+    rest = study.engine.outside(circuit.components + circuit.neurons)
     members = dict(zip(table, (circuit.components, rest), strict=True))
     return {name: JointEffect(**vars(table[name]), members=members[name]) for name in table}
 
@@ -108,7 +106,8 @@ def _ablate(
     share: float,
 ) -> tuple[AblationSweep, EffectTable[Component]]:
     everything = study.engine.components
-    members = [c for c in dict.fromkeys(sum(sets.values(), ())) if c.kind == "neuron"]
+    # The rest of a circuit with neurons may be thousands of them, too many to ablate one by one.
+    members = neurons_among({c for name, each in sets.items() if name != _REST for c in each})
     study.announce(f"preparing {method} ablation", 0.1 * share)
     ablator = study.ablator(method, {c.tap for c in (*everything, *neurons, *members)})
     listed = screening.shortlist(study, screen, ablator.examples, ablator.replacement, method)
@@ -177,11 +176,12 @@ def joint_sets(options: AblationOptions, engine: Engine) -> Sets:
     for members in sets.values():
         engine.require_present(members, "--sets")
     if saved := options.saved_circuit():
-        for name in sorted({"circuit", "all the rest"} & set(sets)):
+        for name in sorted({"circuit", _REST} & set(sets)):
             raise InputError(f"--circuit and --sets both name a set {name!r}")
         require_fits(saved, engine)
         if saved.level == "edges":  # these are not sets of components
             return sets
-        rest = engine.outside(saved.components)
-        sets |= {"circuit": saved.components} | ({"all the rest": rest} if rest else {})
+        own = tuple(sorted(Component.parse_all(saved)))
+        rest = engine.outside(own)
+        sets |= {"circuit": own} | ({_REST: rest} if rest else {})
     return sets

@@ -274,6 +274,9 @@ class FoundCircuit(Evaluation):
     calibration: IfAny[Calibration] = None
     graph: ScoredGraph | None
     # For edges:
+    kept_neurons: IfAny[list[Component]] = None
+    """Of a circuit from a file. An MLP with some of these keeps no other neuron, except in the
+    model with the circuit `removed`, and in the random circuits."""
     places: IfAny[list[str]] = None
     """Into which the prompts are divided, in their usual order, if the edges hold at places."""
     shown_places: IfAny[list[tuple[str, str]]] = None

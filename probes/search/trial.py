@@ -11,6 +11,7 @@ import numpy as np
 from circuits.pairs.task import PairTask
 from circuits.support.errors import Unavailable
 from probes.graph.circuit import Circuit
+from probes.graph.sites import Component
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import (
     Evaluation,
@@ -69,6 +70,8 @@ class Trial(Generic[AnyJudge]):
     """Of the cutting's `study_of`."""
     given: Ablator | None = None
     """On all the examples, in place of the one that the cutting would draw."""
+    neurons: tuple[Component, ...] = ()
+    """In the circuit, and at its other sizes, an MLP with some of these keeps no other neuron."""
 
     @property
     def is_dear(self) -> bool:
@@ -106,7 +109,7 @@ class Trial(Generic[AnyJudge]):
 
     def _panel(self, rows: list[int], choosing: bool, repeats: float | None = None) -> Panel[Any]:
         if self.given is None:
-            return self.cutting.panel(self.study, rows, choosing, repeats)
+            return self.cutting.panel(self.study, rows, choosing, repeats).keeping(self.neurons)
         return Panel({self.given.method: self.cutting.judge(self.given.of_rows(rows), repeats)})
 
     def _evaluate(self, proposal: Proposal) -> Evaluation:
@@ -125,10 +128,10 @@ class Trial(Generic[AnyJudge]):
         few = panel.on_at_most(CONTROL_EXAMPLES if self.is_dear else None)
         sized = [each for each in proposal.other_sizes if 0 < len(each) != len(circuit)]
         unsearched = [proposal.unsearched] * bool(len(proposal.unsearched))
-        each_removed, *rest = few.each([_without_found(judge, proposal), *sized, *unsearched])
+        each_removed, *rest = self._removed_and(few, proposal, [*sized, *unsearched])
         of_sizes = [worst(each.values()) for each in rest]
         drawn = self._random_circuits(judge, proposal)
-        at_random = few.judges[hardest].performances(drawn) if drawn else []
+        at_random = few.judges[hardest].keeping(()).performances(drawn) if drawn else []
 
         def point(kept: Kept, found: FullPerformance, **sites: Any) -> SizedCircuit:
             return SizedCircuit(**vars(found), size=len(kept), **sites)
@@ -175,14 +178,26 @@ class Trial(Generic[AnyJudge]):
             split=self.halves.record(self.cutting.study_of(self.study)),
         )
 
+    def _removed_and(
+        self, panel: Panel[Any], proposal: Proposal, circuits: Sequence[Kept]
+    ) -> list[dict[str, FullPerformance]]:
+        """The model without the circuit, whose MLPs keep every neuron, and then these circuits."""
+        rest = np.setdiff1d(
+            panel.lead.everything, np.setdiff1d(proposal.circuit, proposal.unsearched)
+        )
+        if self.neurons:
+            return panel.keeping(()).each([rest]) + (panel.each(circuits) if circuits else [])
+        return panel.each([rest, *circuits])
+
     def _under(self, method: str, proposal: Proposal) -> UnderAblation:
         """Another method may run on other prompts. None of them may have chosen the circuit."""
         cutting = self.cutting.under(method)
         study = cutting.study_of(self.study)
         if not (rows := unseen_rows(study, method, self.halves.seen, self.halves.judged)):
             raise Unavailable("every prompt that it runs on had a say in the circuit")
-        judge = cutting.panel(self.study, rows).lead
-        alone, removed = judge.performances([proposal.circuit, _without_found(judge, proposal)])
+        panel = cutting.panel(self.study, rows).keeping(self.neurons)
+        removed, alone = (x[method] for x in self._removed_and(panel, proposal, [proposal.circuit]))
+        judge = panel.lead
         examples, nothing = len(judge.ablator.units), judge.performance(judge.empty)
         return UnderAblation(examples=examples, alone=alone, removed=removed, nothing=nothing)
 
@@ -191,8 +206,9 @@ class Trial(Generic[AnyJudge]):
             return None
         study = self.study.of_pairs(task.unseen)
         circuit = Circuit(self.testers.lead.sites(proposal.circuit))
+        circuit = circuit.plus(x for x in self.neurons if x.whole in circuit.components)
         panel = Cutting.of(circuit, study, tuple(ablations)).panel(study)
-        outcomes = {name: x.outcomes([x.kept_by(circuit)])[0] for name, x in panel.judges.items()}
+        outcomes = {name: x.outcome_of(circuit) for name, x in panel.judges.items()}
         panel = panel.with_something_at_stake()
         each = {name: judge.performance(outcomes[name]) for name, judge in panel.judges.items()}
         figures = {name: getattr(worst(each.values()), name) for name in Headline.model_fields}
@@ -223,7 +239,3 @@ class Trial(Generic[AnyJudge]):
         conditions = Conditions([labels[row] for row in self.halves.judged], baseline=labels[0])
         gained = outcome.metric - judge.empty.metric
         return or_skipped(lambda: conditions.compare_ratios(gained, judge.at_stake))
-
-
-def _without_found(judge: Judge, proposal: Proposal) -> Kept:
-    return np.setdiff1d(judge.everything, np.setdiff1d(proposal.circuit, proposal.unsearched))

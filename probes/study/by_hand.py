@@ -131,7 +131,7 @@ def score(panel: Panel[Judge], circuit: Circuit, encoding: Encoding) -> Score:
 
 
 def _score_under(judge: Judge, circuit: Circuit, encoding: Encoding) -> Score:
-    (outcome,) = judge.outcomes([judge.kept_by(circuit)])
+    outcome = judge.outcome_of(circuit)
     found, empty, examples = judge.performance(outcome), judge.empty, judge.ablator.examples
     removed = statistics.linearised_ratio(empty.kl - outcome.kl, empty.kl)
     kept = statistics.linearised_ratio(outcome.metric - empty.metric, judge.at_stake)

@@ -5,6 +5,7 @@ To a judge, a circuit is an array of numbers: those of the edges, or the heads a
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -45,6 +46,8 @@ class Judge(ABC):
 
     ablating_everything: ClassVar[str]
     usual_repeats: ClassVar[float]
+    neurons: tuple[Component, ...] = ()
+    """In every circuit that it scores, an MLP with some of these keeps no other neuron."""
 
     def __init__(self, ablator: Ablator, repeats: float | None = None) -> None:
         """Under mean ablation, `repeats` lets the intervals allow for the sampling of the mean."""
@@ -58,7 +61,7 @@ class Judge(ABC):
 
     @abstractmethod
     def kept_by(self, circuit: Circuit) -> Kept:
-        """For a circuit that `require_fits` has passed."""
+        """For a circuit that `require_fits` has passed. Its neurons go to `keeping`."""
 
     @abstractmethod
     def sites(self, kept: Kept) -> Sequence[Site]: ...
@@ -69,6 +72,17 @@ class Judge(ABC):
 
     @abstractmethod
     def _score(self, circuits: Sequence[Kept]) -> CircuitScores: ...
+
+    def keeping(self, neurons: tuple[Component, ...]) -> Self:
+        """With other `neurons`. The two share all that they have computed."""
+        if neurons == self.neurons:
+            return self
+        other = copy(self)
+        other.neurons, other._empty = neurons, self.empty
+        return other
+
+    def outcome_of(self, circuit: Circuit) -> Outcome:
+        return self.keeping(circuit.neurons).outcomes([self.kept_by(circuit)])[0]
 
     def on_at_most(self, count: int) -> Self:
         """For a measurement that is too dear to make on every example. They are evenly spaced."""
@@ -85,7 +99,8 @@ class Judge(ABC):
         return np.isin(units.labels, np.linspace(0, len(units) - 1, count).round())
 
     def _on(self, chosen: Bool[np.ndarray, "example"]) -> Self:
-        return type(self)(self.ablator.of_rows(np.flatnonzero(chosen)), self._repeats)
+        ablator = self.ablator.of_rows(np.flatnonzero(chosen))
+        return type(self)(ablator, self._repeats).keeping(self.neurons)
 
     def outcomes(self, circuits: Sequence[Kept]) -> list[Outcome]:
         """One call runs each batch of examples once, so ask for many circuits at a time."""
@@ -94,9 +109,12 @@ class Judge(ABC):
         self._empty, *found = self._split(self._score([NOTHING, *circuits]))
         return found
 
-    def stacked(self, circuits: Sequence[Kept]) -> Outcomes:
-        """The metric and the accuracy, as a sweep gives them."""
-        scores = self._score(circuits)
+    def removed_and_alone(self, circuit: Circuit) -> Outcomes:
+        """As a sweep gives them. Without the circuit, MLPs keep every neuron."""
+        kept = self.kept_by(circuit)
+        removed = self.keeping(())._score([np.delete(self.everything, kept)])
+        alone = self.keeping(circuit.neurons)._score([kept])
+        scores = CircuitScores(*map(np.concatenate, zip(removed, alone, strict=True)))
         return Outcomes(self._rows.sample(scores.metric), self._rows.sample(scores.right))
 
     @property
@@ -194,7 +212,8 @@ class NodeJudge(Judge):
         return np.concatenate(drawn)
 
     def _score(self, circuits: Sequence[Kept]) -> CircuitScores:
-        return self._scorer.score([self.sites(kept) for kept in circuits])
+        parts = map(self.sites, circuits)
+        return self._scorer.score([x + [n for n in self.neurons if n.whole in x] for x in parts])
 
 
 class EdgeJudge(Judge):
@@ -225,10 +244,10 @@ class EdgeJudge(Judge):
 
     def removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> list[Outcome]:
         """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
-        return self._split(self.scorer.score_removals(edges, removed))
+        return self._split(self.scorer.score_removals(edges, removed, self.neurons))
 
     def _score(self, circuits: Sequence[Kept]) -> CircuitScores:
-        return self.scorer.score(circuits)
+        return self.scorer.score(circuits, self.neurons)
 
 
 def judge_for(
@@ -265,3 +284,4 @@ def require_fits(circuit: Circuit, engine: Engine) -> None:
     else:
         require_edges(engine)
         circuit.everywhere().edge_ids(EdgeGraph(engine_for(circuit, engine).sizes))
+    engine.require_present(circuit.neurons)

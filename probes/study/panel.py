@@ -6,6 +6,7 @@ from typing import Generic, Self, TypeVar
 
 from circuits.support.errors import Unavailable
 from probes.engine import Donors
+from probes.graph.sites import Component
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import FullPerformance
 from probes.study.judge import EdgeJudge, Judge, Kept
@@ -44,6 +45,9 @@ class Panel(Generic[AnyJudge]):
 
     def only(self, methods: Collection[str]) -> Self:
         return type(self)({name: x for name, x in self.judges.items() if name in methods})
+
+    def keeping(self, neurons: tuple[Component, ...]) -> Self:
+        return type(self)({k: x.keeping(neurons) for k, x in self.judges.items()}, self.skipped)
 
     def on_at_most(self, count: int | None) -> Self:
         """For a dear measurement. If so few examples cannot show what is at stake, it takes all."""

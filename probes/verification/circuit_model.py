@@ -68,10 +68,10 @@ def circuit_as_model(model: nn.Module, task: Task, saved: Circuit, seed: int) ->
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
     if len({len(example.tokens) for example in references}) > 1:
         raise InputError(f"--circuit needs prompts of one length, which the {task.name} task lacks")
-    if saved.level == "edges":
+    if saved.level == "edges" or saved.neurons:
         edges = saved.edge_ids(EdgeGraph(engine.sizes))
         replacement = edge_replacement(engine, task, ablation_of(saved))
-        return EdgeModel(engine, edges, replacement, len(references[0].tokens))
+        return EdgeModel(engine, edges, replacement, len(references[0].tokens), saved.neurons)
     taps = {c.tap for c in engine.components if c not in saved.components}
     means, held = Mean(engine, references, references, taps), {}
     for tap in taps:

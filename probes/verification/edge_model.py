@@ -12,11 +12,12 @@ Here the replacements depend on position alone, and only the circuit's logits ar
 A model with a feature that the trainer never gives, such as a sliding window, runs the plain twin.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.models.layers.fused import Nodes, attention_by_symbol, worth_a_table
@@ -43,6 +44,8 @@ class _Circuit:
     live: set[Component]
     empty: Trace
     """The run of the empty circuit, on one row that stands for all."""
+    narrowed: dict[int, tuple[Bool[Tensor, "d_mlp"], Float[Tensor, "1 pos d_mlp"]]]
+    """For each layer whose MLP keeps only some neurons: which, and what replaces the others."""
 
 
 class EdgeModel(WithOwnPass):
@@ -51,11 +54,16 @@ class EdgeModel(WithOwnPass):
     group_scale = 3  # it runs head by head, in many small operations
 
     def __init__(
-        self, engine: Engine, edges: EdgeIds, replacement: Mean | Zero, length: int
+        self,
+        engine: Engine,
+        edges: EdgeIds,
+        replacement: Mean | Zero,
+        length: int,
+        neurons: Collection[Component] = (),
     ) -> None:
         super().__init__()
         self.model, self._engine, self._edges = engine.model, engine, edges
-        self._replacement, self._length = replacement, length
+        self._replacement, self._length, self._neurons = replacement, length, neurons
         self._graph = EdgeGraph(engine.sizes)
 
     def forward(self, tokens: Int[Tensor, "row pos"]) -> Float[Tensor, "row pos output"]:
@@ -63,7 +71,10 @@ class EdgeModel(WithOwnPass):
         kept = torch.zeros(len(self._graph), dtype=self._engine.dtype, device=tokens.device)
         kept[self._edges] = 1
         prompts = map(self._as_example, tokens.tolist())
-        normed = [PlainTwin(self._engine, each, self._replacement).normed(kept) for each in prompts]
+        twins = (
+            PlainTwin(self._engine, x, self._replacement, None, self._neurons) for x in prompts
+        )
+        normed = [twin.normed(kept) for twin in twins]
         return self._engine.unembedding(torch.stack(normed)[:, : tokens.shape[1]])
 
     @torch.no_grad()
@@ -79,7 +90,11 @@ class EdgeModel(WithOwnPass):
         for port, readers in zip(graph.ports, graph.readers, strict=True):
             senders |= {(graph.senders[reader], port[1]): senders[port] for reader in readers}
         live = set().union(*senders.values())
-        circuit = _Circuit(transformer, senders, live, Trace.of_outputs(transformer, found))
+        masks = engine.neuron_masks(self._neurons)
+        others = self._replacement.values(engine, batch, [Tap("neurons", x) for x in masks])
+        narrowed = {tap.layer: (masks[tap.layer], values) for tap, values in others.items()}
+        empty = Trace.of_outputs(transformer, found)
+        circuit = _Circuit(transformer, senders, live, empty, narrowed)
         return lambda tokens, queries: _Pass(circuit, tokens).logits(queries)
 
     def _as_example(self, tokens: list[int]) -> Example:
@@ -138,7 +153,11 @@ class _Pass:
                     points.changes[head] = Linear(layer.attention.output_by_head[index])(mixed)
             if layer.mlp is not None and (mlp := Component("mlp", depth)) in circuit.live:
                 empty = circuit.empty.mlp_input(circuit.transformer, depth)
-                output = layer.mlp(points.read(empty, circuit.senders[mlp, ""]))
+                neurons = layer.mlp.neurons(points.read(empty, circuit.senders[mlp, ""]))
+                if depth in circuit.narrowed:
+                    kept, others = circuit.narrowed[depth]
+                    neurons = neurons.where(kept, points.pick(others).to(neurons.dtype))
+                output = layer.mlp.write(neurons)
                 output -= points.pick(circuit.empty[mlp.tap])
                 points.changes[mlp] = output
         final = points.read(circuit.empty.output[:, 0], circuit.senders[None, ""])

@@ -1,6 +1,7 @@
 """A user's own task: every prompt if it lists them, and otherwise a sample with a bound."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -109,8 +110,9 @@ def _judge(
     if circuit.level == "edges":
         edges = circuit.edge_ids(EdgeGraph(engine.sizes))
         carried = edge_replacement(engine, task, ablation_of(circuit), to_come)
-        return lambda examples: EdgeScorer(engine, examples, carried).score([edges]).right[0]
-    outside = [Intervention(engine.outside(circuit.components))]
+        scorer = partial(EdgeScorer, engine, replacement=carried)
+        return lambda examples: scorer(examples).score([edges], circuit.neurons).right[0]
+    outside = [Intervention(engine.outside(circuit.components + circuit.neurons))]
     references = task.sample_whole(REFERENCES, default_rng([seed, 1]))
 
     def right(examples: Sequence[Example]) -> np.ndarray:

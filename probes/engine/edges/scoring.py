@@ -1,6 +1,7 @@
 """Exact scores of edge circuits."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from probes.engine.batches import Batch, target_offsets
 from probes.engine.branches import Branches
 from probes.engine.edges.baseline import Baseline
 from probes.engine.edges.forward import Run
+from probes.engine.edges.neurons import edits_keeping
 from probes.engine.edges.runner import EdgeRunner, Normed
 from probes.engine.edges.twin import PlainTwin
 from probes.engine.metrics import LOGIT_DIFFERENCE, Metric
@@ -20,6 +22,7 @@ from probes.engine.readout import Readout
 from probes.engine.score_sheet import ScoreSheet
 from probes.engine.scores import CircuitScores
 from probes.graph.edge_graph import WHOLE, EdgeIds, Layout
+from probes.graph.sites import Component
 
 
 class EdgeScorer:
@@ -40,26 +43,35 @@ class EdgeScorer:
         self.runner = EdgeRunner(engine, rows, replacement.for_rows(owners), layout)
         self._examples, self._offsets = examples, target_offsets(rows)
 
-    def score(self, circuits: Sequence[EdgeIds]) -> CircuitScores:
+    def score(
+        self, circuits: Sequence[EdgeIds], neurons: Collection[Component] = ()
+    ) -> CircuitScores:
+        """In each of them, an MLP with some of `neurons` keeps no others."""
         runner = self.runner
         if runner.engine.name == "plain":
-            return self._read(len(circuits), lambda baseline: self._by_twin(baseline, circuits))
+            return self._read(len(circuits), partial(self._by_twin, circuits, neurons))
         plans = [runner.plan(edges) for edges in circuits]
-        return self._read(
-            len(plans), lambda baseline: (runner.run(baseline, plan).normed for plan in plans)
-        )
 
-    def score_removals(self, edges: EdgeIds, removed: EdgeIds | None = None) -> CircuitScores:
+        def outputs(baseline: Baseline) -> Iterable[Normed]:
+            edits = edits_keeping(neurons, runner, baseline)
+            return (runner.run(baseline, plan, edits=edits).normed for plan in plans)
+
+        return self._read(len(plans), outputs)
+
+    def score_removals(
+        self, edges: EdgeIds, removed: EdgeIds | None = None, neurons: Collection[Component] = ()
+    ) -> CircuitScores:
         """The whole circuit, and then it without each of its edges, or of `removed`, in turn."""
         runner, removed = self.runner, edges if removed is None else removed
         if runner.engine.name == "plain":
-            return self.score([edges, *(edges[edges != edge] for edge in removed)])
+            return self.score([edges, *(edges[edges != edge] for edge in removed)], neurons)
         plans = [runner.plan_without(edges, edge) for edge in removed]
 
         def outputs(baseline: Baseline) -> Iterable[Normed]:
-            whole = runner.run(baseline, runner.plan(edges))
+            run = partial(runner.run, baseline, edits=edits_keeping(neurons, runner, baseline))
+            whole = run(runner.plan(edges))
             yield whole.normed
-            yield from (runner.run(baseline, plan, earlier=whole).normed for plan in plans)
+            yield from (run(plan, earlier=whole).normed for plan in plans)
 
         return self._read(len(plans) + 1, outputs)
 
@@ -112,7 +124,9 @@ class EdgeScorer:
                 runner.engine.on_progress(done / (count * len(runner.examples)))
         return sheet.totals()
 
-    def _by_twin(self, baseline: Baseline, circuits: Sequence[EdgeIds]) -> Iterable[Normed]:
+    def _by_twin(
+        self, circuits: Sequence[EdgeIds], neurons: Collection[Component], baseline: Baseline
+    ) -> Iterable[Normed]:
         runner = self.runner
         twins = [
             PlainTwin(
@@ -120,6 +134,7 @@ class EdgeScorer:
                 runner.examples[row],
                 runner.replacement.for_rows([row]),
                 runner.graph,
+                neurons,
             )
             for row in baseline.examples.tolist()
         ]

@@ -6,7 +6,7 @@ Where the graph gives each head of a group its own K and V ports, the model runs
 example for each member of a group. In each copy, the group reads that member's ports.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from probes.graph.sites import Component, Tap
 
 
 class PlainTwin:
-    """`replacement` has one row, for `example`."""
+    """`replacement` has one row, for `example`. An MLP with some of `neurons` keeps no others."""
 
     def __init__(
         self,
@@ -33,6 +33,7 @@ class PlainTwin:
         example: Example,
         replacement: Replacement,
         graph: EdgeGraph | None = None,
+        neurons: Collection[Component] = (),
     ) -> None:
         self._adapter = engine.adapter
         self._graph = EdgeGraph(self._adapter.sizes) if graph is None else graph
@@ -42,6 +43,8 @@ class PlainTwin:
         self._tokens = torch.tensor([example.tokens] * copies, device=self._adapter.device)
         self._queries = [target.query for target in example.targets]
         self._sites = list(dict.fromkeys(sender.tap for sender in self._graph.senders))
+        self._kept = engine.neuron_masks(neurons)
+        self._sites += [Tap("neurons", layer) for layer in self._kept]
         with torch.no_grad():
             self._replacements = self._replacements_for(engine, example, replacement)
 
@@ -57,6 +60,8 @@ class PlainTwin:
         changes: list[Tensor] = []
 
         def record(tap: Tap, values: Tensor, hook: Any) -> Tensor:
+            if tap.kind == "neurons":
+                return values.where(self._kept[tap.layer], self._replacements[tap].to(values.dtype))
             if tap.kind == "head":
                 heads = range(values.shape[2])
                 own = torch.stack([values[head % len(values), :, head] for head in heads], 1)

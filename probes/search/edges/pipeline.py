@@ -73,7 +73,7 @@ def find_edge_circuit(
     if options.exact:
         states, drawn = every_state(study, options.ablation[0]), study.ablator(options.ablation[0])
         fixed = replace(drawn, replacement=states.replacement, references=states.references)
-    trial = Trial[EdgeJudge](study, cutting, halves, fixed)
+    trial = Trial[EdgeJudge](study, cutting, halves, fixed, given.neurons if given else ())
 
     choosers = few = trial.choosers(repeats=0) if halves.choosing else trial.testers
     if halves.choosing:
@@ -104,7 +104,7 @@ def find_edge_circuit(
     graph = judge.graph
 
     def areas() -> Areas | None:
-        if given is None or given.places:
+        if given is None or given.places or given.neurons:
             return None
         progress.step("MIB's areas", 0.3)
         kept = graph.edges(chosen.ranking.edges if chosen.scores is None else ())
@@ -130,9 +130,13 @@ def find_edge_circuit(
     retested = given if given is not None and given.stored.measured and not options.size else None
     examples, places = judge.ablator.examples, graph.layout.places
     shown = max(examples, key=lambda each: len(each.spans))  # it has as many places as any
+    parts = Circuit(kept.named).components
+    neurons = [neuron for neuron in trial.neurons if neuron.whole in parts]
+    scored = ScoredGraph(sizes=graph.sizes, scores=_whole_scores(graph, chosen.scores))
     return FoundCircuit(
         level="edges",
-        circuit=Circuit(kept.named).components,
+        circuit=parts,
+        kept_neurons=neurons or None,
         **vars(evaluation),
         areas=of_ranking,
         search=SearchRecord(
@@ -156,7 +160,7 @@ def find_edge_circuit(
         edges=kept,
         exact=proof,
         calibration=calibration(named, subject.expected) if subject.expected else None,
-        graph=ScoredGraph(sizes=graph.sizes, scores=_whole_scores(graph, chosen.scores)),
+        graph=None if neurons else scored,  # MIB's format has no neurons
     )
 
 

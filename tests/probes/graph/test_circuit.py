@@ -46,7 +46,7 @@ def test_a_head_takes_its_edges_with_it():
     ("make", "message"),
     [
         (lambda: Circuit(["L0H0", "embed -> logits"]), "cannot hold"),
-        (lambda: Circuit(["L0N1"]), "not L0N1"),
+        (lambda: Circuit(["L1RESID"]), "not L1RESID"),
         (lambda: Circuit(BUILT).without("L1H3"), "has no L1H3"),
         (lambda: Circuit(BUILT).plus("L1H3"), "cannot hold"),
         (lambda: Circuit(BUILT).save_mib("never.json"), "give a Study"),
