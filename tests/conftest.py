@@ -28,7 +28,7 @@ def no_figures(monkeypatch):
     """Reports get blank figures. Drawing the real ones takes longer than a tiny scan does."""
     from probes.report.figures.export import Exported
 
-    def blank(name, chart):
+    def blank(name, chart, topic):
         return Exported(name, chart.title, chart.note, file="<svg/>")
 
     monkeypatch.setattr("probes.report.page.export", blank)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 FILES = {
     "scan": ("components.csv", "report.html", RESULTS),
     "circuit": ("circuit.json", "report.html", RESULTS),
-    "verify": (RESULTS,),
+    "verify": ("report.html", RESULTS),
     "compare": ("report.html", RESULTS),
 }
 
@@ -174,5 +174,4 @@ def write_and_show(results: Results, folder: OutputFolder) -> None:
 
     notes = folder.write(output_files(results.typed, results))
     print_results(results.typed)
-    main = RESULTS if results.kind == "verify" else "report.html"
-    say(*notes, f"{Path(main).stem}: {folder.path_of(main)}")
+    say(*notes, f"report: {folder.path_of('report.html')}")

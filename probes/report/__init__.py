@@ -9,12 +9,11 @@ from circuits.support.outputs import RESULTS
 from circuits.support.text import printable, say
 from probes.graph import mib
 from probes.graph.circuit_file import FILE, record_of_search
-from probes.report import circuit, findings, terminal
+from probes.report import circuit, findings, terminal, verification
 from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
 from probes.report.terminal import TerminalSummary
-from probes.report.verification import verification_lines
 from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.kinds import AnyResult
@@ -24,13 +23,10 @@ from probes.results.verification import VerificationResult
 if TYPE_CHECKING:
     from probes.report.page import Page
 
-Reported = ScanResult | SearchResult | ComparisonResult
-"""What has a page."""
-
 
 def headline(results: AnyResult) -> str:
     if isinstance(results, VerificationResult):
-        return verification_lines(results)[0]
+        return verification.headline(results)
     if isinstance(results, ComparisonResult):
         return comparison.headline(results)
     if isinstance(results, ScanResult):
@@ -38,7 +34,7 @@ def headline(results: AnyResult) -> str:
     return circuit.headline(results)
 
 
-def render_page(results: Reported) -> str:
+def render_page(results: AnyResult) -> str:
     """`report.html`."""
     return _page(results).html
 
@@ -58,10 +54,9 @@ def output_files(results: AnyResult, stored: Mapping[str, Any]) -> dict[str, byt
                 graph.sizes, kept, graph.scores, results.run.bos, results.run.chat
             )
             texts[mib.FILE] = to_json(record) + "\n"
-    if not isinstance(results, VerificationResult):
-        page = _page(results)
-        texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}
-        texts["report.html"] = page.html
+    page = _page(results)
+    texts |= {f"figures/{name}.svg": svg for name, svg in page.figures.items()}
+    texts["report.html"] = page.html
     texts[RESULTS] = to_json(dict(stored)) + "\n"
     return {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
 
@@ -69,23 +64,21 @@ def output_files(results: AnyResult, stored: Mapping[str, Any]) -> dict[str, byt
 def screen_text(results: AnyResult) -> str:
     """The terminal's summary, without its layout."""
     if isinstance(results, VerificationResult):
-        lines = verification_lines(results)
+        lines = verification.terminal_lines(results)
     else:
         screen = _screen(results)
-        lines = [screen.headline, *(f"{label} {text}" for label, text in screen.rows if text)]
+        lines = [screen.headline, *(f"{label} {text}" for label, text in screen.fitted())]
     return "\n".join(map(printable, lines))
 
 
 def print_results(results: AnyResult) -> None:
     if isinstance(results, VerificationResult):
-        say(*verification_lines(results))
+        say(*verification.terminal_lines(results))
     else:
         terminal.print_screen(_screen(results))
 
 
 def notebook_html(results: AnyResult) -> str:
-    if isinstance(results, VerificationResult):
-        return f"<pre>{html.escape(screen_text(results))}</pre>"
     return framed(render_page(results))
 
 
@@ -95,17 +88,19 @@ def framed(page: str, height: int = 800) -> str:
     return f'<iframe {frame} srcdoc="{html.escape(page)}"></iframe>'
 
 
-def _page(results: Reported) -> "Page":
+def _page(results: AnyResult) -> "Page":
     from probes.report import page  # its figures take a second to import
     from probes.report.comparison.page import comparison_report
 
     if isinstance(results, ComparisonResult):
         return comparison_report(results)
+    if isinstance(results, VerificationResult):
+        return page.verification_report(results)
     return page.report(results)
 
 
-def _screen(results: Reported) -> TerminalSummary:
+def _screen(results: ScanResult | SearchResult | ComparisonResult) -> TerminalSummary:
     if isinstance(results, ComparisonResult):
         return comparison.screen(results)
     rows = terminal.scan_rows(results) if isinstance(results, ScanResult) else circuit.rows(results)
-    return terminal.screen(results, headline(results), rows)
+    return TerminalSummary(headline(results), rows)

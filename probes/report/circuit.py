@@ -5,11 +5,16 @@ from collections.abc import Iterable
 from statistics import mean
 
 from probes.graph.sites import Component
-from probes.records import Skipped, ran
-from probes.report import cautions, details, findings, holding, swaps, wiring
-from probes.report.formats import interval, listed, number, percent, plural, rate
-from probes.report.measures import ACCURACY, AGREEMENT, FAITHFULNESS, KL_REMOVED, Measure, scored
-from probes.report.terminal import Row, labelled, story_rows
+from probes.records import ran
+from probes.report import cautions, conditions, findings, holding, swaps, wiring
+from probes.report.formats import interval, listed, number, only_neurons, percent, plural, rate
+from probes.report.measures import (
+    FAITHFULNESS,
+    KL_REMOVED,
+    Measure,
+    scored,
+)
+from probes.report.terminal import Row, failure_rows, labelled, story_rows
 from probes.results.circuit import (
     Bar,
     CircuitResult,
@@ -18,7 +23,6 @@ from probes.results.circuit import (
     SearchResult,
 )
 
-_SHOWN_EDGES = 4
 _METHODS = {"learned": "training a mask", "eap-ig": "EAP-IG", "eap": "EAP"}
 
 
@@ -35,11 +39,8 @@ def headline(results: SearchResult) -> str:
     judged = "held-out examples" if results.held_out else "examples that may have chosen it"
     does = f"keeps {rate(results.faithfulness)} of its performance on {judged}"
     if results.level == "edges":
-        removed, agreement = (percent(x.of(results.alone).mean) for x in (KL_REMOVED, AGREEMENT))
-        does = (
-            f"alone get {removed} of the way to its predictions (KL removed), and give its "
-            f"top-1 token on {agreement} of {judged}"
-        )
+        removed = percent(KL_REMOVED.of(results.alone).mean)
+        does = f"alone get {removed} of the way to its predictions (KL removed) on {judged}"
     if (main := main_measure(results)).of(results.alone).mean <= 0:
         return (
             f"{behaviour}; {_size(results)} {'are' if results.level == 'edges' else 'is'} no "
@@ -56,6 +57,12 @@ def main_measure(results: CircuitResult) -> Measure:
 
 
 def _size(results: CircuitResult) -> str:
+    if clause := only_neurons(results.kept_neurons):
+        return f"{_sites(results).removesuffix(',')}{clause},"
+    return _sites(results)
+
+
+def _sites(results: CircuitResult) -> str:
     if isinstance(results.edges, KeptEdges):
         if results.places:
             return f"{plural(len(results.edges.named), 'edge')}, each at one place in the prompt,"
@@ -130,7 +137,12 @@ def removed_label(results: CircuitResult) -> str:
 def removed_scope(results: CircuitResult) -> str:
     """A clause on how the model was run without the circuit."""
     several = len(results.ablations) > 1
-    return ", under the ablation that leaves the most" * several + holding.on_controls(results)
+    clause = ", under the ablation that leaves the most" * several + holding.on_controls(results)
+    return clause + _every_neuron(results)
+
+
+def _every_neuron(results: CircuitResult) -> str:
+    return ", with every neuron kept" * bool(results.kept_neurons)
 
 
 def nothing_to_choose(results: CircuitResult) -> bool:
@@ -170,29 +182,19 @@ def control_sentence(results: CircuitResult) -> str:
     return (
         f"{len(scores)} random circuits of that size have a {main_measure(results).label} of "
         f"{number(mean(scores))} on average and {number(max(scores))} at best"
-        f"{holding.under_hardest(results)}{holding.on_controls(results)}"
+        f"{holding.under_hardest(results)}{holding.on_controls(results)}{_every_neuron(results)}"
     )
 
 
 def areas_sentence(results: SearchResult) -> str | None:
-    if not (areas := results.areas):
+    """Only for a ranking, since a single circuit has no curve to take an area under."""
+    if not ((areas := results.areas) and areas.scored):
         return None
-    unscored = "" if areas.scored else "; without scores, this circuit stands for every size"
     return (
         "On the MIB benchmark's two scores over all sizes, CPR (the area under faithfulness) is "
         f"{number(areas.cpr, 3)} and CMD (its distance from 1; lower is better) is "
-        f"{number(areas.cmd, 3)}{unscored}"
+        f"{number(areas.cmd, 3)}"
     )
-
-
-def faithfulness_sentences(results: CircuitResult) -> list[str]:
-    """For each condition of `--group-by`."""
-    found = results.faithfulness_by_condition
-    if isinstance(found, Skipped):
-        return [f"Faithfulness is not given by condition, as {found.skipped}"]
-    values = found.values if found else {}
-    only = holding.under_hardest(results)
-    return [f"faithfulness for “{label}” is {interval(x)}{only}" for label, x in values.items()]
 
 
 def warnings(results: CircuitResult) -> list[str]:
@@ -205,9 +207,7 @@ def warnings(results: CircuitResult) -> list[str]:
     if search.held_out_examples < cautions.FEW_EXAMPLES:
         found.append("With so few examples, the search and its tests may miss what matters.")
     found += cautions.coverage_warning(search.held_out_examples)
-    method, nothing = holding.where_least(results, ACCURACY)
-    found += cautions.floor_warning(nothing.accuracy, alone.accuracy, method)
-    if search.bar and not search.meets_bar:
+    if search.bar and not (search.meets_bar or _missed(results)):
         found.append(f"This circuit is not the whole story: a complete one has {_bar(search.bar)}.")
     if results.faithfulness.low > 2 - run.flags.target:
         found.append("The circuit overshoots the model: it leaves out parts that work against it.")
@@ -215,13 +215,6 @@ def warnings(results: CircuitResult) -> list[str]:
         found.append(
             "The circuit keeps the preference between the two answers, but not the top-1 "
             f"accuracy ({_accuracies(results)})."
-        )
-    method, nothing = holding.where_least(results, AGREEMENT)
-    if nothing.agreement and alone.agreement and nothing.agreement.mean > alone.agreement.mean / 2:
-        floor = percent(nothing.agreement.mean)
-        found.append(
-            f"Top-1 agreement says little here: it is {floor} with everything ablated, under "
-            f"{method} ablation."
         )
     if (main := main_measure(results)).of(results.removed).mean > 0.5:
         found.append(
@@ -232,36 +225,28 @@ def warnings(results: CircuitResult) -> list[str]:
 
 
 def rows(results: SearchResult) -> list[Row]:
-    by_condition = details.condition_sentences(results)
+    groups = labelled("groups", conditions.sentences(results))
     if isinstance(results, NoCircuitResult):
-        return [*labelled("groups", by_condition), ("MIB", areas_sentence(results))]
-    labels = [wiring.edge_label(each.edge) for each in wiring.kept_edges(results)]
-    edges = f"the most needed first: {listed(labels, _SHOWN_EDGES)}" if labels else "none matters"
-    parts, without = [], f", for the model without {removed_label(results)}" * bool(results.kept)
+        return [*failure_rows(results), *groups, ("MIB", areas_sentence(results))]
+    main, parts = main_measure(results), []
     if results.level == "nodes":
         parts = [", ".join(map(str, results.searched)) or "no head is needed"]
     if results.kept:
         parts.append(f"and all {len(results.kept)} MLPs, which were kept without being searched")
+    tested = plural(results.search.held_out_examples, "example")
+    without = f"{scored(results.removed, [main])}, for all but {removed_label(results)}"
     return [
-        ("origin", origin(results)),
-        ("split", left_out_sentence(results)),
         *labelled("circuit", parts),
-        *story_rows(results),
-        ("edges", results.edges.skipped if isinstance(results.edges, Skipped) else edges),
-        ("alone", scored(results.alone, ACCURACY) + holding.at_worst(results)),
-        *labelled("under", holding.ablation_lines(results) + holding.skipped_ablations(results)),
-        *_compared("unseen", holding.generalisation(results), holding.unseen_sentence(results)),
-        *_compared("retest", holding.before_and_after(results), holding.held_sentence(results)),
-        ("without", scored(results.removed, ACCURACY) + without + removed_scope(results)),
+        ("alone", f"{scored(results.alone, holding.telling(results))}, on {tested}"),
+        *labelled("under", holding.ablation_lines(results, main)),
+        ("without", without),
         ("control", control_sentence(results)),
-        *labelled("groups", faithfulness_sentences(results) + by_condition),
-        *labelled("swaps", swaps.swap_sentences(ran(results.interchange))),
+        ("unseen", holding.unseen_sentence(results)),
+        ("retest", holding.held_sentence(results)),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results.calibration)),
+        *groups,
+        *story_rows(results),
+        *labelled("swaps", swaps.swap_sentences(ran(results.interchange))),
         *(("warning", warning) for warning in warnings(results)),
     ]
-
-
-def _compared(label: str, tests: list[holding.Test], verdict: str | None) -> list[Row]:
-    lines = [f"{test.label}: {scored(test.figures)}" for test in tests]
-    return labelled(label, [*lines, verdict] if verdict else lines)

@@ -1,14 +1,13 @@
-"""Sentences on positions, on conditions, on other metrics and on the logit lens."""
+"""Sentences on positions, on other metrics and on the logit lens."""
 
 from probes.graph.sites import LAST, Component
 from probes.records import Skipped, ran
 from probes.report.formats import interval, largest, listed, number
 from probes.report.task_text import usual_words
 from probes.results.scan import ScanResult
-from probes.results.study import ByCondition, Studied
 from probes.stats.estimates import Effect
 
-_CONDITIONS, _COMPONENTS, _PLACES = 3, 6, 2
+_COMPONENTS, _PLACES = 6, 2
 _SPANS = {LAST: "the last token", "changed": "the changed token"}
 
 
@@ -50,38 +49,6 @@ def position_sentences(scan: ScanResult) -> list[str]:
 
     parts = [*largest(whole, len(whole)), *(part for part in cells if part not in whole)]
     return [*map(sentence, parts[:_COMPONENTS])]
-
-
-def condition_sentences(results: Studied) -> list[str]:
-    if not (found := results.conditions):
-        return []
-    baseline, gap, sentences = found.baseline, found.behaviour.gap, []
-    preferred = found.behaviour.logit_difference
-    for label in [each for each in gap.values if each != baseline][:_CONDITIONS]:
-        if label not in gap.differences:
-            sentences.append(f"There are too few examples to compare “{label}” with “{baseline}”")
-            continue
-        parts = [
-            f"the logit difference by {interval(preferred.differences[label])}",
-            f"the gap by {interval(gap.differences[label])}",
-        ]
-        for table in list(found.effects.values())[:1]:
-            differences = {name: each.differences[label] for name, each in table.items()}
-            parts += [
-                f"the effect of {k} by {interval(differences[k])}" for k in largest(differences, 1)
-            ]
-        adjusted = f" (adjusted for {found.tested:,} comparisons)" if found.tested else ""
-        sentences.append(f"Going from “{baseline}” to “{label}” changes {listed(parts)}{adjusted}")
-    return sentences or [f"Every row has the {found.column} “{baseline}”"]
-
-
-def adjustment(conditions: ByCondition) -> str:
-    """What the intervals of differences mean."""
-    if conditions.tested is None:
-        return (
-            "Each difference has its own 95% interval, with no correction for how many are shown."
-        )
-    return "The intervals of differences are widened for how many were tested, shown here or not."
 
 
 def metric_sentences(scan: ScanResult) -> list[str]:

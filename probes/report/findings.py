@@ -11,7 +11,7 @@ from probes.report.formats import (
     percent,
     plural,
 )
-from probes.report.task_text import needed_tokens
+from probes.report.task_text import needed_tokens, when_predicting
 from probes.results.scan import ScanResult
 from probes.results.study import Calibration, Studied
 
@@ -89,11 +89,14 @@ def attention_sentence(results: ScanResult) -> str | None:
     if not diagonal or not diagonal.components:
         return None
     needed, heads = needed_tokens(results), diagonal.named
+    when, shares = when_predicting(results), diagonal.components
     if not heads:
-        (best,) = largest(diagonal.components, 1)
-        most = percent(diagonal.components[best].mean)
-        return f"No head clearly looks at {needed}; the most is {most}, from {best}."
-    sentence = f"{listed(heads)} look{'s' * (len(heads) == 1)} at {needed}"
+        (best,) = largest(shares, 1)
+        most = percent(shares[best].mean)
+        return f"No head clearly looks at {needed}; the most is {most} {when}, from {best}."
+    masses = [shares[head].mean for head in heads]
+    span = " to ".join(dict.fromkeys(map(percent, (min(masses), max(masses)))))
+    sentence = f"{listed(heads)} look{'s' * (len(heads) == 1)} at {needed} ({span} {when})"
     compared = found.heads if (found := ran(results.attention_against_effect)) else {}
     idle = [name for name in heads if name in compared and not compared[name].effect.named]
     if idle:

@@ -1,7 +1,8 @@
 """Numbers and names as text, the same in the terminal and on the page."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from circuits.chat import Chat
 from probes.graph.sites import Component
@@ -18,26 +19,50 @@ _CHECKS = {
 }
 
 
+class Topic(NamedTuple):
+    """What a page and each of its figures are about."""
+
+    model: str
+    task: str
+
+
+class Numeral(str):
+    """A figure as it is shown. It keeps its exact value, by which the page's tables sort."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float) -> Self:
+        made = super().__new__(cls, text)
+        made.value = float(value)
+        return made
+
+
 def number(value: float, digits: int = 2) -> str:
-    return f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
+    return Numeral(f"{round(value, digits) + 0.0:.{digits}f}", value)  # -0.0 + 0.0 is 0.0
 
 
 def percent(share: float) -> str:
     """Never rounds to 0% or 100% unless it is exactly that."""
+    text = "<0.1%" if share < 0.0005 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
     if 0.005 <= share < 0.995 or round(share, 9) in (0, 1) or not 0 < share < 1:
-        return f"{number(100 * share, 0)}%"
-    return "<0.1%" if share < 0.0005 else ">99.9%" if share >= 0.9995 else f"{share:.1%}"
+        text = f"{number(100 * share, 0)}%"
+    return Numeral(text, share)
+
+
+def p_value(p: float) -> str:
+    return Numeral("<0.001", p) if p < 0.001 else number(p, 3)
 
 
 def interval(estimate: Estimate, digits: int = 2) -> str:
     """Small figures, as probabilities often are, get another digit."""
     digits += digits == 2 and 0.0005 <= max(abs(estimate.low), abs(estimate.high)) < 0.05
     mean, low, high = (number(x, digits) for x in (estimate.mean, estimate.low, estimate.high))
-    return f"{mean} [{low}, {high}]"
+    return Numeral(f"{mean} [{low}, {high}]", estimate.mean)
 
 
 def rate(estimate: Estimate) -> str:
-    return f"{percent(estimate.mean)} [{percent(estimate.low)}, {percent(estimate.high)}]"
+    mean, low, high = map(percent, (estimate.mean, estimate.low, estimate.high))
+    return Numeral(f"{mean} [{low}, {high}]", estimate.mean)
 
 
 def listed(things: Iterable[object], most: int = 5) -> str:
@@ -48,6 +73,14 @@ def listed(things: Iterable[object], most: int = 5) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def only_neurons(neurons: Sequence[Component] | None) -> str:
+    """A clause for a circuit that keeps only these neurons of their MLPs."""
+    if not neurons:
+        return ""
+    names = listed(neurons) if len(neurons) <= 3 else plural(len(neurons), "neuron")
+    return f", with only {names} of {listed(dict.fromkeys(x.whole for x in neurons), 3)}"
 
 
 def matters(estimate: Estimate) -> bool | None:

@@ -197,6 +197,9 @@ class Grouped:
         names = (member.name if member else "logits" for member in group.members)
         return f"{' '.join(names)} @{self._places.index(group.place)}/{len(self.edges)}"
 
+    def arrow_key(self, arrow: Arrow) -> str:
+        return f"{self.key(arrow.sender)} -> {self.key(arrow.receiver)}.{arrow.port}"
+
     def left_out(self) -> str:
         """What the picture does not show, as clauses for its caption."""
         return self._not_drawn() + self._in_other_orders()

@@ -5,8 +5,9 @@ from math import hypot
 from typing import NamedTuple
 
 from probes.records import Skipped, ran
+from probes.report import cautions
 from probes.report.formats import interval, listed, number, percent, plural
-from probes.report.measures import Figures, Measure, scored
+from probes.report.measures import ACCURACY, AGREEMENT, Figures, Measure, measures
 from probes.results.circuit import CircuitResult, Evaluation, Performance, UnderAblation
 from probes.stats.estimates import Estimate, Headline
 
@@ -53,15 +54,14 @@ def ablation_label(results: CircuitResult, method: str) -> str:
     return method + " (not in the headline)" * (method not in results.ablations)
 
 
-def ablation_lines(results: CircuitResult) -> list[str]:
+def ablation_lines(results: CircuitResult, measure: Measure) -> list[str]:
     """For the terminal, which has the figures of a single ablation already."""
-    lines = []
-    for method, found in by_ablation(results).items():
-        line = f"{ablation_label(results, method)}: {scored(found.alone)}"
-        if found.nothing and (floor := found.nothing.agreement):
-            line += f" ({percent(floor.mean)} with {empty_label(results)})"
-        lines += [line] * (results.ablations != [method])
-    return lines
+    each = [
+        f"{ablation_label(results, method)} {number(figure.mean)}"
+        for method, found in by_ablation(results).items()
+        if (figure := measure.of(found.alone))
+    ]
+    return [f"{', '.join(each)}, in {measure.label}"] * (len(each) > 1) + skipped_ablations(results)
 
 
 def skipped_ablations(results: CircuitResult) -> list[str]:
@@ -159,7 +159,30 @@ def _worst_under(results: CircuitResult, methods: Sequence[str]) -> Headline | N
     )
 
 
-def where_least(results: CircuitResult, measure: Measure) -> tuple[str, Performance]:
+def telling(results: CircuitResult) -> list[Measure]:
+    """The main measures, without one that the empty circuit does about as well by."""
+    return [x for x in measures(results.alone) if x != AGREEMENT or not _empty_agreement(results)]
+
+
+def empty_figures(results: CircuitResult) -> list[str]:
+    """Why a figure in the tables is no evidence for the circuit."""
+    method, nothing = _where_least(results, ACCURACY)
+    accuracy = cautions.floor_warning(nothing.accuracy, results.alone.accuracy, method)
+    return _empty_agreement(results) + accuracy
+
+
+def _empty_agreement(results: CircuitResult) -> list[str]:
+    method, nothing = _where_least(results, AGREEMENT)
+    own, floor = results.alone.agreement, nothing.agreement
+    if not (own and floor and floor.mean > own.mean / 2):
+        return []
+    return [
+        f"Top-1 agreement says little here: it is {percent(floor.mean)} with everything ablated, "
+        f"under {method} ablation."
+    ]
+
+
+def _where_least(results: CircuitResult, measure: Measure) -> tuple[str, Performance]:
     """The ablation that this headline rate comes from, and the empty circuit under that one."""
     for method, found in by_ablation(results).items():
         if found.nothing and measure.of(found.alone) == measure.of(results.alone):

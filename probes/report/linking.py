@@ -43,7 +43,7 @@ class Linker:
 
     def _with_terms(self, text: str) -> Markup:
         found, done = Markup(), 0
-        for match in self._finder.finditer(text):
+        for match in self._finder.finditer(text) if self._terms else ():
             name = list(self._terms)[(match.lastindex or 1) - 1]
             if name not in self._in_section:
                 self._in_section.add(name)

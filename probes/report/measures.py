@@ -1,6 +1,6 @@
 """The figures by which a circuit is judged, and how each is shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from probes.report.formats import interval, number, percent, rate
@@ -21,10 +21,14 @@ class Measure(NamedTuple):
         return cast(Estimate, getattr(performance, self.field))
 
 
+def as_rate(field: str, label: str) -> Measure:
+    return Measure(field, label, percent, rate)
+
+
 KL_REMOVED = Measure("kl_removed", "KL removed")
 FAITHFULNESS = Measure("faithfulness", "faithfulness")
-AGREEMENT = Measure("agreement", "top-1 agreement", percent, rate)
-ACCURACY = Measure("accuracy", "accuracy", percent, rate)
+AGREEMENT = as_rate("agreement", "top-1 agreement")
+ACCURACY = as_rate("accuracy", "accuracy")
 
 
 def measures(performance: Figures) -> list[Measure]:
@@ -32,6 +36,7 @@ def measures(performance: Figures) -> list[Measure]:
     return [each for each in (KL_REMOVED, FAITHFULNESS, AGREEMENT) if each.of(performance)]
 
 
-def scored(performance: Figures, *more: Measure) -> str:
-    shown = [*measures(performance), *more]
+def scored(performance: Figures, shown: Sequence[Measure] = ()) -> str:
+    """By the main measures, unless others are given."""
+    shown = shown or measures(performance)
     return ", ".join(f"{each.label} {each.interval(each.of(performance))}" for each in shown)

@@ -15,6 +15,7 @@ from probes.report import (
     audit,
     cautions,
     circuit,
+    conditions,
     details,
     findings,
     formats,
@@ -23,6 +24,7 @@ from probes.report import (
     measures,
     swaps,
     task_text,
+    verification,
     wiring,
 )
 from probes.report.figures.catalogue import charts, slug
@@ -32,11 +34,15 @@ from probes.report.story import Story
 from probes.report.terms import terms_for
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
+from probes.results.kinds import AnyResult
 from probes.results.scan import ScanResult
+from probes.results.study import Provenance
+from probes.results.verification import VerificationResult, VerificationRun
 
 _MODULES = (
     audit,
     cautions,
+    conditions,
     details,
     findings,
     formats,
@@ -80,20 +86,21 @@ def report(results: ScanResult | SearchResult) -> Page:
     return render(template, results, Linker(terms_for(results), components), **context)
 
 
-def render(
-    template: str,
-    results: ScanResult | SearchResult | ComparisonResult,
-    linker: Linker,
-    **context: Any,
-) -> Page:
+def verification_report(results: VerificationResult) -> Page:
+    return render("verification.html", results, Linker({}, ()), say=verification)
+
+
+def render(template: str, results: AnyResult, linker: Linker, **context: Any) -> Page:
     """Fill a template, which also gets the results' figures and the macros as `show`."""
-    figures = {name: export(name, chart) for name, chart in charts(results).items()}
-    metric = results.run.metric
+    run, topic = results.run, _topic(results)
+    figures = {name: export(name, chart, topic) for name, chart in charts(results).items()}
+    if not isinstance(results, VerificationResult):
+        metric = results.run.metric
+        context |= {"metric": metric, "effect_label": f"Effect ({metric.unit})"}
     templates = environment(
         results=results,
-        run=results.run,
-        metric=metric,
-        effect_label=f"Effect ({metric.unit})",
+        run=run,
+        topic=topic,
         figures=figures,
         linker=linker,
         **context,
@@ -129,8 +136,20 @@ def environment(**names: Any) -> Environment:
     return templates
 
 
+def _topic(results: AnyResult) -> formats.Topic:
+    if isinstance(results, ComparisonResult):
+        return _topic_of(formats.listed(results.models, 3), results.first.run)
+    return _topic_of(results.run.model, results.run)
+
+
+def _topic_of(model: str, run: Provenance | VerificationRun) -> formats.Topic:
+    return formats.Topic(model, str(run.task_settings.get("source", run.task)))
+
+
 def _shown(value: object) -> object:
     """Control characters are spelt out in everything on a page that is not our own markup."""
+    if isinstance(value, formats.Numeral):
+        return Markup('<data value="{:.6g}">{}</data>').format(value.value, value)
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 

@@ -140,7 +140,7 @@ class Story:
         if reads.mass.mean < FOCUSED:
             looks = "it spreads its attention widely"
             looks = "it mostly rests on the first token" if reads.first_token > 0.5 else looks
-        origin = f"{where}. From there" if where else f"{part}: from the last token"
+        origin = f"{where}. From there" if where else f"{part}: from a clean prompt's last token"
         return f"{origin}, {looks}."
 
     def node_label(self, part: Component) -> list[str]:

@@ -91,6 +91,12 @@ def needed_tokens(results: Studied) -> str:
     return known.needed if known else "the needed tokens"
 
 
+def when_predicting(results: Studied) -> str:
+    """Where the attention probe reads a head. A head's role is read at one token only."""
+    several = len(results.behaviour.example.queries) > 1
+    return "on average over all the answer's tokens" if several else "when predicting the answer"
+
+
 def usual_words(results: Studied, place: Words) -> str:
     """Among a few symbols, examples of what stands there say nothing unless it never varies."""
     if not place.words or (results.behaviour.example.spaced and place.distinct > 1):

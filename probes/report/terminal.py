@@ -1,7 +1,7 @@
 """Any results on one screen, and a scan's rows there."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from statistics import mean
 from typing import NamedTuple
 
@@ -11,46 +11,69 @@ from rich.text import Text
 
 from circuits.support.text import printable
 from probes.graph.sites import Component
-from probes.records import ran
-from probes.report import cautions, details, findings, task_text
-from probes.report.audit import audit_summary
-from probes.report.formats import (
-    interval,
-    largest,
-    listed,
-    pairs_name,
-    percent,
-    rate,
-    settings_line,
-)
+from probes.records import Skipped, ran
+from probes.report import cautions, conditions, details, findings, task_text
+from probes.report.formats import interval, largest, listed, pairs_name, percent, rate
 from probes.report.story import Story
-from probes.report.terms import terms_for
 from probes.results.circuit import CircuitResult
 from probes.results.scan import ScanResult
 from probes.results.study import Studied
 from probes.results.sweeps import AblationSweep, JointEffect
 from probes.stats.estimates import Effect
 
-_TOP, _MISTAKES, _SHOWN_CHARACTERS, _SENTENCES = 4, 3, 120, 6
+_TOP, _MISTAKES, _SHOWN_CHARACTERS = 3, 3, 60
+LINES, WIDTH = 22, 100
+"""With the report's path and the next prompt, that fills a terminal of 24 lines. The width is for
+output that goes elsewhere."""
+_MORE = " […]"
 Row = tuple[str, str | None]
 
 
 class TerminalSummary(NamedTuple):
     headline: str
     rows: Sequence[Row]
-    """Each a label and its text. A row without text is left out."""
+    """Each a label and its text, the most important first. A row without text is left out, and one
+    without a label goes on from the row above."""
+
+    def fitted(self, width: int = WIDTH) -> list[tuple[str, str]]:
+        """Every warning, then each label's first row, then its second, while there is room."""
+        rows = [(label, printable(text)) for label, text in self.rows if text]
+        console, indent = Console(), 1 + max((len(label) for label, _ in rows), default=0)
+
+        def height(text: str, beside: int = indent) -> int:
+            return len(Text(text).wrap(console, max(width - beside, 1), overflow="fold"))
+
+        topics: list[list[int]] = []
+        for index, (label, _) in enumerate(rows):
+            topics += [[]] * bool(label or not topics)
+            topics[-1].append(index)
+        kept = {index for index, (label, _) in enumerate(rows) if label == "warning"}
+        room = LINES - height(printable(self.headline), 0) - sum(height(rows[i][1]) for i in kept)
+        for turn in zip_longest(*topics):
+            for index in (each for each in turn if each is not None and each not in kept):
+                label, text = rows[index]
+                if (label or index - 1 in kept) and height(text + _MORE) <= room:
+                    kept.add(index)
+                    room -= height(text + _MORE)
+        cut = {i - 1 for i, (label, _) in enumerate(rows) if not label and i not in kept}
+        return [(rows[i][0], rows[i][1] + _MORE * (i in cut)) for i in sorted(kept)]
 
 
-def screen(results: Studied, headline: str, rows: Iterable[Row]) -> TerminalSummary:
-    """These rows after the task and its example, and before the terms that they use."""
-    shown = [*_opening(results), *rows, ("settings", settings_line(results.run))]
-    text = " ".join([headline, *(f"{label} {text}" for label, text in shown if text)])
-    terms = [
-        f"{name}: {term.meaning}"
-        for name, term in terms_for(results).items()
-        if term.in_terminal and re.search(rf"\b({term.pattern or name})\b", text)
-    ]
-    return TerminalSummary(headline, [*shown, *labelled("terms", terms)])
+def print_screen(screen: TerminalSummary) -> None:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = WIDTH
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in screen.fitted(console.width):
+        grid.add_row(Text(label, "yellow" if label == "warning" else "dim"), Text(text))
+    console.print(printable(screen.headline), style="bold")
+    console.print(grid)
+
+
+def labelled(label: str, texts: Iterable[str]) -> list[Row]:
+    return [("" if i else label, text) for i, text in enumerate(texts)]
 
 
 def scan_rows(results: ScanResult) -> list[Row]:
@@ -60,85 +83,57 @@ def scan_rows(results: ScanResult) -> list[Row]:
         f"{interval(pairs.gap)} {unit}" + f" on the {pairs_name(name)}" * several
         for name, pairs in behaviour.pairs.items()
     ]
-    any_ran = any(ran(found) for _, found in results.probes)
-    rows: list[Row] = [("pairs", audit_summary(results.audit) if results.audit else None)]
     asked_for = [
+        *labelled("groups", conditions.sentences(results)),
         *labelled("where", details.position_sentences(results)),
-        *labelled("groups", details.condition_sentences(results)),
         *labelled("metrics", details.metric_sentences(results)),
+        ("screen", findings.screen_sentence(results)),
+        ("control", _control(results)),
     ]
-    if behaviour.verdict != "fails":
-        rows += [
+    if behaviour.verdict == "fails":
+        effects = [row for row in _effects(results) if "no part matters" not in (row[1] or "")]
+        rows = [*failure_rows(results), *effects, *asked_for]
+    else:
+        rows = [
             ("gap", "; ".join(gaps)),
-            *story_rows(results),
             *_effects(results),
-            ("attention", findings.attention_sentence(results)),
             *asked_for,
+            ("try", behaviour.advice),
+            ("attention", findings.attention_sentence(results)),
             ("logic", findings.gate_sentence(results)),
             ("edits", _edits(results)),
         ]
-    else:
-        rows += [row for row in _effects(results) if "no part matters" not in (row[1] or "")]
-        rows += asked_for
-    known = findings.calibration_sentence(results.calibration)
+    any_ran = any(ran(found) for _, found in results.probes)
     return [
         *rows,
-        ("screen", findings.screen_sentence(results)),
-        ("control", findings.control_sentence(results) or known),
-        *(("warning", warning) for warning in cautions.scan_warnings(results)),
         ("note", " ".join(cautions.skipped_probes(results, not (results.audit and any_ran)))),
+        *(("warning", warning) for warning in cautions.scan_warnings(results)),
     ]
 
 
-def story_rows(results: ScanResult | CircuitResult) -> list[Row]:
+def story_rows(results: CircuitResult) -> list[Row]:
     story = Story.of(results)
-    steps = (
-        f"{place}: {'; '.join(sentences[:_SENTENCES] + ['…'] * (len(sentences) > _SENTENCES))}"
-        for place, sentences in story.steps(briefly=True)
-    )
+    steps = (f"{place}: {'; '.join(told)}" for place, told in story.steps(briefly=True))
     weaker = story.weaker_parts()
     return labelled("how", [*steps, *[f"Weaker parts: {listed(weaker)}"] * bool(weaker)])
 
 
-def print_screen(screen: TerminalSummary) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 100
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, text in screen.rows:
-        if text:
-            style = "yellow" if label == "warning" else "dim"
-            grid.add_row(Text(printable(label), style), Text(printable(text)))
-    console.print(printable(screen.headline), style="bold")
-    console.print(grid)
-
-
-def labelled(label: str, texts: Iterable[str]) -> list[Row]:
-    return [("" if i else label, text) for i, text in enumerate(texts)]
-
-
-def _opening(results: Studied) -> list[Row]:
-    behaviour, pair = results.behaviour, task_text.example_pairs(results)[0]
-    clean, corrupt = ("".join(piece.text for piece in side) for side in (pair.clean, pair.corrupt))
-    wrong = "" if pair.wrong_answer is None else f", not {_quoted(pair.wrong_answer)}"
-    second = f"{rate(behaviour.token_accuracy)} of answer tokens"
-    if behaviour.open_ended:
-        second = f"{rate(behaviour.pairwise_accuracy)} prefer the right answer to the wrong one"
-    rows: list[Row] = [
-        ("task", task_text.task_sentence(results)),
-        ("clean", f"{_end_of(clean)} -> {_quoted(pair.answer)}{wrong}"),
-        ("corrupt", _end_of(corrupt)),
-        ("right", f"{rate(behaviour.accuracy)} of examples; {second}"),
-    ]
-    if behaviour.verdict != "fails":
-        return [*rows, ("try", behaviour.advice)]
+def failure_rows(results: Studied) -> list[Row]:
+    """For a model that fails its task."""
+    if results.behaviour.verdict != "fails":
+        return []
     wrongs = (
         f"{_end_of(prompt)} -> {_quoted(said)}, not {_quoted(right)}"
         for prompt, right, said in task_text.mistakes(results)[:_MISTAKES]
     )
-    return [*rows, *labelled("it says", wrongs), *labelled("try", findings.next_steps(results))]
+    return [*labelled("it says", wrongs), *labelled("try", findings.next_steps(results))]
+
+
+def _control(results: ScanResult) -> str | None:
+    control = results.control
+    if control and not isinstance(control, Skipped) and control.passed:
+        return "Positive control passed: the probes do find this model's induction heads."
+    return findings.control_sentence(results) or findings.calibration_sentence(results.calibration)
 
 
 def _quoted(answer: str) -> str:

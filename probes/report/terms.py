@@ -12,15 +12,12 @@ class Term(NamedTuple):
     meaning: str
     pattern: str = ""
     """The ways in which it is written, as a regular expression. By default, its name alone."""
-    in_terminal: bool = False
-    """Whether the terminal, which has room for few, explains it too."""
 
 
 _TERMS = {
     "ablation": Term(
         "replacing a part's output by its mean, by zero, or by its output on another prompt",
         r"ablat(?:ion|ed|ing)",
-        True,
     ),
     "adjusted p": Term(
         "the p-value, corrected for how many parts were tested; a part needs 0.05 or less to matter"
@@ -35,10 +32,7 @@ _TERMS = {
         "a clean prompt with a small change, after which its answer is no longer the right one",
         "corrupt prompts?",
     ),
-    "denoising": Term(
-        "what is regained on the corrupt prompt when one part gets its clean output",
-        in_terminal=True,
-    ),
+    "denoising": Term("what is regained on the corrupt prompt when one part gets its clean output"),
     "direct logit attribution": Term(
         "what each part adds to the logit difference by itself, without going through later parts"
     ),
@@ -46,18 +40,15 @@ _TERMS = {
         "edge attribution patching: ranking the edges by a gradient's estimate of their effects; "
         "EAP-IG averages that gradient over several steps",
         "EAP(?:-IG)?",
-        True,
     ),
     "edge": Term(
         "one connection: what one part writes, as one later part or the output reads it", "edges?"
     ),
     "faithfulness": Term(
-        "performance, on a scale from 0 with every part ablated to 1 for the model",
-        in_terminal=True,
+        "performance, on a scale from 0 with every part ablated to 1 for the model"
     ),
     "gap": Term(
-        "how much better the right answer does on the clean prompt than on the corrupt one",
-        in_terminal=True,
+        "how much better the right answer does on the clean prompt than on the corrupt one"
     ),
     "held-out": Term("of examples that had no say in what is being tested"),
     "induction head": Term(
@@ -69,8 +60,7 @@ _TERMS = {
         "how far one set of next-token probabilities is from another, in nats; 0 if they are equal"
     ),
     "KL removed": Term(
-        "likeness to the model's next-token probabilities: 0 with no part, 1 if equal",
-        in_terminal=True,
+        "likeness to the model's next-token probabilities: 0 with no part, 1 if equal"
     ),
     "logic function": Term(
         "a rule on facts about the prompt, such as AND or XOR, which logicians call a gate",
@@ -86,15 +76,12 @@ _TERMS = {
         "MLPs?",
     ),
     "patching": Term(
-        "what is lost when one part's output is taken from the corrupt prompt",
-        r"patch(?:ing|ed)",
-        True,
+        "what is lost when one part's output is taken from the corrupt prompt", r"patch(?:ing|ed)"
     ),
     "place": Term(
         "tokens that play the same role in every prompt, such as a template's slot; S#2 is the "
         "second occurrence of S",
         "places?",
-        True,
     ),
     "positive control": Term(
         "the same probes on a task whose heads are known to exist, to show that they can find some"
@@ -105,8 +92,7 @@ _TERMS = {
     ),
     "residual stream": Term("the running sum, at each token, that all parts read and add to"),
     "scrambled": Term(
-        "of a prompt in which each slot or span is filled anew, with words from other prompts",
-        in_terminal=True,
+        "of a prompt in which each slot or span is filled anew, with words from other prompts"
     ),
     "sink": Term(
         "a head that puts most of its attention on the first token, and so idles", "sinks?"
@@ -118,9 +104,7 @@ _TERMS = {
         "swap(?:s|ped)?",
     ),
     "top-1": Term("the model's most likely next token", r"top-1(?! agreement)"),
-    "top-1 agreement": Term(
-        "how often the circuit's most likely token is the whole model's", in_terminal=True
-    ),
+    "top-1 agreement": Term("how often the circuit's most likely token is the whole model's"),
 }
 
 
@@ -130,20 +114,17 @@ def terms_for(results: Studied) -> dict[str, Term]:
     needed = needed_tokens(results)
     own = {
         "matters": Term(
-            f"has an effect that is statistically significant, and at least {least}",
-            "matters?",
-            True,
+            f"has an effect that is statistically significant, and at least {least}", "matters?"
         ),
         "needed tokens": Term(
-            "those that any correct method must read" + f": {needed}" * ("needed" not in needed),
-            in_terminal=True,
+            "those that any correct method must read" + f": {needed}" * ("needed" not in needed)
         ),
     }
     if (metric := results.run.metric).name != "logit-diff":
         meaning = f"how much higher the {metric.label} is on the clean prompt than the corrupt"
-        own["gap"] = Term(meaning, in_terminal=True)
+        own["gap"] = Term(meaning)
     for name, meaning in pair_meanings(results).items():
-        own |= {name: Term(f"prompts that {meaning}", in_terminal=True)} if " " in name else {}
+        own |= {name: Term(f"prompts that {meaning}")} if " " in name else {}
     return dict(sorted((_TERMS | own).items(), key=lambda item: item[0].lower()))
 
 

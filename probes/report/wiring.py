@@ -48,7 +48,7 @@ class ShownEdge(NamedTuple):
         label, effect = edge_label(self.edge), self.effect
         if effect is None:
             return f"{label}: not measured alone"
-        tip = f"{label}: {interval(effect)} {unit}"
+        tip = f"{label}: {interval(effect)} {unit} in the whole circuit"
         if isinstance(effect, EdgeEffect):
             tip += f"; without it, the KL divergence grows by {interval(effect.kl, 3)}"
         return tip
@@ -125,7 +125,11 @@ def subcircuits(results: CircuitResult) -> dict[str, Subcircuit]:
     build, unit = (_of_edges, "edges") if results.level == "edges" else (_of_nodes, "parts")
     *smaller, whole = build(results)
     step = -(-len(smaller) // _SMALLER) or 1
-    named = {f"circuit of {size} {unit}": each for size, each in smaller[::-step][::-1]}
+    note = "; these figures are its own, but each edge's effect is that in the whole circuit"
+    named = {
+        f"circuit-of-{size}-{unit}": each._replace(note=each.note + note * bool(each.edges))
+        for size, each in smaller[::-step][::-1]
+    }
     return named | {"circuit": whole[1]}
 
 
@@ -134,7 +138,7 @@ def _of_edges(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
     effects = dict(kept)
 
     def sized(edges: Sequence[Edge], title: str, found: Performance) -> tuple[int, Subcircuit]:
-        note = scored(found) + holding.at_worst(results)
+        note = scored(found, holding.telling(results)) + holding.at_worst(results)
         note += holding.on_controls(results) * (found is not results.alone)
         title += plural(len(edges), "edge")
         drawn = _strongest_first(ShownEdge(edge, effects.get(edge)) for edge in edges)
@@ -146,7 +150,7 @@ def _of_edges(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
     smaller = [
         sized(point.edges, "The best ", point)
         for point in results.curve
-        if point.edges and point.size < min(len(kept), MOST_DRAWN)
+        if point.edges and {*point.edges} < {*effects} and point.size < MOST_DRAWN
     ]
     return [*smaller, sized([*effects], "The circuit: ", results.alone)]
 
@@ -158,7 +162,8 @@ def _of_nodes(results: CircuitResult) -> list[tuple[int, Subcircuit]]:
         among = [x for x in edges if set(x.edge.ends) <= {*members, EMBEDDING}][:MOST_DRAWN]
         own = members - unsearched
         title += plural(len(own), "head" if all(part.kind == "head" for part in own) else "part")
-        return len(own), Subcircuit(title, scored(found), _nodes(among, own), among)
+        note = scored(found, holding.telling(results))
+        return len(own), Subcircuit(title, note, _nodes(among, own), among)
 
     smaller = [
         sized(set((results.search.order or [])[: point.size]), "The best ", point)

@@ -32,14 +32,14 @@ _THRESHOLDS_IN_GAP = 20
 
 
 def comparison_charts(results: ComparisonResult) -> Iterator[tuple[str, Chart]]:
-    over_steps, unit = results.one_training_run, results.run.metric.unit
+    over_steps = results.one_training_run
     yield "behaviour", Chart("Accuracy and gap", "with 95% intervals", partial(_behaviour, results))
     for setting in results.settings:
         label = setting_label(setting)
         if over_steps:
             most, draw, note = _MOST_LINES, _lines, "bands are 95% intervals"
         else:
-            most, draw, note = _MOST_ROWS, _grid, f"in {unit}; an outlined cell matters"
+            most, draw, note = _MOST_ROWS, _grid, _grid_note(results, setting)
         parts = _largest_parts(results, setting, most)
         left_out = sum(setting in part.effects for part in results.parts.values()) > most
         note += f"; the {most} parts with the largest effects" * left_out
@@ -138,6 +138,21 @@ def _row(part: PartName, label: str, figure: BriefEffect) -> Columns:
     return {"part": str(part), "model": label} | bounds(figure) | {"named": figure.named}
 
 
+def _gap(model: ComparedModel, setting: Setting) -> float:
+    """Or, for a gap near zero, the one at which an effect could be told from nothing."""
+    return _THRESHOLDS_IN_GAP * model.effects[setting].threshold
+
+
+def _grid_note(results: ComparisonResult, setting: Setting) -> str:
+    note = "as shares of each model's own gap; an outlined cell matters"
+    for label, model in results.distinct.items():
+        pairs = model.behaviour.pairs.get(setting.name, model.behaviour.first_family)
+        if setting in model.effects and _gap(model, setting) > 1.01 * abs(pairs.gap.mean):
+            least = f"{_gap(model, setting):.2g} {results.run.metric.unit}"
+            note += f"; {label}'s gap is so small that it counts as {least}"
+    return note
+
+
 def _grid(results: ComparisonResult, setting: Setting, parts: Sequence[PartName]) -> Drawing:
     """Models differ in how large their logits are, so each is coloured by its own gap."""
     models = {k: x for k, x in results.distinct.items() if setting in x.effects}
@@ -154,15 +169,16 @@ def _grid(results: ComparisonResult, setting: Setting, parts: Sequence[PartName]
             axes.text(column, row, "-", ha="center", va="center", c=GREY, in_layout=False)
             continue
         members = [*map(str, compared.members[label])]
-        gap = _THRESHOLDS_IN_GAP * models[label].effects[setting].threshold
-        grid[row, column] = share = figure.mean / gap
-        marks.append(Mark(f"{', '.join(members)} in {label}: {interval(figure)}"))
-        drawing.rows.append(_row(part, label, figure) | {"members": " ".join(members)})
+        grid[row, column] = share = figure.mean / _gap(models[label], setting)
+        text = f"{number(100 * share, 0)}%"
+        effect = f"{interval(figure)} {results.run.metric.unit}, or {text} of the gap"
+        marks.append(Mark(f"{', '.join(members)} in {label}: {effect}"))
+        more = {"members": " ".join(members), "share_of_gap": share}
+        drawing.rows.append(_row(part, label, figure) | more)
         if figure.named:
             outline = Rectangle((column - 0.47, row - 0.45), 0.94, 0.9, fill=False, ec=INK, lw=1.2)
             axes.add_patch(outline).set(clip_on=False, in_layout=False, zorder=2)
         if labelled:
-            text = number(figure.mean, 2 if abs(figure.mean) < 10 else 1)
             who = members[0] + f" +{len(members) - 1}" * (len(members) > 1)
             colour = "white" if abs(share) > 0.55 else INK
             style = {"ha": "center", "va": "center", "c": colour, "size": 8.5, "in_layout": False}
@@ -171,7 +187,9 @@ def _grid(results: ComparisonResult, setting: Setting, parts: Sequence[PartName]
             )
     edges = (np.arange(n + 1) - 0.5 for n in grid.shape[::-1])
     mesh = axes.pcolormesh(*edges, grid, cmap="RdBu_r", vmin=-1, vmax=1, ec="white", lw=0.5)
-    bar = drawing.figure.colorbar(mesh, label="share of the gap", aspect=4 + 2 * len(parts))
+    bar = drawing.figure.colorbar(
+        mesh, label="share of the gap", aspect=4 + 2 * len(parts), format=PercentFormatter(1, 0)
+    )
     bar.outline.set_visible(False)
     drawing.mark(mesh, marks)
     names = [*map(_short, labels)]

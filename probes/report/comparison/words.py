@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from probes.graph.sites import EMBEDDING
 from probes.records import ran
-from probes.report import cautions, task_text
+from probes.report import cautions
 from probes.report.formats import listed, plural, rate, setting_label
 from probes.report.story import Story
 from probes.report.terminal import Row, TerminalSummary, labelled
@@ -13,7 +13,6 @@ from probes.results.comparison import ComparedModel, ComparisonResult, Finding
 from probes.results.explanations import Role
 from probes.results.study import Setting
 
-_ON_SCREEN = 8
 _PORTS = {"Q": "queries", "K": "keys", "V": "values"}
 _ENDS: dict[object, str] = {EMBEDDING: "the embedding", "logits": "the output"}
 VERDICTS = {
@@ -240,17 +239,14 @@ def screen(results: ComparisonResult) -> TerminalSummary:
         for label, does in ((label, model.behaviour) for label, model in models.items())
     ]
     rows: list[Row] = [
-        ("task", task_text.task_sentence(results.first)),
         *labelled("right", behaviour),
-        ("matching", matching_sentence(results)),
-        *labelled("parts", _part_lines(results)),
         *labelled("circuits", circuit_sentences(results)),
     ]
     if len(results.distinct) > 1:
-        rows += labelled("in all", _some([_agreed_line(results, x) for x in results.agreed]))
+        rows += labelled("in all", (_agreed_line(results, x) for x in results.agreed))
         for label, group in (("differs", results.disputed), ("undecided", results.undecided)):
             others = sorted(group, key=lambda finding: -finding.holds_in)
-            rows += labelled(label, _some([f"{tally(results, x)}: {statement(x)}" for x in others]))
+            rows += labelled(label, (f"{tally(results, x)}: {statement(x)}" for x in others))
     rows += [("warning", warning) for warning in warnings(results)]
     return TerminalSummary(headline(results), rows)
 
@@ -258,20 +254,3 @@ def screen(results: ComparisonResult) -> TerminalSummary:
 def _agreed_line(results: ComparisonResult, finding: Finding) -> str:
     measured, count = finding.measured_in, len(results.distinct)
     return statement(finding) + f" (measured in {measured} of {count})" * (measured < count)
-
-
-def _part_lines(results: ComparisonResult) -> list[str]:
-    """Which heads play each role, model by model."""
-    return _some(
-        [
-            f"{part}: "
-            + " | ".join(",".join(map(str, x.members.get(k, "-"))) for k in results.distinct)
-            for part, x in results.parts.items()
-            if isinstance(part, str)
-        ]
-    )
-
-
-def _some(lines: list[str]) -> list[str]:
-    left = len(lines) - _ON_SCREEN
-    return lines if left <= 1 else [*lines[:_ON_SCREEN], f"and {left} more in the report"]

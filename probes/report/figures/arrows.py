@@ -78,7 +78,8 @@ def draw(
 def row(shown: ShownEdge) -> Columns:
     edge, effect = shown
     found = edge_columns(edge) | (bounds(effect) if effect else {})
-    return found | (bounds(effect.kl, "kl_") if isinstance(effect, EdgeEffect) else {})
+    found |= bounds(effect.kl, "kl_") if isinstance(effect, EdgeEffect) else {}
+    return found | {"measured_in": "the whole circuit"}
 
 
 def _paled(colour: str, strength: float) -> np.ndarray:

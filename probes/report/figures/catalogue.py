@@ -14,6 +14,7 @@ from probes.report.figures.heatmaps import Scale
 from probes.report.formats import causal_tables, listed, number
 from probes.report.groups import Grouped, ShownPrompt
 from probes.report.story import Story
+from probes.report.task_text import when_predicting
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.scan import ScanResult
@@ -76,18 +77,19 @@ def _attention(results: ScanResult) -> Charts:
     ) -> Chart:
         return Chart(title, note, partial(heatmaps.by_component, table, Scale(label)))
 
+    when = when_predicting(results)
     if diagonal.components and diagonal.uniform:
-        note = f"attention spread evenly would give {number(diagonal.uniform.mean)}"
+        note = f"{when}; attention spread evenly would give {number(diagonal.uniform.mean)}"
         yield "attention", shares("Attention on the needed tokens", note, diagonal.components)
     if compared := ran(results.attention_against_effect):
         unit = results.run.metric.unit
         draw = partial(plots.attention_against_effect, compared.heads, unit, results.threshold)
-        note = "effects in the grey band are too small to matter"
+        note = f"attention {when}; effects in the grey band are too small to matter"
         yield "attention against effect", Chart("Attention against effect", note, draw)
     draw = partial(plots.attention_by_distance, results, diagonal)
-    note = "without attention on the first token" if ran(results.roles) else ""
+    note = "from the token at which each acts, if it has one"
     yield "attention by distance", Chart("How far back the main heads look", note, draw)
-    note = f"sinks: {listed(diagonal.sinks, 3) or 'none'}"
+    note = f"{when}; sinks: {listed(diagonal.sinks, 3) or 'none'}"
     yield "first token", shares("Attention on the first token", note, diagonal.first_token)
     fixed = diagonal.s_diag
     title = f"Attention on the token {fixed.offset} back, over all positions"

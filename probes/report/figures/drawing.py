@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -44,11 +45,20 @@ class Mark(NamedTuple):
     tip: str
     component: str | None = None
     ends: tuple[str, str] | None = None
-    """An edge's sender and receiver."""
+    """An arrow's sender and receiver."""
+    arrow: str | None = None
+    """The name of its panel."""
 
 
 class ReportFigure(Figure):
     """A matplotlib figure that a notebook shows even if pyplot was never imported."""
+
+    def savefig(self, fname: Any, *arguments: Any, **options: Any) -> None:
+        """With TrueType fonts, since publishers refuse matplotlib's default of Type 3."""
+        fonts: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
+        # A `PdfPages` embeds its fonts later, by the settings then in force, which must agree.
+        with mpl.rc_context({} if isinstance(fname, PdfPages) else fonts):
+            super().savefig(fname, *arguments, **options)
 
     def _repr_svg_(self) -> str:
         return to_svg(self)

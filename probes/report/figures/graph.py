@@ -73,7 +73,9 @@ def draw(story: Story, circuit: Subcircuit) -> Drawing:
 
 
 def _stroke(shown: ShownEdge, unit: str) -> arrows.Stroke:
-    mark = Mark(shown.tip(unit), ends=(shown.edge.sender.name, shown.edge.target))
+    mark = Mark(
+        shown.tip(unit), ends=(shown.edge.sender.name, shown.edge.target), arrow=shown.edge.name
+    )
     return arrows.Stroke(shown.edge.port, shown.strength, shown.opposes, mark)
 
 

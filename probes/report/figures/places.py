@@ -175,7 +175,11 @@ def _stroke(grouped: Grouped, arrow: Arrow, unit: str) -> arrows.Stroke:
     tip = arrow.edges[0].tip(unit)
     if len(arrow.edges) > 1:
         tip = f"{plural(len(arrow.edges), 'edge')}, among them {tip}"
-    mark = Mark(tip, ends=(grouped.key(arrow.sender), grouped.key(arrow.receiver)))
+    mark = Mark(
+        tip,
+        ends=(grouped.key(arrow.sender), grouped.key(arrow.receiver)),
+        arrow=grouped.arrow_key(arrow),
+    )
     return arrows.Stroke(arrow.port, arrow.strength, arrow.opposes, mark)
 
 

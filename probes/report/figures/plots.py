@@ -21,6 +21,7 @@ from probes.report.figures.drawing import (
 )
 from probes.report.formats import by_effect, interval, largest, number
 from probes.report.story import short_place
+from probes.report.task_text import when_predicting
 from probes.results.explanations import LogitLens, Role
 from probes.results.scan import ControlResult, DiagonalResult, HeadComparison, ScanResult
 from probes.stats.estimates import Estimate
@@ -106,7 +107,7 @@ def _profiled_heads(results: ScanResult, diagonal: DiagonalResult) -> list[Compo
 def attention_by_distance(results: ScanResult, diagonal: DiagonalResult) -> Drawing:
     roles = ran(results.roles) or {}
     from_last = diagonal.offset_profile.scored_queries.components
-    drawing = Drawing.of_size(5.6, 4.0)
+    drawing = Drawing.of_size(5.6, 4.3)
     axes, drawn = drawing.figure.subplots(), []
     usual = [offset for offset, share in diagonal.source_offsets.items() if share > 0.1]
     for i, offset in enumerate(usual):
@@ -114,23 +115,24 @@ def attention_by_distance(results: ScanResult, diagonal: DiagonalResult) -> Draw
         axes.axvspan(offset - 0.5, offset + 0.5, color="#ffe9b8", linewidth=0, label=label)
     for name, style in zip(_profiled_heads(results, diagonal), LINES, strict=False):
         role = roles.get(name, Role())
-        profile = np.array(role.profile or from_last[name])
-        origin = short_place(role.acts if role.profile else None)
-        axes.plot(profile, linewidth=1.4, label=f"{name}, from {origin}", **style)
+        profile, origin = np.array(from_last[name]), when_predicting(results)
+        if role.acts and role.profile:
+            profile, origin = np.array(role.profile), f"from {short_place(role.acts)}"
+        axes.plot(profile, linewidth=1.4, label=f"{name}, {origin}", **style)
         seen = np.flatnonzero(profile >= profile.max() / 20)
         (points,) = axes.plot(seen, profile[seen], ".", color=style["color"])
         tips = (f"{name}: {number(profile[back])} on the token {back} back" for back in seen)
         drawing.mark(points, (Mark(tip, str(name)) for tip in tips))
         drawn.append((seen[-1], len(profile)))
         drawing.rows += [
-            {"component": str(name), "from": origin, "tokens_back": back, "attention": mass}
+            {"component": str(name), "measured": origin, "tokens_back": back, "attention": mass}
             for back, mass in enumerate(profile.tolist())
         ]
     furthest, longest = np.max(drawn, 0)
     axes.set(xlabel="tokens back", ylabel="mean attention", ylim=(0, None))
     axes.set_xlim(-0.5, min(longest - 0.5, max(12, 1.3 * max([furthest, *usual]))))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    drawing.legend(axes, 2)
+    drawing.legend(axes, 1)
     return drawing
 
 

@@ -1,45 +1,8 @@
-// The panel that opens on a head, an MLP or a group, and the attention viewer.
+// The panel that opens on a head, an MLP, a group or an arrow.
 
 const components = JSON.parse(document.getElementById("component-data").textContent);
 const inspector = document.getElementById("inspector");
-let opener = null, viewers = 0;
-
-function picker(label, choices, choose) {
-  const select = element("select", { ariaLabel: label }, ...choices.map((text) => new Option(text)));
-  select.addEventListener("change", () => choose(select.selectedIndex));
-  choose(0);
-  return select;
-}
-
-function tokenStrip({ label, tokens, pattern, at }) {
-  const strip = tokens.map((text, index) => {
-    const weight = pattern[at][index] ?? 0;
-    const token = element("span", { className: index === at ? "token attends" : "token" }, text);
-    token.style.cssText = `background: rgb(0 114 178 / ${weight}); color: ${weight > 0.6 ? "white" : "inherit"}`;
-    token.dataset.tip = `${Math.round(100 * weight)}% of its attention`;
-    return token;
-  });
-  return [element("p", { className: "kicker" }, label), element("p", { className: "tokens" }, ...strip)];
-}
-
-// Fills a container that is already on the page, where circuitsvis can find its chart by an id.
-function attentionViewer(container, views) {
-  const strips = views.filter((view) => view.at !== null).flatMap(tokenStrip);
-  const note = (text) => element("p", { className: "kicker" }, text);
-  const key = note("The outlined token attends. The darker a token, the more attention it gets.");
-  const grid = element("div", { className: "grid" });
-  const whole = element("div", {}, note("The whole pattern, with a row for each token that attends:"), grid);
-  container.className = "view";
-  container.replaceChildren(...(strips.length ? [element("div", {}, key, ...strips)] : []), whole);
-  grid.before(picker("Prompt", views.map((view) => view.label), (index) => {
-    const { tokens, pattern } = views[index];
-    const chart = element("div", { id: `pattern-${viewers++}`, className: "pattern" });
-    chart.style.maxWidth = `${Math.min(200 + 28 * tokens.length, 640)}px`;
-    grid.replaceChildren(chart);
-    const attention = pattern.map((row) => tokens.map((_, column) => row[column] ?? 0));
-    CircuitsVis.render(chart.id, CircuitsVis.AttentionPattern, { tokens, attention });
-  }));
-}
+let opener = null;
 
 function withLinks(text) {
   return text.split(/\b(L\d+(?:H\d+|MLP))\b/).map((piece) => {
@@ -50,13 +13,21 @@ function withLinks(text) {
   });
 }
 
+// A cell is text, or a figure's text and its value.
+function cellOf(content) {
+  if (Array.isArray(content)) return element("td", {}, element("data", { value: content[1] }, content[0]));
+  return element("td", { className: content.length > 12 ? "words" : "" }, ...withLinks(content));
+}
+
 function tableOf({ title, note, headings, rows }) {
-  const row = (tag, cells) => element("tr", {}, ...cells.map((text, column) =>
-    element(tag, { className: column && !text.includes("→") ? "" : "words" }, ...withLinks(text))));
   const table = element("table", { className: "report-table" },
-    element("thead", {}, row("th", headings)), element("tbody", {}, ...rows.map((cells) => row("td", cells))));
+    element("thead", {}, element("tr", {}, ...headings.map((text) => element("th", {}, text)))),
+    element("tbody", {}, ...rows.map((cells) => element("tr", {}, ...cells.map(cellOf)))));
   makeSortable(table);
-  return [element("h3", {}, title, element("span", { className: "soft" }, note && ` · ${note}`)), table];
+  return [
+    element("h3", {}, title, element("span", { className: "soft" }, note && ` · ${note}`)),
+    element("div", { className: "scroll" }, table),
+  ];
 }
 
 function select(name) {
@@ -65,47 +36,73 @@ function select(name) {
   lightEdgesOf(name);
 }
 
+// The page makes room for the panel and flows anew, which must not move what was clicked out of sight.
+function showPanel(shown) {
+  const top = () => opener?.getBoundingClientRect().top ?? 0, before = top();
+  inspector.hidden = !shown;
+  scrollBy(0, top() - before);
+  opener?.scrollIntoView({ block: "nearest", inline: "nearest" });
+}
+
 function close() {
-  inspector.hidden = true;
-  select(null);
+  showPanel(false);
   opener?.focus({ preventScroll: true });
+  opener = null;
+  select(null);
   hideTip();
 }
 
+// A smaller circuit and the positive control each have their own account of a part.
 function inspect(name) {
-  const { title, summary, tables, views } = components[name];
+  const scope = opener?.closest("[data-scope]")?.dataset.scope;
+  const { title, summary, tables, views, edges } = { ...components[name], ...components[name].within[scope] };
   const attention = element("div");
-  const isHead = /^L\d+H\d+$/.test(name);
   inspector.replaceChildren(
     element("button", { className: "close", ariaLabel: "Close", onclick: close }, "×"),
     element("h2", { id: "inspected" }, title),
-    element("p", {}, ...withLinks(summary)),
-    ...tables.filter((table) => table.title !== "Edges").flatMap(tableOf),
-    ...(isHead ? [element("h3", {}, "Attention pattern"), attention] : []),
-    ...tables.filter((table) => table.title === "Edges").flatMap(tableOf),
+    ...summary.map((sentence) => element("p", {}, ...withLinks(sentence))),
+    ...tables.flatMap(tableOf),
+    ...(views.length ? [element("h3", {}, "Attention pattern"), attention] : []),
+    ...edges.flatMap(tableOf),
   );
-  inspector.hidden = false;
+  showPanel(true);
   inspector.scrollTop = 0;
   if (views.length) attentionViewer(attention, views);
-  else attention.append(`The report holds only the main heads' patterns. In Python, use probes.show_attention(model, prompt, "${name}").`);
   select(name);
-  opener?.scrollIntoView({ block: "nearest" });
   inspector.focus({ preventScroll: true });
   hideTip();
 }
 
-on("click", "[data-component]", (target, event) => {
+on("click", "[data-component], [data-arrow]", (target, event) => {
   event.preventDefault();
-  if (!inspector.contains(target)) opener = target;
-  if (Object.hasOwn(components, target.dataset.component)) inspect(target.dataset.component);
+  const name = target.dataset.component ?? target.dataset.arrow;
+  if (!Object.hasOwn(components, name)) return;
+  if (!inspector.contains(target)) opener = target.dataset.arrow ? lineOf(target) : target;
+  inspect(name);
+});
+on("input", "#size", () => {
+  opener = document.getElementById("size");
+  if (!inspector.hidden) close();
 });
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") inspector.hidden ? hideTip() : close();
 });
 
+// For the Tab key, the panel follows what opened it, and is a ring from there on.
+inspector.addEventListener("keydown", (event) => {
+  if (event.key !== "Tab") return;
+  const stops = all("a, button, select, summary, [tabindex]", inspector).filter((each) => each.checkVisibility());
+  const atEnd = (event.shiftKey ? [inspector, stops[0]] : stops.slice(-1)).includes(event.target);
+  if (!atEnd) return;
+  event.preventDefault();
+  (event.shiftKey ? opener ?? stops.at(-1) : stops[0]).focus();
+});
+
 // report.html#L2H3 opens on that head.
 function followLink() {
-  if (Object.hasOwn(components, location.hash.slice(1))) inspect(location.hash.slice(1));
+  if (!Object.hasOwn(components, location.hash.slice(1))) return;
+  opener = null;
+  inspect(location.hash.slice(1));
 }
 addEventListener("hashchange", followLink);
 followLink();
@@ -116,7 +113,7 @@ if (viewer) {
   const summary = element("p"), attention = element("div");
   viewer.replaceChildren(summary, attention);
   summary.before(picker("Head", heads, (index) => {
-    summary.textContent = components[heads[index]].summary;
+    summary.textContent = components[heads[index]].summary.join(" ");
     attentionViewer(attention, components[heads[index]].views);
   }));
 }

@@ -1,19 +1,4 @@
-// Section links, tooltips and sortable tables. Text is only ever inserted as text.
-
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function on(type, selector, handle) {
-  document.addEventListener(type, (event) => {
-    const target = event.target.closest?.(selector);
-    if (target) handle(target, event);
-  });
-}
+// Section links, tooltips, sortable tables and printing.
 
 // Sections
 
@@ -55,21 +40,28 @@ for (const type of ["wheel", "touchmove"]) addEventListener(type, hideTip, { pas
 
 // Tables
 
-function compareCells(first, second) {
-  const [a, b] = [first, second].map((text) => parseFloat(text.replace(/^[<>]|,(?=\d)/g, "")));
-  if (!isNaN(a) && !isNaN(b)) return a - b;
-  return isNaN(b) - isNaN(a) || first.localeCompare(second, "en", { numeric: true });
+// A figure sorts by its value before rounding. Text comes after numbers, and empty cells come last.
+function sortKey(cell) {
+  const text = cell?.textContent.trim() ?? "", figure = cell?.querySelector("data");
+  if (figure && text.startsWith(figure.textContent)) return [0, Number(figure.value)];
+  if (/^-?\d[\d,.]*(\s|$)/.test(text)) return [0, parseFloat(text.replaceAll(",", ""))];
+  return [/^[-–]?$/.test(text) ? 2 : 1, text];
 }
 
+function compareCells(first, second, sign) {
+  const [[kind, a], [otherKind, b]] = [first, second].map(sortKey);
+  return kind - otherKind || sign * (kind ? a.localeCompare(b, "en", { numeric: true }) : a - b);
+}
+
+// Rows that sum up the others stay beneath them.
 function makeSortable(table) {
-  if (table.tBodies[0].rows.length < 2) return;
+  const body = table.tBodies[0], rows = all("tr:not(.summary)", body);
+  if (rows.length < 2) return;
   for (const heading of all("th", table)) {
     heading.append(element("button", { className: "sort", ariaLabel: `Sort by ${heading.textContent}` }));
     heading.addEventListener("click", () => {
-      const sign = heading.ariaSort === "ascending" ? -1 : 1;
-      const text = (row) => row.cells[heading.cellIndex]?.textContent.trim() ?? "";
-      const rows = [...table.tBodies[0].rows].sort((a, b) => sign * compareCells(text(a), text(b)));
-      table.tBodies[0].append(...rows);
+      const sign = heading.ariaSort === "ascending" ? -1 : 1, column = heading.cellIndex;
+      body.prepend(...rows.toSorted((a, b) => compareCells(a.cells[column], b.cells[column], sign)));
       for (const each of all("th", table)) each.ariaSort = null;
       heading.ariaSort = sign > 0 ? "ascending" : "descending";
     });
@@ -77,3 +69,10 @@ function makeSortable(table) {
 }
 
 all("table").forEach(makeSortable);
+
+// Paper cannot be clicked, so everything is unfolded for it.
+addEventListener("beforeprint", () => {
+  const folded = all("main details:not([open])").filter((each) => !each.closest("#viewer"));
+  folded.forEach((each) => (each.open = true));
+  addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)), { once: true });
+});

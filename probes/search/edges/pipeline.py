@@ -198,9 +198,9 @@ def _proposal(judge: EdgeJudge, chosen: Chosen) -> Proposal:
     sizes = {round(len(edges) * factor) for factor in _CURVE_FACTORS}
     small = {size for size in sizes if size <= len(edges)}
     larger = _distinct_cuts(judge, chosen.for_larger or chosen.ranking, sizes - small)
-    others = [
-        each for each in _distinct_cuts(judge, chosen.ranking, small) if len(each) < len(edges)
-    ]
+    # Pruning and repair take edges out of a ranking's order, and a smaller circuit must be a part.
+    own = chosen.ranking.only(np.isin(chosen.ranking.edges, edges))
+    others = [each for each in _distinct_cuts(judge, own, small) if len(each) < len(edges)]
     proposal = Proposal(edges, others + [each for each in larger if len(each) > len(edges)])
     if len(edges) > largest_size(judge.graph):
         return replace(proposal, random_circuits=_FEW_RANDOM_CIRCUITS)

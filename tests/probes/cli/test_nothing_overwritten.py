@@ -48,15 +48,15 @@ def test_the_commands_share_a_folder_and_lose_nothing(capsys):
     assert str(out / "earlier-1") in capsys.readouterr().out
     assert contents(out / "earlier-1") == found
     verified = contents(out)
-    assert set(verified) == {"circuit.json", "results.json"}
+    assert set(verified) == {"circuit.json", "report.html", "results.json"}
 
     results = probes.run("counter-built", bits=4, examples=4, probes="diagonal")
     results.save(out)
-    assert contents(out / "earlier-2") == {"results.json": verified["results.json"]}
+    assert contents(out / "earlier-2") == {x: verified[x] for x in ("report.html", "results.json")}
     results.save(out)
     assert verify.main([*BUILT, "--out", "out", "--overwrite"]) == 0
     assert sorted(path.name for path in out.glob("earlier-*")) == ["earlier-1", "earlier-2"]
-    assert set(contents(out)) == {"circuit.json", "results.json"}
+    assert set(contents(out)) == {"circuit.json", "report.html", "results.json"}
 
 
 def test_no_command_writes_to_a_folder_that_another_is_using(capsys):

@@ -28,7 +28,7 @@ def test_a_scan_writes_the_contract(tmp_path, capsys):
     assert main([*QUICK, "--out", str(tmp_path)]) == 0
     screen = capsys.readouterr()
     assert screen.out.startswith("counter-built solves the counter task")
-    assert len(screen.out.splitlines()) <= 34
+    assert len(screen.out.splitlines()) <= 23
     assert "patching" in screen.err
     files = contents(tmp_path)
     assert set(files) == {"results.json", "report.html", "components.csv", ".circuit-probes.json"}

@@ -159,6 +159,15 @@ def test_a_head_that_works_before_the_last_token_has_a_role_of_its_own():
     assert results["parts"][CARRY]["members"] == {"counter": ["L1H0"], "counter-built": ["L1H0"]}
 
 
+def test_a_heatmap_prints_the_shares_that_colour_it(built):
+    axes = built.figure("patching-bit-pairs").axes[0]
+    printed = {text.get_position(): text.get_text().split("\n")[0] for text in axes.texts}
+    shares = axes.collections[0].get_array()
+    assert "100%" in printed.values(), "in the built counter, one head carries all of the bit"
+    for (column, row), text in printed.items():
+        assert text == "-" or float(text[:-1]) == pytest.approx(100 * shares[row, column], abs=0.5)
+
+
 def test_saved_results_open_again_and_labels_stay_text(built, tmp_path):
     label = "=1+$x_$<script>window.ran = 1</script>"
     stored = json.loads(json.dumps(dict(built)).replace("no carry", label))

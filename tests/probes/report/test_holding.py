@@ -49,8 +49,7 @@ def test_every_ablation_is_shown_beside_no_edge(found):
     assert "at worst under corrupt, scrambled and mean ablation" in headline(found)
     screen, page = both(found)
     for number, method in enumerate(("corrupt", "scrambled", "mean"), 1):
-        (line,) = (x for x in screen.splitlines() if f"{method}: KL removed 0.{11 * number} " in x)
-        assert line.endswith(f"({7 * number}% with no edge)")
+        assert f"{method} 0.{11 * number}," in screen
         assert f"{method} 0.{11 * number} [" in page and f"no edge: {7 * number}%" in page
 
 
@@ -95,7 +94,8 @@ def test_a_retest_is_compared_under_the_ablations_of_the_first_test(found):
     found["by_ablation"]["mean"]["alone"] |= figures(0.31)
     for text in both(found):
         assert "did not hold: KL removed goes from 0.90 [0.89, 0.91] to 0.31 [" in text
-        assert "0.31 [" in text.partition("in this test, under corrupt and mean ablation")[2][:20]
+    page = visible(render_page(found))
+    assert "0.31 [" in page.partition("in this test, under corrupt and mean ablation")[2][:20]
     found["by_ablation"]["mean"] = {"skipped": "few"}
     assert "cannot say whether the circuit held: its first had mean ablation" in screen_text(found)
 
@@ -124,20 +124,11 @@ def test_a_useless_circuit_is_not_said_to_hold(found):
     assert "nothing to hold, as it was no better than no circuit" in screen_text(found)
 
 
-def test_a_rate_is_set_against_no_edge_under_its_own_ablation(found):
-    found |= {"hardest": "mean"}
-    found["alone"]["agreement"] = found["by_ablation"]["scrambled"]["alone"]["agreement"] = (
-        estimate(0.4)
-    )
-    found["by_ablation"]["scrambled"]["nothing"]["agreement"] = estimate(0.37)
-    assert "it is 37% with everything ablated, under scrambled" in screen_text(found)
-
-
 def test_a_size_with_room_for_every_edge_claims_no_search(found):
     found["search"] |= {"method": "learned", "examples": 16}
     found["run"]["flags"]["size"] = 10**6
-    for text in both(found):
-        assert "Kept without a search" in text and "a mask" not in text
+    page = visible(render_page(found))
+    assert "Kept without a search" in page and "a mask" not in page
 
 
 def test_unseen_prompts_and_the_first_test_stand_beside_the_headline(found):
@@ -148,10 +139,12 @@ def test_unseen_prompts_and_the_first_test_stand_beside_the_headline(found):
     each = dict.fromkeys(["corrupt", "mean"], found["alone"]) | {"scrambled": {"skipped": "few"}}
     found["unseen"] = figures(0.33) | {"examples": 12, "by_ablation": each}
     for text in both(found):
-        assert "prompts, the circuit did not hold" in text and "new prompts of the seen" in text
+        assert "prompts, the circuit did not hold" in text
         assert "scrambled ablation could not be used there" in text
-        assert "0.77 [0.76, 0.78]" in text.partition("efore, when it was found")[2][:40]
-        assert "0.33 [0.32, 0.34]" in text.partition("12 prompts of unseen")[2][:50]
+    page = visible(render_page(found))
+    assert "new prompts of the seen" in page
+    assert "0.77 [0.76, 0.78]" in page.partition("efore, when it was found")[2][:40]
+    assert "0.33 [0.32, 0.34]" in page.partition("12 prompts of unseen")[2][:50]
 
 
 @pytest.mark.parametrize("size", [None, 7])

@@ -14,7 +14,7 @@ from probes.report.figures.catalogue import charts
 from probes.report.figures.grid import Box, Cell, End, arranged, routed
 from probes.report.story import Story
 from tests.probes.report.placed import EFFECTS, placed_results
-from tests.reports import screen_text, typed
+from tests.reports import typed
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_the_story_is_what_the_placed_edges_say(results):
             "L5H1 takes values from “A”, feeds the output, and works against the right answer",
         ],
     }
-    assert "Weaker parts: L2H0 at the last token, L2H1 at" in screen_text(placed_results())
+    assert Story.of(results).weaker_parts() == [f"L2H{n} at the last token" for n in range(3)]
 
 
 @pytest.mark.parametrize(

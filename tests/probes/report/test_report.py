@@ -2,17 +2,16 @@
 
 import csv
 import json
-import os
-import shutil
 from copy import deepcopy
 from xml.etree import ElementTree
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import probes
 from circuits.models.loading.by_name import built_subject
 from circuits.support.json_text import to_json
+from tests.probes.report.pages import downloaded, opened
 from tests.probes.report.placed import placed_results
 from tests.reports import notebook_html, print_results, render_page
 from tests.support import scan
@@ -26,7 +25,6 @@ HOSTILE = [
     "[/bold]{{ 1 + 1 }}\x1b[2J",
 ]
 FORMULA = "=1+$x_$</text>"
-expect.set_options(timeout=60_000)  # a busy machine may take longer than the default 5 seconds
 COLOURED = """canvas => {
     const {data} = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
     let count = 0;
@@ -49,32 +47,6 @@ def results():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("no Chromium on PATH; install one or set CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-def opened(browser, folder, source):
-    """Yields the page, and then checks that it ran no text, had no error and asked for nothing."""
-    path = folder / "report.html"
-    path.write_text(source, encoding="utf-8")
-    page, problems, requests = browser.new_page(offline=True), [], []
-    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    yield page
-    assert [frame.evaluate("window.ran") for frame in page.frames] == [None] * len(page.frames)
-    assert problems == []
-    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
-    page.close()
-
-
-@pytest.fixture(scope="module")
 def page(browser, results, tmp_path_factory):
     yield from opened(browser, tmp_path_factory.mktemp("scan"), render_page(results))
 
@@ -88,12 +60,6 @@ def notebook(browser, tmp_path):
 @pytest.fixture
 def placed(browser, tmp_path):
     yield from opened(browser, tmp_path, render_page(placed_results(HOSTILE[1], FORMULA)))
-
-
-def downloaded(page, button):
-    with page.expect_download() as download:
-        button.click()
-    return download.value.suggested_filename, download.value.path().read_text(encoding="utf-8")
 
 
 def test_text_stays_text(page):
@@ -162,14 +128,14 @@ def test_a_figure_downloads_with_its_data(page, results):
     figure = page.locator("#figure-by-position")
     name, svg = downloaded(page, figure.get_by_text("SVG"))
     texts = [x.text for x in ElementTree.fromstring(svg).iter("{http://www.w3.org/2000/svg}text")]
-    assert name == "by-position.svg" and f"{FORMULA} (0)" in texts
+    assert name.endswith("-by-position.svg") and f"{FORMULA} (0)" in texts
     name, data = downloaded(page, figure.get_by_text("Data"))
     rows = {f"{x['component']}@{x['place']}": x for x in csv.DictReader(data.splitlines())}
     measured = results["probes"]["patching"]["by_position"]
     assert {k: float(row["mean"]) for k, row in rows.items()} == {
         k: x["mean"] for k, x in measured.items()
     }
-    assert (name, rows["L1H0@0"]["words"]) == ("by-position.csv", f"'{FORMULA}")
+    assert name.endswith("-by-position.csv") and rows["L1H0@0"]["words"] == f"'{FORMULA}"
 
 
 def test_a_phone_never_scrolls_sideways(page):
@@ -185,7 +151,7 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     expect(graph.locator("b")).to_have_text("The circuit: 6 edges")
     expect(graph.locator(".term", has_text="KL removed")).to_be_visible()
     graph.locator('svg [data-component="L1H0"]').click()
-    edges = panel.locator("table").last.locator("td:first-child")
+    edges = panel.locator(".report-table").last.locator("td:first-child")
     assert set(edges.all_inner_texts()) == {"L0MLP → L1H0's keys", "L1H0 → L1MLP"}
     lit = graph.locator("[data-from]:not(.faded)").evaluate_all("x => x.map(e => e.dataset.from)")
     assert set(lit) == {"L0MLP", "L1H0"}
@@ -197,7 +163,7 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     report.locator("#size").press("Home")
     expect(graph.locator("b")).to_contain_text("The best")
     assert 0 < graph.locator("[data-from]").count() / 2 < 6
-    assert downloaded(notebook, graph.get_by_text("SVG"))[0].startswith("circuit-of-")
+    assert downloaded(notebook, graph.get_by_text("SVG"))[0].startswith("counter-built-circuit-of-")
     report.locator("#contents").get_by_text("Terms").click()
     expect(report.locator("#terms h2")).to_be_visible()
     assert notebook.frames[1].url == "about:srcdoc"

@@ -1,5 +1,6 @@
 """The figures: as files, from Python, their layout and their colours."""
 
+import io
 from itertools import combinations
 from xml.etree import ElementTree
 
@@ -35,7 +36,8 @@ def test_every_figure_is_saved_with_its_text_and_an_edited_one_is_kept(results, 
     saved = {path.stem: path for path in tmp_path.glob("figures/*.svg")}
     assert set(saved) == set(results.figures) > {"mean-ablation", "attention"}
     texts = ElementTree.parse(saved["mean-ablation"]).iter("{http://www.w3.org/2000/svg}text")
-    assert {"layer", "MLP", "effect (logits)"} <= {each.text for each in texts}
+    expected = {"Mean ablation", "counter-built on counter", "layer", "MLP", "effect (logits)"}
+    assert expected <= {each.text for each in texts}
 
     original = saved["attention"].read_bytes()
     saved["attention"].write_text("restyled by hand")
@@ -54,6 +56,11 @@ def test_a_figure_in_python_holds_the_measured_numbers(results):
     assert (grid[1, 0], grid[0, 4]) == (effects["L1H0"]["mean"], effects["L0MLP"]["mean"])
     with pytest.raises(InputError, match="Did you mean 'mean-ablation'"):
         results.figure("mean_ablation")
+
+
+def test_a_pdf_has_no_type_3_font(results):
+    results.figure("mean-ablation").savefig(pdf := io.BytesIO(), format="pdf")
+    assert b"/FontFile2" in pdf.getvalue() and b"/Type3" not in pdf.getvalue()
 
 
 def test_the_distances_drawn_are_those_of_the_heads_that_matter(results):

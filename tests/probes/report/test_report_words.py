@@ -75,7 +75,6 @@ def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures)
     assert set(re.findall(r"L\d\w+", told)) == {*circuit["circuit"], *heads[:6]}
     assert [*map(str, story.weaker_parts())] == heads[6:]
     assert Story.of(circuit.typed).weaker_parts() == []
-    assert "Weaker parts: L3H2" in screen_text(large)
     folded = render_page(large).split("10 weaker parts of the circuit")[1].split("</details>")[0]
     assert 'data-component="L3H2"' in folded
 
@@ -93,9 +92,8 @@ def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
     order = ["write the next number", "clean prompt", "corrupt prompt", "solves the", "L0H0 gives"]
     places = [text.index(words) for words in order]
     assert places == sorted(places)
-    for shown in (text, screen_text(circuit)):
-        assert not re.findall(JARGON, shown)
-        assert "differ in whether a carry reaches" in shown
+    assert not re.findall(JARGON, text + screen_text(circuit))
+    assert "differ in whether a carry reaches" in text
 
 
 @pytest.mark.slow

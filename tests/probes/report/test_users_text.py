@@ -17,6 +17,7 @@ from probes.graph.sites import Component
 from probes.report.csv_table import components_csv
 from probes.report.figures.drawing import Chart, Drawing
 from probes.report.figures.export import export
+from probes.report.formats import Topic
 from probes.results.truth_tables import MlpTable, TruthTableResult
 from tests.circuits.support.test_text import texts_in
 from tests.reports import print_results, render_page
@@ -121,7 +122,8 @@ def test_checkpoints_that_are_far_apart_get_powers_of_ten_and_not_their_source()
         axes.set_xscale("symlog")
         return drawing
 
-    texts = ElementTree.fromstring(export("steps", Chart("", "", draw)).file).findall(".//{*}text")
+    file = export("steps", Chart("", "", draw), Topic("a model", "a task")).file
+    texts = ElementTree.fromstring(file).findall(".//{*}text")
     shown = ["".join("".join(each.itertext()).split()) for each in texts]
     assert "103" in shown and "$" not in "".join(shown)
 

@@ -17,7 +17,9 @@ from probes.graph.edge_graph import EdgeGraph
 from probes.graph.sites import Edge
 from probes.search.edges import learning, sizing
 from probes.search.edges.mask import _summing_to
+from probes.search.edges.pipeline import _proposal
 from probes.search.edges.ranking import Ranking
+from probes.search.edges.search import Chosen
 from tests.support import rng
 
 
@@ -195,6 +197,17 @@ def test_a_ranking_whose_only_way_in_comes_last_still_gives_a_circuit():
     names = "L0MLP -> logits, L0MLP -> L1MLP, L1MLP -> logits, embed -> L0MLP"
     edges, cuts = ranked_and_cut(names, layers=2)
     assert cuts == [edges[places].tolist() for places in ([], [0, 3], [1, 2, 3])]
+
+
+def test_the_smaller_circuits_of_the_curve_are_parts_of_one_that_was_pruned():
+    graph = EdgeGraph(Sizes(1, 2, 2, 8, 2, 4))
+    runner = SimpleNamespace(connected=lambda edges: edges[graph.connected(edges)])
+    dropped = "embed -> L0H1.V, L0H1 -> logits"
+    kept = "embed -> L0H0.V, L0H0 -> logits, embed -> L0MLP, L0MLP -> logits"
+    ranked = graph.ids(Edge.parse_all(f"{dropped}, {kept}"))
+    judge = SimpleNamespace(graph=graph, runner=runner)
+    others = _proposal(judge, Chosen(ranked[2:], Ranking(ranked))).other_sizes
+    assert [each.tolist() for each in others] == [ranked[2:4].tolist(), ranked.tolist()]
 
 
 def test_a_mask_keeps_its_size_however_its_scores_move():

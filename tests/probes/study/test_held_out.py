@@ -14,7 +14,7 @@ from probes.graph.circuit_file import Origin
 from probes.study.cutting import Cutting
 from probes.study.halves import Halves
 from probes.study.series import checkpoint_digest
-from tests.reports import headline, screen_text
+from tests.reports import headline, render_page, screen_text
 from tests.support import random_transformer
 
 QUICK = {"ablation": "mean", "places": False, "method": "eap", "size": 6, "examples": 24}
@@ -107,7 +107,7 @@ def test_another_seed_judges_every_example_but_those_that_chose(built, found, tm
     assert again["split"]["judged"] == new and 20 < len(new) < 40
     assert again["split"]["chose"] == [] and again["origin"] == found["origin"]
     assert "held-out examples" in headline(again)
-    assert f"{40 - len(new)} examples left out" in screen_text(again)
+    assert f"{40 - len(new)} examples left out" in render_page(again)
 
 
 @pytest.mark.slow

@@ -23,6 +23,7 @@ from probes.graph.sites import Component, edges_among
 from tests.probes.engine.test_engine import ARCHITECTURES
 from tests.probes.engine.test_placed_edges import placed_runner
 from tests.probes.study.test_study import BUILT
+from tests.reports import screen_text
 from tests.support import random_transformer, rng
 
 XOR = ("L1N0", "L1N1")
@@ -172,6 +173,7 @@ def test_evaluating_honours_and_records_them(subject, places, no_figures, tmp_pa
     assert after["removed"] == before["removed"]
     assert after["edges"]["effects"] != before["edges"]["effects"]
     assert after["kept_neurons"] == [XOR[0]] and "areas" not in after
+    assert f"with only {XOR[0]} of L1MLP, " in repr(after) and "only" not in repr(before)
     after.save(tmp_path / "out")
     assert not (tmp_path / "out" / "mib.json").exists()
     stored = probes.Results.load(tmp_path / "out").circuit, Circuit.load(tmp_path / "out")
@@ -185,6 +187,7 @@ def test_a_verification_and_a_scan_honour_them(subject, base):
     assert probes.verify_model(subject, circuit=both)["wrong"] == 0
     fast, plain = (probes.verify_model(subject, circuit=one, engine=x) for x in ("fast", "plain"))
     assert fast["wrong"] == plain["wrong"] > 0 and fast["run"]["circuit"]["neurons"] == [XOR[0]]
+    assert f"with only {XOR[0]} of L1MLP" in screen_text(fast)
     scan = probes.run(subject, probes="ablation", circuit=one, examples=16, control=False)
     rest = scan["probes"]["ablation"]["methods"]["mean"]["sets"]["all the rest"]
     assert rest["accuracy"]["mean"] < 1 and [x in rest["members"] for x in XOR] == [False, True]
