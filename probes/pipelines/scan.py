@@ -52,6 +52,8 @@ def require_scannable(study: Study, options: ScanOptions) -> None:
     """Refuse options that do not fit this model or these prompts."""
     engine, offset = study.engine, options.diagonal.offset
     ablation.joint_sets(options.ablation, engine)
+    if (circuit := options.ablation.saved_circuit()) and circuit.places:
+        study.paired.places_of_pairs.require(circuit.places)
     engine.require_present(options.patching.listed_components(), "--position-of")
     _neurons(study, options)
     if options.selection.screen:

@@ -1,7 +1,7 @@
 """The tests of a circuit on examples that did not choose it, whichever search proposed it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, Generic, cast
@@ -206,8 +206,9 @@ class Trial(Generic[AnyJudge]):
             return None
         study = self.study.of_pairs(task.unseen)
         circuit = Circuit(self.testers.lead.sites(proposal.circuit))
-        circuit = circuit.plus(x for x in self.neurons if x.whole in circuit.components)
-        panel = Cutting.of(circuit, study, tuple(ablations)).panel(study)
+        # The held-back templates may lack a slot, and so a place, that the circuit has.
+        cutting = replace(self.cutting.under(*ablations), places=circuit.places or None)
+        panel = cutting.panel(study)
         outcomes = {name: x.outcome_of(circuit) for name, x in panel.judges.items()}
         panel = panel.with_something_at_stake()
         each = {name: judge.performance(outcomes[name]) for name, judge in panel.judges.items()}

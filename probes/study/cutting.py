@@ -35,7 +35,12 @@ class Cutting:
 
     @classmethod
     def of(cls, circuit: Circuit, study: Study, ablations: tuple[str, ...] = ()) -> Self:
-        """By default, under the ablations that the circuit names, or else the usual ones."""
+        """By default, under the ablations that the circuit names, or else the usual ones.
+
+        Refuses a circuit whose places are not those of the study's prompts.
+        """
+        if circuit.places:
+            study.paired.places_of_pairs.require(circuit.places)
         edges_on_pairs = circuit.level == "edges" and study.audit is not None
         usual = usual_ablations(bool(circuit.places), edges_on_pairs)
         methods = ablations or circuit.ablations or usual

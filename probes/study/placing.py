@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from numpy.random import Generator
 
+from circuits.pairs.task import PairTask
 from circuits.support.errors import InputError
 from circuits.tasks.examples import Example
 from probes.graph.edge_graph import Layout
@@ -16,20 +17,21 @@ from probes.study.scrambling import Scrambled, Scrambler, line_up_for, mean_of_s
 
 class PlacesOfPairs:
     def __init__(
-        self, clean: Sequence[Example], corrupt: Sequence[Example], one_format: bool
+        self, clean: Sequence[Example], corrupt: Sequence[Example], task: PairTask
     ) -> None:
-        """`one_format` says that the prompts are a task's, and so line up from their ends."""
+        self.text = task.encoding.text
         self.marked, self.corrupt = marked(clean, corrupt), corrupt
         self.examples = list(map(divided, self.marked))
         """The clean prompts, whose spans are then their places."""
         self.layout = layout_of(self.examples)
-        self.line_up = line_up_for(self.marked, one_format)
+        self.line_up = line_up_for(self.marked, task.one_format)
 
     def ablator(
         self, method: str, whole: Ablator, rows: list[int], rng: Callable[[str], Generator]
     ) -> Ablator:
         """`scrambled` or `mean`, drawn from just these rows of an ablator of all the pairs."""
-        scrambler = Scrambler(*([x[row] for row in rows] for x in (self.marked, self.corrupt)))
+        clean, corrupt = ([x[row] for row in rows] for x in (self.marked, self.corrupt))
+        scrambler = Scrambler(clean, corrupt, self.text)
         own = replace(whole.of_rows(rows), method=method, examples=self._divided(rows))
         if method == "scrambled":
             return replace(own, replacement=Scrambled.drawn(scrambler, rng("ablation/scrambled")))
@@ -38,7 +40,6 @@ class PlacesOfPairs:
 
     def with_places(self, ablator: Ablator, rows: list[int], needed: Sequence[str]) -> Ablator:
         """For edges that hold at places. The `needed` ones may be in none of these prompts."""
-        self.require(needed)
         layout = self.layout._replace(places=tuple(dict.fromkeys([*self.layout.places, *needed])))
         return replace(ablator, examples=self._divided(rows), layout=layout)
 

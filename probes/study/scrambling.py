@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import cycle
 
 from numpy.random import Generator
 
@@ -17,17 +19,36 @@ _MOST_TEMPLATES, _LEAST_PER_TEMPLATE = 64, 3
 """Means are taken within each template if there are this few, with this many prompts on average."""
 _DRAWS_PER_TEMPLATE, _DRAWS = 12, 128
 
+Pool = list[tuple[Example, list[tuple[int, ...]]]]
+"""Examples, each with a span's tokens in its clean and in its corrupt prompt."""
+
 
 class Scrambler:
-    """Fills each span of a prompt anew, from a like span of another pair's prompts."""
+    """Fills each span of a prompt anew, from a like span of another pair's prompts.
 
-    def __init__(self, clean: Sequence[Example], corrupt: Sequence[Example]) -> None:
-        """The clean prompts have the spans."""
-        self.examples, self._fillings = clean, defaultdict(list)
+    A like span has the same name, as many tokens, and starts with a space if this one does. Where
+    no other pair has one, any span of that name serves, cut or repeated to fit.
+    """
+
+    def __init__(
+        self,
+        clean: Sequence[Example],
+        corrupt: Sequence[Example],
+        text: Callable[[Sequence[int]], str] = lambda tokens: "",
+    ) -> None:
+        """The clean prompts have the spans. `text` spells tokens, if they can hold spaces."""
+        self.examples, self._text = clean, cache(text)
+        self._fillings: dict[Hashable, Pool] = defaultdict(list)
+        self._by_name: dict[str, Pool] = defaultdict(list)
         for example, twin in zip(clean, corrupt, strict=True):
             for name, positions in example.spans:
                 both = [tuple(side.tokens[at] for at in positions) for side in (example, twin)]
-                self._fillings[name, len(positions)].append((example, both))
+                self._fillings[self._likeness(example, name, positions)].append((example, both))
+                self._by_name[name] += [(example, both)] * bool(positions)
+
+    def _likeness(self, example: Example, name: str, positions: Sequence[int]) -> Hashable:
+        start = self._text(tuple(example.tokens[at] for at in positions[:1]))
+        return name, len(positions), start[:1].isspace()
 
     def require_variety(self) -> None:
         pools = self._fillings.values()
@@ -37,10 +58,12 @@ class Scrambler:
     def anew(self, example: Example, rng: Generator) -> Example:
         tokens = list(example.tokens)
         for name, positions in example.spans:
-            pool = self._fillings[name, len(positions)]
+            pool = self._fillings[self._likeness(example, name, positions)]
+            if positions and len(pool) < 2:
+                pool = self._by_name[name]
             row, side = divmod(int(rng.integers(2 * len(pool))), 2)
             _, both = pool[row - 1] if pool[row][0] is example else pool[row]
-            for at, token in zip(positions, both[side], strict=True):
+            for at, token in zip(positions, cycle(both[side])):
                 tokens[at] = token
         return replace(example, tokens=tuple(tokens))
 

@@ -142,8 +142,8 @@ class Study:
             circuit = Circuit.given(circuit)
         elif not isinstance(circuit, Circuit):
             circuit = Circuit(circuit)
-        cutting = Cutting.of(circuit, self, as_names("ablation", ablation or ()))
         with self.running():
+            cutting = Cutting.of(circuit, self, as_names("ablation", ablation or ()))
             require_fits(circuit, self.engine)
             try:
                 return by_hand.score(self._panel(cutting), circuit, self.task.encoding)
@@ -301,7 +301,7 @@ class Study:
         """Of a study that is `paired`."""
         assert isinstance(self.task, PairTask)
         pairs = self.first_family
-        return PlacesOfPairs(pairs.clean, pairs.corrupt, self.task.one_format)
+        return PlacesOfPairs(pairs.clean, pairs.corrupt, self.task)
 
     def of_pairs(self, task: PairTask) -> Self:
         """The same model, seed and metric on other pairs."""

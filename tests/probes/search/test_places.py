@@ -1,6 +1,7 @@
 """Circuits whose edges hold at places, under corrupt prompts, scrambled ones and means at once."""
 
 import json
+import re
 from collections import Counter
 from xml.etree import ElementTree
 
@@ -178,6 +179,24 @@ def test_scrambling_fills_each_occurrence_anew_from_other_prompts(seed):
     assert Counter(tokens[1] == tokens[3] for tokens in drawn)[False] > 30
 
 
+def test_a_span_whose_length_no_other_has_keeps_none_of_its_own_tokens():
+    examples = [Example((0, n, 9), (Target(2, 0, 1),), spans=(("S", (1,)),)) for n in (10, 11)]
+    long = Example((0, 12, 13, 9), (Target(3, 0, 1),), spans=(("S", (1, 2)),))
+    scrambler, random = Scrambler([*examples, long], [*examples, long]), rng()
+    drawn = {scrambler.anew(long, random).tokens for _ in range(30)}
+    assert drawn == {(0, 10, 10, 9), (0, 11, 11, 9)}
+
+
+def test_scrambled_prompts_are_spaced_as_their_templates_are(tiny, tmp_path):
+    """A word that starts a prompt is another token than the same word after a space."""
+    file, rest = tmp_path / "spaced.toml", TEMPLATES.split("\n", 2)[2]
+    file.write_text(f'templates = ["{{A}}: {{B}};", "; {{A}}: {{B}};"]\n{rest}')
+    study = Study(tiny, file, examples=24, bos=False)
+    ablator = Cutting("edges", ("scrambled",), ()).ablator(study, "scrambled", [*range(24)], False)
+    texts = [study.task.encoding.readable(each.tokens) for each in ablator.replacement.donors]
+    assert all(re.fullmatch(r"(; )?[a-p]: [a-p];", text) for text in texts), texts
+
+
 def test_a_pair_files_places_are_its_changes_and_the_answers_copies(tiny):
     rows = [
         {"clean": f". {a} ; {b} , , {b} ; .", "corrupt": f". {a} ; {b} , , {a} ; ."}
@@ -254,6 +273,20 @@ def test_a_search_is_also_judged_on_templates_and_words_that_it_never_saw(
     assert unseen["kl_removed"]["mean"] == min(each)
 
 
+@pytest.mark.slow
+def test_a_slot_that_the_held_back_template_lacks_does_not_cost_the_search(
+    tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("probes.measures.behaviour.verdict_on_pairs", lambda *_: "solves")
+    file, held = tmp_path / "uneven.toml", "! {B} {A} ."
+    templates = [". {A} : {B} {C}", ", {B} ! {A} {C}", "; {A} . {B} {C}", held]
+    rest = TEMPLATES.split("\n", 2)[2]
+    file.write_text(f'templates = {json.dumps(templates)}\n{rest}C = ["1", "2", "3"]')
+    found = probes.find_circuit(tiny, file, examples=24, method="eap", size=20, metric="kl")
+    assert found["audit"]["templates"]["held_back"]["templates"] == [held]
+    assert "C" in found.circuit.places and found["unseen"]["examples"] >= 2
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -268,3 +301,12 @@ def test_a_search_is_also_judged_on_templates_and_words_that_it_never_saw(
 def test_what_cannot_be_done_is_refused(built, flags, message):
     with pytest.raises(InputError, match=message):
         probes.find_circuit(built, examples=16, **flags)
+
+
+def test_a_score_and_a_scan_refuse_a_place_that_the_prompts_lack(built, monkeypatch):
+    monkeypatch.setattr("probes.measures.behaviour.run", lambda _: pytest.fail("the scan began"))
+    circuit = Circuit("embed -> logits @ IO")
+    with pytest.raises(InputError, match="no place 'IO'"):
+        Study(built, examples=16).score(circuit)
+    with pytest.raises(InputError, match="no place 'IO'"):
+        probes.run(built, examples=16, circuit=circuit)
