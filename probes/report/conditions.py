@@ -43,7 +43,9 @@ def columns(results: Studied) -> dict[Measure, Compared]:
     assert results.conditions
     found = {each: getattr(results.conditions.behaviour, each.field) for each in _BEHAVIOUR}
     if isinstance(results, CircuitResult) and (own := ran(results.faithfulness_by_condition)):
-        label = f"circuit's faithfulness{holding.under_hardest(results)}"
+        label = (
+            f"circuit's faithfulness on the examples that judged it{holding.under_hardest(results)}"
+        )
         found[Measure("faithfulness", label)] = own
     return found
 
@@ -83,11 +85,16 @@ def sentences(results: Studied) -> list[str]:
     return told
 
 
-def adjustment(found: ByCondition) -> str:
+def adjustment(results: Studied) -> str:
     """What the intervals of differences mean."""
+    found = results.conditions
+    assert found
     if found.tested is None:
         return "Each difference has its own 95% interval, with no correction for their number."
-    return f"The intervals of differences are widened, since {found.tested:,} were tested."
+    apart = " Those of faithfulness are widened only for the number of conditions."
+    return f"The intervals of differences are widened, since {found.tested:,} were tested." + (
+        apart * isinstance(results, CircuitResult)
+    )
 
 
 def _verdict(results: Studied, label: str, tables: list[PartTable]) -> tuple[bool, str]:

@@ -23,7 +23,7 @@ from probes.report.formats import (
 from probes.report.groups import Arrow, Group, Grouped
 from probes.report.story import Story, short_place
 from probes.report.wiring import ShownEdge, Subcircuit
-from probes.results.circuit import CircuitResult
+from probes.results.circuit import CircuitResult, EdgeEffect
 from probes.results.explanations import FOCUSED, AttentionViews, Role, View
 from probes.results.scan import ControlResult, ScanResult
 from probes.stats.estimates import Effect, Estimate
@@ -131,7 +131,15 @@ def _of_picture(story: Story, circuit: Subcircuit, unit: str) -> dict[str, Panel
 
 
 def _edge(shown: ShownEdge, unit: str) -> Panel:
-    return Panel(wiring.edge_label(shown.edge), [f"{shown.tip(unit)}."])
+    edge, effect = shown
+    ends = f"What {wiring.end_label(edge.sender)} writes, as {wiring.end_label(edge.receiver)} reads it."
+    if effect is None:
+        return Panel(wiring.edge_label(edge), [ends, "It was not measured alone."])
+    rows = [[f"Drop in the metric ({unit})", interval(effect)]]
+    if isinstance(effect, EdgeEffect):
+        rows.append(["KL divergence added", interval(effect.kl, 3)])
+    heading = "When it alone is cut from the whole circuit", "Measure", "Value"
+    return Panel(wiring.edge_label(edge), [ends], [_table(heading, rows, unit)])
 
 
 def _arrow(arrow: Arrow, unit: str) -> Panel:
