@@ -1,4 +1,4 @@
-"""Where in the prompt does a component act? Patching at one token, or at one named span."""
+"""Where in the prompt does a component act? Patching at one token, or at one place."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,12 +10,14 @@ import numpy as np
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example, shared_prefix
 from probes.engine import Intervention
-from probes.graph.places import Place, with_usual_spans
+from probes.graph.places import Place
 from probes.graph.sites import Component
 from probes.results.explanations import Words
 from probes.results.sweeps import ResidualMap
 from probes.stats.effects import EffectTable, Key
 from probes.stats.estimates import Effect, by_size
+from probes.study.by_hand import span_names
+from probes.study.placing import with_every_name
 from probes.study.scored_pairs import Direction
 from probes.study.study import Study
 
@@ -54,11 +56,10 @@ def by_position(
     study: Study, direction: Direction, components: Sequence[Component], label: str, share: float
 ) -> dict[str, Any]:
     """The fields of a `PatchingSweep` that say where these components act."""
-    pairs = zip(direction.examples, direction.donors, strict=True)
-    direction = replace(direction, examples=[with_usual_spans(*pair) for pair in pairs])
+    direction = replace(direction, examples=with_every_name(direction.examples, direction.donors))
     examples, encoding = direction.examples, study.task.encoding
     distances = {distance: Place.before_last(distance) for distance in _distances(direction)}
-    spans = {name: Place(name) for example in examples for name, _ in example.spans}
+    spans = {name: Place(name) for name in span_names(examples)}
     measured: dict[tuple[tuple[int, ...], ...], np.ndarray] = {}
 
     def effects_at(name: object, rule: Place) -> np.ndarray:

@@ -179,6 +179,15 @@ def test_scrambling_fills_each_occurrence_anew_from_other_prompts(seed):
     assert Counter(tokens[1] == tokens[3] for tokens in drawn)[False] > 30
 
 
+@pytest.mark.slow
+def test_a_scan_by_position_patches_every_place_that_a_circuit_has(built):
+    scan = probes.run(built, probes="patching", by_position=True, examples=16, control=False)
+    rows = scan.to_dataframe("positions").dropna(subset="span")
+    assert {*rows["span"]} == {*Study(built, examples=16).places} > {"source", "after source"}
+    lookup = rows.query("component == 'L0H0'").groupby("span")["mean"].max()
+    assert lookup["last"] > 5 and lookup[["source", "after source", "other"]].abs().max() < 1e-3
+
+
 def test_a_span_whose_length_no_other_has_keeps_none_of_its_own_tokens():
     examples = [Example((0, n, 9), (Target(2, 0, 1),), spans=(("S", (1,)),)) for n in (10, 11)]
     long = Example((0, 12, 13, 9), (Target(3, 0, 1),), spans=(("S", (1, 2)),))
