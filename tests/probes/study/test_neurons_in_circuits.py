@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probes
-from circuits import InputError
+from circuits import InputError, Prompt, TextTask
 from circuits.models.loading.by_name import built_subject
 from circuits.tasks.examples import Example, Target
 from probes import Circuit
@@ -191,3 +191,23 @@ def test_a_verification_and_a_scan_honour_them(subject, base):
     scan = probes.run(subject, probes="ablation", circuit=one, examples=16, control=False)
     rest = scan["probes"]["ablation"]["methods"]["mean"]["sets"]["all the rest"]
     assert rest["accuracy"]["mean"] < 1 and [x in rest["members"] for x in XOR] == [False, True]
+
+
+class TopBit(TextTask):
+    """Where no carry reaches it, the top bit is kept, so a 1 there is `bit AND NOT carry`."""
+
+    symbols = ("0", "1", "#")
+
+    def pair(self, rng):
+        rest = f"{rng.integers(7):03b}#"
+        return tuple(Prompt([bit, *rest], bit) for bit in rng.permutation(["0", "1"]).tolist())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("base", [NODES, BUILT], ids=["nodes", "edges"])
+def test_a_verification_on_a_task_of_ones_own_honours_them(subject, base):
+    right, wrong = (
+        probes.verify_model(subject.model, TopBit(), circuit=Circuit(base).plus(x), samples=100)
+        for x in XOR
+    )
+    assert right["wrong"] == 0 < wrong["wrong"]
