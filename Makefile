@@ -43,7 +43,7 @@ counter-circuit: install
 	cp scans/counter-exact/circuit.json artifacts/counter/circuit.json
 	$(BIN)/python -m probes.circuit --model counter --evaluate artifacts/counter/circuit.json \
 		--out scans/counter-graph
-	cp scans/counter-graph/figures/circuit.svg docs/counter-circuit.svg
+	cp scans/counter-graph/figures/circuit.svg docs/results/counter-circuit.svg
 
 # The shipped dyck model's exact circuit.
 dyck-circuit: install
@@ -63,7 +63,7 @@ counter-seeds: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m probes.compare --models runs/positions/rope_seed=? \
 		--probes diagonal,patching,ablation --examples 128 --out scans/counter-seeds
 	cp scans/counter-seeds/comparison.csv artifacts/counter-seeds.csv
-	cp scans/counter-seeds/figures/patching-carry-pairs.svg docs/counter-seeds.svg
+	cp scans/counter-seeds/figures/patching-carry-pairs.svg docs/results/counter-seeds.svg
 
 # Every architecture on one small counter, checked on all its states.
 baselines: install
@@ -83,9 +83,9 @@ coverage: install
 # The published edge circuits, in artifacts/edge-circuits. ARGS may name some, such as ioi-384.
 edge-circuits: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.edge_circuits $(ARGS)
-	-cp scans/edge-circuits/ioi-384/figures/circuit.svg docs/ioi-circuit.svg
+	-cp scans/edge-circuits/ioi-384/figures/circuit.svg docs/results/ioi-circuit.svg
 
-# The study in docs/adder.md: its runs, their compact results, and the claims page with its figure.
+# The study in docs/results/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format
 ADDER_PATCHING := $(BIN)/python -m probes.scan --probes patching --no-control $(ADDER)
 adder: install

@@ -1,4 +1,4 @@
-"""What docs/how-they-work.md says of the shipped counter, and the script that it quotes."""
+"""What docs/results/how-they-work.md says of the shipped counter, and the script it quotes."""
 
 import ast
 from pathlib import Path

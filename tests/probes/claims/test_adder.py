@@ -36,7 +36,7 @@ def test_each_verdict_changes_with_the_measurement_that_it_rests_on():
 
 @pytest.mark.parametrize(("family", "heads"), [("digit", ["L24H2", "L24H9"]), ("carry", ["L24H0"])])
 def test_the_page_quotes_the_record(family, heads):
-    page = (Path(__file__).parents[3] / "docs" / "adder.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "results" / "adder.md").read_text()
     measured = [name for name, run in RUNS.items() if family in run.get("patching", ())]
     assert len(measured) >= 4
     for name in measured:

@@ -153,7 +153,7 @@ def test_the_figures_are_those_of_a_scan_and_a_search(built):
 def test_a_head_that_works_before_the_last_token_has_a_role_of_its_own():
     flags = {"examples": 16, "probes": "patching", "find_circuit": False}
     results = probes.compare_models(["counter", "counter-built"], **flags)
-    # docs/how-they-work.md: the trained counter's carry goes through the tokens below the source.
+    # The trained counter's carry goes through the tokens below the source.
     earlier = "early heads for the carry pairs, before the last token"
     assert results["parts"][earlier]["members"] == {"counter": ["L0H2"]}
     assert results["parts"][CARRY]["members"] == {"counter": ["L1H0"], "counter-built": ["L1H0"]}
