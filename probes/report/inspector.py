@@ -132,7 +132,8 @@ def _of_picture(story: Story, circuit: Subcircuit, unit: str) -> dict[str, Panel
 
 def _edge(shown: ShownEdge, unit: str) -> Panel:
     edge, effect = shown
-    ends = f"What {wiring.end_label(edge.sender)} writes, as {wiring.end_label(edge.receiver)} reads it."
+    sender, receiver = map(wiring.end_label, (edge.sender, edge.receiver))
+    ends = f"What {sender} writes, as {receiver} reads it."
     if effect is None:
         return Panel(wiring.edge_label(edge), [ends, "It was not measured alone."])
     rows = [[f"Drop in the metric ({unit})", interval(effect)]]
