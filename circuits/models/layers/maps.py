@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from jaxtyping import Float, Int
@@ -14,7 +14,7 @@ from circuits.models.layers.matmul import affine
 Stream = Float[Tensor, "*rows d_model"]
 
 HALF_PRECISION = (torch.bfloat16, torch.float16)
-_WIDENED_AT_ONCE = 4_000_000
+_WIDENED_AT_ONCE, _WIDENED_AT_ONCE_ON_A_GPU = 2**20, 2**25
 """How many of a half-precision unembedding's weights are held in fp32 at a time."""
 
 
@@ -70,6 +70,26 @@ class Norm:
         return stream if self.weight is None else stream * self.weight
 
 
+class _WidenedProduct(torch.autograd.Function):
+    """A product in fp32 with frozen weights in half precision.
+
+    Autograd would keep a whole fp32 copy of them for the gradient, which need not be so exact.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        ctx.weight = weight
+        at_once = _WIDENED_AT_ONCE if weight.is_cpu else _WIDENED_AT_ONCE_ON_A_GPU
+        parts = weight.split(at_once // len(weight), 1)
+        return torch.cat([affine(inputs, part.float(), None) for part in parts], -1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        # Scaled, since float16 would round a small gradient to zero.
+        scale = gradient.abs().amax(-1, keepdim=True).clamp(torch.finfo(gradient.dtype).tiny)
+        return Linear(ctx.weight.T)(gradient / scale) * scale, None
+
+
 @dataclass(frozen=True)
 class Unembedding:
     """From the last norm's output to logits. No step of it is rounded to half precision."""
@@ -82,10 +102,7 @@ class Unembedding:
     def __call__(self, normed: Stream) -> Float[Tensor, "*rows vocabulary"]:
         if self.weight.dtype not in HALF_PRECISION:
             return self.transformed(affine(normed, self.weight, self.bias))
-        size, normed = _WIDENED_AT_ONCE // len(self.weight), widened(normed)
-        parts = zip(self.weight.split(size, 1), self.bias.float().split(size), strict=True)
-        logits = [affine(normed, weight.float(), bias) for weight, bias in parts]
-        return self.transformed(torch.cat(logits, -1))
+        return self.transformed(_WidenedProduct.apply(widened(normed), self.weight) + self.bias)
 
     def directions(self, tokens: Int[Tensor, "*token"]) -> Float[Tensor, "d_model *token"]:
         return widened(self.weight[:, tokens])

@@ -11,6 +11,7 @@ from transformer_lens.model_bridge import TransformerBridge
 import circuits
 import probes
 from circuits.models.layers.fused import fused_logits
+from circuits.models.layers.maps import Unembedding
 from circuits.models.lens.adapter import Adapter
 from circuits.models.loading.by_name import load_subject
 from circuits.models.small.architecture import untrained_twin
@@ -309,3 +310,16 @@ def test_the_training_pass_never_waits_for_the_device():
     tokens, queries = (torch.zeros(40, n, dtype=torch.long, device="meta") for n in (9, 2))
     fused_logits(Adapter(model).transformer(), tokens, queries).sum().backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_the_gradient_through_half_precision_logits_keeps_no_wide_copy_of_the_weights(dtype):
+    torch.manual_seed(0)
+    weight, normed = torch.randn(16, 300).to(dtype), torch.randn(3, 16, requires_grad=True)
+    tiny, kept = 1e-9 * torch.randn(3, 300), []  # float16 itself would round these to zero
+    with torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
+        logits = Unembedding(weight, torch.zeros(300, dtype=dtype))(normed)
+    assert not kept
+    torch.testing.assert_close(logits, normed @ weight.float())
+    (found,), expected = torch.autograd.grad(logits, normed, tiny), tiny @ weight.float().T
+    assert (found - expected).norm() < 0.01 * expected.norm()
