@@ -47,6 +47,9 @@ from probes.study.study import Study
 
 Found = TypeVar("Found")
 
+_DESCRIBING = 0.5
+"""What follows the probes, on the scale of `_cost`."""
+
 
 def require_scannable(study: Study, options: ScanOptions) -> None:
     """Refuse options that do not fit this model or these prompts."""
@@ -88,7 +91,7 @@ def run_scan(
         label = f"[{steps.index(name) + 1}/{len(steps)}] {name}"
         progress.step(
             label + " (finished earlier)" * journal.has(name),
-            costs[name] / (sum(costs.values()) or 1),
+            costs[name] / (sum(costs.values()) + _DESCRIBING * describe or 1),
         )
         return journal.step(name, kind | Skipped, partial(or_skipped, partial(run, study, *given)))
 
@@ -119,7 +122,7 @@ def run_scan(
     def described(name: str, kind: Any, run: Callable[[], Found]) -> Found | Skipped:
         if not describe:
             return Skipped(skipped="it was not asked for")
-        progress.step(name, 0)
+        progress.step(name, progress.rest * (1 if name == "roles" else 0.1))
         return journal.step(name, kind | Skipped, partial(or_skipped, run))
 
     column = options.study.pair_file.group_by

@@ -24,6 +24,8 @@ _FED_BACK = 32
 """At most this many of a round's wrong states become hard ones: the worst."""
 _SUSPECTS = 2048
 """Each verification begins with this many of the states that came closest to being wrong."""
+SHARE_OF_EXACT = 0.57
+"""Of a search's time."""
 
 
 def exact_circuit(
@@ -34,7 +36,7 @@ def exact_circuit(
     edges = proposed.edges
     rounds: list[RepairRound] = []
     fitter.begin_with(rng.permutation(states.count)[:_FIRST_HARD])
-    progress.step("making it exact", 0.57)
+    progress.step("making it exact", SHARE_OF_EXACT)
     while True:
         edges = fitter.pruned(fitter.repaired(edges))
         note = f"round {len(rounds) + 1} with {len(edges)} edges"

@@ -55,7 +55,7 @@ def run_circuit(
 ) -> CircuitResult | NoCircuitResult:
     progress = progress or Progress()
     study.announce, study.engine.on_progress = progress.detail, progress.update
-    progress.step("behaviour", 0.01)
+    progress.step("behaviour", 0)
     does, column = behaviour.run(study), options.study.pair_file.group_by
     search = settled(study, options.search)
     options = replace(options, search=search)
@@ -63,9 +63,9 @@ def run_circuit(
     if isinstance(outcome, FoundCircuit) and not search.on_edges:
         outcome = described(study, search, outcome, progress)
     members = _best_first(outcome) if isinstance(outcome, FoundCircuit) else []
-    progress.step("describing it", 0)
+    progress.step("describing it", 0.9 * progress.rest)
     parts = or_skipped(lambda: roles.run(study, members)) if members else None
-    progress.step("writing the report", 0)
+    progress.step("writing the report", progress.rest)
     searched = Searched(
         run=SearchProvenance(**provenance(study, options, command).model_dump()),
         behaviour=does,

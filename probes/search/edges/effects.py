@@ -12,10 +12,14 @@ _MOST_MEASURED_WHOLE, _MEASURED_OF_MORE = 1000, 200
 """In a circuit of more edges than the first, only as many of the best as the second are removed."""
 
 
+def examples_for_effects(edges: int, dear: bool) -> int:
+    return max(_LEAST_EXAMPLES, _RUNS // (1 + dear) // edges)
+
+
 def edge_effects(judge: EdgeJudge, edges: EdgeIds, dear: bool) -> KeptEdges:
     graph = judge.graph
     measured = edges if len(edges) <= _MOST_MEASURED_WHOLE else edges[:_MEASURED_OF_MORE]
-    judge = judge.on_at_most(max(_LEAST_EXAMPLES, _RUNS // (1 + dear) // len(edges)))
+    judge = judge.on_at_most(examples_for_effects(len(edges), dear))
     whole, *without = judge.removals(edges, measured)
     effects = {
         edge: EdgeEffect(

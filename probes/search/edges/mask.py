@@ -139,10 +139,15 @@ def _summing_to(
     return (logits - low - (moved - moved.detach())).sigmoid()
 
 
+def rows_in_a_step(runner: EdgeRunner) -> int:
+    """Where a batch has fewer rows than usual, a step takes all of it."""
+    largest = max(map(len, runner.batch_rows))
+    return min(largest, int(np.clip(largest // 4, _LEAST_ROWS, _MOST_ROWS)))
+
+
 def _minibatches(runner: EdgeRunner, rng: Generator) -> Iterator[Baseline]:
     """Endless rows to learn from."""
-    largest = max(map(len, runner.batch_rows))
-    rows = int(np.clip(largest // 4, _LEAST_ROWS, _MOST_ROWS))
+    rows = rows_in_a_step(runner)
     for baseline in runner.endless_baselines(rng):
         for part in np.array_split(rng.permutation(len(baseline)), max(1, len(baseline) // rows)):
             yield baseline.select(torch.from_numpy(part))

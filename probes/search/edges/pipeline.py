@@ -24,12 +24,13 @@ from probes.results.circuit import (
     SearchRecord,
 )
 from probes.search.edges.areas import mib_areas
+from probes.search.edges.costs import Costs, seconds_for_a_row
 from probes.search.edges.effects import edge_effects
 from probes.search.edges.mask import EdgeScores
 from probes.search.edges.ranking import Ranking
 from probes.search.edges.search import Chosen, Search
 from probes.search.edges.sizing import cut, largest_size
-from probes.search.exact import exact_circuit
+from probes.search.exact import SHARE_OF_EXACT, exact_circuit
 from probes.search.options import SearchOptions
 from probes.search.trial import Proposal, Trial, cutting_for
 from probes.study.halves import Halves
@@ -46,6 +47,7 @@ _SIZING_EXAMPLES = 32, 64
 _KL_REMOVED_UNDER_ONE = 0.95
 """Whole edges under a single ablation have an easier task, and so a higher bar."""
 _CURVE_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 3 / 2, 2, 4, 8)
+_SHARE_OF_AREAS = 0.3
 _FEW_RANDOM_CIRCUITS = 3
 """For a circuit so large that each costs as much as the whole model."""
 
@@ -65,10 +67,11 @@ def find_edge_circuit(
 ) -> FoundCircuit | NoCircuit:
     """Raises `Unavailable` if there is nothing for a circuit to explain."""
     subject, given, cutting = study.subject, options.circuit_to_evaluate(), cutting_for(options)
+    has_areas = given is not None and not (given.places or given.neurons)
     bar = Bar(kl_removed=options.target)
     if cutting.is_simple:
         bar = Bar(kl_removed=_KL_REMOVED_UNDER_ONE, faithfulness=options.target)
-    progress.step("ablating everything", 0.04)
+    progress.step("ablating everything", 0)
     states, fixed = None, None
     if options.exact:
         states, drawn = every_state(study, options.ablation[0]), study.ablator(options.ablation[0])
@@ -80,13 +83,17 @@ def find_edge_circuit(
         count = int(np.clip(choosers.examples // 3, *_SIZING_EXAMPLES))
         few = choosers.on_at_most(count if trial.is_dear else None)
         few = few.with_something_at_stake()
+    costs = Costs.of(trial, few, options.method, options.size if given is None else len(given))
+    whole = costs.total / (1 - SHARE_OF_EXACT * options.exact - _SHARE_OF_AREAS * has_areas)
     if given is None:
-        progress.step("searching", 0.05 if options.exact else 0.62)
+        if subject.pretrained:
+            progress.expect(whole * seconds_for_a_row(few.lead))
+        progress.step("searching", costs.searching / whole)
         method, rng = options.method or "learned", study.rng("edges")
         teaching = choosers.only(few.judges)
         if options.size is None and choosers.examples >= 2 * few.examples:
             teaching = teaching.apart_from(few)  # a mask does better on what it was trained on
-        searcher = Search(teaching, few, bar, rng, progress, study.journal)
+        searcher = Search(teaching, few, bar, rng, progress, study.journal, costs)
         chosen = searcher.run(method, options.size)
         del searcher, teaching
     else:
@@ -99,14 +106,14 @@ def find_edge_circuit(
         (when_chosen,), chosen_on = few.performances([chosen.edges]), choosers.examples
     del choosers, few  # and with them the activations that they keep
 
-    progress.step("testing it", 0.12 if given is None else 0.3)
+    progress.step("testing it", costs.testing / whole)
     judge = trial.testers.lead
     graph = judge.graph
 
     def areas() -> Areas | None:
-        if given is None or given.places or given.neurons:
+        if given is None or not has_areas:
             return None
-        progress.step("MIB's areas", 0.3)
+        progress.step("MIB's areas", _SHARE_OF_AREAS)
         kept = graph.edges(chosen.ranking.edges if chosen.scores is None else ())
         return study.journal.step(
             "areas", Areas, lambda: mib_areas(judge.ablator, given.stored.graph, kept)
@@ -118,7 +125,7 @@ def find_edge_circuit(
         )
         return NoCircuit(level="edges", no_circuit=reason, areas=areas())
     evaluation, of_ranking = trial.evaluate(_proposal(judge, chosen)), areas()
-    progress.step("each edge's effect", 0.2 if given is None else 0.34)
+    progress.step("each edge's effect", costs.effects / whole)
     # A mean adds no noise of its own to an example, so it ranks the edges best.
     steadiest = "mean" if "mean" in evaluation.ablations else evaluation.ablations[0]
     measure = partial(edge_effects, trial.testers.judges[steadiest], chosen.edges, trial.is_dear)

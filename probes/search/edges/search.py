@@ -14,6 +14,7 @@ from probes.engine.edges.scoring import EdgeScorer
 from probes.graph.edge_graph import EdgeIds
 from probes.results.circuit import Bar, FullPerformance
 from probes.search.edges.attribution import IG_STEPS, integrated_gradients, mean_gradients
+from probes.search.edges.costs import Costs
 from probes.search.edges.learning import ROUNDS, LearnedMask
 from probes.search.edges.mask import EdgeScores, Teachers
 from probes.search.edges.ranking import Ranking
@@ -31,6 +32,7 @@ keeps. Without it, a head that works against the answer is dropped together with
 it, which gives the same output from a circuit that is not the model's."""
 _RESIZING = 0.75, 1.33
 """The least and the most by which a size is multiplied from one round to the next."""
+_COUNTING = "counting the edges needed"
 _BROADEST = 1500
 """Without a size, no mask is trained for more edges. Its ranking can still be cut further down."""
 
@@ -56,12 +58,13 @@ class Search:
     rng: Generator
     progress: Progress
     journal: Journal
+    costs: Costs
 
     def run(self, method: Method, size: int | None) -> Chosen:
         """A circuit of at most `size` edges or, without one, the smallest found to meet the bar."""
         runner = self.few.lead.runner
-        self.progress.detail("attribution", 0.1 if method == "learned" else 1)
-        scores = self._stage("attribution", EdgeScores, partial(self._attribute, method))
+        attribute = partial(self._attribute, method)
+        scores = self._stage("attribution", "attribution", EdgeScores, attribute)
         ranking = Ranking.by_magnitude(scores)
         if size is not None and size >= len(runner.graph):  # there is nothing to choose
             return Chosen(runner.connected(ranking.edges), ranking, scores)
@@ -74,7 +77,7 @@ class Search:
             broad = self._broad(teachers, ranking, (size / 2, size * 4))
             mask = broad
             for number in range(len(ROUNDS)):
-                mask = self._round(teachers, mask, size, number, 0.56)
+                mask = self._round(teachers, mask, size, number)
             ranking = mask.ranking
             edges = ranking.circuit(runner, size)
         ranking = ranking.led_by(edges)
@@ -98,7 +101,7 @@ class Search:
             return found.kl_removed.mean >= bar.kl_removed
 
         measure = partial(smallest_prefix, few, proposed, nearly, precision=1)
-        rough = self._stage("rough cut", EdgeIds | None, measure)
+        rough = self._stage("rough cut", _COUNTING, EdgeIds | None, measure)
         most = largest_size(few.lead.graph) if rough is None else len(rough)
         broad = self._broad(teachers, proposed, (min(most, _BROADEST) / 8, min(most, _BROADEST)))
         if not len(first := self._cut("first cut", broad.ranking, None)):
@@ -115,17 +118,16 @@ class Search:
             zip(cuts, rankings, few.performances(cuts), strict=True), key=merit
         )
         if bar.is_met(found):
-            self.progress.detail("dropping the edges that are not missed", 0.15)
             test = bar.is_surely_met if bar.is_surely_met(found) else bar.is_met
-            edges = self._stage("pruning", EdgeIds, partial(pruned, few, edges, test))
+            label = "dropping the edges that are not missed"
+            edges = self._stage("pruning", label, EdgeIds, partial(pruned, few, edges, test))
         return edges, ranking, broad
 
     def _broad(
         self, teachers: Teachers, proposed: Ranking, sizes: tuple[float, float]
     ) -> LearnedMask:
-        self.progress.detail("training the mask", 0.32)
         train = partial(LearnedMask.broad, teachers, proposed, sizes, self.rng)
-        return self._stage("broad mask", LearnedMask, train)
+        return self._stage("broad mask", "training the mask", LearnedMask, train)
 
     def _closing_in(self, teachers: Teachers, mask: LearnedMask, most: int) -> Ranking:
         """A mask is good only near the size that it was trained for, so each round adjusts that.
@@ -135,24 +137,21 @@ class Search:
         adjusts = self.bar.faithfulness is None  # which need not improve with size
         size = ceil(most * _RESIZING[0]) if adjusts else most
         for number in range(len(ROUNDS)):
-            mask = self._round(teachers, mask, size, number, 0.44)
+            mask = self._round(teachers, mask, size, number)
             if adjusts and number < len(ROUNDS) - 1:
                 (found,) = self.few.performances([mask.ranking.circuit(self.few.lead.runner, size)])
                 excess = (1 - found.kl_removed.low) / (1 - self.bar.kl_removed)
                 size = min(ceil(size * np.clip(excess, *_RESIZING)), most)
         return mask.ranking
 
-    def _round(
-        self, teachers: Teachers, mask: LearnedMask, size: int, number: int, share: float
-    ) -> LearnedMask:
-        self.progress.detail(
-            f"training it for {size} edges, round {number + 1}", share / len(ROUNDS)
-        )
+    def _round(self, teachers: Teachers, mask: LearnedMask, size: int, number: int) -> LearnedMask:
+        label = f"training it for {size} edges, round {number + 1}"
         train = partial(mask.focused, teachers, size, ROUNDS[number], self.rng)
-        return self._stage(f"focused mask {number + 1}", LearnedMask, train)
+        return self._stage(f"focused mask {number + 1}", label, LearnedMask, train)
 
     def _cut(self, name: str, ranking: Ranking, size: int | None) -> EdgeIds:
-        return self._stage(name, EdgeIds, partial(cut, self.few, ranking, size, self.bar))
+        measure = partial(cut, self.few, ranking, size, self.bar)
+        return self._stage(name, _COUNTING, EdgeIds, measure)
 
     def _teachers(self, attribution: EdgeScores) -> Teachers:
         runners = [judge.runner for judge in self.choosers.judges.values()]
@@ -160,7 +159,9 @@ class Search:
         worth = np.abs(attribution) * (_WORTH_OF_ATTRIBUTION if len(runners) > 1 else 0)
         return Teachers(runners, empty_kls, worth)
 
-    def _stage(self, name: str, kind: Any, measure: Callable[[], Result]) -> Result:
+    def _stage(self, name: str, label: str, kind: Any, measure: Callable[[], Result]) -> Result:
+        """`name` is for the journal and the costs, and `label` for the user."""
+        self.progress.detail(label, self.costs.share_of_search(name))
         return self.journal.step(name, kind, measure, self.rng)
 
 

@@ -34,7 +34,7 @@ def find_node_circuit(
     with_edges = not subject.pretrained if options.path_patching is None else options.path_patching
     keep_mlps = subject.pretrained if options.keep_mlps is None else options.keep_mlps
 
-    progress.step("ablating everything", 0.03)
+    progress.step("ablating everything", 0)
     trial = Trial[Judge](study, cutting_for(options), halves)
     chooser, judge = (next(iter(x.judges.values())) for x in (trial.choosers(), trial.testers))
     for each in (chooser, judge):

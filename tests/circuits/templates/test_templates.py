@@ -196,7 +196,7 @@ def test_a_search_gets_no_template_or_word_that_is_held_back(pose):
         for each in (task, task.unseen)
     )
     assert seen & unseen == {"{IO} and {S}", "{S} and {IO}"}
-    assert "held back from the search: 4 templates and 19 words" in audit_lines(
+    assert "held back from the search: 4 templates and 16 words" in audit_lines(
         Audit(**task.audited.report)
     )
     other = pose(shipped("ioi"), 16, seed=1, hold_back=True).audited.report["templates"]

@@ -1,0 +1,84 @@
+"""What the steps of an edge search should cost, for its forecast and its progress.
+
+The unit is the time that one row takes to be prepared for the edge pass, which is about two forward
+passes. The factors were fitted to searches in SmolLM2-135M and Pythia-1B on a CPU.
+"""
+
+from dataclasses import dataclass
+from time import monotonic
+from typing import Self
+
+import torch
+
+from probes.search.edges import learning
+from probes.search.edges.attribution import IG_STEPS
+from probes.search.edges.effects import examples_for_effects
+from probes.search.edges.mask import rows_in_a_step
+from probes.search.options import Method
+from probes.search.trial import CONTROL_EXAMPLES, Trial
+from probes.study.judge import EdgeJudge
+from probes.study.panel import Panel
+
+_TYPICAL_SIZE = 200
+_DESCRIBING = 600
+
+
+@dataclass(frozen=True)
+class Costs:
+    stages: dict[str, float]
+    """Of the search itself, by their names in the journal."""
+    testing: float
+    effects: float
+
+    @classmethod
+    def of(
+        cls, trial: Trial[EdgeJudge], few: Panel[EdgeJudge], method: Method | None, size: int | None
+    ) -> Self:
+        """`few` are the judges that propose edges. Without a `method`, there is no search.
+
+        What an earlier run finished costs nothing.
+        """
+        runner, ablations = few.lead.runner, len(few.judges)
+        rows_each = len(runner.examples) / len(few.lead.ablator.examples)
+        one_pass, step = len(runner.examples) * ablations, rows_in_a_step(runner)
+        stages: dict[str, float] = {}
+        if method is not None:
+            stages["attribution"] = 6 * one_pass * (IG_STEPS if method == "eap-ig" else 1)
+            cuts = ("rough cut", "first cut", "second cut") if method == "learned" else ("cut",)
+            stages |= dict.fromkeys(cuts, 0 if size else 10 * one_pass)
+        if method == "learned":
+            stages["broad mask"] = 2 * step * learning.BROAD_STEPS
+            for number in range(len(learning.ROUNDS)):
+                stages[f"focused mask {number + 1}"] = 1.4 * step * learning.FOCUSED_STEPS
+            stages["pruning"] = 0 if size else 1000 * rows_each
+        judged, edges = len(trial.halves.judged), size or _TYPICAL_SIZE
+        controls = min(judged, CONTROL_EXAMPLES) if trial.is_dear else judged
+        testing = 2.5 * judged * ablations + controls * (7 * ablations + 3)
+        removals = edges * min(judged, examples_for_effects(edges, trial.is_dear))
+        finished = trial.study.journal.has
+        return cls(
+            {name: 0 if finished(name) else cost for name, cost in stages.items()},
+            0 if finished("testing it") else rows_each * testing,
+            0 if finished("edge effects") else rows_each * 0.15 * removals,
+        )
+
+    def share_of_search(self, stage: str) -> float:
+        return self.stages[stage] / (self.searching or 1)
+
+    @property
+    def searching(self) -> float:
+        return sum(self.stages.values())
+
+    @property
+    def total(self) -> float:
+        """With what a command does once it has its circuit."""
+        return self.searching + self.testing + self.effects + _DESCRIBING
+
+
+def seconds_for_a_row(judge: EdgeJudge) -> float:
+    runner = judge.runner.on(judge.runner.examples, judge.runner.replacement)  # with nothing kept
+    started = monotonic()
+    baseline = runner.retrying(lambda: runner.baseline(0))
+    if baseline.final.is_cuda:
+        torch.cuda.synchronize()
+    return (monotonic() - started) / len(baseline)
