@@ -16,7 +16,7 @@ from probes.engine.edges.twin import PlainTwin
 from probes.graph.edge_graph import EdgeGraph, Layout
 from probes.graph.places import divided
 from probes.graph.sites import Edge
-from probes.study.placing import layout_of
+from probes.study.placing import layout_of, marked
 from probes.study.scrambling import Scrambled, Scrambler, line_up_for, mean_of_scrambled
 from tests.probes.engine.test_engine import ARCHITECTURES
 from tests.support import random_transformer, rng
@@ -108,6 +108,18 @@ def test_only_keys_and_values_lead_from_one_place_to_another():
 def test_the_token_after_a_span_is_listed_after_it_though_the_span_often_ends_the_prompt():
     rows = [Example(tuple(range(9)), (Target(8, 0, 0),), spans=(("a", (at,)),)) for at in (2, 8, 8)]
     assert layout_of(list(map(divided, rows))).places == ("a", "after a", "last", "other")
+
+
+def test_a_span_that_always_marks_the_changed_tokens_is_filled_in_where_a_row_lacks_it():
+    def spans_of_the_row_without_any(*given):
+        clean = [Example((0, 1, 2, 3), (Target(3, 0, 1),), spans=x) for x in (*given, ())]
+        corrupt = [replace(x, tokens=(0, 9, 2, 3)) for x in clean[:-1]]
+        corrupt.append(replace(clean[-1], tokens=(0, 1, 9, 3)))
+        return dict(marked(clean, corrupt)[-1].spans)
+
+    at_the_change, elsewhere = (("S", (1,)), ("IO", (0,))), (("S", (2,)),)
+    assert spans_of_the_row_without_any(at_the_change, at_the_change) == {"S": (2,)}
+    assert spans_of_the_row_without_any(at_the_change, elsewhere) == {}
 
 
 def test_a_span_wins_over_last_and_last_over_the_token_after_a_span():
