@@ -85,7 +85,7 @@ class PromptOptions(Options):
     ] = None
     examples: int | None = None
     """How many examples, and pairs in each family. Unset: 256 for a small model. For a pretrained
-    one, a scan takes 32 (or up to 256 from --pairs) and a circuit search 64."""
+    one, a scan takes 32 (or up to 256 from --pairs), and a search 512 for edges or 64 for nodes."""
     seed: int = 0
     """Seeds every random draw."""
     bos: bool | None = None
