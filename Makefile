@@ -21,13 +21,13 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The committed example scan and the README's picture of it. Needs chromium.
+# The committed example scan and the picture of its report. Needs chromium.
 example: install
 	$(BIN)/python -m probes.scan --model pythia-160m --out scans/example
 	cp scans/example/components.csv artifacts/pythia-160m-addition.csv
 	chromium --headless --disable-background-networking --hide-scrollbars --window-size=1160,780 \
 		$$([ "$$(id -u)" = 0 ] && echo --no-sandbox) \
-		--screenshot=docs/report.png scans/example/report.html 2>/dev/null
+		--screenshot=docs/results/report.png scans/example/report.html 2>/dev/null
 
 # Retrain a shipped model into artifacts/ and verify it.
 shipped-counter shipped-dyck shipped-parity: shipped-%: install
@@ -50,14 +50,14 @@ dyck-circuit: install
 	$(BIN)/python -m probes.circuit --model dyck --exact --out scans/dyck-exact
 	cp scans/dyck-exact/circuit.json artifacts/dyck/circuit.json
 
-# Which position schemes learn the counter, and with what lookup? The table in docs/training.md.
+# Which position schemes learn the counter, and with what lookup? See docs/results/training.md.
 positions: install
 	$(BIN)/python -m trainers.sweep --preset positions --out runs/positions
 	$(BIN)/python -m probes.compare --models runs/positions/*_seed=[012] --probes diagonal,patching \
 		--examples 128 --no-find-circuit --out scans/positions
 	cp scans/positions/comparison.csv artifacts/positions.csv
 
-# Is the circuit the same every time? The five seeds, table and figure of docs/compare.md.
+# Is the circuit the same every time? The five seeds of docs/results/training.md.
 counter-seeds: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.sweep --preset positions --only 'rope*' --out runs/positions
 	OMP_NUM_THREADS=1 $(BIN)/python -m probes.compare --models runs/positions/rope_seed=? \
@@ -76,7 +76,7 @@ baselines: install
 benchmarks: install
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-# How often each kind of interval holds the truth: the table in docs/statistics.md.
+# How often each kind of interval holds the truth: the table in docs/results/coverage.md.
 coverage: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.coverage $(ARGS)
 

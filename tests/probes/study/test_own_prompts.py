@@ -259,9 +259,9 @@ def test_a_revision_is_asked_for_and_recorded(tiny_folder, monkeypatch):
 
 @pytest.mark.pretrained
 def test_the_manuals_task_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "own-task.md").read_text()
     (code,) = [
-        block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "TextTask" in block
+        block for block in re.findall(r"```python\n(.*?)```", page, re.S) if "Agreement" in block
     ]
     monkeypatch.chdir(tmp_path)
     exec(code, scope := {})

@@ -13,10 +13,11 @@ import torch
 import circuits
 import probes
 import trainers
+from circuits import console
 from circuits.support.errors import Notice
 from circuits.tasks.encoding import Vocabulary
 from circuits.tasks.task_file import load_task, source_of
-from probes import circuit, scan, verify
+from probes import scan, verify
 from trainers import sweep, train
 from trainers.sweeps import local
 from trainers.sweeps.grid import read_grid
@@ -32,7 +33,7 @@ SYMBOLS = "abcd0123"
 
 def commands_on_the_page():
     block = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1]
-    return [line.split()[2:] for line in block.replace("\\\n", "").splitlines()]
+    return [line.split()[1:] for line in block.replace("\\\n", "").splitlines()]
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +42,10 @@ def folder(tmp_path_factory):
     here = tmp_path_factory.mktemp("own")
     (here / "docs" / "examples").mkdir(parents=True)
     (here / "docs" / "examples" / "lookup.py").write_text(EXAMPLE)
-    mains = {"trainers.train": train, "probes.verify": verify, "probes.circuit": circuit}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(here)
-        for module, *flags in commands_on_the_page():
-            assert mains[module].main(flags) == 0
+        for arguments in commands_on_the_page():
+            assert console.main(arguments) == 0
     return here
 
 
