@@ -12,12 +12,14 @@ from probes.graph.circuit import Circuit
 from probes.output import Results
 
 if TYPE_CHECKING:
+    from probes.explanation import Explanation
     from probes.stats.statistics import mean_estimate, proportion, ratio_estimate
     from probes.study.by_hand import Measurement, Score
     from probes.study.study import Study
 
 __all__ = [
     "Circuit",
+    "Explanation",
     "Measurement",
     "Results",
     "Score",
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 _SLOW_TO_IMPORT = {
+    "Explanation": "explanation",
     "Measurement": "study.by_hand",
     "Score": "study.by_hand",
     "Study": "study.study",

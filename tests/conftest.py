@@ -17,6 +17,20 @@ def pytest_collection_finish():
     gc.freeze()  # or else every full collection walks through all of torch and transformers
 
 
+@pytest.fixture(scope="module", autouse=True)
+def explanations_only_where_asked(request):
+    """Explaining takes longer than a tiny search, so a file asks for it: `EXPLAINED = True`."""
+    from circuits.support.errors import Unavailable
+
+    def left_out(*arguments):
+        raise Unavailable("this test does not look at it")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "EXPLAINED", False):
+            patch.setattr("probes.search.pipeline.explain", left_out)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """A random Hugging Face checkpoint with a tokenizer of its own. Needs no download."""

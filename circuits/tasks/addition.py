@@ -136,7 +136,13 @@ class Addition(Task):
                 Target(at - 1, tokens[at], rival, sources, variables if column == scored else {})
             )
         digits = tuple(position(number, c) for number in (0, 1) for c in reversed(range(d)))
-        example = Example(tokens, tuple(targets), sum(carries), digits)
+        values = {
+            f"{operand} {_name(column)}": str(digit)
+            for column in range(max(scored - 1, 0), scored + 1)
+            for operand, digit in zip(("first", "second"), problem[column], strict=True)
+        }
+        values[f"sum's {_name(scored)}"] = str(total[scored])
+        example = Example(tokens, tuple(targets), sum(carries), digits, values=values)
         return example.scored_on(targets[0]) if one_column else example
 
     def sample(self, count: int, rng: Generator) -> list[Example]:

@@ -71,7 +71,8 @@ class Example:
     started: int = 0
     """How many of the last tokens are the start that its answers have in common."""
     values: Mapping[str, str] = field(default_factory=dict)
-    """Of a prompt from a template file: its `template`, and the value of each slot and field."""
+    """What an explanation may say of it, besides its targets' variables. From a template file,
+    that is its `template` and the value of each slot and field."""
     quoted: Choice | None = None
     """Where the answers start a reply: their tokens after a space, as the prompt has them."""
 

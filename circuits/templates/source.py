@@ -1,16 +1,17 @@
 """A template file as a source of prompt pairs: checked on opening, and posed to a tokenizer."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from math import prod
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 from circuits.pairs.audit import Auditor
 from circuits.pairs.decoding import Decoding
 from circuits.pairs.source import BLANK, PairSource, TextPair
+from circuits.pairs.spans import token_positions
 from circuits.pairs.task import PairTask
 from circuits.support.errors import InputError, unknown_name
 from circuits.tasks.encoding import Tokenized
@@ -29,6 +30,23 @@ _LEAST_SEEN = 64
 
 @dataclass(frozen=True)
 class TemplateTask(PairTask):
+    file: TemplateFile = field(kw_only=True, repr=False)
+    stock: Stock = field(kw_only=True, repr=False)
+    """What its prompts were drawn from."""
+    literal: bool = field(kw_only=True, repr=False)
+
+    def prompt_of(
+        self, template: Pattern, filling: Filling
+    ) -> tuple[tuple[int, ...], dict[str, tuple[int, ...]]]:
+        """The tokens and spans of any filling, whether or not it has an answer and a twin."""
+        written, encoding = self.file.slots.write(template, filling), cast(Tokenized, self.encoding)
+        framed = encoding.framed(written.text)
+        text = framed.text if self.literal else framed.text.rstrip(" ")
+        ids = encoding.ids(text)
+        tokens = encoding.sequence(ids[ids[:1] == (encoding.bos,) :])
+        ranges = {name: framed.moved(*at) for name, at in place_ranges(self.file, written).items()}
+        return tokens, token_positions(encoding.tokenizer, text, ranges, len(tokens))
+
     @property
     def name(self) -> str:  # type: ignore[override]
         """Never that of a built-in task, whose wording a report would then use."""
@@ -88,7 +106,9 @@ class TemplateSource:
             audited.report.update(templates=about, numerals_read_as_text=False)
             if rows_unsaid := [row for row, x in enumerate(pairs, 1) if self._is_unsaid(x)]:
                 audited.report["kept"][UNSAID] = rows_unsaid
-            return TemplateTask(encoding, file.path.name, audited)
+            return TemplateTask(
+                encoding, file.path.name, audited, file=file, stock=stock, literal=literal
+            )
 
         for seen, unseen in divisions(file, found.stock) if hold_back else ():
             others = draw(unseen, min(max(count // 2, LEAST_PROMPTS), MOST_UNSEEN))
@@ -152,10 +172,10 @@ class TemplateSource:
         written = (slots.write(each, {**filling, MEMBER: 0}) for each in patterns)
         used = {each.hole.slot for text in written for each in text.occurrences}
         return {TEMPLATE: template.written} | {
-            Hole(slot, field).variable: pattern.written
+            Hole(slot, name).variable: pattern.written
             for slot in slots.values
             if slot in used
-            for field, pattern in slots.values[slot][filling[slot]].items()
+            for name, pattern in slots.values[slot][filling[slot]].items()
         }
 
     def _held_back(self, whole: Stock, seen: Stock) -> dict[str, Any]:

@@ -102,6 +102,11 @@ def span_behind(place: str) -> str:
 
 
 def place_of_each_token(example: Example, places: Sequence[str]) -> list[int]:
-    """For a `divided` example, as indices. An answer under test counts as the token before it."""
-    found = {at: places.index(name) for name, positions in example.spans for at in positions}
+    """For a `divided` example, as indices. A span that is none of the `places` counts as `other`,
+    and an answer under test as the token before it."""
+    found = {
+        at: places.index(name if name in places else OTHER)
+        for name, positions in example.spans
+        for at in positions
+    }
     return [found[min(at, len(found) - 1)] for at in range(len(example.tokens))]

@@ -9,6 +9,7 @@ from circuits.models.layers.sizes import Sizes
 from probes.graph.circuit_file import Origin
 from probes.graph.sites import Component, Edge
 from probes.records import IfAny, NotEmpty, OrSkipped, Record
+from probes.results.account import Account
 from probes.results.explanations import Attribution, Formation, Interchange, NodeLabel, Role
 from probes.results.study import Calibration, Compared, Flags, Provenance, Result, Studied
 from probes.stats.estimates import Effect, Estimate, Headline
@@ -337,6 +338,7 @@ class Searched(Studied, Result):
 
 
 class CircuitResult(FoundCircuit, Searched):
+    explanation: IfAny[OrSkipped[Account]] = None
     roles: IfAny[OrSkipped[dict[Component, Role]]] = None
 
 

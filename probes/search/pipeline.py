@@ -1,14 +1,18 @@
 """A whole circuit study: from a loaded study to its typed results."""
 
 from dataclasses import replace
+from functools import partial
 
 from circuits.support.errors import InputError, Unavailable
 from circuits.support.progress import Progress
 from probes.explain import roles
 from probes.explain.interchange import require_program
+from probes.explain.pipeline import explain
+from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.measures import behaviour
 from probes.records import Skipped, or_skipped
+from probes.results.account import Account
 from probes.results.circuit import (
     CircuitResult,
     FoundCircuit,
@@ -62,9 +66,12 @@ def run_circuit(
     outcome = search_circuit(study, search, does.verdict, halves_for(study, search), progress)
     if isinstance(outcome, FoundCircuit) and not search.on_edges:
         outcome = described(study, search, outcome, progress)
-    members = _best_first(outcome) if isinstance(outcome, FoundCircuit) else []
-    progress.step("describing it", 0.9 * progress.rest)
-    parts = or_skipped(lambda: roles.run(study, members)) if members else None
+    account, parts = None, None
+    if isinstance(outcome, FoundCircuit) and (members := _best_first(outcome)):
+        progress.step("explaining it", 0.85 * progress.rest)
+        account = _explained(study, outcome, does.verdict)
+        progress.step("describing it", 0.7 * progress.rest)
+        parts = or_skipped(lambda: roles.run(study, members))
     progress.step("writing the report", progress.rest)
     searched = Searched(
         run=SearchProvenance(**provenance(study, options, command).model_dump()),
@@ -74,7 +81,7 @@ def run_circuit(
     )
     if isinstance(outcome, NoCircuit):
         return NoCircuitResult(**vars(searched), **vars(outcome))
-    return CircuitResult(**vars(searched), **vars(outcome), roles=parts)
+    return CircuitResult(**vars(searched), **vars(outcome), explanation=account, roles=parts)
 
 
 def search_circuit(
@@ -96,6 +103,15 @@ def search_circuit(
             update={"split": halves.record(cutting_for(search).study_of(study))}
         )
     return outcome
+
+
+def _explained(study: Study, found: FoundCircuit, verdict: Verdict) -> Account | Skipped:
+    circuit = Circuit(found.circuit)
+    if isinstance(found.edges, KeptEdges):
+        edges = {"edges": [*map(str, found.edges.named)], "per_head": bool(found.per_head)}
+        circuit = Circuit.given(edges).plus(found.kept_neurons or ())
+    measure = partial(or_skipped, partial(explain, study, circuit, found.origin.seen, verdict))
+    return study.journal.step("explanation", Account | Skipped, measure)
 
 
 def _best_first(found: FoundCircuit) -> list[Component]:

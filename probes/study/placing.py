@@ -64,7 +64,7 @@ def marked(clean: Sequence[Example], corrupt: Sequence[Example]) -> list[Example
     changes and the answers' copies.
     """
     if any(example.spans for example in clean):
-        found = [[(_own(name), at) for name, at in own] for own in _completed(clean, corrupt)]
+        found = [[(own_span(name), at) for name, at in own] for own in _completed(clean, corrupt)]
     elif any(example.targets[0].sources for example in clean):
         found = [_numbered("source", [(at,) for at in x.targets[0].sources]) for x in clean]
     else:
@@ -166,7 +166,7 @@ def _numbered(name: str, spans: Sequence[tuple[int, ...]]) -> list[tuple[str, tu
     return [(name + f"#{number}" * (number > 1), at) for number, at in enumerate(kept, 1)]
 
 
-def _own(name: str) -> str:
+def own_span(name: str) -> str:
     """A user's span may have a name that places have a meaning for, or that no edge could print."""
     name = " ".join(name.split()) or "unnamed"
     return f"your {name}" if name in (CHANGED, LAST, OTHER) or name.startswith("after ") else name

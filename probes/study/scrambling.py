@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
+from circuits.templates.file import TEMPLATE
 from probes.engine import Donors, Engine, Mean, Replacement
 from probes.engine.means import LineUp, from_the_end
 from probes.graph.places import LAST, OTHER, divided
@@ -108,7 +109,7 @@ def line_up_for(examples: Sequence[Example], one_format: bool) -> LineUp:
     `one_format`, by their distance from the end.
     """
     templates = len({_template(divided(example)) for example in examples})
-    from_template_file = bool(examples[0].values)
+    from_template_file = TEMPLATE in examples[0].values
     repeated = from_template_file or templates <= len(examples) / _LEAST_PER_TEMPLATE
     if repeated and templates <= _MOST_TEMPLATES:
         return _by_template

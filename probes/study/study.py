@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -45,6 +45,9 @@ from probes.study.panel import Panel
 from probes.study.placing import PlacesOfPairs, with_every_name
 from probes.study.preparation import checked_engine, pose
 from probes.study.scored_pairs import ScoredPairs
+
+if TYPE_CHECKING:
+    from probes.explanation import Explanation
 
 
 class Study:
@@ -138,17 +141,37 @@ class Study:
                 the circuit's own; or else corrupt, scrambled and mean if its edges have places,
                 `"corrupt"` for whole edges on pairs, and otherwise `"mean"`.
         """
-        if isinstance(circuit, Mapping):
-            circuit = Circuit.given(circuit)
-        elif not isinstance(circuit, Circuit):
-            circuit = Circuit(circuit)
         with self.running():
+            circuit = self._fitting(circuit)
             cutting = Cutting.of(circuit, self, as_names("ablation", ablation or ()))
-            require_fits(circuit, self.engine)
             try:
                 return by_hand.score(self._panel(cutting), circuit, self.task.encoding)
             except Unavailable as reason:
                 raise InputError(f"no circuit can be scored: {reason}") from None
+
+    def explain(
+        self,
+        circuit: Circuit | Mapping[str, Any] | Named,
+        *,
+        carries: Mapping[str, str | Sequence[str]] | None = None,
+        looks_for: Mapping[str, str | int | Sequence[str]] | None = None,
+    ) -> "Explanation":
+        """What each part of a circuit carries, looks for and writes, tested on held-out prompts.
+
+        Args:
+            circuit: As for `score`. An edge without a place holds at every place.
+            carries: Claims of your own, such as `{"L9H9 @ last": ["IO"]}`. They are tested in
+                place of those that would be found for these parts.
+            looks_for: The same, for heads' attention. Each is a place, a distance, a list of
+                tokens, `"earlier copy"`, `"after earlier copy"`, `"largest"` or `"smallest"`.
+        """
+        from probes.explanation import Explanation, Hypotheses
+
+        given = Hypotheses(
+            {} if carries is None else carries, {} if looks_for is None else looks_for
+        )
+        with self.running():
+            return Explanation.of(self, self._fitting(circuit), given)
 
     def activations(
         self, site: str | Site, *, at: str | int | None = None, corrupt: bool = False
@@ -406,6 +429,14 @@ class Study:
             name: ScoredPairs(self.engine, pairs, self.units_of([p.clean for p in pairs]), metric)
             for name, pairs in self._pairs.items()
         }
+
+    def _fitting(self, circuit: Circuit | Mapping[str, Any] | Named) -> Circuit:
+        if isinstance(circuit, Mapping):
+            circuit = Circuit.given(circuit)
+        elif not isinstance(circuit, Circuit):
+            circuit = Circuit(circuit)
+        require_fits(circuit, self.engine)
+        return circuit
 
     def _panel(self, cutting: Cutting) -> Panel[Judge]:
         """Kept, since it holds the replacements and the empty circuit's scores."""

@@ -237,7 +237,7 @@ def replaced_neurons(
     baseline: Baseline,
     layers: Iterable[int],
 ) -> dict[int, Float[Tensor, "row span d_mlp"]]:
-    """What stands in for these layers' neurons in the window. A mean must hold their taps."""
+    """What stands in for these layers' neurons at the prompts' tokens in the window."""
     rows, taps = baseline.examples.tolist(), [Tap("neurons", layer) for layer in layers]
     batch = Batch.of([examples[row] for row in rows], int(baseline.ends.max()), engine.device)
     return {

@@ -8,6 +8,7 @@ from functools import wraps
 from itertools import islice
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from numpy.random import Generator
@@ -56,19 +57,23 @@ class EdgeRunner:
     ) -> None:
         self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
         self.graph = EdgeGraph(self.adapter.sizes, layout)
-        self._load(examples, replacement, compared=True)
+        self._compared, self._overhead = True, _OVERHEAD
+        self._load(examples, replacement)
 
-    def on(
-        self, examples: Sequence[Example], replacement: Replacement, compared: bool = True
-    ) -> Self:
-        """The same model on other examples. Unless they are `compared` with it, it never runs."""
+    def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:
+        """The same model on other examples."""
         other = copy(self)
-        other._load(examples, replacement, compared)
+        other._load(examples, replacement)
         return other
 
-    def _load(self, examples: Sequence[Example], replacement: Replacement, compared: bool) -> None:
+    def for_a_small_circuit(self, examples: Sequence[Example], compared: bool) -> Self:
+        """With larger batches. The model itself runs only if the examples are `compared`."""
+        other = copy(self)
+        other._compared, other._overhead = compared, 1
+        return other.on(examples, self.replacement)
+
+    def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
         self.examples, self.replacement, self._sharing = examples, replacement, 1
-        self._compared = compared
         self._planner = self._plan_batches()
         self._forget()
 
@@ -138,7 +143,7 @@ class EdgeRunner:
     def plan_without(self, edges: EdgeIds, removed: int) -> Plan:
         """For `edges` less one of them, given an `earlier` run of them all."""
         readers = self.graph.readers[self.graph.port_of[removed]]
-        stale = self.graph.downstream(edges, readers).any(1, keepdims=True)
+        stale = np.any(self.graph.downstream(edges, readers), 1, keepdims=True)
         return self.plan(edges[edges != removed], stale)
 
     @contextmanager
@@ -183,7 +188,7 @@ class EdgeRunner:
             floats = max(span * per_token, start * per_earlier_token)
             windows.append((0, span))
             tokens.append((floats + len(example.targets) * vocabulary) / per_token)
-        return Planner(self.engine.budget, windows, tokens, _OVERHEAD * per_token, copies=0)
+        return Planner(self.engine.budget, windows, tokens, self._overhead * per_token, copies=0)
 
 
 def halving_batches(

@@ -1,0 +1,24 @@
+"""What `Study.explain` gives back. Public as `probes.Explanation`."""
+
+from typing import Any, Self
+
+from circuits.support.errors import InputError, Unavailable
+from probes.explain.hypotheses import Hypotheses
+from probes.explain.pipeline import explain
+from probes.graph.circuit import Circuit
+from probes.results.account import Account
+from probes.study.study import Study
+
+
+class Explanation(Account):
+    """It prints as numbered steps. Its fields are the keys of `explanation` in `results.json`."""
+
+    @classmethod
+    def of(cls, study: Study, circuit: Circuit, given: Hypotheses) -> Self:
+        try:
+            return cls(**vars(explain(study, circuit, circuit.stored.origin.seen, given=given)))
+        except Unavailable as reason:
+            raise InputError(f"no explanation: {reason}") from None
+
+    def __getitem__(self, key: str) -> Any:
+        return self.model_dump(mode="json")[key]
