@@ -90,7 +90,7 @@ class Cutting:
                 skipped[method] = found
             else:
                 judges[method] = self.judge(found, repeats)
-        return Panel(judges, skipped).sharing_memory()
+        return Panel(judges, skipped)
 
     def under(self, *ablations: str) -> Self:
         return replace(self, ablations=ablations)

@@ -9,7 +9,7 @@ from probes.engine import Donors
 from probes.graph.sites import Component
 from probes.records import Skipped, or_skipped
 from probes.results.circuit import FullPerformance
-from probes.study.judge import EdgeJudge, Judge, Kept
+from probes.study.judge import Judge, Kept
 
 AnyJudge = TypeVar("AnyJudge", bound=Judge)
 
@@ -63,14 +63,7 @@ class Panel(Generic[AnyJudge]):
         if few.examples == self.examples:
             return self
         rest = {name: judge.apart_from(few.examples) for name, judge in self.judges.items()}
-        return type(self)(rest, self.skipped).sharing_memory()
-
-    def sharing_memory(self) -> Self:
-        """Together, its judges then keep no more activations than one would."""
-        for judge in self.judges.values():
-            if isinstance(judge, EdgeJudge):
-                judge.runner.share_cache(len(self.judges))
-        return self
+        return type(self)(rest, self.skipped)
 
     def each(self, circuits: Sequence[Kept]) -> list[dict[str, FullPerformance]]:
         """For each circuit, how it does under each ablation."""

@@ -96,8 +96,10 @@ class Baseline:
 
     @property
     def bytes(self) -> int:
+        """Of the memory that it holds on to, which some of its tensors share."""
         parts = (getattr(self, each.name) for each in fields(self))
-        return sum(x.nbytes for part in parts for x in (part if isinstance(part, list) else [part]))
+        tensors = (x for part in parts for x in (part if isinstance(part, list) else [part]))
+        return sum(storage.nbytes() for storage in {x.untyped_storage() for x in tensors})
 
     @cached_property
     def spots(self) -> dict[int, Spot]:

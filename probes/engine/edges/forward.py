@@ -12,14 +12,14 @@ layer's heads that it has an edge from, and the replacements of the others.
 from bisect import bisect
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers.maps import Norm, widened
+from circuits.models.layers.maps import HALF_PRECISION, Norm, widened
 from circuits.models.layers.transformer import Attention, Transformer
 from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
 from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading, Readings
@@ -60,14 +60,13 @@ def run_plan(
         if not reading.senders:
             return stream.expand(-1, reading.ports, -1, -1)
         heard = [changes[sender, place] for sender in reading.senders]
-        sent = torch.stack([each[:, start:] for each in heard] if start else heard, 1)
-        matrix = (
-            matrices[reading.matrix].unflatten(1, (reading.ports, -1)).expand(len(sent), -1, -1)
-        )
+        heard = [each[:, start:] for each in heard] if start else heard
+        matrix = matrices[reading.matrix].unflatten(1, (reading.ports, -1))
+        matrix = matrix.expand(len(stream), -1, -1)
         if baseline.head_sums:
             sums = [spots[place].of(each)[:, None, start:] for each in baseline.head_sums]
-            return stream + _through_norms(transformer, sums, reading, matrix, sent)
-        return _mixed(stream, matrix, sent)
+            return stream + _through_norms(transformer, sums, reading, matrix, heard)
+        return _Mixed.apply(stream, matrix, *heard)
 
     def read(readings: Readings, places: list[int], stream: Window, start: int = 0) -> Ports:
         parts = [read_at(place, readings[place], stream, start) for place in places]
@@ -104,12 +103,28 @@ def run_plan(
     return Run(transformer.final_norm(at_positions(final, baseline.queries - start)), changes)
 
 
-def _mixed(
-    stream: Float[Tensor, "row 1 span d_model"],
-    matrix: Float[Tensor, "row port sender"],
-    sent: Float[Tensor, "row sender span d_model"],
-) -> Ports:
-    return torch.baddbmm(stream.flatten(2), matrix, sent.flatten(2)).unflatten(2, sent.shape[2:])
+class _Mixed(torch.autograd.Function):
+    """The empty circuit's stream plus, for each port, a weighted sum of the senders' changes.
+
+    Autograd would keep each layer's stack of them, which grows with the square of the depth.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        stream: Float[Tensor, "row 1 span d_model"],
+        matrix: Float[Tensor, "row port sender"],
+        *heard: Window,
+    ) -> Ports:
+        ctx.save_for_backward(matrix, *heard)
+        mixed = torch.baddbmm(stream.flatten(2), matrix, torch.stack(heard, 1).flatten(2))
+        return mixed.unflatten(2, stream.shape[2:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Ports) -> tuple[Tensor | None, ...]:
+        (matrix, *heard), flat = ctx.saved_tensors, gradient.flatten(2)
+        of_matrix = flat @ torch.stack(heard, 1).flatten(2).mT
+        return None, of_matrix, *(matrix.mT @ flat).unflatten(2, gradient.shape[2:]).unbind(1)
 
 
 def _through_norms(
@@ -117,20 +132,20 @@ def _through_norms(
     head_sums: list[Float[Tensor, "row 1 span d_model"]],
     reading: Reading,
     matrix: Float[Tensor, "row port sender"],
-    sent: Float[Tensor, "row sender span d_model"],
+    heard: list[Window],
 ) -> Ports:
     """What the senders' changes add to each port, with each layer's heads put through its norm."""
-    total, first = sent.new_zeros(1, 1, 1, 1), 0
+    total, first = matrix.new_zeros(1, 1, 1, 1), 0
     for layer, members in groupby(reading.head_layers):
         among = slice(first, first := first + len(list(members)))
         if layer is None:
-            total = total + torch.einsum("rps,rstd->rptd", matrix[..., among], sent[:, among])
+            nothing = torch.zeros_like(head_sums[0])
+            total = total + _Mixed.apply(nothing, matrix[..., among], *heard[among])
         else:
             norm = transformer.layers[layer].attention.output_norm or Norm()
             summed = head_sums[layer]
-            total = total + (
-                norm(_mixed(summed, matrix[..., among], sent[:, among])) - norm(summed)
-            )
+            mixed = _Mixed.apply(summed, matrix[..., among], *heard[among])
+            total = total + (norm(mixed) - norm(summed))
     return total
 
 
@@ -182,7 +197,7 @@ def _head_changes(
         mixed = attention_here.attend(queries, keys, values, visible)
     replaced = _pick(here.of(baseline.heads[step.layer]), heads, 2)
     change = mixed.transpose(0, 1) - replaced.permute(2, 0, 1, 3)
-    written = _product(change.flatten(1, 2), _pick(attention.output_by_head, heads))
+    written = _product(change.flatten(1, 2), _weights_of(heads, attention.output_by_head))
     return written.unflatten(1, positions.shape)
 
 
@@ -194,11 +209,20 @@ def _project_each(
         own = zip(heads, normed, strict=True)
         return torch.stack([attention.project_one(part, head, x) for head, x in own], 2)
     projection, norm = attention.projection(part), attention.projection_norm(part) or Norm()
-    weights = _pick(projection.weight.T.unflatten(0, (-1, attention.d_head)), heads)
+    weights = _weights_of(heads, projection.weight.T.unflatten(0, (-1, attention.d_head)))
     projected = _product(normed.flatten(1, 2), weights.mT)
     if projection.bias is not None:
         projected = projected + _pick(projection.bias.view(-1, 1, attention.d_head), heads)
     return norm(projected).unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
+
+
+def _weights_of(heads: list[int], weights: Float[Tensor, "head a b"]) -> Float[Tensor, "head a b"]:
+    """Any copy is made in the order of their memory. One that transposes is ten times slower."""
+    if weights.stride(1) < weights.stride(2):
+        return _weights_of(heads, weights.mT).mT
+    picked = _pick(weights, heads)
+    # A product in half precision would make that slow copy of a slice itself.
+    return picked.contiguous() if weights.dtype in HALF_PRECISION else picked
 
 
 def _product(values: Tensor, weights: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from functools import wraps
+from functools import partial, wraps
 from itertools import islice
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
@@ -20,6 +20,7 @@ from probes.engine import Donors, Engine, Replacement
 from probes.engine.budget import Planner, for_device
 from probes.engine.edges.baseline import Baseline, make_baseline, window_start
 from probes.engine.edges.forward import Run, Strengths, run_plan
+from probes.engine.edges.keeping import KeptBaselines
 from probes.engine.edges.plan import Plan, make_plan
 from probes.engine.edges.points import Edits
 from probes.engine.score_sheet import LogProbs, kl_divergence
@@ -29,9 +30,9 @@ _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
 _KEPT_PER_LAYER = 4
 """About how many vectors a layer holds for each token before an example's window."""
-_LEAST_CACHE_BYTES = 200_000_000
-"""Baselines are kept for reuse up to this size, or to 3/4 of the weights' if that is more.
-They never take more than a third of the free memory."""
+_KEPT_BYTES = 600_000_000
+"""Baselines are kept for reuse up to this size in all, or to a third of the free memory."""
+_KEPT = KeptBaselines()
 _RECENT = 5
 """A baseline costs more than a step on it, so every other one of the last few is used again."""
 _UNEMBEDDED_TOGETHER = 64
@@ -73,21 +74,15 @@ class EdgeRunner:
         return other.on(examples, self.replacement)
 
     def _load(self, examples: Sequence[Example], replacement: Replacement) -> None:
-        self.examples, self.replacement, self._sharing = examples, replacement, 1
-        self._planner = self._plan_batches()
-        self._forget()
+        self.examples, self.replacement = examples, replacement
+        self._planner, device = self._plan_batches(), self.engine.device
+        self._model_normed: dict[int, Tensor] = {}
+        self._limit = min(for_device(_KEPT_BYTES, device), free_memory_on(device) // 3)
 
     def _forget(self) -> None:
-        self._cache: dict[int, Baseline] = {}
-        self._model_normed: dict[int, Tensor] = {}
-        weights = sum(weight.nbytes for weight in self.engine.model.parameters())
-        wanted = max(for_device(_LEAST_CACHE_BYTES, self.engine.device), weights * 3 // 4)
-        self._room = min(wanted, free_memory_on(self.engine.device) // 3) // self._sharing
-
-    def share_cache(self, runners: int) -> None:
-        """So many runners together are to keep no more than one would."""
-        self._sharing = runners
-        self._forget()
+        _KEPT.forget()
+        self._model_normed = {}
+        self._limit = min(self._limit, free_memory_on(self.engine.device) // 3)
 
     @property
     def batch_rows(self) -> list[list[int]]:
@@ -100,12 +95,7 @@ class EdgeRunner:
 
     def baseline(self, batch: int) -> Baseline:
         """Memory does not grow with the examples: what does not fit is computed each time."""
-        if batch in self._cache:
-            return self._cache[batch]
-        made = self._made(batch, self.replacement)
-        if made.bytes <= self._room:
-            self._cache[batch], self._room = made, self._room - made.bytes
-        return made
+        return _KEPT.get(self, batch, partial(self._made, batch, self.replacement), self._limit)
 
     def endless_baselines(self, rng: Generator) -> Iterator[Baseline]:
         """To learn from, in random order. A replacement that can be is drawn anew each time."""

@@ -264,7 +264,7 @@ def test_a_search_runs_on_gemma_in_half_precision(cutting, tmp_path):
 
 def test_running_out_of_memory_halves_the_batches_of_edges(monkeypatch):
     examples, donors = ragged_examples(rng(), 12, 2)
-    mixed = forward._mixed
+    mixed = forward._Mixed.apply
 
     def results():
         scorer = EdgeScorer(make_engine(random_transformer()), examples, Donors(donors))
@@ -277,7 +277,7 @@ def test_running_out_of_memory_halves_the_batches_of_edges(monkeypatch):
         return mixed(stream, *args)
 
     expected = results()
-    monkeypatch.setattr(forward, "_mixed", limited)
+    monkeypatch.setattr(forward._Mixed, "apply", limited)
     for found, wanted in zip(results(), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5)
 

@@ -1,11 +1,14 @@
 """How rows are put in batches, and what happens when memory runs out."""
 
+from weakref import WeakSet
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from probes.engine.budget import Budget, Planner
+from probes.engine.edges.keeping import KeptBaselines
 
 
 def planner(lengths, floats, copies=0):
@@ -44,3 +47,28 @@ def test_other_errors_are_not_tried_again():
     with pytest.raises(RuntimeError, match="shape"):
         planned.retrying(lambda: torch.zeros(2).view(3))
     assert planned.batches == [[0, 1, 2, 3]]
+
+
+def test_kept_baselines_serve_whoever_is_busy_and_stay_within_their_limit():
+    class Thing:
+        bytes = 1
+
+    kept, alive, first, second = KeptBaselines(), WeakSet(), Thing(), Thing()
+
+    def made_in_a_round(runner, batches):
+        made = []
+
+        def make():
+            made.append(None)
+            alive.add(thing := Thing())
+            return thing
+
+        for batch in range(batches):
+            kept.get(runner, batch, make, limit=4)
+            assert len(alive) <= 4
+        return len(made)
+
+    assert [made_in_a_round(first, 6) for _ in range(3)] == [6, 2, 2]
+    assert [made_in_a_round(second, 3) for _ in range(3)] == [3, 3, 0]
+    del second
+    assert len(alive) == 1
