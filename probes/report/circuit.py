@@ -235,6 +235,7 @@ def rows(results: SearchResult) -> list[Row]:
         parts.append(f"and all {len(results.kept)} MLPs, which were kept without being searched")
     tested = plural(results.search.held_out_examples, "example")
     without = f"{scored(results.removed, [main])}, for all but {removed_label(results)}"
+    without += _every_neuron(results)
     return [
         *labelled("circuit", parts),
         ("alone", f"{scored(results.alone, holding.telling(results))}, on {tested}"),

@@ -4,6 +4,7 @@ from probes.graph.sites import LAST, Component
 from probes.records import Skipped, ran
 from probes.report.formats import interval, largest, listed, number
 from probes.report.task_text import usual_words
+from probes.report.wiring import place_label
 from probes.results.scan import ScanResult
 from probes.stats.estimates import Effect
 
@@ -15,10 +16,13 @@ def by_place(scan: ScanResult, part: Component) -> tuple[dict[str, Effect], dict
     """What `--by-position` found for a part, by the place in words: at spans, and at distances."""
     patching = ran(scan.probes.patching)
     assert patching and patching.by_position and patching.positions
-    spans = {
-        _SPANS.get(span, f"“{span}”") + usual_words(scan, (patching.spans or {})[span]): effect
-        for span, effect in (patching.by_span or {}).get(part, {}).items()
-    }
+    words, distinct = patching.spans or {}, dict[object, tuple[str, Effect]]()
+    for span, effect in (patching.by_span or {}).get(part, {}).items():
+        name = (_SPANS.get(span) or place_label(span)) + usual_words(scan, words[span])
+        same_tokens = tuple(words[span].words), tuple(effect.per_example)
+        if same_tokens not in distinct or "changed" not in span:  # a slot's name says more
+            distinct[same_tokens] = name, effect
+    spans = dict(distinct.values())
     distances = {
         (f"{back} before the last" if back else _SPANS[LAST])
         + usual_words(scan, patching.positions[back]): effect

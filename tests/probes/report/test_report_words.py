@@ -142,6 +142,10 @@ def test_by_position_leads_with_places_and_adds_a_distance_only_beyond_them():
     set_all(patching["by_position"], 3)
     set_all(patching["by_span"], 3)
     assert said().startswith("L0MLP: 3.00 at the changed token") and "before the" not in said()
+    patching["spans"]["twin"] = patching["spans"]["changed"]
+    patching["by_span"]["L0MLP@twin"] = patching["by_span"]["L0MLP@changed"]
+    assert "“twin”" in said() and "the changed token" not in said(), "they are the same tokens"
+    del patching["by_span"]["L0MLP@twin"]
     set_all(patching["by_span"], 1)
     assert re.match(r"L0MLP: 1.00 at the changed token.* 3.00 at \d+ before the last", said())
 
