@@ -12,6 +12,9 @@ Json = dict[str, Any]
 
 _ONLY_METRIC = {"name": "logit-diff", "label": "logit difference", "unit": "logits", "floor": 0.05}
 _NOT_MEASURED = {"skipped": "the release that wrote these results did not measure it"}
+_READ_PLACES = {"sources": "needed tokens"} | {
+    name: name for name in ("changed", "after changed", "right answer", "wrong answer")
+}
 _MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify", "models": "compare"}
 
 
@@ -38,6 +41,11 @@ def migrated(contents: Json) -> Json:
     _fill(_at(new, "probes", "ablation", "methods", "*"), accuracy_with_everything_ablated=None)
     _fill(_at(new, "probes", "truth_table"), empty_cells=0)
     _fill(_at(new, "data"), observations=None)
+    for reads in (
+        *_at(new, "roles", "*", "reads"),
+        *_at(new, "models", "*", "players", "*", "reads"),
+    ):
+        reads |= _as_rule(str(reads.get("kind")))
     if kind == "compare":
         _from_early_comparison(new)
     if kind == "circuit" and "origin" not in new:
@@ -72,6 +80,13 @@ def _as_mistakes(example: Json, new: Json) -> list[Json]:
             wrong = example.get("answers") != example.get("predicted")
             return [example | {"prompt": tokens[bos : query + 1]}] * wrong
     return []
+
+
+def _as_rule(kind: str) -> Json:
+    """What a head reads once had kinds of its own."""
+    if kind in _READ_PLACES:
+        return {"kind": "place", "detail": _READ_PLACES[kind]}
+    return {"itself": {"kind": "distance", "detail": 0}, "span": {"kind": "place"}}.get(kind, {})
 
 
 def _from_early_comparison(new: Json) -> None:

@@ -11,6 +11,7 @@ from probes.explain import roles
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component
 from probes.records import ran
+from probes.report.wiring import rule_label
 from probes.results.comparison import Player
 from probes.results.explanations import FOCUSED, Reads, Role
 from probes.results.scan import ScanResult
@@ -18,17 +19,6 @@ from probes.results.sweeps import PatchedFamily
 from probes.study.study import Study
 
 STAGES = ("early", "middle", "late")
-
-_READ = {
-    "sources": "the needed tokens",
-    "itself": "their own token",
-    "changed": "the changed token",
-    "after changed": "the token after the changed one",
-    "right answer": "the right answer",
-    "wrong answer": "the wrong answer",
-    "earlier copy": "an earlier copy of their token",
-    "after earlier copy": "the token after an earlier copy",
-}
 
 
 def assign_roles(
@@ -90,6 +80,9 @@ def _job(stage: str, family: str | None, families: int, reads: Reads | None) -> 
 
 
 def _what_is_read(reads: Reads) -> str:
-    if reads.kind == "distance":  # how many tokens that is depends on the tokenizer
-        return "the previous token" if reads.detail == 1 else "a fixed distance back"
-    return _READ.get(reads.kind) or f"the span “{reads.detail}”"
+    """Without the details that depend on the tokenizer."""
+    if reads.kind == "distance" and reads.detail not in (0, 1):
+        return "a fixed distance back"
+    if reads.kind == "tokens":
+        return "certain tokens"
+    return rule_label(reads)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +10,18 @@ from jaxtyping import Float
 
 from circuits.tasks.encoding import Encoding
 from circuits.tasks.examples import Example
-from probes.graph.places import CHANGED
+from probes.explain import rules
+from probes.explain.rules import Glance
+from probes.graph.places import CHANGED, Place
 from probes.measures.positions import words_at
-from probes.results.explanations import Reads, Role, View, ViewKind
+from probes.results.account import Rule
+from probes.results.explanations import NEEDED, Reads, Role, View, ViewKind
 from probes.stats import statistics
 from probes.stats.samples import Units
 
 WINDOW = 64
 """A view holds at most this many tokens, which end no sooner than the one that attends."""
-_NEAR_TIE, _FEW_COPIES = 0.85, 2
-
-Attended = tuple[str, str | int | None]
-"""A kind of token that a head may read, with its span's name or its distance if it has one."""
+_FEW = 2
 
 
 class Look(NamedTuple):
@@ -44,7 +45,9 @@ class Look(NamedTuple):
 
 
 def run(looks: Sequence[Look], encoding: Encoding) -> Role:
-    (kind, detail), positions = _best_target(looks)
+    glances = [_glance(look, encoding) for look in looks]
+    rule = _best_rule(glances)
+    positions = [rules.targets(rule, glance) for glance in glances]
     paired = list(zip(looks, positions, strict=True))
     masses = np.array([look.row[where].sum() for look, where in paired])
     on_top = [
@@ -54,8 +57,7 @@ def run(looks: Sequence[Look], encoding: Encoding) -> Role:
     sample = Units.of_draws(look.example.prompt for look in looks).sample
     reads = Reads(
         **vars(words_at(positions, [look.example for look in looks], encoding)),
-        kind=kind,
-        detail=detail,
+        **vars(rule),
         mass=statistics.mean_estimate(sample(masses), unit=True),
         most_attended=statistics.proportion(sample(on_top)),
         first_token=float(np.mean([look.row[0] for look in looks])),
@@ -72,53 +74,42 @@ def run(looks: Sequence[Look], encoding: Encoding) -> Role:
         name: _view([looks[i] for i in rows], float(masses[rows].mean()), encoding)
         for name, rows in chosen.items()
     }
-    return Role(reads=reads, profile=_profile(looks).round(4).tolist(), views=views)
+    return Role(reads=reads, profile=rules.by_distance(glances).round(4).tolist(), views=views)
 
 
-def _best_target(looks: Sequence[Look]) -> tuple[Attended, list[list[int]]]:
-    """What gets the most attention beyond an even spread. Earlier kinds win a near tie."""
-    found = [_meaningful_tokens(look) for look in looks]
-    names = dict.fromkeys(name for each in found for name in each)
-    targets = {name: [each.get(name, []) for each in found] for name in names}
-    distance = int(_profile(looks).argmax())
-    targets["distance", distance] = [[x.at - distance] * (x.at > distance) for x in looks]
-    excess = {
-        name: sum(x.row[at].sum() - len(at) / len(x.row) for x, at in zip(looks, each, strict=True))
-        for name, each in targets.items()
+def _glance(look: Look, encoding: Encoding) -> Glance:
+    """Its spans are the places that a head may be said to read, the most telling first."""
+    example, target = look.example, look.example.targets[0]
+
+    def copies(token: int) -> tuple[int, ...]:
+        found = tuple(i for i, other in enumerate(example.tokens[: look.at]) if other == token)
+        return found if len(found) <= _FEW else ()
+
+    spans = {
+        NEEDED: tuple(target.sources),
+        **dict(example.spans[1:-1]),
+        CHANGED: Place(CHANGED).of(example),
+        "right answer": copies(target.answer),
+        "wrong answer": copies(target.rival),
+        f"after {CHANGED}": Place(CHANGED, 1).of(example),
     }
-    most = max(excess.values())
-    best = next(name for name in targets if excess[name] >= min(most, _NEAR_TIE * most))
-    return best, targets[best]
+    placed = replace(example, spans=tuple(spans.items()))
+    return Glance(placed, encoding.decode(example.tokens), look.at, look.row)
 
 
-def _meaningful_tokens(look: Look) -> dict[Attended, list[int]]:
-    example, at = look.example, look.at
-    target, spans = example.targets[0], dict(example.spans)
+def _best_rule(glances: Sequence[Glance]) -> Rule:
+    """No rule is put to a test here, so a place, which claims the least, wins a near tie."""
+    places = dict.fromkeys(name for glance in glances for name, _ in glance.example.spans)
 
-    def copies(token: int) -> list[int]:
+    def is_selective(rule: Rule) -> bool:
         """In a small vocabulary every token recurs, which means nothing."""
-        found = [i for i, other in enumerate(example.tokens[:at]) if other == token]
-        return found if len(found) <= _FEW_COPIES else []
+        return bool(np.mean([len(rules.targets(rule, glance)) for glance in glances]) <= _FEW)
 
-    found: dict[Attended, Sequence[int]] = {
-        ("itself", None): [at],
-        ("sources", None): target.sources,
-        **{("span", name): positions for name, positions in example.spans[1:-1]},
-        ("changed", None): spans[CHANGED],
-        ("earlier copy", None): copies(example.tokens[at]),
-        ("right answer", None): copies(target.answer),
-        ("wrong answer", None): copies(target.rival),
-        ("after earlier copy", None): [i + 1 for i in copies(example.tokens[at])],
-        ("after changed", None): [i + 1 for i in spans[CHANGED][-1:]],
-    }
-    return {name: [i for i in positions if i <= at] for name, positions in found.items()}
-
-
-def _profile(looks: Sequence[Look]) -> Float[np.ndarray, "offset"]:
-    total = np.zeros(max(len(look.row) for look in looks))
-    for look in looks:
-        total[: look.at] += look.row[:0:-1]
-    return total / len(looks)
+    every = [
+        x for x in rules.candidates(glances, [*places]) if x.kind == "place" or is_selective(x)
+    ]
+    every.sort(key=lambda rule: (rule.detail != 0, rule.kind != "place"))
+    return rules.ranked(every, glances)[0]
 
 
 def _layout(look: Look) -> tuple[int, int]:

@@ -14,7 +14,9 @@ from probes.report.measures import (
     Measure,
     scored,
 )
-from probes.report.terminal import Row, failure_rows, labelled, story_rows
+from probes.report.steps import Algorithm, no_explanation
+from probes.report.story import Story
+from probes.report.terminal import STEPS, Row, failure_rows, labelled
 from probes.results.circuit import (
     Bar,
     CircuitResult,
@@ -236,18 +238,29 @@ def rows(results: SearchResult) -> list[Row]:
     tested = plural(results.search.held_out_examples, "example")
     without = f"{scored(results.removed, [main])}, for all but {removed_label(results)}"
     without += _every_neuron(results)
+    account = ran(results.explanation)
     return [
+        ("warning", Algorithm(account).failure() if account else None),
         *labelled("circuit", parts),
         ("alone", f"{scored(results.alone, holding.telling(results))}, on {tested}"),
-        *labelled("under", holding.ablation_lines(results, main)),
-        ("without", without),
-        ("control", control_sentence(results)),
         ("unseen", holding.unseen_sentence(results)),
         ("retest", holding.held_sentence(results)),
         ("MIB", areas_sentence(results)),
         ("known", findings.calibration_sentence(results.calibration)),
         *groups,
-        *story_rows(results),
+        *_how_rows(results),
+        ("control", control_sentence(results)),
+        *labelled("under", holding.ablation_lines(results, main)),
+        ("without", without),
         *labelled("swaps", swaps.swap_sentences(ran(results.interchange))),
         *(("warning", warning) for warning in warnings(results)),
     ]
+
+
+def _how_rows(results: CircuitResult) -> list[Row]:
+    story = Story.of(results)
+    if not (algorithm := story.algorithm):
+        roles = (f"{place}: {'; '.join(told)}" for place, told in story.by_token())
+        return [(STEPS, no_explanation(results.explanation)), *labelled("roles", roles)]
+    steps = (f"{step.number}. {step.sentence(briefly=True)}" for step in algorithm.steps)
+    return labelled(STEPS, [algorithm.joint_test_briefly(), *steps])

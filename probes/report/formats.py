@@ -71,6 +71,11 @@ def listed(things: Iterable[object], most: int = 5) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def quoted(text: str) -> str:
+    """A token or a value, with its spaces."""
+    return f"“{text[:24]}{'…' * (len(text) > 24)}”"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.report.formats import listed, plural
+from probes.report.steps import Algorithm, Step, at_stake
 from probes.report.wiring import EVERYWHERE, ShownEdge, end_label, place_label
 from probes.results.circuit import CircuitResult
 
@@ -105,6 +106,8 @@ class Grouped:
     prompt: ShownPrompt
     edges: Sequence[ShownEdge]
     """The strongest first, as is every list here."""
+    algorithm: Algorithm | None
+    """The parts of one of its steps are one group."""
 
     @cached_property
     def links(self) -> list[Link]:
@@ -150,11 +153,15 @@ class Grouped:
             for part in parts
         }
 
-    def into(self, group: Group) -> list[Link]:
-        return [link for link in self.links if self.group_of[link.receiver] == group]
-
-    def out_of(self, group: Group) -> list[Link]:
-        return [link for link in self.links if self.group_of[link.sender] == group]
+    def step(self, group: Group) -> Step | None:
+        """The numbered step that it is, with only those of its parts that are in this circuit."""
+        own = [self._step(Part(member, group.place)) for member in group.members]
+        steps = [step for step in own if step]
+        if not steps:
+            return None
+        return Step(
+            sorted((x.parts[0] for x in steps), key=at_stake, reverse=True), steps[0].number
+        )
 
     def opposes(self, part: Part) -> bool:
         """Whether its strongest edge goes to the output, and surely lowers the metric."""
@@ -254,8 +261,13 @@ class Grouped:
         strength = min(edges[0].strength, max(limits, default=inf))
         return Arrow(sender, receiver, port, tuple(edges), strength)
 
+    def _step(self, part: Part) -> Step | None:
+        return self.algorithm.step_of(*part) if self.algorithm else None
+
     def _likeness(self, part: Part) -> tuple[object, ...]:
         assert part.component is not None
+        if step := self._step(part):
+            return (step.number,)
         if part.component.kind == "mlp":
             return (part.place,)
         return part.place, self._source(part), self.opposes(part), part in self._strong
@@ -270,7 +282,9 @@ class Grouped:
         return part.place if part.place in places or not places else places[0]
 
     def _strong_groups(self) -> list[Group]:
-        """The strongest, and the first that works against the answer."""
+        """The steps, or else the strongest and the first that works against the answer."""
+        if steps := [self.group_of[part] for part in self.parts if self._step(part)]:
+            return list(dict.fromkeys(steps))
         against = [self.group_of[part] for part in self._strong if self.opposes(part)]
         strongest = list(dict.fromkeys(self.group_of[part] for part in self._strong))
         return list(dict.fromkeys(strongest[:_STRONG_GROUPS] + against[:1]))

@@ -8,7 +8,7 @@ from typing import Any
 from circuits.support.text import printable
 from probes.graph.sites import EMBEDDING, Component
 from probes.records import ran
-from probes.report import details, place_story, task_text, wiring
+from probes.report import details, evidence, task_text, wiring
 from probes.report.formats import (
     Numeral,
     causal_tables,
@@ -20,7 +20,8 @@ from probes.report.formats import (
     plural,
     rate,
 )
-from probes.report.groups import Arrow, Group, Grouped
+from probes.report.groups import Arrow, Group, Grouped, ShownPrompt
+from probes.report.steps import Step
 from probes.report.story import Story, short_place
 from probes.report.wiring import ShownEdge, Subcircuit
 from probes.results.circuit import CircuitResult, EdgeEffect
@@ -86,7 +87,8 @@ def _parts(story: Story) -> dict[End, Panel]:
     edges = _by_end(story.edges)
 
     def panel(part: End) -> Panel:
-        summary = [(part and story.role_sentence(part)) or ""]
+        summary = story.about(part) if part else []
+        steps = story.algorithm.steps_with(part) if story.algorithm else []
         if part and part.kind == "head" and part not in views:
             summary.append(
                 "The report holds only the main heads' attention. In Python, use "
@@ -95,12 +97,25 @@ def _parts(story: Story) -> dict[End, Panel]:
         return Panel(
             _title(part),
             summary,
-            [_table(heading, rows, unit) for heading, rows in tables[part].items()],
+            [
+                *_evidence(story, steps),
+                *(_table(heading, rows, unit) for heading, rows in tables[part].items()),
+            ],
             views.get(part, []),
             _edge_table("Edges", edges.get(part, []), unit),
         )
 
     return {part: panel(part) for part in dict.fromkeys([*views, *tables, *edges, *story.members])}
+
+
+def _evidence(story: Story, steps: Iterable[Step]) -> Iterator[Json]:
+    for part in (part for step in steps for part in step.parts):
+        assert story.algorithm
+        found = evidence.of(part, story.algorithm.account)
+        notes = [f"{printable(note)}." for note in found.notes]
+        yield _table((found.title, *evidence.CLAIMS), found.claims, "") | {"notes": notes}
+        if found.neurons:
+            yield _table(("Its neurons there", *evidence.NEURONS), found.neurons, "")
 
 
 def _in_control(head: Component, control: ControlResult) -> Panel:
@@ -123,10 +138,11 @@ def _in_control(head: Component, control: ControlResult) -> Panel:
 
 def _of_picture(story: Story, circuit: Subcircuit, unit: str) -> dict[str, Panel]:
     """The arrows at one stop of the slider and, in a picture of places, the boxes."""
-    if not story.grouped:
+    results = story.results
+    if not (isinstance(results, CircuitResult) and results.places):
         return {shown.edge.name: _edge(shown, unit) for shown in circuit.edges}
-    grouped = Grouped(story.grouped.prompt, circuit.edges)
-    boxes = {grouped.key(x): _group(grouped, x, unit) for x in (*grouped.drawn, *grouped.folded)}
+    grouped = Grouped(ShownPrompt(results), circuit.edges, story.algorithm)
+    boxes = {grouped.key(x): _group(story, grouped, x) for x in (*grouped.drawn, *grouped.folded)}
     return boxes | {grouped.arrow_key(arrow): _arrow(arrow, unit) for arrow in grouped.arrows}
 
 
@@ -153,19 +169,26 @@ def _arrow(arrow: Arrow, unit: str) -> Panel:
     )
 
 
-def _group(grouped: Grouped, group: Group, unit: str) -> Panel:
+def _group(story: Story, grouped: Grouped, group: Group) -> Panel:
+    unit, step = story.results.run.metric.unit, grouped.step(group)
     members = [
         [str(part), *_edge_row(grouped.edges_of(Group(group.place, (part,)))[0])]
         for part in group.parts
     ]
-    summary = "These are the weaker parts here, which the picture leaves out."
-    if group in grouped.drawn:
-        summary = f"{place_story.sentence(grouped, group)}." if group.parts else ""
+    summary = [step.numbered()] if step else []
+    if group not in grouped.drawn:
+        summary = ["These are the weaker parts here, which the picture leaves out."]
+    if story.algorithm and not step:
+        alone = (x for part in group.parts for x in story.algorithm.steps_with(part))
+        summary += [x.numbered() for x in alone if x.place == group.place]
     heading = "Parts", "Part", "Its strongest edge here", _IN_WHOLE
     return Panel(
         group.title,
-        [summary],
-        [_table(heading, members, unit)] if members else [],
+        summary,
+        [
+            *_evidence(story, [step] if step else []),
+            *[_table(heading, members, unit)] * bool(members),
+        ],
         edges=_edge_table("Edges", grouped.edges_of(group), unit),
     )
 
@@ -205,14 +228,14 @@ def _cell(text: str) -> str | tuple[str, float]:
 
 def _attention_views(story: Story) -> dict[End, list[Json]]:
     """For each head, the most important first: the prompts on which its attention can be seen."""
-    found: dict[End, list[Json]] = {k: _views(x) for k, x in story.roles.items() if x.views}
+    found: dict[End, list[Json]] = {k: _views(story, x) for k, x in story.roles.items() if x.views}
     if isinstance(story.results, ScanResult) and (first := ran(story.results.attention_views)):
         for part, head in first.heads.items():
             found.setdefault(part, [_view("The first prompt", first, head.pattern, None)])
     return found
 
 
-def _views(role: Role) -> list[Json]:
+def _views(story: Story, role: Role) -> list[Json]:
     """No prompt is typical or worst for a head that reads nothing in particular."""
     focused, found = role.reads and role.reads.mass.mean >= FOCUSED, []
     for kind, view in (role.views or {}).items():
@@ -221,8 +244,8 @@ def _views(role: Role) -> list[Json]:
             "mean": f"Mean of {plural(view.prompts, 'prompt')} laid out like it",
             "worst": "The worst prompt",
         }[kind]
-        if focused:
-            label += f": {percent(view.mass)} on what it usually reads"
+        if focused and role.reads:
+            label += f": {percent(view.mass)} on {printable(story.target(role.reads, role.acts))}"
         if focused or kind != "worst":
             found.append(_view(label, view, view.pattern, view.at))
     return found

@@ -17,11 +17,13 @@ from probes.report import (
     circuit,
     conditions,
     details,
+    evidence,
     findings,
     formats,
     holding,
     inspector,
     measures,
+    steps,
     swaps,
     task_text,
     verification,
@@ -32,6 +34,7 @@ from probes.report.figures.export import export
 from probes.report.linking import Linker
 from probes.report.story import Story
 from probes.report.terms import terms_for
+from probes.results import account
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.kinds import AnyResult
@@ -44,10 +47,12 @@ _MODULES = (
     cautions,
     conditions,
     details,
+    evidence,
     findings,
     formats,
     holding,
     measures,
+    steps,
     swaps,
     task_text,
     wiring,
@@ -82,7 +87,7 @@ def report(results: ScanResult | SearchResult) -> Page:
         context |= {"say": findings, **probes}
     else:
         template = "circuit.html" if isinstance(results, CircuitResult) else "no_circuit.html"
-        context |= {"say": circuit}
+        context |= {"say": circuit, "algorithm": story.algorithm}
     return render(template, results, Linker(terms_for(results), components), **context)
 
 
@@ -97,21 +102,24 @@ def render(template: str, results: AnyResult, linker: Linker, **context: Any) ->
     if not isinstance(results, VerificationResult):
         metric = results.run.metric
         context |= {"metric": metric, "effect_label": f"Effect ({metric.unit})"}
-    templates = environment(
-        results=results,
-        run=run,
-        topic=topic,
-        figures=figures,
-        linker=linker,
-        **context,
+    html = _filled(
+        template, linker, results=results, run=run, topic=topic, figures=figures, **context
     )
+    return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})
+
+
+def explanation_page(algorithm: steps.Algorithm) -> str:
+    return _filled("explanation.html", Linker({}, ()), algorithm=algorithm)
+
+
+def _filled(template: str, linker: Linker, **names: Any) -> str:
+    templates = environment(linker=linker, limits=account, **names)
     # Jinja runs a filter on a constant while compiling, unless the filter takes the context.
     templates.filters["explained"] = pass_context(lambda _, text: linker.explained(text))
     templates.filters["parts"] = pass_context(lambda _, text: linker.parts(text))
     templates.filters |= {"slug": slug, "sentence_case": lambda text: text[:1].upper() + text[1:]}
     templates.globals["show"] = templates.get_template("macros.html").module
-    html = templates.get_template(template).render()
-    return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})
+    return templates.get_template(template).render()
 
 
 def viewer_page(tokens: list[str], patterns: dict[str, list[list[float]]]) -> str:

@@ -1,7 +1,6 @@
 """Any results on one screen, and a scan's rows there."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
 from statistics import mean
 from typing import NamedTuple
 
@@ -14,8 +13,6 @@ from probes.graph.sites import Component
 from probes.records import Skipped, ran
 from probes.report import cautions, conditions, details, findings, task_text
 from probes.report.formats import interval, largest, listed, pairs_name, percent, rate
-from probes.report.story import Story
-from probes.results.circuit import CircuitResult
 from probes.results.scan import ScanResult
 from probes.results.study import Studied
 from probes.results.sweeps import AblationSweep, JointEffect
@@ -26,6 +23,8 @@ LINES, WIDTH = 22, 100
 """With the report's path and the next prompt, that fills a terminal of 24 lines. The width is for
 output that goes elsewhere."""
 _MORE = " […]"
+STEPS = "steps"
+"""The label of an algorithm, all of whose rows count as its first."""
 Row = tuple[str, str | None]
 
 
@@ -43,18 +42,17 @@ class TerminalSummary(NamedTuple):
         def height(text: str, beside: int = indent) -> int:
             return len(Text(text).wrap(console, max(width - beside, 1), overflow="fold"))
 
-        topics: list[list[int]] = []
-        for index, (label, _) in enumerate(rows):
-            topics += [[]] * bool(label or not topics)
-            topics[-1].append(index)
+        turns, topic = list[int](), ""
+        for label, _ in rows:
+            topic = label or topic
+            turns.append(0 if label or topic in ("", STEPS) else turns[-1] + 1)
         kept = {index for index, (label, _) in enumerate(rows) if label == "warning"}
         room = LINES - height(printable(self.headline), 0) - sum(height(rows[i][1]) for i in kept)
-        for turn in zip_longest(*topics):
-            for index in (each for each in turn if each is not None and each not in kept):
-                label, text = rows[index]
-                if (label or index - 1 in kept) and height(text + _MORE) <= room:
-                    kept.add(index)
-                    room -= height(text + _MORE)
+        for index in sorted({*range(len(rows))} - kept, key=lambda index: (turns[index], index)):
+            label, text = rows[index]
+            if (label or index - 1 in kept) and height(text + _MORE) <= room:
+                kept.add(index)
+                room -= height(text + _MORE)
         cut = {i - 1 for i, (label, _) in enumerate(rows) if not label and i not in kept}
         return [(rows[i][0], rows[i][1] + _MORE * (i in cut)) for i in sorted(kept)]
 
@@ -109,13 +107,6 @@ def scan_rows(results: ScanResult) -> list[Row]:
         ("note", " ".join(cautions.skipped_probes(results, not (results.audit and any_ran)))),
         *(("warning", warning) for warning in cautions.scan_warnings(results)),
     ]
-
-
-def story_rows(results: CircuitResult) -> list[Row]:
-    story = Story.of(results)
-    steps = (f"{place}: {'; '.join(told)}" for place, told in story.steps(briefly=True))
-    weaker = story.weaker_parts()
-    return labelled("how", [*steps, *[f"Weaker parts: {listed(weaker)}"] * bool(weaker)])
 
 
 def failure_rows(results: Studied) -> list[Row]:

@@ -1,22 +1,39 @@
 """A circuit's edges as they are shown, and the smaller circuits that its size slider offers."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from math import inf
 from typing import Any, NamedTuple
 
 from probes.graph.sites import EMBEDDING, LAST, OTHER, Component, Edge
 from probes.records import ran
 from probes.report import holding
-from probes.report.formats import interval, listed, plural
+from probes.report.formats import interval, listed, plural, quoted
 from probes.report.measures import scored
+from probes.results.account import Rule
 from probes.results.circuit import CircuitResult, EdgeEffect, Performance
+from probes.results.explanations import NEEDED
 from probes.stats.estimates import Estimate
 
-MOST_DRAWN, _SMALLER, _MOST_NAMED = 250, 4, 3
+MOST_DRAWN, _SMALLER = 250, 4
 EVERYWHERE = "every token"
 """Stands for the place of an edge that has none, in a circuit whose other edges have."""
-_PLACES = {LAST: "the last token", OTHER: "the other tokens", EVERYWHERE: EVERYWHERE}
+_PLACES = {
+    LAST: "the last token",
+    OTHER: "the other tokens",
+    EVERYWHERE: EVERYWHERE,
+    NEEDED: "the needed tokens",
+    "changed": "the changed token",
+    "after changed": "the token after the changed one",
+    "right answer": "the right answer",
+    "wrong answer": "the wrong answer",
+}
+_ORDINALS = {"2": "second", "3": "third"}
+"""A fourth occurrence may share its place with later ones."""
+_RULES = {
+    "earlier copy": "an earlier copy of the current token",
+    "after earlier copy": "the token after an earlier copy",
+    "largest": "the largest number",
+    "smallest": "the smallest number",
+}
 INPUTS = {
     "Q": "a head's queries",
     "K": "a head's keys",
@@ -34,11 +51,6 @@ class ShownEdge(NamedTuple):
     def strength(self) -> float:
         """The least size that its effect's interval allows, so that noise makes no edge strong."""
         return max(self.effect.low, -self.effect.high, 0) if self.effect else 0
-
-    @property
-    def at_most(self) -> float:
-        """The largest size that the interval allows."""
-        return max(self.effect.high, -self.effect.low) if self.effect else inf
 
     @property
     def opposes(self) -> bool:
@@ -61,25 +73,6 @@ class Subcircuit(NamedTuple):
     edges: list[ShownEdge]
 
 
-def mainly(named: Iterable[tuple[str, ShownEdge]]) -> tuple[str, str]:
-    """The word `mainly ` or nothing, and a list of the names. The edges come strongest first.
-
-    A few names stand for all only if the strongest edge of each is surely stronger than any of the
-    others', and their edges surely add up to more than the others' were measured to.
-    """
-    edges: dict[str, dict[Edge, ShownEdge]] = defaultdict(dict)
-    for name, shown in named:
-        edges[name][shown.edge] = shown
-    names, each = [*edges], [[*own.values()] for own in edges.values()]
-    for count in range(1, min(len(names), _MOST_NAMED + 1)):
-        main, rest = ([x for own in some for x in own] for some in (each[:count], each[count:]))
-        measured = sum(abs(x.effect.mean) for x in rest if x.effect)
-        stand_out = each[count - 1][0].strength > max(x.at_most for x in rest)
-        if stand_out and sum(x.strength for x in main) > measured:
-            return "mainly ", listed(names[:count])
-    return "", listed(names, _MOST_NAMED)
-
-
 def port_label(port: str) -> str:
     return INPUTS[port].split()[-1]
 
@@ -93,9 +86,30 @@ def end_label(end: Component | str | None, port: str = "") -> str:
 
 def place_label(place: str) -> str:
     """To follow `at`."""
+    if place in _PLACES:
+        return _PLACES[place]
     if (span := place.removeprefix("after ")) != place:
-        return f"the token after “{span}”"
-    return _PLACES.get(place, f"“{place}”")
+        return f"the token after {place_label(span)}"
+    name, _, occurrence = place.rpartition("#")
+    return (
+        f"the {_ORDINALS[occurrence]} “{name}”"
+        if name and occurrence in _ORDINALS
+        else f"“{place}”"
+    )
+
+
+def rule_label(rule: Rule) -> str:
+    """The tokens that it picks."""
+    match rule.kind, rule.detail:
+        case "place", str(place):
+            return place_label(place)
+        case "distance", int(back):
+            return {0: "the current token", 1: "the previous token"}.get(
+                back, f"the token {back} back"
+            )
+        case "tokens", tuple(texts):
+            return f"the token{'s' * (len(texts) > 1)} {listed(map(quoted, texts), 8)}"
+    return _RULES.get(rule.kind, rule.kind)
 
 
 def edge_label(edge: Edge) -> str:

@@ -7,10 +7,13 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from probes.graph.sites import Component
 from probes.records import IfAny, NotEmpty, Record
+from probes.results.account import Rule
 from probes.stats.estimates import Estimate, Judged, Rate
 
 FOCUSED = 0.2
 """With less of its attention on any one thing, a head is not said to read it."""
+NEEDED = "needed tokens"
+"""The place, in a head's role, of all the tokens that a task calls an answer's sources."""
 CHANCE = 0.5
 """A swap and its reverse are equally common, so a model that ignores the prompt gets at most this
 share right of those that should change the answer."""
@@ -29,13 +32,10 @@ class Words(Record):
     """How many prompts have this place at all. In the others, patching it does nothing."""
 
 
-class DescribedToken(Words):
+class Acts(Words):
     kind: str
     detail: IfAny[str | int] = None
     """A span's name, or a distance."""
-
-
-class Acts(DescribedToken):
     family: str
     donors: Literal["corrupt", "other"]
     effect: Estimate
@@ -43,7 +43,9 @@ class Acts(DescribedToken):
     pairs: int
 
 
-class Reads(DescribedToken):
+class Reads(Rule, Words):
+    """The rule that fits a head's attention best. Unlike an explanation's, it is not forced."""
+
     mass: Estimate
     most_attended: Rate
     """How often it is the most attended token. The first, where idle heads rest, does not count."""

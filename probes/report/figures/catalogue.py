@@ -117,7 +117,7 @@ def _circuit(results: SearchResult) -> Charts:
         for name, each in wiring.subcircuits(found).items():
             note, draw = each.note, partial(graph.draw, story, each)
             if found.places:
-                grouped = Grouped(ShownPrompt(found), each.edges)
+                grouped = Grouped(ShownPrompt(found), each.edges, story.algorithm)
                 note += grouped.left_out()
                 draw = partial(places.draw, grouped, found.run.metric.unit)
             yield name, Chart(each.title, note, draw)

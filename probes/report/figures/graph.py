@@ -20,7 +20,7 @@ from probes.report.figures.drawing import (
     ReportFigure,
 )
 from probes.report.figures.layout import Arrangement, Tie, layered
-from probes.report.story import Story, short_place
+from probes.report.story import Story
 from probes.report.wiring import ShownEdge, Subcircuit
 
 PLACE_COLOURS = ("#b5e0fa", "#fbd978", "#d6a0b0", "#6fb07f")
@@ -50,7 +50,7 @@ def draw(story: Story, circuit: Subcircuit) -> Drawing:
     layout = layered(boxes, links, _ranks(links) <= _SIDEWAYS_RANKS and described, not described)
 
     # Colours are dealt out over the whole circuit, so that they stay put as the slider moves.
-    places = {k: short_place(role.acts) for k, role in story.roles.items() if role.acts}
+    places = {x: place for x in story.members if (place := story.main_place(x))}
     commonest = (place for place, _ in Counter(places.values()).most_common())
     dealt = zip(commonest, PLACE_COLOURS, strict=False)
     fills = {place: colour for place, colour in dealt if place in map(places.get, circuit.nodes)}
@@ -62,7 +62,7 @@ def draw(story: Story, circuit: Subcircuit) -> Drawing:
     shapes = [_box(layout.centres[name], boxes[name], part) for name, part in parts.items()]
     colours = [fills.get(places.get(x, ""), "white") if x else INK for x in parts.values()]
     nodes = PatchCollection(shapes, facecolors=colours, edgecolors="#5b6675", linewidths=0.7)
-    marks = (Mark((x and story.role_sentence(x)) or name, name) for name, x in parts.items())
+    marks = (Mark(" ".join(story.about(x) if x else ()) or name, name) for name, x in parts.items())
     drawing.mark(axes.add_collection(nodes), marks)
     for name, lines in labels.items():
         _write(axes, name, lines, layout)

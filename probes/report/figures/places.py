@@ -21,7 +21,9 @@ _LEFT, _MARGIN, _KEY_ROW = 26, 5, 11
 _INPUT, _OUTPUT = -1, 10**7
 """Their rows. Every other row is a layer's."""
 _SOFT, _BAND, _HEADS, _AGAINST, _MLPS = "#5b6675", "#f3f5f8", "#dcecf8", "#fbe0d2", "#e2e5e9"
+_TAG = "#8a3b00"
 _NAMES_IN_A_LINE, _LONGEST_WORDS, _LONGEST_NAME = 2, 12, 12
+_LONGEST_TAG, _KEY_WIDTH = 12, 100
 
 
 class _Picture:
@@ -63,6 +65,24 @@ class _Picture:
     def is_upright(self, group: Group) -> bool:
         return len(group.parts) > 1 and group.parts[0].kind == "mlp"
 
+    def tag(self, group: Group) -> list[str]:
+        """Its step's number and what that passes on, as lines."""
+        step = self.grouped.step(group)
+        return wrap(printable(step.tag), _LONGEST_TAG, max_lines=2, placeholder="…") if step else []
+
+    def key(self) -> list[str]:
+        """What each number stands for, as lines, so that the picture can be read alone."""
+        steps = filter(None, map(self.grouped.step, self.groups))
+        numbers = {step.number for step in steps}
+        algorithm = self.grouped.algorithm
+        told = [x for x in (algorithm.steps if algorithm else ()) if x.number in numbers]
+        lines = [f"{step.number}. {step.sentence(briefly=True)}." for step in told]
+        if algorithm and lines and not algorithm.account.holds:
+            lines.insert(0, "These claims do not hold together.")
+        return [
+            x for line in lines for x in wrap(printable(line), _KEY_WIDTH, subsequent_indent="    ")
+        ]
+
     def _order(self, group: Group) -> tuple[bool, int, int]:
         """Attention comes from the left, so the heads that have others below them stand there."""
         mlps = any(part.kind == "mlp" for part in group.parts)
@@ -80,6 +100,8 @@ class _Picture:
             names = [*map(self._name, parts)]
             starts = range(0, len(names), _NAMES_IN_A_LINE)
             found[layer] = [" ".join(names[at : at + _NAMES_IN_A_LINE]) for at in starts]
+        if not self.is_upright(group):
+            found[max(found)][:0] = self.tag(group)
         return found
 
     def _name(self, part: Component) -> str:
@@ -96,7 +118,9 @@ def draw(grouped: Grouped, unit: str) -> Drawing:
     foot = 6 + 8 * max(map(len, picture.names)) + 12 * bool(grouped.folded)
     notes = ["3.5 is head 5 of layer 3."] * (not grouped.is_small)
     notes += ["+N counts the weaker parts at a place."] * bool(grouped.folded)
-    drawing, axes = _canvas(grid, foot, arrows.keys(strokes), " ".join(notes))
+    drawing, axes = _canvas(
+        grid, foot, arrows.keys(strokes), [*picture.key(), *filter(None, [" ".join(notes)])]
+    )
     _bands(axes, grid, picture.names, foot)
 
     texts = [text for x, box in boxes.items() for text in _write(axes, picture, x, box, grid)]
@@ -129,12 +153,12 @@ def _text_width(text: str, size: float) -> float:
     return size * sum(0.32 if x in " .,il" else 0.64 if x < "\u1100" else 1 for x in text)
 
 
-def _canvas(grid: Grid, foot: float, keys: list[Line2D], note: str) -> tuple[Drawing, Axes]:
+def _canvas(grid: Grid, foot: float, keys: list[Line2D], notes: list[str]) -> tuple[Drawing, Axes]:
     """One unit is one point, so the text fits the boxes. The key goes underneath."""
     right, top = grid.columns[-1][1], max(top for _, top in grid.rows.values()) + 2 * _MARGIN
     width, below = (
         max(WIDTH, _LEFT + right + _MARGIN),
-        foot + 10 + _KEY_ROW * (-(-len(keys) // 3) + bool(note)),
+        foot + 10 + _KEY_ROW * (-(-len(keys) // 3) + len(notes)),
     )
     left = (right - width - _LEFT + _MARGIN) / 2
     drawing = Drawing(ReportFigure(figsize=(width / 72, (top + below) / 72)))
@@ -143,7 +167,8 @@ def _canvas(grid: Grid, foot: float, keys: list[Line2D], note: str) -> tuple[Dra
     axes.set(xlim=(left, left + width), ylim=(-below, top))
     axes.axis("off")
     axes.legend(handles=keys, loc="lower center", ncols=3, fontsize=7, borderaxespad=0.1)
-    axes.text(left + width / 2, -foot - 11, note, ha="center", size=7, color=_SOFT)
+    for row, note in enumerate(notes, 1):
+        axes.text(left + _MARGIN, -foot - _KEY_ROW * row - 2, note, size=7, color=INK)
     return drawing, axes
 
 
@@ -198,7 +223,8 @@ def _boxes(drawing: Drawing, axes: Axes, grouped: Grouped, boxes: dict[Group, Bo
             fill = _AGAINST
         size = box.right - box.left, box.top - box.bottom
         shapes.append(FancyBboxPatch(box[:2], *size, boxstyle=style, lw=0.6, fc=fill, ec=line))
-        tip = "Not drawn: " * (group in grouped.folded) + group.title
+        step = grouped.step(group)
+        tip = step.numbered() if step else "Not drawn: " * (group in grouped.folded) + group.title
         marks.append(
             Mark(tip, grouped.key(group) if group in (*grouped.drawn, *grouped.folded) else None)
         )
@@ -209,17 +235,17 @@ def _write(axes: Axes, picture: _Picture, group: Group, box: Box, grid: Grid) ->
     """It returns where the text stands."""
     size = picture.size
     if picture.is_upright(group):
-        text, y = f"{len(group.parts)} MLPs", (box.bottom + box.top) / 2
+        text = " · ".join(filter(None, [" ".join(picture.tag(group)), f"{len(group.parts)} MLPs"]))
+        y = (box.bottom + box.top) / 2
         x, reach = box.middle + 0.36 * size, _text_width(text, size) / 2
         axes.text(x, y, text, ha="center", size=size, rotation=90, rotation_mode="anchor", c=INK)
         return [box._replace(bottom=y - reach, top=y + reach)]
-    found = []
+    found, tag = [], picture.tag(group)
     for row, lines in picture.lines[group].items():
         for number, line in enumerate(lines):
+            colour = "white" if not group.parts else _TAG if line in tag else INK
             y = grid.level(row) + (size + 1) * ((len(lines) - 1) / 2 - number) - 0.36 * size
-            axes.text(
-                box.middle, y, line, ha="center", size=size, c=INK if group.parts else "white"
-            )
+            axes.text(box.middle, y, line, ha="center", size=size, c=colour)
             reach = _text_width(line, size) / 2
             found.append(Box(box.middle - reach, y, box.middle + reach, y + 0.75 * size))
     return found

@@ -19,7 +19,7 @@ function cellOf(content) {
   return element("td", { className: content.length > 12 ? "words" : "" }, ...withLinks(content));
 }
 
-function tableOf({ title, note, headings, rows }) {
+function tableOf({ title, note, headings, rows, notes = [] }) {
   const table = element("table", { className: "report-table" },
     element("thead", {}, element("tr", {}, ...headings.map((text) => element("th", {}, text)))),
     element("tbody", {}, ...rows.map((cells) => element("tr", {}, ...cells.map(cellOf)))));
@@ -27,6 +27,7 @@ function tableOf({ title, note, headings, rows }) {
   return [
     element("h3", {}, title, element("span", { className: "soft" }, note && ` · ${note}`)),
     element("div", { className: "scroll" }, table),
+    ...notes.map((text) => element("p", {}, text)),
   ];
 }
 

@@ -28,7 +28,7 @@ def test_the_built_counters_parts_are_placed_where_they_were_built():
     roles = probes.run(built_subject(8), examples=16, probes="patching")["roles"]
     lookup, lowest_bit = roles["L0H0"], roles["L0MLP"]["acts"]
     assert (lookup["acts"]["kind"], lookup["acts"]["family"]) == ("last", "bit")
-    assert lookup["reads"]["kind"] == "sources"
+    assert (lookup["reads"]["kind"], lookup["reads"]["detail"]) == ("place", "needed tokens")
     assert lookup["reads"]["mass"]["low"] > 0.99
     assert np.argmax(lookup["profile"]) == 8
     assert (lowest_bit["kind"], lowest_bit["family"]) == ("changed", "carry")
@@ -54,7 +54,7 @@ def test_a_head_is_described_where_its_effect_is():
         ("L5H5", attention[5][:, 5], "last", last),
     ):
         role, on_subject = results["roles"][head], pattern.numpy()[:, at, subject]
-        assert (role["acts"]["kind"], role["reads"]["kind"]) == (kind, "changed")
+        assert (role["acts"]["kind"], role["reads"]["detail"]) == (kind, "changed")
         assert role["reads"]["mass"]["mean"] == pytest.approx(on_subject.mean(), abs=0.01)
         views = role["views"]
         assert views["worst"]["mass"] == pytest.approx(on_subject.min(), abs=0.02)

@@ -60,4 +60,5 @@ def placed_results(place="A", word="Ann", effects=EFFECTS):
         "shown_places": [*zip(words, ["other", place, "after A", "B", "last"], strict=True)],
         "curve": [found["alone"] | {"size": 3, "edges": [*edges][:3]}],
         "roles": None,
+        "explanation": None,
     }

@@ -1,4 +1,4 @@
-"""The picture and the story of a circuit whose edges have places."""
+"""The picture of a circuit whose edges have places."""
 
 from itertools import combinations
 from types import SimpleNamespace
@@ -12,7 +12,6 @@ from matplotlib.bezier import BezierSegment
 from probes.graph.places import other_orders
 from probes.report.figures.catalogue import charts
 from probes.report.figures.grid import Box, Cell, End, arranged, routed
-from probes.report.story import Story
 from tests.probes.report.placed import EFFECTS, placed_results
 from tests.reports import typed
 
@@ -20,10 +19,6 @@ from tests.reports import typed
 @pytest.fixture(scope="module")
 def results():
     return typed(placed_results())
-
-
-def told(results):
-    return {step.place: step.sentences for step in Story.of(results).steps()}
 
 
 def arrows_of(drawing):
@@ -34,41 +29,6 @@ def arrows_of(drawing):
         (*(end.split(" @")[0] for end in mark.ends), mark.tip): width
         for mark, width in zip(marks, lines.get_linewidths(), strict=True)
     }
-
-
-def test_the_story_is_what_the_placed_edges_say(results):
-    assert told(results) == {
-        "At “A” (such as “Ann”)": [
-            "L0MLP and L2MLP read mainly the input, and feed L4H0's values, L4H1's values, "
-            "L5H0's values and 3 more",
-            "L1H0 takes values from this place, and feeds L2MLP",
-        ],
-        "At “B” (such as “Ben”)": [
-            "L0MLP reads the input, and feeds L1H0's keys, L4H0's values and L5H0's keys",
-            "L1H0 takes keys from this place, values from “A”, and feeds L3H0's values",
-        ],
-        "At the last token (such as “then”)": [
-            "L3H0 takes values from “B”, and feeds L4H0's queries",
-            "L4H0, L4H1 and L5H0 take queries from this place, keys from “A” and “B”, values "
-            "mainly from “A”, and feed the output",
-            "L5H1 takes values from “A”, feeds the output, and works against the right answer",
-        ],
-    }
-    assert Story.of(results).weaker_parts() == [f"L2H{n} at the last token" for n in range(3)]
-
-
-@pytest.mark.parametrize(
-    ("effect", "said"),
-    [
-        ((0.1, 0.1), "mainly from “A”"),
-        ((0.1, 0.6), "from “A” and “B”"),
-        ((9, 1), "mainly from “B”"),
-    ],
-)
-def test_mainly_needs_intervals_that_are_apart(effect, said):
-    effects = {"embed -> L0H0.K @ A": (1, 0.5), "embed -> L0H0.K @ B": effect}
-    found = typed(placed_results(effects=effects | {"L0H0 -> logits @ last": (1, 0.5)}))
-    assert [*told(found).values()] == [[f"L0H0 takes keys {said}, and feeds the output"]]
 
 
 def test_places_are_columns_and_layers_are_rows(results):
@@ -100,7 +60,6 @@ def test_attention_that_only_another_order_of_the_places_allows_is_told():
     assert found["other_orders"] == [("B", "A")]
     note = charts(typed(found))["circuit"].note
     assert "“B” precedes “A”, so attention can also run leftwards, along 1 edge" in note
-    assert told(typed(found))["At “A” (such as “Ann”)"][1].endswith("it can also read “B”)")
     assert "order" not in charts(typed(placed_results()))["circuit"].note
 
 
@@ -119,7 +78,6 @@ def test_an_edge_without_a_place_among_placed_ones_is_still_drawn():
         ("embed", "L0H0"),
         ("L0H0", "logits"),
     }
-    assert "values from every token" in str(told(found))
 
 
 @settings(max_examples=25)

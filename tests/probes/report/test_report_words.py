@@ -24,7 +24,7 @@ from tests.support import random_transformer
 ROOT = Path(__file__).parents[3]
 JARGON = (
     r"\bnamed\b|\bsources\b|(?<!call a )\bgate\b|\bq\b"
-    r"|\d back \d|diagonal/|papers' own|at stake|stream into"
+    r"|\d back \d|diagonal/|papers' own|stream into"
 )
 
 
@@ -46,37 +46,13 @@ def released(tmp_path_factory):
     return folder
 
 
-def test_a_circuits_story_is_that_of_the_circuit_that_was_built(circuit):
-    (changed, (marker,)), (last, (lookup, carry, output)), wired = Story.of(circuit.typed).steps()
+def test_without_an_explanation_the_roles_are_those_of_the_circuit_that_was_built(circuit):
+    (changed, (marker,)), (last, (lookup, carry, output)) = Story.of(circuit.typed).by_token()
     assert changed.startswith("At the changed token") and last == "At the last token"
     assert marker.startswith("L0MLP ") and carry.startswith("L1H0 gives")
     assert lookup == "L0H0 gives 100% of its attention to the same bit of the previous number"
     assert "after the changed one in the carry pairs" in carry, "the bit pairs change another token"
     assert output == "L1MLP computes bit XOR carry"
-    assert "L1H0" not in marker and wired.place.startswith("Over all tokens")
-    assert wired.sentences == [
-        "L0H0 feeds L1MLP",
-        "L0MLP feeds L1H0's keys",
-        "L1H0 feeds L1MLP",
-        "L1MLP feeds the output",
-    ]
-
-
-def test_a_large_circuits_story_folds_away_its_weaker_parts(circuit, no_figures):
-    heads = [f"L{layer}H{head}" for layer in range(2, 6) for head in range(4)]
-    large = json.loads(to_json(dict(circuit)))
-    large["circuit"] += heads
-    threshold, role = circuit.typed.threshold, large["roles"]["L0H0"]
-    for i, name in enumerate(heads):
-        effect = dict.fromkeys(("mean", "low", "high"), threshold * (-2 if i < 6 else 0.5))
-        large["roles"][name] = role | {"acts": role["acts"] | {"effect": effect}}
-    story = Story.of(typed(large))
-    told = " ".join(sentence for step in story.steps() for sentence in step.sentences)
-    assert set(re.findall(r"L\d\w+", told)) == {*circuit["circuit"], *heads[:6]}
-    assert [*map(str, story.weaker_parts())] == heads[6:]
-    assert Story.of(circuit.typed).weaker_parts() == []
-    folded = render_page(large).split("10 weaker parts of the circuit")[1].split("</details>")[0]
-    assert 'data-component="L3H2"' in folded
 
 
 def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit):
@@ -84,7 +60,7 @@ def test_a_part_whose_edges_help_is_not_said_to_work_against_the_answer(circuit)
     backed_up["roles"]["L0H0"]["acts"]["effect"] |= {"mean": -2, "low": -3, "high": -1}
     assert "against the right answer" not in screen_text(backed_up)
     backed_up["edges"]["named"] = []
-    assert "against the right answer" in str(Story.of(typed(backed_up)).steps())
+    assert "against the right answer" in str(Story.of(typed(backed_up)).by_token())
 
 
 def test_the_page_opens_with_the_task_and_a_pair_before_the_finding(circuit):
@@ -184,3 +160,20 @@ def test_the_glossary_has_every_term_of_the_report(terms):
     rows = (ROOT / "docs/glossary.md").read_text().lower().splitlines()
     entries = " ".join(row.split("|")[1] for row in rows if row.startswith("|"))
     assert [term for term in terms if term.lower() not in entries] == []
+
+
+@pytest.mark.parametrize(
+    ("stored", "said"),
+    [
+        ({"kind": "sources"}, "the same bit of the previous number"),
+        ({"kind": "itself"}, "the current token"),
+        ({"kind": "span", "detail": "changed hands"}, "“changed hands”"),
+        ({"kind": "right answer"}, "the right answer"),
+        ({"kind": "distance", "detail": 1}, "the previous token"),
+    ],
+)
+def test_what_a_head_reads_keeps_its_meaning_in_an_earlier_releases_file(circuit, stored, said):
+    old = json.loads(to_json(dict(circuit)))
+    del old["roles"]["L0H0"]["reads"]["detail"]
+    old["roles"]["L0H0"]["reads"] |= stored
+    assert f"L0H0 gives 100% of its attention to {said}" in str(Story.of(typed(old)).by_token())

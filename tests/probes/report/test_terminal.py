@@ -33,7 +33,7 @@ def test_any_summary_fits_a_screen_with_its_warnings(topics, width):
 
 
 def test_a_long_topic_is_cut_with_a_mark_and_crowds_out_no_other():
-    rows = [*labelled("steps", (f"step {n}" for n in range(40))), ("control", "passed")]
+    rows = [*labelled("roles", (f"step {n}" for n in range(40))), ("control", "passed")]
     *steps, last = TerminalSummary("The finding.", rows).fitted()
     assert [text for _, text in steps] == [*(f"step {n}" for n in range(19)), "step 19 […]"]
     assert last == ("control", "passed")
