@@ -17,6 +17,8 @@ from probes.results.account import ENOUGH, Looking, Rule, restored
 _FORCED = 3
 """How many of the rules that fit a head's attention are tried."""
 _NEARLY_AS_GOOD = 0.05
+_LEAST_ATTENTION = 0.05
+"""A rule whose tokens get less says only that the head rests, however well forcing it works."""
 
 
 class Seen(NamedTuple):
@@ -87,7 +89,7 @@ def attention(side: Side, heads: Sequence[Part]) -> dict[Part, Seen]:
 def run(
     choosing: Side, testing: Side, held_out: Mapping[Part, Seen], given: Mapping[Part, Rule]
 ) -> dict[Part, Looking]:
-    """A head is left out if where it looks makes no difference, unless its rule is `given`."""
+    """Unless its rule is `given`, a head is left out if none fits or where it looks is moot."""
     places, forcings = choosing.bench.places, {}
     for head, seen in attention(choosing, list(held_out)).items():
         if head in given:
@@ -102,13 +104,15 @@ def run(
         assert rule is not None
         rows = [row for row, _ in held_out[head].glances]
         others = (other for other in rules.candidates(glances, places) if other != rule)
+        gets = testing.share(rules.attention_on(rule, glances), rows)
+        works = at_stake.mean > NEGLIGIBLE and restored(at_stake.mean, lost.mean) >= ENOUGH
         found[head] = Looking(
             rule=rule,
             at_stake=at_stake,
             lost=lost,
-            holds=at_stake.mean > NEGLIGIBLE and restored(at_stake.mean, lost.mean) >= ENOUGH,
+            holds=works and gets.mean >= _LEAST_ATTENTION,
             given=head in given,
-            attention=testing.share(rules.attention_on(rule, glances), rows),
+            attention=gets,
             same_as=[other for other in others if rules.pick_alike(rule, other, glances)],
         )
     return found
@@ -117,15 +121,15 @@ def run(
 def _best(side: Side, seen: Seen) -> Forcing | None:
     glances, distinct = seen.each, list[Rule]()
     candidates = rules.candidates(glances, side.bench.places)
-    for rule in rules.ranked(candidates, glances):
+    gets = {rule: rules.attention_on(rule, glances).mean() for rule in candidates}
+    for rule in rules.ranked([x for x in candidates if gets[x] >= _LEAST_ATTENTION], glances):
         if len(distinct) < _FORCED and not any(
             rules.pick_alike(rule, x, glances) for x in distinct
         ):
             distinct.append(rule)
-    masses = {rule: rules.attention_on(rule, glances).mean() for rule in distinct}
-    forcings = [
-        Forcing.fitted(x, glances) for x in distinct if masses[x] >= masses[distinct[0]] / 2
-    ]
+    if not distinct:
+        return None
+    forcings = [Forcing.fitted(x, glances) for x in distinct if gets[x] >= gets[distinct[0]] / 2]
     changes = [each.change(seen) for each in (forcings[0].blind(), *forcings)]
     at_stake, *losses = side.losses(changes).mean(1)
     if at_stake <= NEGLIGIBLE:

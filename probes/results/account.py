@@ -115,7 +115,7 @@ class PartAccount(Record):
     output: Dependence
     """The test of `carries`."""
     looks: IfAny[Looking] = None
-    """A head's best rule. Unset if where it looks makes no difference."""
+    """A head's best rule. Unset if none fits, or if where it looks makes no difference."""
     queries: IfAny[Dependence] = None
     keys: IfAny[Dependence] = None
     """What steers a head through each. Unset if what enters there makes no difference."""

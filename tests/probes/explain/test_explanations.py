@@ -61,6 +61,12 @@ def test_a_wrong_claim_of_ones_own_fails_and_is_named(study):
     assert not found.holds and found.failures == ["L0H0 @ last"]
 
 
+def test_a_rule_that_picks_no_token_never_holds(study):
+    found = study.explain(NEEDED, looks_for={"L1H0 @ last": ["no such token"]})
+    looks = found.parts["L1H0 @ last"].looks
+    assert looks.attention.mean == 0 and not looks.holds
+
+
 def test_a_right_claim_of_ones_own_holds(study):
     found = study.explain(NEEDED, carries={"L0H0 @ last": ["bit"]}, looks_for={"L0H0": "source"})
     part = found.parts["L0H0 @ last"]
