@@ -93,6 +93,18 @@ def fewest_variables(
     return {x: _simplest(variables, swaps.means(x), price[x]) for x in candidates}
 
 
+def main_variables(swaps: Swaps, claims: Mapping[Signal, Known]) -> dict[Signal, Known]:
+    """The fewest of a signal's claimed variables that do most of its work, where not all are
+    needed for that. It chooses among the sets that `fewest_variables` has measured."""
+    variables, found = swaps.side.bench.variables, {}
+    for signal, claim in claims.items():
+        losses = swaps.means(signal)
+        shares = {k: restored(losses[NOTHING_KNOWN], x) for k, x in losses.items() if k < claim}
+        if enough := [known for known, share in shares.items() if known and share >= ENOUGH]:
+            found[signal] = min(enough, key=lambda k: (len(variables.fewest(k)), -shares[k]))
+    return found
+
+
 def _simplest(variables: Variables, losses: Mapping[Known, float], price: float) -> Known:
     """The best, once its variables are paid for, or else coarser ones that are nearly as good.
 

@@ -121,6 +121,9 @@ def run(
 def _best(side: Side, seen: Seen) -> Forcing | None:
     glances, distinct = seen.each, list[Rule]()
     candidates = rules.candidates(glances, side.bench.places)
+    if side.bench.study.task.encoding.natural_language:
+        # In text, a longer distance is constant only because the prompts have few wordings.
+        candidates.sort(key=lambda rule: rule.kind == "distance" and rule.detail not in (0, 1))
     gets = {rule: rules.attention_on(rule, glances).mean() for rule in candidates}
     for rule in rules.ranked([x for x in candidates if gets[x] >= _LEAST_ATTENTION], glances):
         if len(distinct) < _FORCED and not any(

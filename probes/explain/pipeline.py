@@ -9,7 +9,14 @@ from circuits.support.errors import Unavailable
 from probes.engine.edges.points import Point
 from probes.explain import looking, opening, together, writing
 from probes.explain.bench import Bench, Part, Side
-from probes.explain.carrying import NEGLIGIBLE, NOTHING_KNOWN, Signal, Swaps, fewest_variables
+from probes.explain.carrying import (
+    NEGLIGIBLE,
+    NOTHING_KNOWN,
+    Signal,
+    Swaps,
+    fewest_variables,
+    main_variables,
+)
 from probes.explain.hypotheses import Hypotheses
 from probes.explain.together import Claims
 from probes.explain.variables import Known
@@ -17,7 +24,7 @@ from probes.graph.circuit import Circuit
 from probes.graph.edge_graph import EdgeIds
 from probes.graph.sites import Edge, reading_heads
 from probes.measures import behaviour
-from probes.results.account import HOLDING_TOGETHER, SLIGHT, Account, PartAccount
+from probes.results.account import ENOUGH, HOLDING_TOGETHER, SLIGHT, Account, PartAccount
 from probes.results.study import Verdict
 from probes.study.halves import Halves, Prompts, unseen_rows
 from probes.study.judge import covers_edges
@@ -59,7 +66,11 @@ def explain(
     claims = _claims(swaps, stated)
     steering = _steering(swaps, dict(inputs.values()), claims)
     study.announce("testing the claims", 0.25)
-    tests = Swaps(testing).tested({_output(x): known for x, known in claims.items()} | steering)
+    held_out, outputs = Swaps(testing), {_output(x): known for x, known in claims.items()}
+    main = main_variables(swaps, {_output(x): claims[x] for x in claims if x not in stated})
+    held_out.measure({x: [NOTHING_KNOWN, outputs[x], main.get(x, outputs[x])] for x in outputs})
+    tests = held_out.tested(outputs | steering)
+    mainly = {k: test for k, test in held_out.tested(main).items() if test.restored >= ENOUGH}
     rng = study.rng("explain/shuffles")
     dealings = [claims, *(together.misdealt(claims, rng) for _ in range(_SHUFFLES))]
     limited, *shuffled = together.divergences(testing, dealings)
@@ -67,7 +78,8 @@ def explain(
     study.announce("what each head looks for", 0.15)
     attention = looking.attention(testing, [x for x in bench.parts if x.component.kind == "head"])
     looks = looking.run(choosing, testing, attention, rules)
-    writes = writing.run(testing, claims, attention)
+    leading = {x: main[_output(x)] if _output(x) in mainly else claims[x] for x in claims}
+    writes = writing.run(testing, leading, attention)
     study.announce("opening the MLPs", 0.2)
     opened = opening.run(choosing, testing, [x for x in bench.parts if x.component.kind == "mlp"])
 
@@ -79,6 +91,7 @@ def explain(
             carries=tests[_output(part)].variables,
             given=part in stated,
             output=tests[_output(part)],
+            mainly=mainly.get(_output(part)),
             looks=looks.get(part),
             queries=steered.get((part, "Q")),
             keys=steered.get((part, "K")),

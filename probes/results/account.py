@@ -77,7 +77,7 @@ class Writing(Record):
     """The token that it reads is among those whose logits it raises, or lowers, the most."""
     promoted: dict[str, list[str]] = {}  # noqa: RUF012 (pydantic copies it)
     """Of the tokens that the model finds plausible, those that it raises most, and nearly
-    always. They are given for each value of what it carries, or under "" if there are many."""
+    always. They are given by the values of what it mainly carries, or under "" for many."""
 
 
 class Response(Record):
@@ -114,6 +114,8 @@ class PartAccount(Record):
     """Whether the user claimed that."""
     output: Dependence
     """The test of `carries`."""
+    mainly: IfAny[Dependence] = None
+    """Fewer of those variables, if they already restore `ENOUGH` of what the part has at stake."""
     looks: IfAny[Looking] = None
     """A head's best rule. Unset if none fits, or if where it looks makes no difference."""
     queries: IfAny[Dependence] = None
