@@ -39,6 +39,11 @@ COMMANDS = {
         "Check a model, or its circuit, on every possible input",
         "--model counter",
     ),
+    "decompile": Command(
+        "probes.decompile",
+        "Write a small transformer out as a program, and check it",
+        "--model counter",
+    ),
     "train": Command(
         "trainers.train",
         "Train a small model on a task",
@@ -74,6 +79,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _listing() -> str:
     lines = [f"usage: {PROGRAM} COMMAND [FLAGS]", ""]
-    lines += [f"  {name:9}{command.summary}" for name, command in COMMANDS.items()]
+    lines += [f"  {name:11}{command.summary}" for name, command in COMMANDS.items()]
     lines += ["", f"{PROGRAM} COMMAND --help lists that command's flags.", "", "Example:"]
     return "\n".join([*lines, f"  {PROGRAM} circuit --model counter-built"])

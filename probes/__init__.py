@@ -6,7 +6,7 @@ The commands and the names in `__all__` are the public API. Every other module i
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from probes.api import find_circuit, run, show_attention, verify_model
+from probes.api import decompile_model, find_circuit, run, show_attention, verify_model
 from probes.comparison.api import compare_models
 from probes.graph.circuit import Circuit
 from probes.output import Results
@@ -25,6 +25,7 @@ __all__ = [
     "Score",
     "Study",
     "compare_models",
+    "decompile_model",
     "find_circuit",
     "mean_estimate",
     "proportion",

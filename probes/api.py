@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from circuits import TextTask
 from probes.graph.circuit import Circuit
 from probes.output import Results
-from probes.pipelines.steps import circuit_study, scan_study, verification
+from probes.pipelines.steps import circuit_study, decompilation, scan_study, verification
 from probes.search.options import CircuitOptions, Method
 from probes.study.opening import Arguments, MetricGiven, Model, Pairs, TaskGiven, opened
 from probes.study.options import PROBES, ModelOptions, PromptOptions, ScanOptions
@@ -164,6 +164,24 @@ def verify_model(
     """
     given = Arguments(model, task, tokenizer=tokenizer)
     return verification(given, options | {"circuit": circuit}, progress=progress)
+
+
+def decompile_model(
+    model: Model, task: str | TextTask | None = None, *, progress: bool = False, **options: Any
+) -> Results:
+    """Write a small transformer out as a short program, and check that against the model.
+
+    `results["program"]` is the text of `program.py`, and `results["disagree"]` says on how many of
+    `results["states"]` its answer is not the model's.
+
+    Args:
+        model: A shipped model, a run folder, or a `HookedTransformer` of a task's own symbols.
+        task: As for `verify_model`. It gives the prompts; its answers play no part.
+        progress: Whether to show progress on stderr.
+        options: The other flags of `python -m probes.decompile`. For a model in memory they may
+            also be the settings that it was trained with, such as `endian="little"`.
+    """
+    return decompilation(Arguments(model, task), options, progress=progress)
 
 
 def show_attention(

@@ -15,7 +15,13 @@ _NOT_MEASURED = {"skipped": "the release that wrote these results did not measur
 _READ_PLACES = {"sources": "needed tokens"} | {
     name: name for name in ("changed", "after changed", "right answer", "wrong answer")
 }
-_MARKS = {"probes": "scan", "circuit": "circuit", "states": "verify", "models": "compare"}
+_MARKS = {
+    "probes": "scan",
+    "program": "decompile",
+    "circuit": "circuit",
+    "states": "verify",
+    "models": "compare",
+}
 
 
 def kind_of(contents: Mapping[str, Any]) -> str | None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Results(Mapping[str, Any]):
-    """The results of a scan, a circuit search, a verification or a comparison.
+    """The results of a scan, a circuit search, a verification, a decompilation or a comparison.
 
     Index it like `results.json`. A notebook displays it as the report.
     """
@@ -45,7 +45,7 @@ class Results(Mapping[str, Any]):
 
     @property
     def kind(self) -> str:
-        """`scan`, `circuit`, `verify` or `compare`."""
+        """`scan`, `circuit`, `verify`, `decompile` or `compare`."""
         return self.typed.kind
 
     @property
@@ -72,11 +72,12 @@ class Results(Mapping[str, Any]):
         """One of the `tables`, with a row for each observation and a column for each variable.
 
         By default it is `components`: a row for each head and MLP, indexed by name, which for a
-        scan has the columns of `components.csv`. For a verification the default is `strata`, and
-        for a comparison it is the table of `comparison.csv`.
+        scan has the columns of `components.csv`. For a verification the default is `strata`, for
+        a program `variables`, and for a comparison the table of `comparison.csv`.
         """
         tables = self._tables()
-        name = table or {"verify": "strata", "compare": "comparison"}.get(self.kind, "components")
+        defaults = {"verify": "strata", "decompile": "variables", "compare": "comparison"}
+        name = table or defaults.get(self.kind, "components")
         if name not in tables:
             raise unknown_name("table", name, tables)
         if table is not None and not tables[name].rows(self.typed):
@@ -127,6 +128,8 @@ class Results(Mapping[str, Any]):
     def _tables(self) -> Mapping[str, Table]:
         if self.kind == "compare":
             from probes.report.comparison.tables import TABLES
+        elif self.kind == "decompile":
+            from probes.report.program import TABLES
         else:
             from probes.report.tables import TABLES
         return TABLES

@@ -1,4 +1,4 @@
-"""Scan, circuit and verify: each adds an output folder and a screen to a Python function."""
+"""Each command adds an output folder and a screen to a Python function."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,8 @@ from circuits.support.outputs import RESULTS, OutputFolder, default_folder
 from circuits.support.text import note, say
 from probes.graph.circuit_file import circuit_path
 from probes.output import Results
-from probes.pipelines.steps import circuit_study, scan_study, verification
+from probes.pipelines.steps import circuit_study, decompilation, scan_study, verification
+from probes.programs.options import DecompileOptions
 from probes.search.options import CircuitOptions
 from probes.study.keywords import to_keywords
 from probes.study.opening import Arguments
@@ -21,6 +22,8 @@ from probes.study.options import CircuitSource, ScanOptions, StudyOptions
 from probes.verification.options import VerifyOptions
 
 if TYPE_CHECKING:
+    from circuits.models.loading.subject import Subject
+    from circuits.tasks.base import Task
     from probes.study.journal import FolderJournal
     from probes.study.study import Study
 
@@ -28,6 +31,7 @@ FILES = {
     "scan": ("components.csv", "report.html", RESULTS),
     "circuit": ("circuit.json", "report.html", RESULTS),
     "verify": ("report.html", RESULTS),
+    "decompile": ("program.py", "report.html", RESULTS),
     "compare": ("report.html", RESULTS),
 }
 
@@ -70,6 +74,14 @@ class VerifyFlags(VerifyOptions):
     output: OutputFlags = field(default_factory=OutputFlags)
 
 
+@tyro.conf.configure(tyro.conf.OmitArgPrefixes)
+@dataclass(frozen=True)
+class DecompileFlags(DecompileOptions):
+    """Write a small transformer out as a short program, and check that on every input."""
+
+    output: OutputFlags = field(default_factory=OutputFlags)
+
+
 def scan(flags: ScanFlags, command: str) -> None:
     _study("scan", scan_study, flags, command, _file(flags.ablation.circuit), suffix=None)
 
@@ -105,6 +117,28 @@ def verify(flags: VerifyFlags, command: str) -> None:
         write_and_show(
             verification(Arguments(flags.model), keywords, command, progress=True), folder
         )
+
+
+def decompile(flags: DecompileFlags, command: str) -> None:
+    width = f"{flags.bits} bits" if flags.bits else None
+    file, _, task = (flags.task or "").partition(".py:")
+    default = default_folder(flags.model, task, width, "program")
+    folder = flags.output.folder(default, [Path(flags.model), Path(f"{file}.py") if task else None])
+    options, journals = without_output(flags), list["FolderJournal"]()
+
+    def journal_for(subject: "Subject", task: "Task") -> "FolderJournal":
+        from probes.cli.resuming import opening_note, program_journal
+
+        journals.append(program_journal(folder.path, subject, task, options))
+        if opening := opening_note(journals[0]):
+            note(opening)
+        return journals[0]
+
+    with locked(folder.path, FILES["decompile"]), offering_to_resume(journals):
+        given, keywords = Arguments(flags.model), to_keywords(options)
+        write_and_show(decompilation(given, keywords, command, True, journal_for), folder)
+        say(f"program: {folder.path_of('program.py')}")
+        journals[0].clear()
 
 
 def _study(

@@ -13,6 +13,7 @@ import probes
 from circuits.models.loading.subject import Subject
 from circuits.tasks.base import Task
 from circuits.tasks.custom import Custom
+from probes.results.storage import versions
 from probes.study.journal import FolderJournal, digest
 from probes.study.keywords import Options
 from probes.study.provenance import provenance
@@ -35,7 +36,6 @@ def open_journal(
     """`inputs` are the files that the flags name. `run` is as for `FolderJournal`."""
     made = provenance(study, options, "")
     pairs = [(family.clean, family.corrupt) for family in study.families.values()]
-    packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
     own_prompts = hashlib.sha256()
     for prompts in _own_prompts(study.task, dict(made.flags).get("exact", False)):
         own_prompts.update(repr(prompts).encode())
@@ -47,9 +47,26 @@ def open_journal(
             (_weights(study.subject), made.revision, made.loaded_as, made.lora, made.dtype)
         ),
         "device": digest((made.device, made.engine)),
-        "version": digest((made.versions, [_files(each.rglob("*.py")) for each in packages])),
+        "version": _version(),
     }
     return FolderJournal(out, command, key, run)
+
+
+def program_journal(out: Path, subject: Subject, task: Task, options: Options) -> FolderJournal:
+    """A decompilation names each of its steps after the prompts that it was made from."""
+    key = {
+        "flags": digest(options),
+        "symbols": digest(task.encoding.decode(range(task.encoding.size))),
+        "model": digest(_weights(subject)),
+        "device": digest(next(subject.model.parameters()).device),
+        "version": _version(),
+    }
+    return FolderJournal(out, "decompile", key)
+
+
+def _version() -> str:
+    packages = (Path(package.__file__ or "").parent for package in (circuits, probes))
+    return digest((versions(), [_files(each.rglob("*.py")) for each in packages]))
 
 
 def opening_note(journal: FolderJournal) -> str | None:

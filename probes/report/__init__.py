@@ -9,7 +9,7 @@ from circuits.support.outputs import RESULTS
 from circuits.support.text import printable, say
 from probes.graph import mib
 from probes.graph.circuit_file import FILE, record_of_search
-from probes.report import circuit, findings, terminal, verification
+from probes.report import circuit, findings, program, terminal, verification
 from probes.report.comparison import tables
 from probes.report.comparison import words as comparison
 from probes.report.csv_table import components_csv
@@ -17,6 +17,7 @@ from probes.report.terminal import TerminalSummary
 from probes.results.circuit import CircuitResult, KeptEdges, SearchResult
 from probes.results.comparison import ComparisonResult
 from probes.results.kinds import AnyResult
+from probes.results.program import ProgramResult
 from probes.results.scan import ScanResult
 from probes.results.verification import VerificationResult
 
@@ -29,6 +30,8 @@ def headline(results: AnyResult) -> str:
         return verification.headline(results)
     if isinstance(results, ComparisonResult):
         return comparison.headline(results)
+    if isinstance(results, ProgramResult):
+        return program.headline(results)
     if isinstance(results, ScanResult):
         return findings.headline(results)
     return circuit.headline(results)
@@ -48,6 +51,8 @@ def output_files(results: AnyResult, stored: Mapping[str, Any]) -> dict[str, byt
         texts[FILE] = to_json(record_of_search(stored)) + "\n"
     elif isinstance(results, ComparisonResult):
         texts[tables.FILE] = tables.comparison_csv(results)
+    elif isinstance(results, ProgramResult):
+        texts[program.FILE] = results.program
     match results:
         case CircuitResult(edges=KeptEdges(named=kept), graph=graph) if graph:
             record = mib.mib_record(
@@ -91,7 +96,10 @@ def framed(page: str, height: int = 800) -> str:
 def _page(results: AnyResult) -> "Page":
     from probes.report import page  # its figures take a second to import
     from probes.report.comparison.page import comparison_report
+    from probes.report.program_page import program_report
 
+    if isinstance(results, ProgramResult):
+        return program_report(results)
     if isinstance(results, ComparisonResult):
         return comparison_report(results)
     if isinstance(results, VerificationResult):
@@ -99,8 +107,12 @@ def _page(results: AnyResult) -> "Page":
     return page.report(results)
 
 
-def _screen(results: ScanResult | SearchResult | ComparisonResult) -> TerminalSummary:
+def _screen(
+    results: ScanResult | SearchResult | ComparisonResult | ProgramResult,
+) -> TerminalSummary:
     if isinstance(results, ComparisonResult):
         return comparison.screen(results)
+    if isinstance(results, ProgramResult):
+        return program.screen(results)
     rows = terminal.scan_rows(results) if isinstance(results, ScanResult) else circuit.rows(results)
     return TerminalSummary(headline(results), rows)

@@ -5,10 +5,11 @@ from typing import Any
 
 from probes.results.circuit import CircuitResult, NoCircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
+from probes.results.program import ProgramResult
 from probes.results.scan import ScanResult
 from probes.results.verification import VerificationResult
 
-AnyResult = ScanResult | SearchResult | VerificationResult | ComparisonResult
+AnyResult = ScanResult | SearchResult | VerificationResult | ComparisonResult | ProgramResult
 
 
 def type_of(contents: Mapping[str, Any], kind: str) -> type[AnyResult]:
@@ -16,6 +17,7 @@ def type_of(contents: Mapping[str, Any], kind: str) -> type[AnyResult]:
         "scan": ScanResult,
         "circuit": NoCircuitResult if "no_circuit" in contents else CircuitResult,
         "verify": VerificationResult,
+        "decompile": ProgramResult,
         "compare": ComparisonResult,
     }
     return types[kind]

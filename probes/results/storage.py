@@ -22,7 +22,7 @@ FORMAT = 1
 """Adding a key keeps the version."""
 
 _PACKAGES = ("circuit-probes", "torch", "transformer-lens", "transformers", "numpy", "scipy")
-_COMMANDS = "a scan, a circuit search, a verification or a comparison"
+_COMMANDS = "a scan, a circuit search, a verification, a decompilation or a comparison"
 
 
 def read_json(file: Path) -> Any:

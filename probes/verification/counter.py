@@ -7,7 +7,7 @@ import numpy as np
 from circuits.models.small.forward import Predictor
 from circuits.tasks.counter import Counter
 from circuits.tasks.counter_states import StateSpace, stratum_states
-from circuits.tasks.rows import counter_rows
+from circuits.tasks.rows import Rows, counter_rows
 from probes.results.verification import BitAccuracy, Stratum, Verification, WrongCount, WrongShare
 from probes.stats import statistics
 from probes.verification.options import VerifyOptions
@@ -38,8 +38,11 @@ class CounterSuite(Suite[int]):
                 else:
                     yield from space.sample_strata(strata, self.rng).tolist()
 
+    def rows(self, states: list[int]) -> Rows:
+        return counter_rows(self._task, np.array(states, np.uint64))
+
     def check(self, states: list[int]) -> Checked:
-        task, rows = self._task, counter_rows(self._task, np.array(states, np.uint64))
+        task, rows = self._task, self.rows(states)
         predicted = self._predict(rows)
 
         def describe(row: int) -> WrongCount:

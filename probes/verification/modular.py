@@ -23,7 +23,10 @@ class ModularSuite(Suite[int]):
             return iter(range(self.planned))
         return (int(self.rng.integers(self._task.modulus**2)) for _ in range(self.planned))
 
+    def rows(self, states: list[int]) -> Rows:
+        return sums(self._task, states)
+
     def check(self, states: list[int]) -> Checked:
-        rows, modulus = sums(self._task, states), self._task.modulus
+        rows, modulus = self.rows(states), self._task.modulus
         misses = self._predict(rows) != rows.answers
         return Checked(rows.strata, misses, lambda i: "{} + {}".format(*divmod(states[i], modulus)))

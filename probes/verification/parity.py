@@ -1,6 +1,7 @@
 """The parity paper's evaluations: fresh numbers, the length sweep and the errors' breakdown."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from circuits.tasks.parity import Number, Parity, random_number
 from circuits.tasks.rows import Rows
 from probes.results.verification import Breakdown, Stratum, Verification
 from probes.verification.options import VerifyOptions
-from probes.verification.tally import Checked, Counts, Suite
+from probes.verification.tally import Checked, Counts, Suite, chunks
 
 PER_LENGTH = 40
 LENGTH_RANGES = ((1, 9), (10, 99), (100, 199), (200, 10_000))
@@ -24,17 +25,26 @@ class ParitySuite(Suite[Number]):
         for index in range(self.planned):
             yield self._number(int(self.rng.integers(1, self._longest + 1)), index)
 
+    def rows(self, states: list[Number]) -> Rows:
+        return Rows.of([self._task.example(digits) for digits in states])
+
+    def every_row(self) -> Iterator[Rows]:
+        return map(self.rows, chunks(chain(self.states(), self._sweep())))
+
     def check(self, states: list[Number]) -> Checked:
-        rows = Rows.of([self._task.example(digits) for digits in states])
+        rows = self.rows(states)
         strata = np.array([_stratum(len(digits), digits[-1]) for digits in states])
         misses = self._predict(rows) != rows.answers
         return Checked(strata, misses, lambda row: "".join(map(str, states[row])))
 
     def detailed(self, found: Verification, counts: Counts) -> Verification:
-        lengths = range(1, self._longest + 1)
-        swept = self.count(self._number(n, i) for n in lengths for i in range(PER_LENGTH))
+        swept = self.count(self._sweep())
         fresh, sweep = (_breakdown(each, self._longest) for each in (counts, swept))
         return found.model_copy(update=vars(fresh) | {"length_sweep": sweep})
+
+    def _sweep(self) -> Iterator[Number]:
+        lengths = range(1, self._longest + 1)
+        return (self._number(n, i) for n in lengths for i in range(PER_LENGTH))
 
     def _number(self, length: int, index: int) -> Number:
         """Even and odd take turns, so that the classes are balanced."""

@@ -44,13 +44,24 @@ def task_to_verify(subject: Subject, given: str | TextTask | None, options: Veri
     known = [*_SUITES, *listed]
     if subject.pretrained or subject.task not in known:
         raise InputError(
-            f"verify checks models trained on {', '.join(sorted(known))}, and tasks of your own; "
+            f"this checks models trained on {', '.join(sorted(known))}, and tasks of your own; "
             f"use probes.scan for {subject.name}"
         )
     widened = {} if options.bits is None else {"bits": options.bits}
     task = replace(subject, fixed_options={**subject.fixed_options, **widened}).pose(given)
     task.sample(1, default_rng(0))  # refuses a width beyond the model's context
     return task
+
+
+def suite_for(
+    subject: Subject, task: Task, options: VerifyOptions, circuit: Circuit | None = None
+) -> Suite:
+    if isinstance(task, Custom):
+        return TextSuite(subject, task, options, circuit)
+    model = subject.model
+    model = circuit_as_model(model, task, circuit, options.seed) if circuit else model
+    predict = partial(predictions, model, plain=options.engine == "plain")
+    return _SUITES[task.name](predict, task, options)
 
 
 def run_verification(
@@ -61,15 +72,10 @@ def run_verification(
     command: str = "",
     progress: Progress | None = None,
 ) -> VerificationResult:
-    progress, model = progress or Progress(), subject.model
+    progress = progress or Progress()
     widened = bool(circuit and circuit.places) or None  # a state has many answers, and so no places
     circuit = circuit and circuit.everywhere()
-    if isinstance(task, Custom):
-        suite: Suite = TextSuite(subject, task, options, circuit)
-    else:
-        model = circuit_as_model(model, task, circuit, options.seed) if circuit else model
-        predict = partial(predictions, model, plain=options.engine == "plain")
-        suite = _SUITES[task.name](predict, task, options)
+    suite = suite_for(subject, task, options, circuit)
     options.require_used(suite.space is not None, suite.exhaustive, circuit is not None)
     progress.step("verifying")
     found = suite.verify(progress)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from circuits.support.progress import Progress
+from circuits.tasks.rows import Rows
 from probes.results.verification import Stratum, Verification, WrongShare
 from probes.stats import statistics
 from probes.verification.options import VerifyOptions
@@ -18,6 +19,10 @@ from probes.verification.options import VerifyOptions
 CHUNK, EXAMPLES = 4096, 10
 
 State = TypeVar("State")
+
+
+def chunks(states: Iterator[State]) -> Iterator[list[State]]:
+    return iter(lambda: list(islice(states, CHUNK)), [])
 
 
 class Checked(NamedTuple):
@@ -60,6 +65,14 @@ class Suite(ABC, Generic[State]):
         """Every state, or else a sample."""
 
     @abstractmethod
+    def rows(self, states: list[State]) -> Rows:
+        """The states as a small model reads them."""
+
+    def every_row(self) -> Iterator[Rows]:
+        """All that a verification checks, in batches."""
+        return map(self.rows, chunks(self.states()))
+
+    @abstractmethod
     def check(self, states: list[State]) -> Checked: ...
 
     def detailed(self, found: Verification, counts: Counts) -> Verification:
@@ -83,7 +96,7 @@ class Suite(ABC, Generic[State]):
         self, states: Iterator[State], on_progress: Callable[[int], None] = lambda done: None
     ) -> Counts:
         counts = Counts()
-        while chunk := list(islice(states, CHUNK)):
+        for chunk in chunks(states):
             strata, misses, describe = self.check(chunk)
             counts.states.update(strata.tolist())
             wrong = np.flatnonzero(misses.any(1))

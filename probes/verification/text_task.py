@@ -11,6 +11,7 @@ from circuits.models.loading.subject import Subject
 from circuits.support.errors import InputError
 from circuits.tasks.custom import Custom
 from circuits.tasks.examples import Example
+from circuits.tasks.rows import Rows
 from probes.engine import Engine, Intervention, Mean, Replacement, Zero, make_engine
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.interventions import taps_of
@@ -52,6 +53,14 @@ class TextSuite(Suite[Example]):
         rng = default_rng(self.options.seed)
         for done in range(0, self.planned, CHUNK):
             yield from self._task.sample_alone(min(CHUNK, self.planned - done), rng)
+
+    def rows(self, states: list[Example]) -> Rows:
+        self._unlisted -= {example.tokens for example in states}
+        return Rows.of(states)
+
+    def every_row(self) -> Iterator[Rows]:
+        yield from super().every_row()
+        require_listed(self._task, self._unlisted)
 
     def check(self, states: list[Example]) -> Checked:
         task, options = self._task, self.options

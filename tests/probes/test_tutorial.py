@@ -46,7 +46,16 @@ def test_the_tutorial_ends_with_a_tested_circuit_and_its_figure(tmp_path, monkey
 def test_the_console_lists_its_commands_and_refuses_another(capsys):
     assert console.main([]) == 0
     listed = re.findall(r"^  (\w+)  ", capsys.readouterr().out, re.MULTILINE)
-    assert listed == ["scan", "circuit", "compare", "verify", "train", "sweep", "claims"]
+    assert listed == [
+        "scan",
+        "circuit",
+        "compare",
+        "verify",
+        "decompile",
+        "train",
+        "sweep",
+        "claims",
+    ]
     assert console.main(["sacn", "--model", "counter"]) == 2
     assert "unknown command 'sacn'. Did you mean 'scan'?" in capsys.readouterr().err
 

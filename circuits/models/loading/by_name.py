@@ -47,13 +47,13 @@ def load_subject(
     return subject
 
 
-def require_small(name: str) -> None:
+def require_small(name: str, hint: str = "Give a shipped model or a run folder.") -> None:
     """Refuse a pretrained model before it is downloaded."""
     if name in (BUILT, *SHIPPED) or runs.RunConfig.read(Path(name).expanduser()):
         return
     if Path(name).expanduser().exists():
         raise InputError(f"{name} is not a run folder")
-    raise unknown_name("model", name, [BUILT, *SHIPPED], "Give a shipped model or a run folder.")
+    raise unknown_name("model", name, [BUILT, *SHIPPED], hint)
 
 
 def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject:

@@ -1,0 +1,1 @@
+"""From a small transformer to a short program. `Decompilation.run` is the recipe."""
