@@ -84,6 +84,8 @@ def explain(
     opened = opening.run(choosing, testing, [x for x in bench.parts if x.component.kind == "mlp"])
 
     steered = {key: tests.get(signal) for key, (signal, _) in inputs.items()}
+    by_stake = sorted(bench.parts, key=lambda part: tests[_output(part)].at_stake.mean)
+    busiest = {part.component: part for part in by_stake}
     parts = {
         part.name: PartAccount(
             component=part.component,
@@ -94,7 +96,7 @@ def explain(
             mainly=mainly.get(_output(part)),
             looks=looks.get(part),
             queries=steered.get((part, "Q")),
-            keys=steered.get((part, "K")),
+            keys=steered.get((part, "K")) if busiest[part.component] == part else None,
             writes=writes.get(part),
             opened=opened.get(part),
         )

@@ -120,7 +120,9 @@ class PartAccount(Record):
     """A head's best rule. Unset if none fits, or if where it looks makes no difference."""
     queries: IfAny[Dependence] = None
     keys: IfAny[Dependence] = None
-    """What steers a head through each. Unset if what enters there makes no difference."""
+    """What steers a head through each. Unset if what enters there makes no difference.
+
+    A head's keys serve all of its places, so they are given where it has most at stake."""
     writes: IfAny[Writing] = None
     opened: IfAny[Opening] = None
 

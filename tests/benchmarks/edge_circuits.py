@@ -1,7 +1,8 @@
 """Rebuilds artifacts/edge-circuits: `python -m tests.benchmarks.edge_circuits [NAME ...]`.
 
 Each run's whole folder goes under scans/edge-circuits. What is kept of it is its circuit.json with
-the figures added, so `--evaluate` and `--circuit` accept the file. Run it from the checkout's root.
+the figures added, so `--evaluate` and `--circuit` accept the file, and its explanation.
+Run it from the checkout's root.
 """
 
 import json
@@ -13,22 +14,24 @@ from pathlib import Path
 import torch
 
 from circuits.support.json_text import to_json
-from probes import Results, circuit
+from probes import Explanation, Results, circuit
 from probes.graph.circuit_file import record_of_search
+from tests.benchmarks import explanations
 from tests.benchmarks.measuring import timed
 
 KEPT, FOLDERS = Path("artifacts/edge-circuits"), Path("scans/edge-circuits")
 
 MIB = "--model gpt2 --pairs artifacts/ioi.csv --ablation corrupt --no-places"
+ADDER = "--model HuggingFaceTB/SmolLM2-360M --prompt-format compact"
 RUNS = {
     "ioi-384": "--model gpt2 --task ioi --size 384",
     "ioi-256": "--model gpt2 --task ioi --size 256",
     "greater-than": "--model gpt2 --task greater-than",
     "agreement": "--model pythia-70m --task agreement",
     "brackets": "--model pythia-70m --pairs artifacts/brackets.csv",
+    "adder": f"{ADDER} --flip digit,carry --ablation mean --size 256 --examples 128",
     "ioi-64": f"{MIB} --size 64",
     "ioi-162": f"{MIB} --size 162",
-    "ioi-64-eap-ig": f"{MIB} --size 64 --method eap-ig",
 }
 
 # Both as ACDC's code (Conmy et al., 2023) lists them.
@@ -92,15 +95,20 @@ def rebuild(name):
     if run.result:
         sys.exit(run.result)
     cost = {"cpu_seconds": round(time.process_time() - started), "peak_bytes": run.peak_bytes}
-    cost["threads"] = torch.get_num_threads()
-    results = Results.load(FOLDERS / name)
+    cost |= {"seconds": round(run.seconds), "threads": torch.get_num_threads()}
+    keep(name, Results.load(FOLDERS / name), cost)
+    print(f"{name}: {cost}", flush=True)
+
+
+def keep(name, results, cost):
     if "no_circuit" in results:
         sys.exit(f"{name}: no circuit to keep")
     kept = {"command": f"python -m probes.circuit {RUNS[name]}", "cost": cost}
     kept = record_of_search(results) | kept | {"figures": figures(name, results)}
     KEPT.mkdir(exist_ok=True)
     (KEPT / f"{name}.json").write_text(to_json(kept) + "\n")
-    print(f"{name}: {run.seconds:.0f} s, {cost}", flush=True)
+    if "parts" in results["explanation"]:
+        explanations.keep(name, Explanation(**vars(results.typed.explanation)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Explanations of the hand-built counter, whose true account is known from its construction."""
 
+import re
 from itertools import product
+from pathlib import Path
 
 import pytest
 
@@ -59,6 +61,13 @@ def test_a_wrong_claim_of_ones_own_fails_and_is_named(study):
     assert (part.given, part.carries, part.output.holds) == (True, ["carry"], False)
     assert part.looks.given and not part.looks.holds
     assert not found.holds and found.failures == ["L0H0 @ last"]
+
+
+def test_the_manuals_example_prints_what_it_says(capsys):
+    manual = (Path(__file__).parents[3] / "docs" / "explanations.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    printed = capsys.readouterr().out
+    assert "8 tokens back" in printed and printed.endswith("False ['L0H0 @ last']\nTrue\n")
 
 
 def test_a_rule_that_picks_no_token_never_holds(study):
