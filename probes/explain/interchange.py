@@ -1,9 +1,9 @@
 """Interchange interventions: does the model hold the program's variables, and act on them?
 
-A variable is swapped between two examples along one direction of one site, at the query. The model
-should then answer as the program does with that one variable changed. Where no direction does
-that, `subspaces` trains several, at several positions. A variable with n values has n - 1
-directions in place of the one.
+This is an explanation's finest step. It says which parts carry a variable, and here the variable is
+swapped between two examples along one direction of such a part, at the query. The model should then
+answer as the program does with that one variable changed. Where no direction does that, `subspaces`
+trains several, at several positions. A variable with n values has n - 1 directions for the one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,7 @@ from probes.explain.swaps import DonorRows, Marked, Swapping, SwapSite, swap_rat
 from probes.graph.places import AT_QUERY
 from probes.graph.sites import Component, Tap
 from probes.measures.truth_table.design import Design, balanced_design
+from probes.results.account import Account
 from probes.results.explanations import DirectionControls, Interchange, Located, Swapped
 from probes.stats import statistics
 from probes.study.study import Study
@@ -67,7 +68,11 @@ class Swaps:
 
 
 def run(
-    study: Study, circuit: Sequence[Component], untrained: Engine, subspaces: bool = False
+    study: Study,
+    circuit: Sequence[Component],
+    untrained: Engine,
+    subspaces: bool = False,
+    account: Account | None = None,
 ) -> Interchange:
     """With `subspaces`, one is trained for each variable that no single direction holds."""
     task, rng, places = study.task, study.rng("interchange"), _places(circuit)
@@ -93,11 +98,12 @@ def run(
             for engine, own in zip(engines, seen, strict=True)
         )
         labels = torch.tensor([design.table[cell][variable] for cell in design.cells])
-        place, direction, tried = _locate(fit, labels, places)
+        carrying = _that_may_carry(variable, places, account)
+        place, direction, tried = _locate(fit, labels, carrying)
         right = held_out.right(place, direction)
         drawn = torch.tensor(rng.normal(size=(_RANDOM_DIRECTIONS, *direction.write.shape)))
         by_chance = [held_out.right(place, _along(x, x)) for x in drawn]
-        by_untrained = its_held_out.right(*_locate(its_fit, labels, places)[:2])
+        by_untrained = its_held_out.right(*_locate(its_fit, labels, carrying)[:2])
         controls = DirectionControls(
             random_direction=swap_rates(np.mean(by_chance, 0), flips),
             untrained_model=swap_rates(by_untrained, flips),
@@ -162,6 +168,16 @@ def _places(circuit: Sequence[Component]) -> list[SwapSite]:
         places += [SwapSite(heads)] if len(heads) > 1 else []
     later = sorted({c.layer for c in circuit} - {0})
     return places + [SwapSite.stream_into(layer) for layer in later]
+
+
+def _that_may_carry(
+    variable: str, places: list[SwapSite], account: Account | None
+) -> list[SwapSite]:
+    """The streams, and the sites with a part that carries it. Without a claim that holds, all."""
+    parts = account.parts.values() if account and account.holds else ()
+    if not (carriers := {part.component for part in parts if variable in part.carries}):
+        return places
+    return [x for x in places if x.tap.kind == "resid" or not carriers.isdisjoint(x.members)]
 
 
 def _candidates(best: SwapSite, places: Sequence[SwapSite]) -> list[Candidate]:

@@ -11,7 +11,7 @@ from probes.explain.pipeline import explain
 from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.measures import behaviour
-from probes.records import Skipped, or_skipped
+from probes.records import Skipped, or_skipped, ran
 from probes.results.account import Account
 from probes.results.circuit import (
     CircuitResult,
@@ -64,12 +64,13 @@ def run_circuit(
     search = settled(study, options.search)
     options = replace(options, search=search)
     outcome = search_circuit(study, search, does.verdict, halves_for(study, search), progress)
-    if isinstance(outcome, FoundCircuit) and not search.on_edges:
-        outcome = described(study, search, outcome, progress)
     account, parts = None, None
-    if isinstance(outcome, FoundCircuit) and (members := _best_first(outcome)):
-        progress.step("explaining it", 0.85 * progress.rest)
+    if isinstance(outcome, FoundCircuit):
+        progress.step("explaining it", (0.85 if search.on_edges else 0.4) * progress.rest)
         account = _explained(study, outcome, does.verdict)
+        if not search.on_edges:
+            outcome = described(study, search, outcome, ran(account), progress)
+    if isinstance(outcome, FoundCircuit) and (members := _best_first(outcome)):
         progress.step("describing it", 0.7 * progress.rest)
         parts = or_skipped(lambda: roles.run(study, members))
     progress.step("writing the report", progress.rest)

@@ -11,6 +11,7 @@ from probes.explain.labels import node_labels
 from probes.graph.circuit_file import Origin
 from probes.measures.findings import calibration
 from probes.records import Skipped, or_skipped, ran
+from probes.results.account import Account
 from probes.results.circuit import FoundCircuit, PatchedPaths, ScoredGraph, SearchRecord
 from probes.results.explanations import Formation, Interchange
 from probes.results.study import Verdict
@@ -94,7 +95,11 @@ def find_node_circuit(
 
 
 def described(
-    study: Study, options: SearchOptions, found: FoundCircuit, progress: Progress
+    study: Study,
+    options: SearchOptions,
+    found: FoundCircuit,
+    account: Account | None,
+    progress: Progress,
 ) -> FoundCircuit:
     """With what its heads and MLPs hold, and how they formed over training."""
     subject, engine, method = study.subject, study.engine, options.ablation_method
@@ -104,7 +109,7 @@ def described(
         interchange.require_program(study.task)  # before a second model is built
         twin = make_engine(untrained_twin(subject.model, study.seed), engine.name == "plain")
         trained = not subject.pretrained if options.subspaces is None else options.subspaces
-        return interchange.run(study, circuit, twin, trained)
+        return interchange.run(study, circuit, twin, trained, account)
 
     progress.step("interchange interventions", 0.04)
     swapped = study.journal.step("swaps", Interchange | Skipped, lambda: or_skipped(swaps))

@@ -67,7 +67,7 @@ def test_the_manuals_example_prints_what_it_says(capsys):
     manual = (Path(__file__).parents[3] / "docs" / "explanations.md").read_text()
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
     printed = capsys.readouterr().out
-    assert "8 tokens back" in printed and printed.endswith("False ['L0H0 @ last']\nTrue\n")
+    assert "the token 8 back" in printed and printed.endswith("False ['L0H0 @ last']\nTrue\n")
 
 
 def test_a_rule_that_picks_no_token_never_holds(study):
@@ -137,6 +137,14 @@ class CoinFlips(TextTask):
 def test_labels_by_coin_flip_have_no_explanation():
     with pytest.raises(InputError, match="does not do the task"):
         Study(random_transformer(d_vocab=4), CoinFlips(), examples=64).explain(NEEDED)
+
+
+@pytest.mark.slow
+def test_a_direction_is_sought_in_the_parts_that_carry_its_variable():
+    found = find_circuit(built_subject(BITS), level="nodes", examples=48)
+    bit = found["interchange"]["variables"]["bit"]
+    assert bit["holds"] and bit["site"] == ["L0H0"]
+    assert "L0H0" in bit["sites_tried"] and "L1H0" not in bit["sites_tried"]
 
 
 @pytest.mark.slow
