@@ -7,7 +7,15 @@ from statistics import mean
 from probes.graph.sites import Component
 from probes.records import ran
 from probes.report import cautions, conditions, findings, holding, swaps, wiring
-from probes.report.formats import interval, listed, number, only_neurons, percent, plural, rate
+from probes.report.formats import (
+    interval,
+    listed,
+    number,
+    only_neurons,
+    percent,
+    percent_against,
+    plural,
+)
 from probes.report.measures import (
     FAITHFULNESS,
     KL_REMOVED,
@@ -39,9 +47,13 @@ def headline(results: SearchResult) -> str:
             f"{', as the model is' * bool(exact.wrong)}, and no single edge can go."
         )
     judged = "held-out examples" if results.held_out else "examples that may have chosen it"
-    does = f"keeps {rate(results.faithfulness)} of its performance on {judged}"
+    kept, bar = results.faithfulness, results.search.bar
+    share = percent_against(kept.mean, results.run.flags.target)
+    does = (
+        f"keeps {share} [{percent(kept.low)}, {percent(kept.high)}] of its performance on {judged}"
+    )
     if results.level == "edges":
-        removed = percent(KL_REMOVED.of(results.alone).mean)
+        removed = percent_against(KL_REMOVED.of(results.alone).mean, bar.kl_removed if bar else 0)
         does = f"alone get {removed} of the way to its predictions (KL removed) on {judged}"
     if (main := main_measure(results)).of(results.alone).mean <= 0:
         return (

@@ -49,6 +49,14 @@ def percent(share: float) -> str:
     return Numeral(text, share)
 
 
+def percent_against(share: float, bar: float) -> str:
+    """With as many digits as it takes not to round up to a bar that it misses."""
+    if not share < bar <= round(share, 2):
+        return percent(share)
+    digits = next((n for n in range(1, 4) if round(share, 2 + n) < bar), 4)
+    return Numeral(f"{share:.{digits}%}", share)
+
+
 def p_value(p: float) -> str:
     return Numeral("<0.001", p) if p < 0.001 else number(p, 3)
 

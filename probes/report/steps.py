@@ -100,12 +100,6 @@ class Step:
             return f"{_joined(clauses) or f'take{s} part'}; {unknown}"
         return _joined(clauses)
 
-    @property
-    def tag(self) -> str:
-        """For a box of the circuit's picture."""
-        carries = self.doing.carries
-        return f"{self.number}" + f": {', '.join(carries or ())}" * bool(carries)
-
     def _steering(self) -> str:
         """By what the queries or the keys of each of its heads bring."""
         each = [(needed(x.queries) or ()) + (needed(x.keys) or ()) for x in self.parts]

@@ -163,7 +163,8 @@ def _top(components: Mapping[Component, Effect]) -> str:
     shown = [f"{k} {interval(components[k])}" for k in largest(components, min(count, _TOP) or 1)]
     if not count:
         return f"no part matters; the largest effect is {shown[0]}"
-    return ", ".join(shown) + (f" and {count - _TOP} more that matter" if count > _TOP else "")
+    more = count - _TOP
+    return ", ".join(shown) + f" and {more} more that matter{'s' * (more == 1)}" * (more > 0)
 
 
 def _edits(results: ScanResult) -> str | None:

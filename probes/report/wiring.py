@@ -140,8 +140,9 @@ def subcircuits(results: CircuitResult) -> dict[str, Subcircuit]:
     *smaller, whole = build(results)
     step = -(-len(smaller) // _SMALLER) or 1
     note = "; these figures are its own, but each edge's effect is that in the whole circuit"
+    steps = "; the steps are those of the whole circuit" * bool(ran(results.explanation))
     named = {
-        f"circuit-of-{size}-{unit}": each._replace(note=each.note + note * bool(each.edges))
+        f"circuit-of-{size}-{unit}": each._replace(note=each.note + note * bool(each.edges) + steps)
         for size, each in smaller[::-step][::-1]
     }
     return named | {"circuit": whole[1]}

@@ -23,7 +23,7 @@ _INPUT, _OUTPUT = -1, 10**7
 _SOFT, _BAND, _HEADS, _AGAINST, _MLPS = "#5b6675", "#f3f5f8", "#dcecf8", "#fbe0d2", "#e2e5e9"
 _TAG = "#8a3b00"
 _NAMES_IN_A_LINE, _LONGEST_WORDS, _LONGEST_NAME = 2, 12, 12
-_LONGEST_TAG, _KEY_WIDTH = 12, 100
+_LONGEST_TAG, _KEY_WIDTH = 14, 108
 
 
 class _Picture:
@@ -67,8 +67,13 @@ class _Picture:
 
     def tag(self, group: Group) -> list[str]:
         """Its step's number and what that passes on, as lines."""
-        step = self.grouped.step(group)
-        return wrap(printable(step.tag), _LONGEST_TAG, max_lines=2, placeholder="…") if step else []
+        if not (step := self.grouped.step(group)):
+            return []
+        names = [_cut(printable(name), _LONGEST_TAG) for name in step.doing.carries or ()]
+        if len(names) > 2:
+            names[1:] = [f"and {len(names) - 1} more"]
+        first, *rest = names or [""]
+        return [f"{step.number}" + f": {first}" * bool(first) + "," * bool(rest), *rest]
 
     def key(self) -> list[str]:
         """What each number stands for, as lines, so that the picture can be read alone."""
@@ -235,8 +240,10 @@ def _write(axes: Axes, picture: _Picture, group: Group, box: Box, grid: Grid) ->
     """It returns where the text stands."""
     size = picture.size
     if picture.is_upright(group):
-        text = " · ".join(filter(None, [" ".join(picture.tag(group)), f"{len(group.parts)} MLPs"]))
-        y = (box.bottom + box.top) / 2
+        tag, y = " ".join(picture.tag(group)), (box.bottom + box.top) / 2
+        text = f"{len(group.parts)} MLPs"
+        choices = [f"{tag} · {text}", f"{tag.partition(':')[0]} · {text}"] * bool(tag)
+        text = next((x for x in choices if _text_width(x, size) < box.top - box.bottom), text)
         x, reach = box.middle + 0.36 * size, _text_width(text, size) / 2
         axes.text(x, y, text, ha="center", size=size, rotation=90, rotation_mode="anchor", c=INK)
         return [box._replace(bottom=y - reach, top=y + reach)]

@@ -209,6 +209,8 @@ def test_an_attention_grid_labels_every_token_and_gives_its_numbers(visit, scan)
         on_both_axes = "labels => labels.every(x => written.filter(y => y === x).length >= 2)"
         page.wait_for_function(on_both_axes, arg=labels)
         panel = page.locator("#inspector")
+        chart, frame = (panel.locator(x).bounding_box()["width"] for x in ("canvas", ".pattern"))
+        assert chart <= frame, "or the last column is cut off"
         shares = [f"{x:.0%}" if x else "" for x in view["pattern"][view["at"]]]
         strip = panel.locator(".tokens").first.locator("small").all_text_contents()
         assert strip[: len(shares)] == shares and "100%" in shares
@@ -289,3 +291,17 @@ def test_a_verification_shows_its_wrong_states(visit):
         assert row.locator("mark").all_inner_texts() == ["0", "1", "1"]
         checked = page.locator("#breakdown table").first.locator("td:nth-child(2)")
         assert checked.all_inner_texts() == ["8", "4", "2", "1", "1"]
+
+
+def test_a_comparisons_heatmap_prints_the_shares_that_its_scale_shows(visit):
+    weaker = built_subject(4)
+    weaker.model.unembed.W_U.data /= 2
+    models = {"whole": built_subject(4), "halved": weaker}
+    found = probes.compare_models(models, examples=8, probes="patching", find_circuit=False)
+    with visit(render_page(found)) as page:
+        figure = page.locator("#figure-patching-bit-pairs")
+        texts = figure.locator("svg text").all_text_contents()
+        assert "share of the gap" in texts and not {"20.00", "10.00", "20.0", "10.0"} & {*texts}
+        assert texts.count("100%") == 1 + 2 * 2, "on the scale, and for L0H0 and L1MLP in each"
+        figure.locator('[data-tip^="L0H0 in halved"]').hover()
+        expect(page.locator("#tip")).to_contain_text("10.00 [10.00, 10.00] logits, or 100% of the")

@@ -163,6 +163,10 @@ def test_a_circuit_can_be_explored_in_a_notebook(notebook):
     report.locator("#size").press("Home")
     expect(graph.locator("b")).to_contain_text("The best")
     assert 0 < graph.locator("[data-from]").count() / 2 < 6
+    for node in graph.locator('svg [data-component^="L"]').all():
+        node.dispatch_event("click")
+        expect(panel.locator("h2")).to_contain_text(node.get_attribute("data-component"))
+        expect(panel).to_contain_text("Its edges in the best")
     assert downloaded(notebook, graph.get_by_text("SVG"))[0].startswith("counter-built-circuit-of-")
     report.locator("#contents").get_by_text("Terms").click()
     expect(report.locator("#terms h2")).to_be_visible()

@@ -56,3 +56,13 @@ def test_a_figure_that_says_little_leads_nowhere(no_figures):
     assert "says little here: it is 37% with everything ablated, under scrambled" in tests
     floor |= {"mean": 0.1}
     assert "top-1 agreement 40%" in screen_text(found)
+
+
+@pytest.mark.parametrize(
+    ("removed", "said"), [(0.9451, "94.5%"), (0.94996, "94.996%"), (0.94, "94%")]
+)
+def test_a_headline_does_not_round_up_to_the_bar_that_it_misses(removed, said):
+    found = placed_results()
+    found["search"] |= {"bar": {"kl_removed": 0.95}, "meets_bar": False, "examples": 8}
+    found["alone"]["kl_removed"] = {"mean": removed, "low": 0.9, "high": 1}
+    assert f"get {said} of the way" in headline(found) and "0.95 or more" in headline(found)
