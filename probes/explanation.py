@@ -8,7 +8,7 @@ from probes.explain.hypotheses import Hypotheses
 from probes.explain.pipeline import explain
 from probes.graph.circuit import Circuit
 from probes.report import framed
-from probes.report.steps import Algorithm
+from probes.report.algorithm import Algorithm
 from probes.results.account import Account
 from probes.study.study import Study
 

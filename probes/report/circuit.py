@@ -7,6 +7,7 @@ from statistics import mean
 from probes.graph.sites import Component
 from probes.records import ran
 from probes.report import cautions, conditions, findings, holding, swaps, wiring
+from probes.report.algorithm import Algorithm, no_explanation
 from probes.report.formats import (
     interval,
     listed,
@@ -22,7 +23,6 @@ from probes.report.measures import (
     Measure,
     scored,
 )
-from probes.report.steps import Algorithm, no_explanation
 from probes.report.story import Story
 from probes.report.terminal import STEPS, Row, failure_rows, labelled
 from probes.results.circuit import (

@@ -41,6 +41,8 @@ def of(part: PartAccount, account: Account) -> Evidence:
 
 def _claims(part: PartAccount) -> Iterator[tuple[str, Dependence | Looking | Opening]]:
     yield f"It passes on {variables_label(part.carries) or _NOTHING}", part.output
+    if part.mainly:
+        yield f"It passes on mainly {variables_label(part.mainly.variables)}", part.mainly
     if part.looks:
         yield f"It {looking_label(part.looks.rule)}", part.looks
     for port, test in {"queries": part.queries, "keys": part.keys}.items():
@@ -78,7 +80,8 @@ def _written(part: PartAccount, writes: Writing) -> Iterator[str]:
         for value, tokens in writes.promoted.items()
     )
     if promoted:
-        by = f"By {variables_label(part.carries)}, it" if any(writes.promoted) else "It"
+        names = variables_label((part.mainly or part.output).variables)
+        by = f"By {names}, it" if any(writes.promoted) else "It"
         yield f"{by} promotes these of the plausible tokens: {promoted}"
 
 

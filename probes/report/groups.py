@@ -8,8 +8,9 @@ from math import inf
 from typing import NamedTuple
 
 from probes.graph.sites import EMBEDDING, Component, Edge
+from probes.report.algorithm import Algorithm
 from probes.report.formats import listed, plural
-from probes.report.steps import Algorithm, Step, at_stake
+from probes.report.steps import Step, at_stake
 from probes.report.wiring import EVERYWHERE, ShownEdge, end_label, place_label
 from probes.results.circuit import CircuitResult
 
@@ -267,7 +268,7 @@ class Grouped:
     def _likeness(self, part: Part) -> tuple[object, ...]:
         assert part.component is not None
         if step := self._step(part):
-            return (step.number,)
+            return part.place, step.number
         if part.component.kind == "mlp":
             return (part.place,)
         return part.place, self._source(part), self.opposes(part), part in self._strong

@@ -23,12 +23,12 @@ from probes.report import (
     holding,
     inspector,
     measures,
-    steps,
     swaps,
     task_text,
     verification,
     wiring,
 )
+from probes.report.algorithm import Algorithm, no_explanation
 from probes.report.figures.catalogue import charts, slug
 from probes.report.figures.export import export
 from probes.report.linking import Linker
@@ -37,7 +37,6 @@ from probes.report.terms import terms_for
 from probes.results import account
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.comparison import ComparisonResult
-from probes.results.kinds import AnyResult
 from probes.results.scan import ScanResult
 from probes.results.study import Provenance
 from probes.results.verification import VerificationResult, VerificationRun
@@ -52,12 +51,13 @@ _MODULES = (
     formats,
     holding,
     measures,
-    steps,
     swaps,
     task_text,
     wiring,
 )
 _FILTERS = (formats.interval, formats.rate, formats.percent, formats.number, formats.listed, ran)
+Framed = ScanResult | SearchResult | ComparisonResult | VerificationResult
+"""The results whose pages extend `frame.html`."""
 
 
 class Page(NamedTuple):
@@ -87,7 +87,7 @@ def report(results: ScanResult | SearchResult) -> Page:
         context |= {"say": findings, **probes}
     else:
         template = "circuit.html" if isinstance(results, CircuitResult) else "no_circuit.html"
-        context |= {"say": circuit, "algorithm": story.algorithm}
+        context |= {"say": circuit, "algorithm": story.algorithm, "no_explanation": no_explanation}
     return render(template, results, Linker(terms_for(results), components), **context)
 
 
@@ -95,7 +95,7 @@ def verification_report(results: VerificationResult) -> Page:
     return render("verification.html", results, Linker({}, ()), say=verification)
 
 
-def render(template: str, results: AnyResult, linker: Linker, **context: Any) -> Page:
+def render(template: str, results: Framed, linker: Linker, **context: Any) -> Page:
     """Fill a template, which also gets the results' figures and the macros as `show`."""
     run, topic = results.run, _topic(results)
     figures = {name: export(name, chart, topic) for name, chart in charts(results).items()}
@@ -108,7 +108,7 @@ def render(template: str, results: AnyResult, linker: Linker, **context: Any) ->
     return Page(html, {name: figure.file for name, figure in figures.items() if figure.file})
 
 
-def explanation_page(algorithm: steps.Algorithm) -> str:
+def explanation_page(algorithm: Algorithm) -> str:
     return _filled("explanation.html", Linker({}, ()), algorithm=algorithm)
 
 
@@ -144,7 +144,7 @@ def environment(**names: Any) -> Environment:
     return templates
 
 
-def _topic(results: AnyResult) -> formats.Topic:
+def _topic(results: Framed) -> formats.Topic:
     if isinstance(results, ComparisonResult):
         return _topic_of(formats.listed(results.models, 3), results.first.run)
     return _topic_of(results.run.model, results.run)

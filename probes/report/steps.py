@@ -1,37 +1,42 @@
-"""A circuit's explanation as a few numbered steps. A step states only claims whose test holds."""
+"""One step of an explanation, as a sentence. It states only claims whose test holds."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import reduce
 from typing import NamedTuple
 
 from probes.graph.sites import Component
-from probes.records import Skipped
-from probes.report.formats import interval, listed, number, plural
+from probes.report.formats import listed, plural
 from probes.report.wiring import place_label, rule_label
-from probes.results.account import SLIGHT, Account, Dependence, PartAccount, Rule
+from probes.results.account import Dependence, PartAccount, Rule
 
-MOST_STEPS = 8
 _NAMES, _FEW_NAMES = 5, 2
-_SHARE_OF_STRONGEST = 0.05
-"""A part with less at stake than this share of its group's strongest is folded away."""
+_LEAST_DIRECT_EFFECT = 0.25
+"""In logits. A smaller one is left to the evidence."""
 
 
 class Doing(NamedTuple):
-    """What the tests show of a part. Parts that share this at one place are one step."""
+    """What the tests show of a part, or of each of several."""
 
     rule: Rule | None
-    carries: tuple[str, ...] | None
-    """None if its claim fails, and empty if little depends on what it passes on."""
     copying: str | None
     """`copies` or `suppresses`."""
+    carries: tuple[str, ...] | None
+    """Or mainly carries. None if its claim fails, and empty if little depends on its output."""
 
     @classmethod
     def of(cls, part: PartAccount) -> "Doing":
         rule = part.looks.rule if part.looks and part.looks.holds else None
         does = part.writes.does if part.writes else None
-        return cls(rule, needed(part.output), None if does == "promotes" else does)
+        return cls(rule, None if does == "promotes" else does, needed(part.mainly or part.output))
+
+    def shared_with(self, other: "Doing") -> "Doing | None":
+        """None unless they are alike. Heads with one rule need only have a variable in common."""
+        if self == other:
+            return self
+        common = tuple(name for name in self.carries or () if name in (other.carries or ()))
+        alike = self.rule and common and (self.rule, self.copying) == (other.rule, other.copying)
+        return self._replace(carries=common) if alike else None
 
 
 def needed(test: Dependence | None) -> tuple[str, ...] | None:
@@ -43,7 +48,7 @@ def needed(test: Dependence | None) -> tuple[str, ...] | None:
 
 
 def at_stake(part: PartAccount) -> float:
-    return max(test.at_stake.mean for test in (part.output, part.looks, part.opened) if test)
+    return part.output.at_stake.mean
 
 
 def part_label(part: PartAccount) -> str:
@@ -61,7 +66,7 @@ def looking_label(rule: Rule, s: str = "s") -> str:
 @dataclass(frozen=True, eq=False)
 class Step:
     parts: Sequence[PartAccount]
-    """The one with the most at stake first."""
+    """By place, and at each the one with the most at stake first."""
     number: int | None = None
     """Steps that are folded away have none."""
 
@@ -71,25 +76,29 @@ class Step:
 
     @property
     def doing(self) -> Doing:
-        return Doing.of(self.parts[0])
+        """At its first place."""
+        first, *others = (Doing.of(part) for part in self.parts if part.place == self.place)
+        return reduce(lambda shared, other: shared.shared_with(other) or shared, others, first)
 
     def sentence(self, briefly: bool = False) -> str:
-        names = listed((x.component for x in self.parts), _FEW_NAMES if briefly else _NAMES)
-        names += "" if briefly else self._steering()
-        return f"At {place_label(self.place)}, {names} {self.predicate(briefly)}"
+        places = listed(map(place_label, self._places))
+        names = listed(self._members, _FEW_NAMES if briefly else _NAMES)
+        return (
+            f"At {places}, {names} {self.predicate(briefly)}{'' if briefly else self._steering()}"
+        )
 
     def numbered(self) -> str:
         return f"Step {self.number}. " * bool(self.number) + f"{self.sentence()}."
 
     def predicate(self, briefly: bool = False) -> str:
         """`briefly` keeps to what makes these parts one step. Any more must be true of each."""
-        rule, carries, copying = self.doing
-        one = len(self.parts) == 1
+        rule, copying, carries = self.doing
+        one = len(self._members) == 1
         s, it = "s" * one, "it" if one else "they"
         clauses = [looking_label(rule, s)] if rule else []
         if carries is not None:
-            what = variables_label(carries) or "little that differs between prompts"
-            clauses.append(f"pass{'es' * one} on {what}{'' if briefly else self._neurons()}")
+            what = self._carried(carries, briefly) + ("" if briefly else self._neurons())
+            clauses.append(f"pass{'es' * one} on {what}")
         if copying:
             verb = copying if one else {"copies": "copy", "suppresses": "suppress"}[copying]
             clauses.append(f"{verb} the token that {it} read{s}")
@@ -100,11 +109,36 @@ class Step:
             return f"{_joined(clauses) or f'take{s} part'}; {unknown}"
         return _joined(clauses)
 
+    @property
+    def _places(self) -> list[str]:
+        return list(dict.fromkeys(part.place for part in self.parts))
+
+    @property
+    def _members(self) -> list[Component]:
+        return list(dict.fromkeys(part.component for part in self.parts))
+
+    def _carried(self, shared: Sequence[str], briefly: bool) -> str:
+        if len(self._places) > 1:
+            return "what stands there"
+        if not shared:
+            return "little that differs between prompts"
+        own = (name for part in self.parts for name in Doing.of(part).carries or ())
+        more = dict.fromkeys(name for name in own if name not in shared)
+        also = " (some of them more)" if briefly else f" (some also {variables_label(more)})"
+        mainly = "mainly " * any(part.mainly for part in self.parts)
+        return mainly + variables_label(shared) + also * bool(more)
+
     def _steering(self) -> str:
-        """By what the queries or the keys of each of its heads bring."""
-        each = [(needed(x.queries) or ()) + (needed(x.keys) or ()) for x in self.parts]
-        names = [name for name in dict.fromkeys(each[0]) if all(name in own for own in each)]
-        return f", steered by {variables_label(names)}," if names else ""
+        """What the strongest head's queries bring or, if it has no rule, also its keys."""
+        each = [
+            (needed(part.queries) or ()) + (() if self.doing.rule else needed(part.keys) or ())
+            for part in self.parts
+        ]
+        if not (names := dict.fromkeys(each[0])):
+            return ""
+        count = sum({*names} <= {*own} for own in each)
+        who = "It" if len(each) == 1 else "They" if count == len(each) else f"{count} of them"
+        return f". {who} {'is' if count == 1 else 'are'} steered by {variables_label(names)}"
 
     def _neurons(self) -> str:
         opened = [part.opened for part in self.parts if part.opened and part.opened.holds]
@@ -115,140 +149,11 @@ class Step:
         effects = [part.writes.direct_effect for part in self.parts if part.writes]
         if len(effects) < len(self.parts):
             return []
-        if all(effect.high < 0 for effect in effects):
+        if all(effect.high < -_LEAST_DIRECT_EFFECT for effect in effects):
             return [f"work{s} directly against the right answer"]
-        return [f"add{s} directly to the right answer"] * all(x.low > 0 for x in effects)
+        helps = all(effect.low > _LEAST_DIRECT_EFFECT for effect in effects)
+        return [f"add{s} directly to the right answer"] * helps
 
 
 def _joined(clauses: Sequence[str]) -> str:
     return ", and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
-
-
-@dataclass(frozen=True)
-class Algorithm:
-    account: Account
-
-    @cached_property
-    def steps(self) -> list[Step]:
-        """The groups with the most at stake, in the order in which information can flow."""
-        parts = self.account.parts.values()
-        groups = [
-            [
-                x
-                for x in group
-                if at_stake(x) >= max(SLIGHT, _SHARE_OF_STRONGEST * at_stake(group[0]))
-            ]
-            for group in _alike(parts)
-        ]
-        groups.sort(key=lambda group: -sum(map(at_stake, group)))
-        chosen = [part for group in groups[:MOST_STEPS] for part in group]
-        failures = [self.account.parts.get(name) for name in self.account.failures]
-        told = (x for x in parts if x in chosen or x in failures or _given(x))
-        return [Step(group, n) for n, group in enumerate(self._in_order(told), 1)]
-
-    @cached_property
-    def weaker(self) -> list[Step]:
-        told = [part for step in self.steps for part in step.parts]
-        return [*map(Step, self._in_order(x for x in self.account.parts.values() if x not in told))]
-
-    def step_of(self, component: Component | None, place: str) -> Step | None:
-        """Among the numbered ones."""
-        return next((x for x in self.steps_with(component) if x.place == place and x.number), None)
-
-    def steps_with(self, component: Component | None) -> list[Step]:
-        """That head or MLP alone, at each of its places. The most at stake comes first."""
-        return self._alone.get(component, [])
-
-    def failure(self) -> str | None:
-        account = self.account
-        if account.holds:
-            return None
-        where = listed(part_label(x) for x in map(account.parts.get, account.failures) if x)
-        return (
-            "The explanation's claims do not hold together"
-            + f": they lose most in {where}" * bool(where)
-        )
-
-    def joint_test(self) -> str:
-        account = self.account
-        return (
-            f"With each part limited to what it passes on, all at once, KL removed is "
-            f"{interval(account.kl_removed)}. It is {interval(account.circuit)} with no limit, and "
-            f"{interval(account.shuffled)} with the same claims dealt to the wrong parts"
-            f"{self._unspecific()}. All three are under mean ablation, on "
-            f"{plural(account.examples, 'held-out prompt')}"
-        )
-
-    def joint_test_briefly(self) -> str:
-        account = self.account
-        return (
-            f"KL removed under means: all claims {interval(account.kl_removed)}, the circuit "
-            f"{number(account.circuit.mean)}, shuffled claims {number(account.shuffled.mean)}"
-            f"{self._unspecific()}"
-        )
-
-    def own_claims(self) -> list[str]:
-        """The verdict on each claim that the user made."""
-        verdicts = []
-        for part in self.account.parts.values():
-            claim = f"Your claim that {part_label(part)}"
-            if part.given:
-                what = f"only {variables_label(part.carries)}" if part.carries else "nothing"
-                verdicts.append(f"{claim} passes on {what} {_verdict(part.output.holds)}")
-                if part.carries and needed(part.output) == ():
-                    verdicts[-1] += ", but only because little is at stake"
-            if (looks := part.looks) and looks.given:
-                verdicts.append(f"{claim} {looking_label(looks.rule)} {_verdict(looks.holds)}")
-        return verdicts
-
-    def folded(self) -> str | None:
-        count = sum(len(step.parts) for step in self.weaker)
-        return f"{plural(count, 'other part')} with less at stake" if count else None
-
-    def text(self) -> list[str]:
-        """All but the evidence, as lines."""
-        steps = (f"{step.number}. {step.sentence()}" for step in self.steps)
-        folded = self.folded() and f"Not listed: {self.folded()}"
-        lines = [self.failure(), *self.own_claims(), *steps, folded, self.joint_test()]
-        return [f"{line}." for line in lines if line]
-
-    def _unspecific(self) -> str:
-        clear = self.account.shuffled.high < self.account.kl_removed.low
-        return "" if clear else ", which is not clearly worse"
-
-    @cached_property
-    def _alone(self) -> dict[Component | None, list[Step]]:
-        each = [Step([x], step.number) for step in self.steps + self.weaker for x in step.parts]
-        found: dict[Component | None, list[Step]] = defaultdict(list)
-        for step in sorted(each, key=lambda step: -at_stake(step.parts[0])):
-            found[step.parts[0].component].append(step)
-        return dict(found)
-
-    def _in_order(self, parts: Iterable[PartAccount]) -> list[list[PartAccount]]:
-        """Every edge runs up the layers, so groups go by their strongest part's, then by place."""
-        places = {place: index for index, place in enumerate(self.account.places)}
-
-        def order(group: list[PartAccount]) -> tuple[int, bool, int]:
-            first = group[0].component
-            return first.layer, first.kind == "mlp", places.get(group[0].place, len(places))
-
-        return sorted(_alike(parts), key=order)
-
-
-def no_explanation(explanation: Account | Skipped | None) -> str | None:
-    return f"No explanation: {explanation.skipped}" if isinstance(explanation, Skipped) else None
-
-
-def _alike(parts: Iterable[PartAccount]) -> list[list[PartAccount]]:
-    groups = defaultdict(list)
-    for part in sorted(parts, key=lambda part: -at_stake(part)):
-        groups[part.place, part.component.kind, Doing.of(part)].append(part)
-    return list(groups.values())
-
-
-def _given(part: PartAccount) -> bool:
-    return part.given or bool(part.looks and part.looks.given)
-
-
-def _verdict(holds: bool) -> str:
-    return "holds" if holds else "does not hold"

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 from probes.graph.sites import LAST, Component
 from probes.records import ran
 from probes.report import wiring
+from probes.report.algorithm import Algorithm
 from probes.report.formats import by_effect, listed, pairs_name, percent
-from probes.report.steps import Algorithm
 from probes.report.task_text import needed_tokens, usual_words
 from probes.results.circuit import CircuitResult, SearchResult
 from probes.results.explanations import FOCUSED, NEEDED, Acts, NodeLabel, Reads, Role

@@ -70,10 +70,19 @@ _TERMS = {
         "the model's score (logit) for the right answer, less its score for the wrong one"
     ),
     "logit lens": Term("reading the answer off an early layer, as if that layer were the last"),
+    "loss": Term(
+        "how far one edit moves the circuit's predictions, on the scale of KL removed; the edit "
+        "takes away what is claimed, or all else",
+        "loss(?= with)",
+    ),
     "MLP": Term(
         "the part of each layer that works on one token at a time; L3MLP is that of layer 3, and "
         "L3H5 is attention head 5 of layer 3, counting from 0",
         "MLPs?",
+    ),
+    "passes on": Term(
+        "the rest of the circuit needs only these variables of the prompt from that part's output",
+        "pass(?:es)? on",
     ),
     "patching": Term(
         "what is lost when one part's output is taken from the corrupt prompt", r"patch(?:ing|ed)"
@@ -98,6 +107,9 @@ _TERMS = {
         "a head that puts most of its attention on the first token, and so idles", "sinks?"
     ),
     "span": Term("a part of the prompt with a name, such as the changed tokens or the last one"),
+    "steered": Term(
+        "of a head: these variables reach it through the inputs that decide where it looks"
+    ),
     "swap": Term(
         "copying what stands for one fact from one prompt into another; it is right if the model "
         "then answers as if that fact had changed",

@@ -247,10 +247,10 @@ def _write(axes: Axes, picture: _Picture, group: Group, box: Box, grid: Grid) ->
         x, reach = box.middle + 0.36 * size, _text_width(text, size) / 2
         axes.text(x, y, text, ha="center", size=size, rotation=90, rotation_mode="anchor", c=INK)
         return [box._replace(bottom=y - reach, top=y + reach)]
-    found, tag = [], picture.tag(group)
+    found, tags = [], picture.tag(group)
     for row, lines in picture.lines[group].items():
         for number, line in enumerate(lines):
-            colour = "white" if not group.parts else _TAG if line in tag else INK
+            colour = "white" if not group.parts else _TAG if line in tags else INK
             y = grid.level(row) + (size + 1) * ((len(lines) - 1) / 2 - number) - 0.36 * size
             axes.text(box.middle, y, line, ha="center", size=size, c=colour)
             reach = _text_width(line, size) / 2

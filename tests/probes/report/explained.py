@@ -45,9 +45,9 @@ def account(place="A", variable="name"):
         **part(f"L2MLP @ {place}", [variable], 0.01),
         **{k: x for head in range(3) for k, x in part(f"L2H{head} @ last", [], 0).items()},
         **part("L3H0 @ last", ["order"], 0.3, holds=False, looks=looks("largest", holds=False)),
-        **part("L4H0 @ last", [variable], 0.3, **steered),
+        **part("L4H0 @ last", [variable, "mood"], 0.3, mainly=depends([variable], 0.3), **steered),
         **part("L4H1 @ last", [variable], 0.6, **steered),
-        **part("L5H0 @ last", [variable], 0.2, **steered),
+        **part("L5H0 @ last", [variable, "order"], 0.2, **copying),
         **part("L5H1 @ last", [variable], 0.1, writes=writes("suppresses", -1)),
     }
     return {

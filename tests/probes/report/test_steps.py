@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 import probes
 from circuits.models.loading.by_name import built_subject
+from probes.report.algorithm import MOST_STEPS, Algorithm
 from probes.report.figures.catalogue import charts
-from probes.report.steps import MOST_STEPS, Algorithm
 from probes.results.account import Account
 from tests.probes.report.explained import account, explained_results, failing, looks, part
 from tests.probes.report.pages import opened
@@ -25,8 +25,8 @@ STEPS = [
     "At “A”, L0MLP passes on “name” mostly through 2 neurons.",
     "At “B”, L1H0 looks for the token after an earlier copy, and passes on “order”.",
     "At the last token, L3H0 takes part; what it passes on is not explained.",
-    "At the last token, L4H1, L4H0 and L5H0, steered by “order”, look at “A”, pass on “name”, and "
-    "copy the token that they read.",
+    "At the last token, L4H1, L4H0 and L5H0 look at “A”, pass on mainly “name” (some also "
+    "“order”), and copy the token that they read. 2 of them are steered by “order”.",
     "At the last token, L5H1 passes on “name”, and suppresses the token that it reads.",
 ]
 FAILURE = "The explanation's claims do not hold together: they lose most in L3H0 at the last token"
@@ -71,6 +71,16 @@ def test_a_users_claims_get_a_verdict_however_little_is_at_stake():
         "Your claim that L3H0 at the last token passes on only “order” does not hold.",
     ]
     assert "3. At the last token, L2H0 passes on little that differs between prompts." in lines
+
+
+def test_an_mlp_that_passes_on_each_places_own_word_is_one_step():
+    parts = part("L0MLP @ A", ["A"], 1) | part("L0MLP @ B#2", ["B"], 0.5)
+    parts |= part("L1MLP @ B", ["B"], 0.5) | part("L0MLP @ last", ["A"], 0.5)
+    assert printed(account() | {"parts": parts})[:-1] == [
+        "1. At “A” and the second “B”, L0MLP passes on what stands there.",
+        "2. At the last token, L0MLP passes on “A”.",
+        "3. At “B”, L1MLP passes on “B”.",
+    ]
 
 
 PARTS = st.dictionaries(
@@ -147,7 +157,11 @@ def test_the_page_opens_with_the_steps_and_each_opens_its_evidence(visit, source
                 "0.003 [-0.007, 0.013]",
             ],
         ]
-        assert ["Its queries bring “order”", "yes"] in [row[:2] for row in rows(3)]
+        assert {row[0] for row in rows(3) if row[1] == "yes"} >= {
+            "Its queries bring “order”",
+            "It passes on “name” and “mood”",
+            "It passes on mainly “name”",
+        }
         assert rows(0)[2][0] == "L0N7" and "80% of its variance" in rows(0)[2][1]
         for step, words in [
             (1, "70% [69%, 71%] of its attention"),
