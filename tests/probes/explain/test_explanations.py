@@ -143,7 +143,7 @@ def test_labels_by_coin_flip_have_no_explanation():
 def test_a_direction_is_sought_in_the_parts_that_carry_its_variable():
     found = find_circuit(built_subject(BITS), level="nodes", examples=48)
     bit = found["interchange"]["variables"]["bit"]
-    assert bit["holds"] and bit["site"] == ["L0H0"]
+    assert bit["holds"] and bit["site"] == "L0H0"
     assert "L0H0" in bit["sites_tried"] and "L1H0" not in bit["sites_tried"]
 
 
