@@ -34,7 +34,7 @@ class Explanation(Account):
     def _repr_html_(self) -> str:
         from probes.report.page import explanation_page  # its figures take a second to import
 
-        return framed(explanation_page(Algorithm(self)), height=480)
+        return framed(explanation_page(Algorithm(self)), height=600)
 
     def __getitem__(self, key: str) -> Any:
         return self.model_dump(mode="json")[key]

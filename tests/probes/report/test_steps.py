@@ -190,6 +190,8 @@ def test_a_box_and_a_part_say_what_their_step_says(visit, source):
         assert panel.locator(".scroll").first.evaluate("x => x.scrollWidth <= x.clientWidth")
         page.locator(".evidence").evaluate_all("all => all.forEach(x => x.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        heading = page.locator(".evidence th", has_text="Holds").first
+        assert heading.bounding_box()["height"] < 60, "no word of it is broken up"
 
 
 @pytest.mark.slow
@@ -206,6 +208,7 @@ def test_users_names_stay_text_in_the_steps(visit):
     assert "\x1b" not in screen_text(found) + "".join(printed(found["explanation"]))
     with visit(render_page(found)) as page:
         expect(page.locator(".step").first).to_contain_text(f"passes on “{spelt}”")
+        expect(page.locator("#figure-circuit svg")).to_contain_text("$\\q$\\x1b[2J")
         page.locator('#algorithm > ol [data-component="L0MLP"]').click()
         expect(page.locator("#inspector td").first).to_have_text(f"It passes on “{spelt}”")
     explanation = probes.Explanation.model_validate(found["explanation"])
