@@ -61,7 +61,8 @@ class Cutting:
         """On these rows of the `study_of`. A search's replacements owe nothing to other rows."""
         mean_of_pairs = method == "mean" and self.level == "edges" and study.audit is not None
         if method == "scrambled" or mean_of_pairs:
-            found = study.places_of_pairs.ablator(method, study.ablator("corrupt"), rows, study.rng)
+            whole = study.ablator("corrupt")
+            found = study.places_of_pairs.ablator(method, whole, rows, study.rng, choosing)
         elif choosing and isinstance(study.task, PairTask) and method in ("mean", "resample"):
             found = study.of_pairs(study.task.of_rows(rows)).ablator(method)
         else:

@@ -27,7 +27,12 @@ class PlacesOfPairs:
         self.line_up = line_up_for(self.marked, task.one_format)
 
     def ablator(
-        self, method: str, whole: Ablator, rows: list[int], rng: Callable[[str], Generator]
+        self,
+        method: str,
+        whole: Ablator,
+        rows: list[int],
+        rng: Callable[[str], Generator],
+        choosing: bool,
     ) -> Ablator:
         """`scrambled` or `mean`, drawn from just these rows of an ablator of all the pairs."""
         clean, corrupt = ([x[row] for row in rows] for x in (self.marked, self.corrupt))
@@ -35,7 +40,9 @@ class PlacesOfPairs:
         own = replace(whole.of_rows(rows), method=method, examples=self._divided(rows))
         if method == "scrambled":
             return replace(own, replacement=Scrambled.drawn(scrambler, rng("ablation/scrambled")))
-        mean, count = mean_of_scrambled(own.engine, scrambler, self.line_up, rng("ablation/mean"))
+        mean, count = mean_of_scrambled(
+            own.engine, scrambler, self.line_up, rng("ablation/mean"), not choosing
+        )
         return replace(own, replacement=mean, references=count)
 
     def with_places(self, ablator: Ablator, rows: list[int], needed: Sequence[str]) -> Ablator:

@@ -117,11 +117,14 @@ def line_up_for(examples: Sequence[Example], one_format: bool) -> LineUp:
 
 
 def mean_of_scrambled(
-    engine: Engine, scrambler: Scrambler, line_up: LineUp, rng: Generator
+    engine: Engine, scrambler: Scrambler, line_up: LineUp, rng: Generator, replicated: bool = True
 ) -> tuple[Mean, int]:
-    """For `divided` copies of its examples, with the number of prompts that it averages."""
+    """For `divided` copies of its examples, with the number of prompts that it averages.
+
+    A search has no use for replicates, which take eight times the mean's own memory.
+    """
     references = scrambler.references(scrambler.examples, line_up, rng)
-    folds = [number % REPLICATES for number in range(len(references))]
+    folds = [number % REPLICATES for number in range(len(references))] if replicated else None
     placed = list(map(divided, scrambler.examples))
     return Mean(engine, placed, references, engine.outputs, folds, line_up), len(references)
 

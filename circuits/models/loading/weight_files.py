@@ -12,6 +12,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
 from circuits.models.loading.hub import only_pickles
+from circuits.support.allocator import return_freed_memory
 from circuits.support.devices import total_gpu_memory
 from circuits.support.errors import InputError
 from circuits.support.memory import require_memory
@@ -43,6 +44,7 @@ def read_model(
             attn_implementation="eager",
             output_loading_info=True,
         )
+    return_freed_memory()  # of the threads that read them
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} of its weights, such as {missing[0]}")
     model.config.architectures = [type(model).__name__]

@@ -10,6 +10,7 @@ layer's heads that it has an edge from, and the replacements of the others.
 """
 
 from bisect import bisect
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -21,9 +22,12 @@ from torch.nn import functional
 
 from circuits.models.layers.maps import HALF_PRECISION, Norm, widened
 from circuits.models.layers.transformer import Attention, Transformer
+from probes.engine.budget import for_device
 from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
 from probes.engine.edges.plan import HeadStep, MlpStep, Plan, Reading, Readings
 from probes.engine.edges.points import Edits, edited, touches
+
+_STACKED_SENDERS = 32
 
 Strengths = Float[Tensor, "#row edge"]
 """For each edge of a plan, from 0 where it is replaced to 1 where it is kept."""
@@ -106,7 +110,8 @@ def run_plan(
 class _Mixed(torch.autograd.Function):
     """The empty circuit's stream plus, for each port, a weighted sum of the senders' changes.
 
-    Autograd would keep each layer's stack of them, which grows with the square of the depth.
+    Autograd would keep each layer's stack of them, which grows with the square of the depth. Even
+    stacks that are freed would leave as much in gaps, were each a little larger than the last.
     """
 
     @staticmethod
@@ -117,14 +122,28 @@ class _Mixed(torch.autograd.Function):
         *heard: Window,
     ) -> Ports:
         ctx.save_for_backward(matrix, *heard)
-        mixed = torch.baddbmm(stream.flatten(2), matrix, torch.stack(heard, 1).flatten(2))
+        mixed = stream.flatten(2)
+        for part, sent in _stacks(matrix, heard):
+            mixed = torch.baddbmm(mixed, part, sent)
         return mixed.unflatten(2, stream.shape[2:])
 
     @staticmethod
     def backward(ctx: Any, gradient: Ports) -> tuple[Tensor | None, ...]:
         (matrix, *heard), flat = ctx.saved_tensors, gradient.flatten(2)
-        of_matrix = flat @ torch.stack(heard, 1).flatten(2).mT
-        return None, of_matrix, *(matrix.mT @ flat).unflatten(2, gradient.shape[2:]).unbind(1)
+        of_matrix, of_heard = [], list[Tensor]()
+        for part, sent in _stacks(matrix, heard):
+            of_matrix.append(flat @ sent.mT)
+            of_heard += (part.mT @ flat).unflatten(2, gradient.shape[2:]).unbind(1)
+        return None, torch.cat(of_matrix, 2), *of_heard
+
+
+def _stacks(
+    matrix: Float[Tensor, "row port sender"], heard: Sequence[Window]
+) -> Iterator[tuple[Float[Tensor, "row port few"], Float[Tensor, "row few span*d_model"]]]:
+    size = for_device(_STACKED_SENDERS, matrix.device)
+    for first in range(0, len(heard), size):
+        few = slice(first, first + size)
+        yield matrix[..., few], torch.stack([*heard[few]], 1).flatten(2)
 
 
 def _through_norms(
@@ -197,7 +216,7 @@ def _head_changes(
         mixed = attention_here.attend(queries, keys, values, visible)
     replaced = _pick(here.of(baseline.heads[step.layer]), heads, 2)
     change = mixed.transpose(0, 1) - replaced.permute(2, 0, 1, 3)
-    written = _product(change.flatten(1, 2), _weights_of(heads, attention.output_by_head))
+    written = _ByHead.apply(change.flatten(1, 2), attention.output_by_head, heads)
     return written.unflatten(1, positions.shape)
 
 
@@ -209,8 +228,8 @@ def _project_each(
         own = zip(heads, normed, strict=True)
         return torch.stack([attention.project_one(part, head, x) for head, x in own], 2)
     projection, norm = attention.projection(part), attention.projection_norm(part) or Norm()
-    weights = _weights_of(heads, projection.weight.T.unflatten(0, (-1, attention.d_head)))
-    projected = _product(normed.flatten(1, 2), weights.mT)
+    weights = projection.weight.T.unflatten(0, (-1, attention.d_head))
+    projected = _ByHead.apply(normed.flatten(1, 2), weights.mT, heads)
     if projection.bias is not None:
         projected = projected + _pick(projection.bias.view(-1, 1, attention.d_head), heads)
     return norm(projected).unflatten(1, normed.shape[1:3]).permute(1, 2, 0, 3)
@@ -225,8 +244,22 @@ def _weights_of(heads: list[int], weights: Float[Tensor, "head a b"]) -> Float[T
     return picked.contiguous() if weights.dtype in HALF_PRECISION else picked
 
 
-def _product(values: Tensor, weights: Tensor) -> Tensor:
-    return widened(values.to(weights.dtype) @ weights)
+class _ByHead(torch.autograd.Function):
+    """Each head's values times its frozen weights, of which autograd would keep a copy."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        values: Float[Tensor, "chosen token a"],
+        weights: Float[Tensor, "head a b"],
+        heads: list[int],
+    ) -> Float[Tensor, "chosen token b"]:
+        ctx.weights, ctx.heads = weights, heads
+        return widened(values.to(weights.dtype) @ _weights_of(heads, weights))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _ByHead.apply(gradient, ctx.weights.mT, ctx.heads), None, None
 
 
 def _on_device(indices: list[int], beside: Tensor) -> Int[Tensor, "index"]:

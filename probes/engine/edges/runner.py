@@ -30,8 +30,9 @@ _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
 _KEPT_PER_LAYER = 4
 """About how many vectors a layer holds for each token before an example's window."""
-_KEPT_BYTES = 600_000_000
-"""Baselines are kept for reuse up to this size in all, or to a third of the free memory."""
+_KEPT_BYTES, _KEPT_BYTES_IF_LARGE, _LARGE_WEIGHTS = 600_000_000, 150_000_000, 1_500_000_000
+"""Baselines are kept for reuse up to this size in all, or to a third of the free memory.
+A large model's passes need that room themselves, and few of its baselines would fit."""
 _KEPT = KeptBaselines()
 _RECENT = 5
 """A baseline costs more than a step on it, so every other one of the last few is used again."""
@@ -77,7 +78,9 @@ class EdgeRunner:
         self.examples, self.replacement = examples, replacement
         self._planner, device = self._plan_batches(), self.engine.device
         self._model_normed: dict[int, Tensor] = {}
-        self._limit = min(for_device(_KEPT_BYTES, device), free_memory_on(device) // 3)
+        weights = sum(weight.nbytes for weight in self.engine.model.parameters())
+        wanted = _KEPT_BYTES if weights < _LARGE_WEIGHTS else _KEPT_BYTES_IF_LARGE
+        self._limit = min(for_device(wanted, device), free_memory_on(device) // 3)
 
     def _forget(self) -> None:
         _KEPT.forget()

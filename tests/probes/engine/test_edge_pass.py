@@ -187,3 +187,11 @@ def test_a_product_with_frozen_weights_has_the_usual_gradient(monkeypatch):
     inputs.requires_grad_()
     outputs = matmul.affine(inputs, weight, bias), inputs @ weight + bias
     torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), inputs) for x in outputs))
+
+
+def test_senders_stacked_a_few_at_a_time_give_the_same_gradients(monkeypatch):
+    examples, donors = ragged_examples(rng(), 4, 2)
+    runner = EdgeRunner(make_engine(random_transformer()), examples, Donors(donors))
+    expected = integrated_gradients(runner, rng(), 1)
+    monkeypatch.setattr("probes.engine.edges.forward._STACKED_SENDERS", 2)
+    np.testing.assert_allclose(integrated_gradients(runner, rng(), 1), expected, atol=1e-5)
