@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from circuits.support.errors import Unavailable
 from circuits.tasks.examples import Example
 from probes.engine import Engine, Mean, Replacement
 from probes.engine.batches import Batch
@@ -110,6 +111,8 @@ class Bench:
 
     def stage(self, marked: Sequence[Example], compared: bool = False) -> Stage:
         """Only prompts that are `compared` have the model's own output."""
+        if any(len(each.tokens) > self.study.subject.context for each in marked):
+            raise Unavailable("mixing its prompts gives one that is beyond the model's context")
         self.mean.cover(marked)
         runner = self._runner.for_a_small_circuit([*map(divided, marked)], compared)
         return Stage(runner, self.edges, self._neurons)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from circuits.support.errors import InputError, unknown_name
@@ -17,7 +18,7 @@ Target = str | int | Iterable[str]
 
 @dataclass(frozen=True)
 class Hypotheses:
-    """By names such as `L9H9 @ last`. One without a place stands for every place that it has."""
+    """By names such as `L9H9 @ last`. One without a place stands for all its other places."""
 
     carries: Mapping[str, str | Iterable[str]] = field(default_factory=dict)
     looks_for: Mapping[str, Target] = field(default_factory=dict)
@@ -39,7 +40,7 @@ def _by_part(keyword: str, claims: Any, bench: Bench) -> list[tuple[Part, Any]]:
     if not isinstance(claims, Mapping):
         raise InputError(f"{keyword} takes a dictionary, by names such as 'L9H9 @ last'")
     found = []
-    for name, claim in claims.items():
+    for name, claim in sorted(claims.items(), key=lambda item: "@" in str(item[0])):
         site, _, place = str(name).partition("@")
         own = [part for part in bench.parts if part.component == Component.parse(site)]
         if not (parts := [part for part in own if place.strip() in ("", part.at)]):
@@ -56,10 +57,15 @@ def _texts(keyword: str, given: Any) -> list[str]:
 
 
 def _rule(target: Any, bench: Bench) -> Rule:
-    if isinstance(target, int) and not isinstance(target, bool) and target >= 0:
-        return Rule(kind="distance", detail=target)
+    if isinstance(target, Integral) and not isinstance(target, bool) and int(target) >= 0:
+        return Rule(kind="distance", detail=int(target))
     if not isinstance(target, str):
-        return Rule(kind="tokens", detail=tuple(sorted(_texts("looks_for", target))))
+        if not isinstance(target, Iterable) or not (tokens := _texts("looks_for", target)):
+            raise InputError(
+                "looks_for takes a place, a rule, a distance of 0 or more, or a list of tokens, "
+                f"not {str(target)[:40]}"
+            )
+        return Rule(kind="tokens", detail=tuple(sorted(tokens)))
     named: dict[str, Rule] = {rule.kind: rule for rule in BY_CONTENT}
     named |= {place: Rule(kind="place", detail=place) for place in bench.places}
     if target not in named:

@@ -17,8 +17,8 @@ from probes.results.account import ENOUGH, Looking, Rule, restored
 _FORCED = 3
 """How many of the rules that fit a head's attention are tried."""
 _NEARLY_AS_GOOD = 0.05
-_LEAST_ATTENTION = 0.05
-"""A rule whose tokens get less says only that the head rests, however well forcing it works."""
+_LEAST_SHARE = 0.25
+"""Of the attention that does not rest on the first token, a rule's tokens must get this much."""
 
 
 class Seen(NamedTuple):
@@ -41,6 +41,8 @@ class Forcing(NamedTuple):
     on_target: float
     resting: float
     """The share of the remainder that the first token gets. The other tokens divide the rest."""
+    usually_first: float = 0
+    """What the first token gets as a resting place, on average."""
 
     @classmethod
     def fitted(cls, rule: Rule, glances: Sequence[Glance]) -> Self:
@@ -49,11 +51,12 @@ class Forcing(NamedTuple):
         on_target = np.mean([row[where].sum() for row, where in picked if where] or [1])
         first = sum(row[0] for row, where in picked if 0 not in where)
         remainder = sum(1 - row[where].sum() for row, where in picked if 0 not in where)
-        return cls(rule, float(on_target), min(float(first / max(remainder, 1e-6)), 1))
+        resting = min(float(first / max(remainder, 1e-6)), 1)
+        return cls(rule, float(on_target), resting, float(first / len(picked)))
 
     def blind(self) -> Self:
         """The control: what the rule's tokens would get is spread over all but the first."""
-        return type(self)(None, 0, self.resting * (1 - self.on_target))
+        return type(self)(None, 0, self.usually_first)
 
     def change(self, seen: Seen) -> Change:
         forced = np.zeros(seen.recording.shape)
@@ -110,12 +113,18 @@ def run(
             rule=rule,
             at_stake=at_stake,
             lost=lost,
-            holds=works and gets.mean >= _LEAST_ATTENTION,
+            holds=works and _draws_attention(rule, glances),
             given=head in given,
             attention=gets,
             same_as=[other for other in others if rules.pick_alike(rule, other, glances)],
         )
     return found
+
+
+def _draws_attention(rule: Rule, glances: Sequence[Glance]) -> bool:
+    picked = [(glance.attention, rules.targets(rule, glance)) for glance in glances]
+    active = sum(1 if 0 in where else 1 - row[0] for row, where in picked)
+    return bool(sum(row[where].sum() for row, where in picked) > _LEAST_SHARE * max(active, 1e-3))
 
 
 def _best(side: Side, seen: Seen) -> Forcing | None:
@@ -125,7 +134,7 @@ def _best(side: Side, seen: Seen) -> Forcing | None:
         # In text, a longer distance is constant only because the prompts have few wordings.
         candidates.sort(key=lambda rule: rule.kind == "distance" and rule.detail not in (0, 1))
     gets = {rule: rules.attention_on(rule, glances).mean() for rule in candidates}
-    for rule in rules.ranked([x for x in candidates if gets[x] >= _LEAST_ATTENTION], glances):
+    for rule in rules.ranked([x for x in candidates if _draws_attention(x, glances)], glances):
         if len(distinct) < _FORCED and not any(
             rules.pick_alike(rule, x, glances) for x in distinct
         ):

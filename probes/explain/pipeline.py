@@ -26,7 +26,7 @@ from probes.graph.sites import Edge, reading_heads
 from probes.measures import behaviour
 from probes.results.account import ENOUGH, HOLDING_TOGETHER, SLIGHT, Account, PartAccount
 from probes.results.study import Verdict
-from probes.study.halves import Halves, Prompts, unseen_rows
+from probes.study.halves import Prompts, unseen_rows
 from probes.study.judge import covers_edges
 from probes.study.study import Study
 
@@ -85,7 +85,7 @@ def explain(
 
     steered = {key: tests.get(signal) for key, (signal, _) in inputs.items()}
     by_stake = sorted(bench.parts, key=lambda part: tests[_output(part)].at_stake.mean)
-    busiest = {part.component: part for part in by_stake}
+    busiest = {inputs[part, "K"][0]: part for part in by_stake if (part, "K") in inputs}
     parts = {
         part.name: PartAccount(
             component=part.component,
@@ -96,7 +96,7 @@ def explain(
             mainly=mainly.get(_output(part)),
             looks=looks.get(part),
             queries=steered.get((part, "Q")),
-            keys=steered.get((part, "K")) if busiest[part.component] == part else None,
+            keys=steered.get((part, "K")) if part in busiest.values() else None,
             writes=writes.get(part),
             opened=opened.get(part),
         )
@@ -114,12 +114,13 @@ def explain(
         places=list(bench.places),
         variables=bench.variables.other_names,
         examples=len(testing.units),
+        held_out=seen is not None,
         chosen_on=len(choosing.units),
     )
 
 
 def _sides(bench: Bench, seen: Prompts | None) -> tuple[Side, Side]:
-    """The prompts that chose the circuit choose the claims too, if the study has enough of them."""
+    """Those that chose the circuit choose the claims too, with others if they are too few."""
     study = bench.study.paired
     if not bench.parts:
         raise Unavailable("no head or MLP of the circuit leads to the output")
@@ -132,27 +133,25 @@ def _sides(bench: Bench, seen: Prompts | None) -> tuple[Side, Side]:
     most_choosing = _FOR_A_SMALL_MODEL
     if study.subject.pretrained:
         most_choosing = min(max(_PROMPTS_TIMES_PARTS // len(bench.parts), _FEWEST), _MOST)
-    testing = unseen_rows(study, "corrupt", seen, range(study.count))
-    choosing = sorted({*range(study.count)} - {*testing})
-    if len(choosing) < min(most_choosing, len(testing) // 2):
-        if len(study.first_family.units) < 2 * _LEAST_EXAMPLES:
-            choosing = testing = []
-        else:
-            halves = Halves.at_random(study, "corrupt")
-            choosing, testing = halves.choosing, sorted({*halves.judged} & {*testing})
-    rng, sides = study.rng("explain/sides"), []
-    for name, rows, most in (
-        ("choosing", choosing, most_choosing),
-        ("testing", testing, 2 * most_choosing),
-    ):
-        sides.append(Side(bench, sorted(rng.permutation(rows)[:most].tolist()), name))
-        if not rows or len(sides[-1].units) < _LEAST_EXAMPLES:
-            raise Unavailable(
-                f"it takes {_LEAST_EXAMPLES} distinct prompts to choose claims, and as many others "
-                "to test them"
-            )
+    row_of = {x.tokens: row for row, x in reversed([*enumerate(bench.prompts.marked)])}
+    distinct = study.rng("explain/sides").permutation(sorted(row_of.values())).tolist()
+    unseen = unseen_rows(study, "corrupt", seen, distinct)
+    used = [row for row in distinct if row not in unseen]
+    lent = max(min(most_choosing, len(distinct) // 2) - len(used), 0)
+    choosing = Side(bench, _filling([*used, *unseen[:lent]], most_choosing), "choosing")
+    testing = Side(bench, _filling(unseen[lent:], 2 * most_choosing), "testing")
+    if any(not side.rows or len(side.units) < _LEAST_EXAMPLES for side in (choosing, testing)):
+        raise Unavailable(
+            f"it takes {_LEAST_EXAMPLES} distinct prompts to choose claims, and as many others "
+            "to test them"
+        )
     bench.mean.cover(bench.prompts.marked)
-    return sides[0], sides[1]
+    return choosing, testing
+
+
+def _filling(rows: list[int], room: int) -> list[int]:
+    """Few prompts are each used several times, with other prompts to lend to them."""
+    return sorted(rows[:room] * max(room // max(len(rows), 1), 1))
 
 
 def _require_something_to_explain(side: Side) -> np.ndarray:

@@ -22,7 +22,7 @@ from probes.results.account import Neuron, Response
 
 _PROMPTS, _SHOWN = 256, 3
 _LEAST_EXPLAINED, _NEAR_TIE = 0.25, 0.05
-_FIDELITY, _LEAST_IN_A_CELL = 0.9, 8
+_FIDELITY, _LEAST_IN_A_HALF, _LEAST_IN_A_CELL = 0.9, 8, 3
 
 Labels = dict[str | None, np.ndarray]
 """Each observation's value of each variable, the coarsest first, and under None its token."""
@@ -35,7 +35,8 @@ def described(
 ) -> dict[Part, list[Neuron]]:
     variables, rng = bench.variables, bench.study.rng("explain/neurons")
     drawn = (variables.drawn(rng) for _ in range(_PROMPTS if chosen else 1))
-    recipes = list(dict.fromkeys(variables.mixed(x, x, Known(), rng) for x in drawn))
+    mixed = (variables.mixed(x, x, Known(), rng) for x in drawn)
+    recipes = list({variables.write(recipe).tokens: recipe for recipe in mixed}.values())
     stage, decode = bench.stage([*map(variables.write, recipes)]), bench.study.task.encoding.decode
     keep = {mlp.point("neurons"): partial(_picked, neurons) for mlp, neurons in chosen.items()}
     recordings, found = stage.record(keep, keep=keep), {}
@@ -56,7 +57,7 @@ def described(
         found[mlp] = [
             Neuron(
                 site=site,
-                gate=_gate(activity, labels, fitting),
+                gate=_gate(activity, labels),
                 responds_to=_response(activity, labels, fitting),
             )
             for site, activity in zip(sites, values[rows, tokens].T, strict=False)
@@ -71,7 +72,7 @@ def _picked(neurons: Int[Tensor, "neuron"], baseline: Baseline, values: Values) 
 
 def _response(activity: Activity, labels: Labels, fitting: Fitting) -> Response | None:
     own, checked = activity[fitting], activity[~fitting]
-    if min(len(own), len(checked)) < _LEAST_IN_A_CELL or checked.std() < 1e-4:
+    if min(len(own), len(checked)) < _LEAST_IN_A_HALF or checked.std() < 1e-4:
         return None
     fits = {name: _left_out_fit(own, values[fitting]) for name, values in labels.items()}
     name = next(name for name in fits if fits[name] >= max(fits.values()) - _NEAR_TIE)
@@ -94,7 +95,7 @@ def _left_out_fit(activity: Activity, values: np.ndarray) -> float:
     return float(1 - np.square(activity - predicted).mean() / max(activity.var(), 1e-30))
 
 
-def _gate(activity: Activity, labels: Labels, fitting: Fitting) -> str | None:
+def _gate(activity: Activity, labels: Labels) -> str | None:
     """By the truth-table probe's fit, if the neuron is rightly on or off in each cell."""
     names = [k for k, x in labels.items() if k is not None and set(x) == set(BOOLEAN)]
     if not 0 < len(names) <= MAX_VARIABLES:
@@ -104,7 +105,7 @@ def _gate(activity: Activity, labels: Labels, fitting: Fitting) -> str | None:
         cell = dict(zip(names, bits, strict=True))
         if (inside := np.all([labels[k] == BOOLEAN[x] for k, x in cell.items()], 0)).any():
             cells.append(cell)
-            members.append([activity[inside & half] for half in (fitting, ~fitting)])
+            members.append(np.array_split(activity[inside], 2))
     if (count := min(len(half) for cell in members for half in cell)) < _LEAST_IN_A_CELL:
         return None
     halves = (np.array([cell[half][:count] for cell in members]) for half in (0, 1))

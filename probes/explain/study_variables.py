@@ -16,7 +16,7 @@ from probes.graph.places import LAST, divided
 from probes.study.placing import marked, own_span
 from probes.study.study import Study
 
-WORDING, ORDER = "wording", "order"
+WORDING, ORDER = "rest of the prompt", "order of the places"
 """Of a pair file: all the text outside the spans, and the order in which the spans stand."""
 _POOL = 512
 """So many of a task's pairs are drawn, to find prompts with given values among them."""
@@ -122,7 +122,9 @@ def _of_places(study: Study) -> Variables:
         settling = ([*map(numbered, each.values())] for each in fillings)
         settled = [any(recurs(x) and settles(x, codes) for x in each) for each in settling]
         holder = 1 + settled.index(True) if any(settled) else 0
-        columns[holder] = {(study.audit or {})["group_by"]: list(conditions)} | columns[holder]
+        name = (study.audit or {})["group_by"]
+        name += " column" * any(name in each for each in columns)
+        columns[holder] = {name: list(conditions)} | columns[holder]
     for index, each in enumerate(fillings, 1):
         # The corrupt prompts' texts fit as well, unless something else would have to follow them.
         if len(each) == 1 and index != holder:

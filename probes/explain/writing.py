@@ -20,7 +20,8 @@ from probes.stats.estimates import Rate
 
 _ONE_IN = 2000
 """A head copies or suppresses the token that it reads if that is among this share of the vocabulary
-whose logits it moves furthest, in surely more than half of the prompts."""
+whose logits it moves furthest, in surely more than half of the prompts. Where few tokens make that
+likely by chance, it takes more."""
 _PLAUSIBLE, _SHOWN, _FEW_VALUES = 0.002, 3, 4
 _NEARLY_ALWAYS, _NO_CHANGE = 0.9, 1e-3
 
@@ -87,7 +88,7 @@ def _copying(
     for does, further in beyond.items():
         among_few = (further.sum(1) <= max(few, 1)).numpy()
         rate = statistics.proportion(side.units.of_rows(rows).sample(among_few))
-        if rate.low > 0.5:
+        if rate.low > 0.5 + 2 * max(few, 1) / raised.shape[1]:
             return does, rate
     return None
 

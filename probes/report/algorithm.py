@@ -67,18 +67,21 @@ class Algorithm:
             return None
         where = listed(part_label(x) for x in map(account.parts.get, account.failures) if x)
         return (
-            "The explanation's claims do not hold together"
+            "The explanation's claims "
+            + ("do not hold together" if account.is_decided else "may not hold together")
             + f": they lose most in {where}" * bool(where)
         )
 
     def joint_test(self) -> str:
         account = self.account
+        prompts = plural(account.examples, "held-out prompt" if account.held_out else "prompt")
+        prompts += "" if account.held_out else " that did not choose the claims"
+        prompts += "" if account.is_decided else ", too few to be sure whether they hold together"
         return (
             f"With each part limited to what it passes on, all at once, KL removed is "
             f"{interval(account.kl_removed)}. It is {interval(account.circuit)} with no limit, and "
             f"{interval(account.shuffled)} with the same claims dealt to the wrong parts"
-            f"{self._unspecific()}. All three are under mean ablation, on "
-            f"{plural(account.examples, 'held-out prompt')}"
+            f"{self._unspecific()}. All three are under mean ablation, on {prompts}"
         )
 
     def joint_test_briefly(self) -> str:
@@ -100,12 +103,15 @@ class Algorithm:
                 if part.carries and needed(part.output) == ():
                     verdicts[-1] += ", but only because little is at stake"
             if (looks := part.looks) and looks.given:
-                verdicts.append(f"{claim} {looking_label(looks.rule)} {_verdict(looks.holds)}")
+                verdict = _verdict(looks.holds)
+                if not looks.holds and looks.at_stake.mean <= SLIGHT:
+                    verdict = "cannot be tested, since where it looks there hardly matters"
+                verdicts.append(f"{claim} {looking_label(looks.rule)} {verdict}")
         return verdicts
 
     def folded(self) -> str | None:
         count = sum(len(step.parts) for step in self.weaker)
-        return f"{plural(count, 'other part')} with less at stake" if count else None
+        return plural(count, "other part") if count else None
 
     def text(self) -> list[str]:
         """All but the evidence, as lines."""

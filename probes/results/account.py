@@ -122,13 +122,14 @@ class PartAccount(Record):
     keys: IfAny[Dependence] = None
     """What steers a head through each. Unset if what enters there makes no difference.
 
-    A head's keys serve all of its places, so they are given where it has most at stake."""
+    Keys serve all of a head's places, and its whole group under grouped queries. So they are
+    given for the one of those parts that has most at stake."""
     writes: IfAny[Writing] = None
     opened: IfAny[Opening] = None
 
 
 class Account(Record):
-    """All of it is under means, and measured on prompts that chose neither circuit nor claims."""
+    """All of it is under means, and measured on prompts that did not choose the claims."""
 
     holds: bool
     kl_removed: Estimate
@@ -146,4 +147,12 @@ class Account(Record):
     variables: dict[str, list[str]]
     """Each with the other names that, in these prompts, always say the same."""
     examples: int
+    held_out: bool = False
+    """Whether those prompts are known to have had no say in the circuit either."""
     chosen_on: int
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether the whole interval lies on one side of the bar for holding together."""
+        bar = HOLDING_TOGETHER * self.circuit.mean
+        return not self.kl_removed.low < bar <= self.kl_removed.high

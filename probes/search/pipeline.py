@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from circuits.support.errors import InputError, Unavailable
+from circuits.support.errors import InputError, Unavailable, first_line
 from circuits.support.progress import Progress
 from probes.explain import roles
 from probes.explain.interchange import require_program
@@ -112,7 +112,10 @@ def _explained(study: Study, found: FoundCircuit, verdict: Verdict) -> Account |
         edges = {"edges": [*map(str, found.edges.named)], "per_head": bool(found.per_head)}
         circuit = Circuit.given(edges).plus(found.kept_neurons or ())
     measure = partial(or_skipped, partial(explain, study, circuit, found.origin.seen, verdict))
-    return study.journal.step("explanation", Account | Skipped, measure)
+    try:
+        return study.journal.step("explanation", Account | Skipped, measure)
+    except Exception as error:  # whatever went wrong, the circuit and its tests still stand
+        return Skipped(skipped=f"it failed: {first_line(error)}")
 
 
 def _best_first(found: FoundCircuit) -> list[Component]:

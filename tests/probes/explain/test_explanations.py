@@ -13,6 +13,9 @@ from circuits.models.small.architecture import untrained_twin
 from circuits.models.small.built_counter import build_counter
 from circuits.support.errors import InputError
 from probes import Circuit, Results, Study, find_circuit
+from probes.explain.bench import Bench
+from probes.explain.pipeline import _sides
+from probes.study.halves import Halves
 from tests.support import random_transformer
 
 EXPLAINED = True
@@ -56,7 +59,8 @@ def test_the_built_counter_is_explained_as_it_was_built(scramble):
 
 
 def test_a_wrong_claim_of_ones_own_fails_and_is_named(study):
-    found = study.explain(NEEDED, carries={"L0H0 @ last": "carry"}, looks_for={"L0H0": BITS - 1})
+    claims = {"L0H0 @ last": "carry", "L0H0": "bit"}  # the one with a place wins there
+    found = study.explain(NEEDED, carries=claims, looks_for={"L0H0": BITS - 1})
     part = found.parts["L0H0 @ last"]
     assert (part.given, part.carries, part.output.holds) == (True, ["carry"], False)
     assert part.looks.given and not part.looks.holds
@@ -80,6 +84,7 @@ def test_a_right_claim_of_ones_own_holds(study):
     found = study.explain(NEEDED, carries={"L0H0 @ last": ["bit"]}, looks_for={"L0H0": "source"})
     part = found.parts["L0H0 @ last"]
     assert found.holds and part.output.holds and part.looks.holds
+    assert not found.held_out and "held-out" not in str(found)  # nothing records who chose it
     assert part.output.at_stake.mean > 0.5 and part.output.lost.mean < 1e-3
 
 
@@ -97,6 +102,8 @@ def test_the_neurons_that_it_names_can_stand_for_their_mlp(study):
         ({"carries": {"L1H3": "bit"}}, "unknown part"),
         ({"carries": ["bit"]}, "takes a dictionary"),
         ({"carries": {"L0H0": 3}}, "takes text"),
+        ({"looks_for": {"L0H0": -1}}, "a distance of 0 or more"),
+        ({"looks_for": {"L0H0": []}}, "a list of tokens"),
         ({"looks_for": {"L1MLP": "source"}}, "not a head"),
         ({"looks_for": {"L0H0": "biggest"}}, "unknown place or rule"),
     ],
@@ -104,6 +111,20 @@ def test_the_neurons_that_it_names_can_stand_for_their_mlp(study):
 def test_a_claim_that_makes_no_sense_is_refused(study, claims, message):
     with pytest.raises(InputError, match=message):
         study.explain(NEEDED, **claims)
+
+
+def test_no_prompt_both_chooses_and_tests_the_claims(study):
+    bench = Bench(study, NEEDED)
+    for seen in (None, Halves.at_random(study.paired, "corrupt").seen):
+        sides = [{x.tokens for x in side.stage.examples} for side in _sides(bench, seen)]
+        assert min(map(len, sides)) >= 8 and sides[0].isdisjoint(sides[1])
+
+
+def test_an_explanation_that_fails_costs_no_results(study, monkeypatch):
+    monkeypatch.setattr("probes.search.pipeline.explain", lambda *arguments: [][0])
+    found = find_circuit(built_subject(BITS), evaluate=Circuit(["embed -> L0MLP"]), examples=16)
+    assert found["explanation"] == {"skipped": "it failed: list index out of range"}
+    assert "mean" in found["kl_removed"]
 
 
 def test_a_circuit_that_does_nothing_has_no_explanation(study):
@@ -152,5 +173,6 @@ def test_a_search_stores_its_explanation(tmp_path, no_figures):
     flags = {"examples": 48, "ablation": "mean", "method": "eap-ig"}
     find_circuit(built_subject(BITS), **flags).save(tmp_path)
     stored = Results.load(tmp_path)["explanation"]
+    assert stored["held_out"]
     assert stored["parts"]["L0H0 @ last"]["carries"] == ["bit"]
     assert stored["kl_removed"]["low"] > 0.99 > stored["shuffled"]["high"]

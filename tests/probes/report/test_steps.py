@@ -51,7 +51,7 @@ def source():
 def test_an_explanation_prints_as_its_steps_and_their_joint_test():
     *steps, folded, joint = printed(account())
     assert steps == [f"{n}. {step}" for n, step in enumerate(STEPS, 1)]
-    assert folded == "Not listed: 6 other parts with less at stake."
+    assert folded == "Not listed: 6 other parts."
     assert re.findall(r"([\d.]+) \[", joint) == ["0.90", "0.94", "0.20"]
     assert "not clearly worse" not in joint
     assert "not clearly worse" in printed(account() | {"shuffled": account()["kl_removed"]})[-1]
@@ -67,7 +67,8 @@ def test_a_users_claims_get_a_verdict_however_little_is_at_stake():
     assert lines[:3] == [
         "Your claim that L2H0 at the last token passes on only “name” holds, but only because "
         "little is at stake.",
-        "Your claim that L2H0 at the last token looks at the previous token does not hold.",
+        "Your claim that L2H0 at the last token looks at the previous token cannot be tested, "
+        "since where it looks there hardly matters.",
         "Your claim that L3H0 at the last token passes on only “order” does not hold.",
     ]
     assert "3. At the last token, L2H0 passes on little that differs between prompts." in lines
