@@ -124,7 +124,7 @@ class Step:
             return "little that differs between prompts"
         own = (name for part in self.parts for name in Doing.of(part).carries or ())
         more = dict.fromkeys(name for name in own if name not in shared)
-        also = " (some of them more)" if briefly else f" (some also {variables_label(more)})"
+        also = " (some carry more)" if briefly else f" (some also {variables_label(more)})"
         mainly = "mainly " * any(part.mainly for part in self.parts)
         return mainly + variables_label(shared) + also * bool(more)
 

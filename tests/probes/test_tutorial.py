@@ -13,7 +13,7 @@ from circuits import commands, console
 DOCS = Path(__file__).parents[2] / "docs"
 CHEAPER = {
     "scans/agreement": "--examples 12 --probes patching --no-control",
-    "scans/circuit": "--examples 32 --method eap-ig",
+    "scans/circuit": "--examples 32 --method eap-ig --ablation corrupt",
     "scans/tested": "--examples 12",
 }
 
