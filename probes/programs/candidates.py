@@ -20,6 +20,7 @@ from probes.programs.steps import (
     At,
     Earlier,
     Matches,
+    Outnumber,
     Place,
     Pointed,
     Repeated,
@@ -160,7 +161,7 @@ class Candidates:
             for shift in (0, 1):
                 start = replace(read.start, offset=read.start.offset + shift)
                 yield replace(read, start=start, stride=3 - read.stride)
-            if isinstance(mark := read.only, Among):
+            if isinstance(mark := read.only, Among | Outnumber):
                 sets = (tuple(sorted({*mark.tokens} ^ {token})) for token in self._tokens)
                 yield from (replace(read, only=replace(mark, tokens=x)) for x in sets if x)
 
@@ -172,14 +173,16 @@ class Candidates:
         yield from (Versus(sign, 1) for sign in ("==", "!=", "<", ">"))
         yield from (Versus("!=", back) for back in range(2, _MOST_SHIFT + 1))
         yield Repeated()
+        yield from map(Outnumber, self._sets)
         paired = self._tokens[:_MOST_PAIRED]
         yield from (Among((token,), after=first) for first, token in product(paired, paired))
 
     def _token_sets(self) -> list[tuple[int, ...]]:
-        """Each token, the numerals, all but the first token, and those that a head prefers."""
+        """Each token, the numerals, the rest, those that can come first, and a head's favourites."""
         tokens, numerals = self._tokens, self._prompts.alphabet.numerals
         sets = [[token] for token in tokens]
         sets += [[x for x in tokens if (x in numerals) == wanted] for wanted in (True, False)]
+        sets += [[x for x in tokens if x in self._prompts.of(read)] for read in self.places()[:1]]
         for attention in self._heads if len(tokens) > 2 else ():
             drawn = np.array([attention[self._stands[x]].mean() for x in tokens]) + 1e-4
             order = np.argsort(-drawn)
@@ -245,6 +248,8 @@ def _summaries(mark: AnyStep) -> tuple[Summary, ...]:
     match mark:
         case Among(after=int()):
             return "any", "count"
+        case Outnumber():
+            return ("last",)
         case Among(back=1) | Matches(key=Earlier(back=1 | 2)):
             return "first", "last"
         case Among(tokens=(_,)) | Matches(sign="=="):

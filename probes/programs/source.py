@@ -28,7 +28,7 @@ _HELPERS = {
     "commonest": """def commonest(symbols):
     return max(symbols, key=symbols.count, default=None)""",
 }
-_TAKEN = {"predict", "prompt", "i", "j", "token", "value", "answer", *_HELPERS, *dir(builtins)}
+_TAKEN = {"predict", "prompt", "i", "j", "x", "token", "value", "answer", *_HELPERS, *dir(builtins)}
 
 
 class Source(NamedTuple):
@@ -103,7 +103,8 @@ class Writer:
     def value_helper(self, tokens: Iterable[int]) -> str:
         worth = self._alphabet.values
         table = self.braces(f"{self.symbol(x)}: {worth[x]}" for x in tokens if worth[x])
-        return "def value(symbol):\n" + indent(f"return {table}.get(symbol, 0)", "    ")
+        opening = "def value(symbol):  # a numeral's number, or a rank among the other symbols\n"
+        return opening + indent(f"return {table}.get(symbol, 0)", "    ")
 
 
 def written(

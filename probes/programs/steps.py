@@ -297,6 +297,28 @@ class Matches(Step):
 
 
 @dataclass(frozen=True)
+class Outnumber(Step):
+    """Whether some tokens outnumber the rest from here to the last, as from an open bracket on."""
+
+    tokens: tuple[int, ...]
+    tag: Literal["outnumber"] = "outnumber"
+    role = "wording"
+    gives = "flag"
+
+    @property
+    def bits(self) -> float:
+        return 14 + min(len(self.tokens), 6)
+
+    def compute(self, prompts: Prompts) -> np.ndarray:
+        votes = np.where(prompts.of(Among(self.tokens)), 1, -1) * prompts.inside
+        return votes[::-1].cumsum(0)[::-1] > 0
+
+    def code(self, write: Writer) -> str:
+        test = write.one_of("x", [*map(write.symbol, self.tokens)])
+        return f"sum(1 if {test} else -1 for x in prompt[j:]) > 0"
+
+
+@dataclass(frozen=True)
 class Scan(Step):
     """A summary of the tokens from `start` to before `stop`, or of those that are marked."""
 
@@ -444,5 +466,16 @@ class Combined(Step):
 
 
 AnyStep: TypeAlias = (
-    Where | At | Pointed | Earlier | Among | Versus | Repeated | Matches | Scan | Again | Combined
+    Where
+    | At
+    | Pointed
+    | Earlier
+    | Among
+    | Versus
+    | Repeated
+    | Matches
+    | Outnumber
+    | Scan
+    | Again
+    | Combined
 )

@@ -17,7 +17,7 @@ from probes.programs.prompts import Prompts, Values, cells
 from probes.programs.source import fits
 from probes.programs.steps import AnyStep, Combined
 
-_MOST_SPLITS, _MOST_TESTED_VALUES = 60, 32
+_MOST_SPLITS, _MOST_TESTED_VALUES, _MOST_SUMS = 60, 32, 4
 _EXACT, _WRONG_BITS = 1e6, 4.0
 """What a wrong answer costs, in the tree that must have none and in one that may."""
 _LEAST_WEIGHT = 4096
@@ -75,6 +75,8 @@ class _Grower:
         self._columns = {x: np.unique(self._of(x), return_inverse=True) for x in steps}
         copies = [Copied(x) for x in steps if x.gives != "flag"]
         copies += [Copied(x, len(self._tokens)) for x in steps if x.gives == "number"]
+        sums = sorted(self._sums(steps), key=lambda x: (prompts.of(x) != answers).sum())
+        copies += sums[:_MOST_SUMS]
         misses = {x: self._of(x) != answers[self._kept] for x in copies}
         self._copies = {
             x: missed * self._weights for x, missed in misses.items() if not missed.all()
@@ -83,6 +85,13 @@ class _Grower:
 
     def _of(self, step: AnyStep | Program | Test) -> np.ndarray:
         return self._prompts.of(step)[self._kept]
+
+    def _sums(self, steps: Sequence[AnyStep]) -> Iterator[Copied]:
+        """Arithmetic that may be the answer in some cases only, as after an operator's symbol."""
+        numeric = [x for x in steps if x.gives != "flag" and self._prompts.is_numeric(x)]
+        for pair in permutations(numeric, 2):
+            for sign in "+-*" if steps.index(pair[0]) < steps.index(pair[1]) else "-":
+                yield from (Copied(Combined(sign, *pair), x) for x in (None, len(self._tokens)))
 
     def grown(self) -> _Node:
         """The node with the most wrong answers is split first."""

@@ -26,6 +26,7 @@ MARK = st.one_of(
     st.builds(steps.Among, st.tuples(TOKEN, TOKEN), st.integers(0, 2), st.none() | TOKEN),
     st.builds(steps.Versus, st.sampled_from(["==", "!=", "<", ">"]), st.integers(1, 7)),
     st.builds(steps.Repeated),
+    st.builds(steps.Outnumber, st.tuples(TOKEN, TOKEN)),
     st.builds(
         steps.Matches,
         st.builds(steps.Earlier, st.integers(0, 2)),
@@ -108,7 +109,24 @@ PAIRS = [
     for keys, values in product(permutations("abc"), product("012", repeat=3))
     for key in keys
 ]
+SUMS = [[a, sign, b, "="] for a, sign, b in product("0123456", "+-", "0123456")]
+OPEN = [
+    [*word]
+    for word in product("([.", repeat=6)
+    if all(2 * word[:end].count(".") < end for end in range(1, 7))
+]
+
+
+def innermost(word):
+    stack = []
+    for symbol in word:
+        stack.pop() if symbol == "." else stack.append(symbol)
+    return stack[-1]
+
+
 RULES = {
+    "the innermost open bracket": (OPEN, innermost),
+    "an operator": (SUMS, lambda w: str((int(w[0]) + int(w[1] + w[2])) % 7)),
     "the value of a key": (PAIRS, lambda w: w[w.index(w[-1]) + 1]),
     "a sum's remainder": (words("01234", 4), lambda w: str(sum(map(int, w[:4])) % 5)),
     "two lookups": (words("0123", 5, ""), lambda w: w[int(w[int(w[4])])]),
