@@ -161,6 +161,14 @@ def variables(program: Program) -> list[Step]:
     return [x for x in with_inputs([program]) if x.role != "wording" and x != Earlier(0)]
 
 
+def direct_inputs(step: Step) -> list[AnyStep]:
+    """What the tests and tables look at."""
+    found: list[AnyStep] = []
+    for each in step.inputs:
+        found += [each] if isinstance(each, AnyStep) else direct_inputs(each)
+    return [*dict.fromkeys(found)]
+
+
 def entries(program: Program) -> int:
     """How many cases it tells apart."""
     if isinstance(program, Branch):

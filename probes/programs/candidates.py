@@ -178,7 +178,7 @@ class Candidates:
         yield from (Among((token,), after=first) for first, token in product(paired, paired))
 
     def _token_sets(self) -> list[tuple[int, ...]]:
-        """Each token, the numerals, the rest, those that can come first, and a head's favourites."""
+        """Each token, the numerals, the rest, those that can come first, and a head's choice."""
         tokens, numerals = self._tokens, self._prompts.alphabet.numerals
         sets = [[token] for token in tokens]
         sets += [[x for x in tokens if (x in numerals) == wanted] for wanted in (True, False)]

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 from numpy.random import Generator
 
 from probes.graph.sites import EMBEDDING, Component
-from probes.programs.answers import Program, entries, variables
+from probes.programs.answers import Program, direct_inputs, entries, variables
 from probes.programs.network import Network, Spots, Swap
 from probes.programs.prompts import Prompts, Values, cells
 from probes.programs.steps import CURRENT, Again, AnyStep, Step, with_inputs
@@ -119,7 +119,7 @@ class Mechanism:
     def with_rereads(self, program: Program, holders: Holders) -> tuple[Program, Holders]:
         """Heads of two layers may read the same thing, each for its own cases. If the swaps bear
         that out, each gets a variable, and the program says which of them counts when."""
-        direct = _direct_inputs(program)
+        direct = direct_inputs(program)
         for step in direct:
             parts = holders.get(step, [])
             early = [part for part in parts if part.layer == parts[0].layer]
@@ -148,7 +148,7 @@ class Mechanism:
         prompts.fixed[step] = np.concatenate([own.of(step), given, usual])
         prompts.fixed[again] = np.concatenate([own.of(step), usual, given])
         answers = np.concatenate([own.of(program), *map(swaps.answers, copies.values())])
-        return fit_tree(prompts, [*_direct_inputs(program), again], answers)
+        return fit_tree(prompts, [*direct_inputs(program), again], answers)
 
     def _located(
         self, program: Program, step: Step, after: Component
@@ -213,11 +213,3 @@ class Mechanism:
             likeness += np.float32(2) * (bases.of(other)[:, None] == pool.of(other))
         having = np.flatnonzero(allowed.any(1))
         return bases[having], pool[(likeness * allowed).argmax(1)[having]]
-
-
-def _direct_inputs(step: Step) -> list[AnyStep]:
-    """What the tests and tables look at."""
-    found: list[AnyStep] = []
-    for each in step.inputs:
-        found += [each] if isinstance(each, AnyStep) else _direct_inputs(each)
-    return [*dict.fromkeys(found)]

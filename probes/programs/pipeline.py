@@ -25,7 +25,7 @@ from probes.programs.naming import lent_names
 from probes.programs.network import Network
 from probes.programs.options import DecompileOptions
 from probes.programs.prompts import Alphabet, Values
-from probes.programs.search import best_program, proposals, rank
+from probes.programs.search import adjusted, best_program, proposals, rank
 from probes.programs.source import Source, written
 from probes.programs.steps import AnyStep, Step
 from probes.results.program import (
@@ -164,19 +164,24 @@ class Decompilation:
         propose = partial(proposals, first, candidates, heads)
         proposed = journal.step(f"reads {inputs.digest}", list[AnyStep], propose)
         progress.step("searching", 0.2)
-        ranks: dict[Program, float] = {}
+        best, least = None, np.inf
         for number in range(1, _ROUNDS + 1):
             progress.detail(f"round {number}", 0.5**number)
-            search = partial(best_program, *inputs.prompts(numbers), candidates, proposed)
-            program = journal.step(f"round {number} {inputs.digest}", Program, search)
-            disputed = np.flatnonzero(self._differences(inputs, program))
-            own = rank(program, len(disputed), inputs.queries.size)
-            stalled = bool(ranks) and own >= min(ranks.values())
-            ranks[program] = own
-            if stalled or not len(unseen := np.setdiff1d(disputed, numbers)):
+            given = *inputs.prompts(numbers), candidates, proposed
+            ways = {"adjusted": partial(adjusted, best, *given)} if best else {}
+            for way, search in (ways | {"afresh": partial(best_program, *given)}).items():
+                program = journal.step(f"round {number} {way} {inputs.digest}", Program, search)
+                disputed = np.flatnonzero(self._differences(inputs, program))
+                if (own := rank(program, len(disputed), inputs.queries.size)) < least:
+                    best, least = program, own
+                    break
+            else:
+                break
+            if not len(unseen := np.setdiff1d(disputed, numbers)):
                 break
             numbers = np.concatenate([numbers, rng.permutation(unseen)[:_COUNTEREXAMPLES]])
-        return min(ranks, key=ranks.__getitem__)
+        assert best
+        return best
 
     def _located(
         self, program: Program, inputs: Answered, mechanism: Mechanism

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from probes.graph.sites import Component
-from probes.programs.answers import Program, length
+from probes.programs.answers import Program, direct_inputs, length
 from probes.programs.candidates import Candidates, Cost
 from probes.programs.network import HeadView
 from probes.programs.prompts import Prompts, Values, cells, refined
@@ -102,6 +102,18 @@ def best_program(
     return min(programs, key=cost)
 
 
+def adjusted(
+    program: Program,
+    prompts: Prompts,
+    answers: Values,
+    candidates: Candidates,
+    proposed: Sequence[AnyStep],
+) -> Program:
+    """With other reads but no more of them, which would go to fit a model's stray mistakes."""
+    steps = _Search(prompts, answers, candidates, proposed, 1).improved(direct_inputs(program), 0)
+    return fit_tree(prompts, [_upright(step, prompts) for step in steps], answers)
+
+
 def _already_read(steps: Sequence[AnyStep]) -> list[AnyStep]:
     """What these are computed from, which an exception can test at no further cost."""
     return [step for step in with_inputs(steps) if isinstance(step, At | Pointed | Scan)]
@@ -164,10 +176,11 @@ class _Search:
         starts = [min([*sets, [*reads[:_MOST_VARIABLES]]], key=self._cost), built]
         return sorted([*starts, self._with_another([])], key=self._cost)
 
-    def improved(self, chosen: list[AnyStep]) -> list[AnyStep]:
+    def improved(self, chosen: list[AnyStep], most: int = _MOST_VARIABLES) -> list[AnyStep]:
+        """It adds variables only while there are fewer than `most`."""
         while (visited := frozenset(chosen)) not in self._ends:
             best = min([chosen, *self._changes(chosen)], key=lambda x: round(self._cost(x), 3))
-            if best == chosen and len(chosen) < _MOST_VARIABLES and not self._settles(chosen):
+            if best == chosen and len(chosen) < most and not self._settles(chosen):
                 best = min([chosen, self._with_another(chosen)], key=self._cost)
             if best == chosen:
                 self._ends[visited] = chosen
