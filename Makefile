@@ -4,7 +4,7 @@ MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: adder edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
+.PHONY: adder edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -64,6 +64,27 @@ counter-seeds: install
 		--probes diagonal,patching,ablation --examples 128 --out scans/counter-seeds
 	cp scans/counter-seeds/comparison.csv artifacts/counter-seeds.csv
 	cp scans/counter-seeds/figures/patching-carry-pairs.svg docs/results/counter-seeds.svg
+
+# The programs of docs/results/how-they-work.md, into artifacts/programs.
+TRAIN := OMP_NUM_THREADS=1 $(BIN)/python -m trainers.train --width 32
+SAMPLED := --max-states 1 --samples 20000
+decompile = OMP_NUM_THREADS=1 $(BIN)/python -m probes.decompile $(2) --out scans/programs/$(1) \
+	--overwrite && cp scans/programs/$(1)/program.py artifacts/programs/$(1).py
+own_task = $(TRAIN) --task docs/examples/$(2) $(3) --out runs/$(1) && \
+	$(call decompile,$(1),--model runs/$(1) --task docs/examples/$(2))
+programs: install
+	for model in counter counter-built parity dyck; do \
+		$(call decompile,$$model,--model $$model) || exit; \
+	done
+	$(call own_task,lookup,lookup.py:Lookup,--layers 1 --steps 150 --batch-size 32 --learning-rate 0.01)
+	$(call own_task,range,range_task.py:Range,--layers 1 --heads 2 --steps 1000)
+	$(call own_task,lift,new_tasks.py:Lift,--layers 2 --steps 600 --batch-size 64 --learning-rate 0.01)
+	$(call own_task,undo,new_tasks.py:Undo,--layers 2 --steps 600 --batch-size 64 --learning-rate 0.01)
+	$(call decompile,paper-recipe,--model artifacts/replication/exact_seed=0 $(SAMPLED))
+	OMP_NUM_THREADS=1 $(BIN)/python -m trainers.sweep --preset positions --only 'rope*' --out runs/positions
+	for seed in 0 1 2 3 4; do \
+		$(call decompile,seed-$$seed,--model runs/positions/rope_seed=$$seed $(SAMPLED)) || exit; \
+	done
 
 # Every architecture on one small counter, checked on all its states.
 baselines: install
