@@ -12,6 +12,7 @@ from circuits.support.json_text import to_json
 from circuits.support.progress import Progress
 from probes.claims import measuring
 from probes.claims.architectures import PAPER_SIZES
+from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import TABLE_1, Evidence, SweptRun, read_json
 from probes.claims.measuring import Measured
 from probes.claims.parity import SHIPPED, paper_runs
@@ -44,13 +45,14 @@ def gather(
         SHIPPED: (ARTIFACTS / "parity", measuring.parity),
     }
     measure: Callable[[str, str], Measured]
-    for chosen, measure in (
-        (evidence.select(TABLE_1), measuring.counter),
-        (evidence.counters("transformer", endian="little"), measuring.verified),
-        (paper_runs(evidence), measuring.parity),
+    for chosen, measure, suffix in (
+        (evidence.select(TABLE_1), measuring.counter, ""),
+        (exact_runs(evidence), measuring.program, measuring.AS_PROGRAM),
+        (evidence.counters("transformer", endian="little"), measuring.verified, ""),
+        (paper_runs(evidence), measuring.parity, ""),
     ):
         for each in (each for each in chosen if (each.folder / _WEIGHTS).exists()):
-            wanted[each.name] = each.folder.absolute(), measure
+            wanted[each.name + suffix] = each.folder.absolute(), measure
     marks = {name: _fingerprint(folder) for name, (folder, _) in wanted.items()}
     found = {k: x for k, x in stored.items() if x.get("weights") == marks.get(k, x.get("weights"))}
     missing = [name for name in wanted if name not in found]

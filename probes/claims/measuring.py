@@ -1,13 +1,16 @@
 """What the claims measure of each model. `model` is a value of `--model`."""
 
 from collections.abc import Iterable, Mapping
+from random import Random
 from typing import Any
 
 from circuits import load_run, new_model
-from probes import Results, run, verify_model
+from probes import Results, decompile_model, run, verify_model
 
 TARGET_BITS = (10, 15)
-_FEW_WRONG = 20
+AS_PROGRAM = " as a program"
+"""After a run's name, it names what `program` measured."""
+_FEW_WRONG, _FOR_EACH_CARRY = 20, 100
 Measured = dict[str, Any]
 
 
@@ -78,6 +81,36 @@ def probe_counter(model: str, device: str) -> Measured:
                 "worst_cell": {k: worst(v) for k, v in x["gates"].items()},
             }
             for name, x in probes["truth_table"]["mlps"].items()
+        },
+    }
+
+
+def program(model: str, device: str) -> Measured:
+    """A trained counter as a program, and whether that counts."""
+    found = decompile_model(model, device=device, max_states=1, samples=20_000)
+    scope: dict[str, Any] = {}
+    exec(found["program"], scope)
+    bits, rng = found["run"]["task_settings"]["bits"], Random(0)
+    numbers = [
+        (rng.getrandbits(bits) << carry + 1 | 2**carry - 1) % 2**bits
+        for carry in range(bits + 1)
+        for _ in range(_FOR_EACH_CARRY)
+    ]
+
+    def successor(number: int) -> str:
+        written = [*f"{number:0{bits}b}#"]
+        for _ in range(bits):
+            written.append(scope["predict"](written))
+        return "".join(map(str, written[-bits:]))
+
+    return {key: found[key] for key in ("states", "disagree")} | {
+        "lines": len(found["program"].splitlines()),
+        "numbers": len(numbers),
+        "miscounted": sum(successor(x) != f"{(x + 1) % 2**bits:0{bits}b}" for x in numbers),
+        "reads": {
+            x["name"]: {"parts": x["parts"], "follows": x["changes"]}
+            for x in found["variables"]
+            if x["reads_prompt"] and x["changes"]
         },
     }
 

@@ -7,7 +7,7 @@ from probes.claims import rules
 from probes.claims.architectures import TRANSFORMER
 from probes.claims.dynamics import exact_runs
 from probes.claims.evidence import TABLE_1, Evidence
-from probes.claims.measuring import TARGET_BITS
+from probes.claims.measuring import AS_PROGRAM, TARGET_BITS
 from probes.claims.rules import Claim, Ruling
 from probes.claims.wording import interval
 
@@ -18,6 +18,10 @@ XOR, AND = "bit XOR carry", "bit AND carry"
 _ACROSS = (
     " It is judged on every Table 1 model that learned: reproduced if it holds in all, and not "
     "reproduced if in none, the exact recipe among them."
+)
+_WRITTEN_OUT = (
+    "The exact recipe's models are written out by probes.decompile, which never sees the task's "
+    "answers. A program counts if it disagrees with its model on at most 1% of states. "
 )
 
 
@@ -31,6 +35,38 @@ def _in_counters(id: str, claim: str, paper: str, rule: str, test: Test) -> Clai
         return Ruling(verdict, "\n".join(lines), runs)
 
     return Claim(id, claim, paper, rule + _ACROSS, TRANSFORMER, judge)
+
+
+def _in_programs(id: str, claim: str, paper: str, rule: str, test: Test) -> Claim:
+    def judge(evidence: Evidence) -> Ruling:
+        stored = ((x, evidence.measured.get(x.name + AS_PROGRAM)) for x in exact_runs(evidence))
+        runs, outcomes, lines = [], list[bool | None](), []
+        for run, found in ((run, found) for run, found in stored if found and run.learned):
+            holds, text = test(found)
+            runs.append(run)
+            outcomes.append(holds if found["disagree"] <= 0.01 * found["states"] else None)
+            lines.append(
+                f"{run.name}: a program of {found['lines']} lines, which disagrees with the model "
+                f"on {found['disagree']:,} of {found['states']:,} sampled states; {text}"
+            )
+        return Ruling(rules.across_runs(runs, outcomes), "\n".join(lines), runs)
+
+    return Claim(id, claim, paper, _WRITTEN_OUT + rule, TRANSFORMER, judge)
+
+
+def _counts(found: Any) -> tuple[bool, str]:
+    wrong, numbers = found["miscounted"], found["numbers"]
+    return not wrong, f"the program miscounts {wrong:,} of {numbers:,} numbers"
+
+
+def _read_by_the_first_layer(found: Any) -> tuple[bool, str]:
+    reads = found["reads"]
+    text = "; ".join(
+        f"{name} is set at {', '.join(x['parts'])}, and followed in {interval(x['follows'])}"
+        for name, x in reads.items()
+    )
+    later = [part for x in reads.values() for part in x["parts"] if part.startswith("L1")]
+    return bool(reads) and not later, text
 
 
 def _lookup_head(found: Any) -> str:
@@ -159,6 +195,21 @@ COUNTER_CLAIMS = [
         "Section 4.3",
         "The truth-table probe says that L0MLP computes it, which needs causal support.",
         _gate(AND),
+    ),
+    _in_programs(
+        "short-program",
+        "The trained model approximates a short program for the ripple carry.",
+        "Algorithm 1 (Appendix A.2)",
+        "Reproduced if that program gives the successor of 100 numbers of each carry length.",
+        _counts,
+    ),
+    _in_programs(
+        "program-in-first-layer",
+        "That program's lookup and carry are done in the first layer, by a head and the MLP.",
+        "lines 3-4 by L0H2, and lines 7-9 by L0MLP (Appendix A.2)",
+        "The first MLP sees only what first-layer heads have read. Reproduced if no variable that "
+        "reads the prompt needs a part of the second layer to be set.",
+        _read_by_the_first_layer,
     ),
     _in_counters(
         "length-generalisation",

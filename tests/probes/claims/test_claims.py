@@ -160,6 +160,21 @@ def test_a_changed_measurement_changes_its_verdict(score, verdict, evidence):
     assert verdicts(replace(evidence, measured=measured))["pythia-l8h5"] == verdict
 
 
+@pytest.mark.parametrize(
+    "changes, counts, first_layer",
+    [
+        ({}, "reproduced", "not reproduced"),
+        ({"miscounted": 1}, "not reproduced", "not reproduced"),
+        ({"disagree": 201}, "inconclusive", "inconclusive"),
+    ],
+)
+def test_a_program_decides_only_if_it_is_close_to_its_model(changes, counts, first_layer, evidence):
+    name = "exact_seed=0" + measuring.AS_PROGRAM
+    measured = evidence.measured | {name: evidence.measured[name] | changes}
+    found = verdicts(replace(evidence, measured=measured))
+    assert (found["short-program"], found["program-in-first-layer"]) == (counts, first_layer)
+
+
 def test_with_no_evidence_nothing_is_run():
     assert set(verdicts(Evidence([])).values()) == {"not run"}
     assert draw_figures(Evidence([])) == {}
