@@ -90,6 +90,9 @@ def fewest_variables(
             gains = losses[best] < losses[before[signal]] - price[signal] / 2
             if losses[best] > price[signal] and (gains or size == 1):
                 growing[signal] = best
+    # To claim every variable says little of this part, but lets the others' claims be tested.
+    resisting = (x for x in candidates if min(swaps.means(x).values()) > price[x])
+    swaps.measure({signal: [variables.known(candidates[signal])] for signal in resisting})
     return {x: _simplest(variables, swaps.means(x), price[x]) for x in candidates}
 
 

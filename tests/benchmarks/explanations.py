@@ -19,6 +19,12 @@ STUDIES = {
     "ioi-256": {"model": "gpt2", "task": "ioi", "examples": 512},
     "agreement": {"model": "pythia-70m", "task": "agreement", "examples": 512},
     "brackets": {"model": "pythia-70m", "pairs": "artifacts/brackets.csv", "examples": 512},
+    "adder": {
+        "model": "HuggingFaceTB/SmolLM2-360M",
+        "prompt_format": "compact",
+        "flip": "digit,carry",
+        "examples": 128,
+    },
 }
 
 
