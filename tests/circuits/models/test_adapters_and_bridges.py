@@ -13,8 +13,11 @@ from tests.tiny_models import hugging_face, save_lora, save_model
 def test_an_adapter_in_a_subfolder_is_mentioned(tmp_path, capsys):
     base = save_model(tmp_path / "base", "llama")
     save_lora(tmp_path / "output" / "checkpoint-500", base)
-    with pytest.raises(circuits.InputError, match="subfolder checkpoint-500; give that folder"):
+    with pytest.raises(circuits.InputError, match=r"give one, such as .*checkpoint-500"):
         circuits.load_model(tmp_path / "output")
+    save_lora(tmp_path / "named" / "german", base)
+    with pytest.raises(circuits.InputError, match="subfolder german; give that folder"):
+        circuits.load_model(tmp_path / "named")
     save_lora(tmp_path / "base" / "french", base)
     circuits.load_model(base)
     assert "subfolder french, which is not applied" in capsys.readouterr().err

@@ -123,7 +123,7 @@ def test_any_change_to_what_decides_the_results_starts_afresh(tmp_path, monkeypa
     save_file(weights, tmp_path / "changed", {"format": "pt"})
     shutil.move(tmp_path / "changed", model / "model.safetensors")
     assert "differs in its model\n" in stopped(flags)
-    monkeypatch.setattr("probes.study.provenance.versions", lambda: {"circuit-probes": "9"})
+    monkeypatch.setattr("probes.cli.resuming.versions", lambda: {"circuit-probes": "9"})
     assert "differs in its version\n" in stopped(flags)
 
 

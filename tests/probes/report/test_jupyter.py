@@ -65,7 +65,7 @@ def notebook_url(tmp_path):
 
 def test_two_reports_in_one_notebook_work_apart(browser, notebook_url):
     page = browser.new_page()
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(180_000)  # the kernel must import torch, perhaps on a busy machine
     page.goto(notebook_url)
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for(state="attached")
     page.locator(".jp-Cell .cm-content").first.click()
