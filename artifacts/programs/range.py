@@ -13,7 +13,7 @@ def predict(prompt: list[str]) -> str:
     def places(start, stop, stride=1):
         return [j for j in range(start, stop, stride) if 0 <= j <= i]
 
-    def value(symbol):
+    def value(symbol):  # a numeral's number, or a rank among the other symbols
         return {'1': 1, '2': 2, '3': 3, '4': 4, '5': 5}.get(symbol, 0)
 
     # L0H1: the model follows 511 of 512 swaps
@@ -24,7 +24,7 @@ def predict(prompt: list[str]) -> str:
 
     # L0H0, L0H1, L0MLP: the model follows 512 of 512 swaps
     if largest == '1':
-        answer = '2' if value(largest) - value(smallest) == 0 else '1'
+        answer = str(value(smallest) + value(largest))
     else:
         answer = str(value(largest) - value(smallest))
 

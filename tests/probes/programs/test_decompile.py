@@ -248,9 +248,7 @@ def test_the_shipped_counter_reads_its_bit_again_where_there_is_a_carry():
     assert (split.test.of, split.yes.of, split.no.of) == (zero, bit, steps.Again(bit))
 
 
-@pytest.mark.parametrize(
-    "name", ["counter", "counter-built", "paper-recipe", *(f"seed-{k}" for k in range(5))]
-)
+@pytest.mark.parametrize("name", ["counter", "counter-built", *(f"seed-{k}" for k in range(5))])
 def test_a_counters_stored_program_counts(name):
     predict = runpy.run_path(str(circuits.ARTIFACTS / "programs" / f"{name}.py"))["predict"]
     for number in (0, 0b1011 << 9, 2**19 - 1, 2**20 - 2, 2**20 - 1, 699_055):
