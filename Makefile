@@ -4,7 +4,11 @@ MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+<<<<<<< Updated upstream
 .PHONY: adder edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
+=======
+.PHONY: adder billion tuning edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
+>>>>>>> Stashed changes
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -105,6 +109,10 @@ coverage: install
 edge-circuits: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.edge_circuits $(ARGS)
 	-cp scans/edge-circuits/ioi-384/figures/circuit.svg docs/results/ioi-circuit.svg
+
+# The studies in docs/results/billion.md and tuning.md. Each skips what artifacts/ already holds.
+billion tuning: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.$@
 
 # The study in docs/results/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format

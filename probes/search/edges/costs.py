@@ -20,7 +20,9 @@ from probes.study.judge import EdgeJudge
 from probes.study.panel import Panel
 
 _TYPICAL_SIZE = 200
-_DESCRIBING = 600
+_DESCRIBING, _EXPLAINING_AN_EDGE = 600, 16
+_MOST_EXPLAINED = 400
+"""Past so many edges an explanation costs no more, since it takes fewer prompts or is skipped."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Costs:
     """Of the search itself, by their names in the journal."""
     testing: float
     effects: float
+    afterwards: float
+    """What a command does once it has its circuit: explaining and describing it."""
 
     @classmethod
     def of(
@@ -47,19 +51,20 @@ class Costs:
             cuts = ("rough cut", "first cut", "second cut") if method == "learned" else ("cut",)
             stages |= dict.fromkeys(cuts, 0 if size else 10 * one_pass)
         if method == "learned":
-            stages["broad mask"] = 2 * step * learning.BROAD_STEPS
+            stages["broad mask"] = 2.5 * step * learning.BROAD_STEPS
             for number in range(len(learning.ROUNDS)):
-                stages[f"focused mask {number + 1}"] = 1.4 * step * learning.FOCUSED_STEPS
+                stages[f"focused mask {number + 1}"] = 1.7 * step * learning.FOCUSED_STEPS
             stages["pruning"] = 0 if size else 1000 * rows_each
         judged, edges = len(trial.halves.judged), size or _TYPICAL_SIZE
         controls = min(judged, CONTROL_EXAMPLES) if trial.is_dear else judged
-        testing = 2.5 * judged * ablations + controls * (7 * ablations + 3)
+        testing = 3.5 * judged * ablations + controls * (9 * ablations + 3)
         removals = edges * min(judged, examples_for_effects(edges, trial.is_dear))
         finished = trial.study.journal.has
         return cls(
             {name: 0 if finished(name) else cost for name, cost in stages.items()},
             0 if finished("testing it") else rows_each * testing,
-            0 if finished("edge effects") else rows_each * 0.15 * removals,
+            0 if finished("edge effects") else rows_each * 0.2 * removals,
+            _DESCRIBING + _EXPLAINING_AN_EDGE * min(edges, _MOST_EXPLAINED),
         )
 
     def share_of_search(self, stage: str) -> float:
@@ -71,8 +76,7 @@ class Costs:
 
     @property
     def total(self) -> float:
-        """With what a command does once it has its circuit."""
-        return self.searching + self.testing + self.effects + _DESCRIBING
+        return self.searching + self.testing + self.effects + self.afterwards
 
 
 def seconds_for_a_row(judge: EdgeJudge) -> float:

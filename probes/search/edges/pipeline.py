@@ -85,9 +85,9 @@ def find_edge_circuit(
         few = few.with_something_at_stake()
     costs = Costs.of(trial, few, options.method, options.size if given is None else len(given))
     whole = costs.total / (1 - SHARE_OF_EXACT * options.exact - _SHARE_OF_AREAS * has_areas)
+    if subject.pretrained:
+        progress.expect(whole * seconds_for_a_row(few.lead))
     if given is None:
-        if subject.pretrained:
-            progress.expect(whole * seconds_for_a_row(few.lead))
         progress.step("searching", costs.searching / whole)
         method, rng = options.method or "learned", study.rng("edges")
         teaching = choosers.only(few.judges)
