@@ -4,11 +4,7 @@ MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-<<<<<<< Updated upstream
-.PHONY: adder edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
-=======
-.PHONY: adder billion tuning edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds baselines benchmarks coverage claims replication
->>>>>>> Stashed changes
+.PHONY: adder billion tuning edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
