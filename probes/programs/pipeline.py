@@ -164,12 +164,15 @@ class Decompilation:
         propose = partial(proposals, first, candidates, heads)
         proposed = journal.step(f"reads {inputs.digest}", list[AnyStep], propose)
         progress.step("searching", 0.2)
-        best, least = None, np.inf
+        best: Program | None = None
+        least = np.inf
         for number in range(1, _ROUNDS + 1):
             progress.detail(f"round {number}", 0.5**number)
             given = *inputs.prompts(numbers), candidates, proposed
-            ways = {"adjusted": partial(adjusted, best, *given)} if best else {}
-            for way, search in (ways | {"afresh": partial(best_program, *given)}).items():
+            ways = {"afresh": partial(best_program, *given)}
+            if best:
+                ways = {"adjusted": partial(adjusted, best, *given), **ways}
+            for way, search in ways.items():
                 program = journal.step(f"round {number} {way} {inputs.digest}", Program, search)
                 disputed = np.flatnonzero(self._differences(inputs, program))
                 if (own := rank(program, len(disputed), inputs.queries.size)) < least:
