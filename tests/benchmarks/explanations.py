@@ -28,6 +28,16 @@ STUDIES = {
 }
 
 
+def unlimited(name, circuit):
+    """In the adder only layer 24's heads are sought, since all 32 layers take too long."""
+    if name != "adder":
+        return {}
+    digits = [f"{operand} {x}" for operand in ("first", "second") for x in ("units", "tens")]
+    variables = [*digits, "carry_in", "sum_ge_9", "sum's tens"]
+    others = (x for x in circuit.components if (x.kind, x.layer) != ("head", 24))
+    return {str(part): variables for part in others}
+
+
 def keep(name, explanation, **more):
     account = explanation.model_dump_json()
     rounded = json.loads(account, parse_float=lambda text: round(float(text), 4))
@@ -38,7 +48,7 @@ def keep(name, explanation, **more):
 
 def rebuild(name):
     study, circuit = Study(**STUDIES[name]), Circuit.load(CIRCUITS / f"{name}.json")
-    run = timed(lambda: study.explain(circuit))
+    run = timed(lambda: study.explain(circuit, carries=unlimited(name, circuit)))
     cost = {"seconds": round(run.seconds), "cpu_seconds": round(run.cpu_seconds)}
     keep(name, run.result, cost=cost | {"threads": torch.get_num_threads()})
     print(f"{name}: {cost}\n{run.result}", flush=True)
