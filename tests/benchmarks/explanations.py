@@ -34,7 +34,8 @@ def unlimited(name, circuit):
         return {}
     digits = [f"{operand} {x}" for operand in ("first", "second") for x in ("units", "tens")]
     variables = [*digits, "carry_in", "sum_ge_9", "sum's tens"]
-    others = (x for x in circuit.components if (x.kind, x.layer) != ("head", 24))
+    senders = {edge.sender for edge in circuit.edges} & set(circuit.components)
+    others = (x for x in sorted(senders) if (x.kind, x.layer) != ("head", 24))
     return {str(part): variables for part in others}
 
 
