@@ -90,12 +90,8 @@ def program(model: str, device: str) -> Measured:
     found = decompile_model(model, device=device, max_states=1, samples=20_000)
     scope: dict[str, Any] = {}
     exec(found["program"], scope)
-    bits, rng = found["run"]["task_settings"]["bits"], Random(0)
-    numbers = [
-        (rng.getrandbits(bits) << carry + 1 | 2**carry - 1) % 2**bits
-        for carry in range(bits + 1)
-        for _ in range(_FOR_EACH_CARRY)
-    ]
+    bits = found["run"]["task_settings"]["bits"]
+    numbers = _numbers_to_count_from(bits)
 
     def successor(number: int) -> str:
         written = [*f"{number:0{bits}b}#"]
@@ -113,6 +109,17 @@ def program(model: str, device: str) -> Measured:
             if x["reads_prompt"] and x["changes"]
         },
     }
+
+
+def _numbers_to_count_from(bits: int) -> set[int]:
+    """Some of each carry length, and all with at most two zeros, which such draws seldom give."""
+    rng, powers = Random(0), [0, *(2**k for k in range(bits))]
+    drawn = {
+        (rng.getrandbits(bits) << carry + 1 | 2**carry - 1) % 2**bits
+        for carry in range(bits + 1)
+        for _ in range(_FOR_EACH_CARRY)
+    }
+    return drawn | {2**bits - 1 - (one | other) for one in powers for other in powers}
 
 
 def parity(model: str, device: str) -> Measured:

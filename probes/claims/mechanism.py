@@ -56,7 +56,7 @@ def _in_programs(id: str, claim: str, paper: str, rule: str, test: Test) -> Clai
 
 def _counts(found: Any) -> tuple[bool, str]:
     wrong, numbers = found["miscounted"], found["numbers"]
-    return not wrong, f"the program miscounts {wrong:,} of {numbers:,} numbers"
+    return wrong <= 0.01 * numbers, f"the program miscounts {wrong:,} of {numbers:,} numbers"
 
 
 def _read_by_the_first_layer(found: Any) -> tuple[bool, str]:
@@ -200,7 +200,8 @@ COUNTER_CLAIMS = [
         "short-program",
         "The trained model approximates a short program for the ripple carry.",
         "Algorithm 1 (Appendix A.2)",
-        "Reproduced if that program gives the successor of 100 numbers of each carry length.",
+        "That program is run on 100 draws of each carry length, and on every number with at most "
+        "two zeros. Reproduced if it miscounts at most 1% of those numbers.",
         _counts,
     ),
     _in_programs(

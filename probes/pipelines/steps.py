@@ -107,13 +107,10 @@ def decompilation(
     options = given.options(DecompileOptions, **own)
     defined = own_task(options.task or given.task)
 
-    from circuits.models.loading.by_name import require_small
-    from probes.programs.pipeline import Decompilation, network_of
+    from probes.programs.pipeline import Decompilation, network_of, require_small_transformer
     from probes.study.journal import Journal
 
-    if not given.model_in_memory:
-        hint = "Give a shipped model or a run folder: a pretrained model is too large to write out."
-        require_small(options.model, hint)
+    require_small_transformer(given.model if given.model_in_memory else options.model)
     model = ModelOptions(options.model, device=options.device)
     with opened(model, given, options.bits, options.task, progress) as subject:
         network = network_of(subject)

@@ -1,5 +1,6 @@
 """The model's answers on every input, and where a program's differ."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,8 +18,8 @@ from probes.programs.answers import Program
 from probes.programs.prompts import NONE, Alphabet, Prompts, Values
 from probes.records import Packed
 from probes.results.program import Agreement, Disagreement, Share
-from probes.stats.statistics import upper_bound
 from probes.study.journal import Journal, digest
+from probes.verification.tally import Suite
 
 _PROMPTS_AT_ONCE, _RUN_AS_TEXT, _SHOWN = 8192, 65_536, 10
 
@@ -69,22 +70,20 @@ class Answered:
         return found.reshape(self.queries.shape)
 
     def agreement(
-        self, program: Program, differences: Differences, disputed: Values, exhaustive: bool
+        self, program: Program, differences: Differences, disputed: Values, suite: Suite
     ) -> Agreement:
         """A state counts against the program if any of its prompts does."""
         differs = np.asarray(differences.any(1))
-        strata, which = np.unique(self.strata, return_inverse=True)
-        counts = zip(strata.tolist(), np.bincount(which), np.bincount(which, differs), strict=True)
+        states, disagree = Counter(self.strata.tolist()), Counter(self.strata[differs].tolist())
         prompts, answers = self.prompts(disputed[:_SHOWN])
         ours = prompts.of(program) if len(prompts) else answers
         symbols = self.alphabet.symbols
-        disagree, states = int(differs.sum()), len(differs)
         return Agreement(
-            states=states,
-            disagree=disagree,
-            exhaustive=exhaustive,
-            upper_bound=disagree / states if exhaustive else upper_bound(disagree, states),
-            by_stratum={k: Share(states=all_, disagree=some) for k, all_, some in counts},
+            states=states.total(),
+            disagree=disagree.total(),
+            exhaustive=suite.exhaustive,
+            upper_bound=suite.wrong_share(states, disagree).upper_bound,
+            by_stratum={k: Share(states=states[k], disagree=disagree[k]) for k in sorted(states)},
             examples=[
                 Disagreement(
                     prompt=prompts.symbols(row),

@@ -1,10 +1,11 @@
 """Which parts hold each variable, and whether setting it there does what it does in the program.
 
 To set a variable, its parts get their output from a *donor*: a prompt on which the variable has
-another value, and as many of the others as possible have the same.
+another value. To find the parts that it passes through, the other variables are kept the same. To
+test them, the others are left free: with such donors, any part that carries the answer would pass.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -25,6 +26,7 @@ _FOUND, _OWN_LINE = 0.1, 0.8
 """How much better than no part a step's parts must do; and how well, if it is not a read."""
 
 Holders = dict[Step, list[Component]]
+Pairs = Bool[np.ndarray, "base donor"]
 
 
 class _Swaps:
@@ -95,7 +97,7 @@ class Mechanism:
         """`disputed` are prompts on which program and model disagree."""
         found = {}
         for step, parts in holders.items():
-            swaps = self._swaps(program, step, half=1) if parts else None
+            swaps = self._swaps(program, step, testing=True) if parts else None
             outcomes = swaps.outcomes(parts) if swaps else [np.zeros(0)] * 2
             changes, stays = (proportion(each) if len(each) else None for each in outcomes)
             mends = self._mends(program, step, parts, disputed) if len(disputed) else None
@@ -105,12 +107,15 @@ class Mechanism:
     def _mends(
         self, program: Program, step: Step, parts: Sequence[Component], disputed: Prompts
     ) -> Rate | None:
-        """How often the model comes to agree, if the parts are set to the program's own value."""
+        """How often the model comes to agree, if the parts are set to the program's own value.
+
+        A donor has another answer if any has, so that parts which only pass one on mend nothing.
+        """
         if not parts or step == CURRENT or step.role == "mark":
             return None
         pool, bases = self._prompts, disputed[: self._count]
         allowed = (bases.of(step)[:, None] == pool.of(step)) & (self._answers == pool.of(program))
-        bases, donors = self._paired(program, step, bases, pool, allowed)
+        bases, donors = self._paired(bases, allowed, [bases.of(program)[:, None] != self._answers])
         if not len(bases):
             return None
         swaps = _Swaps(self._network, program, step, bases, donors)
@@ -182,34 +187,56 @@ class Mechanism:
         groups = ([x for x in kind if x.layer <= layer] for kind in kinds for layer in layers)
         return [group for group in groups if group]
 
-    def _swaps(self, program: Program, step: Step, half: int = 0) -> _Swaps | None:
-        """As far as can be, the program's answer changes in half. None if it changes in none."""
+    def _swaps(self, program: Program, step: Step, testing: bool = False) -> _Swaps | None:
+        """None if no swap changes the program's answer.
+
+        As far as can be, it changes in half. In a test, half of each expect an answer that is not
+        the donor's own.
+        """
         pool = self._prompts
-        bases = pool[self._rng.permutation(pool.rows[half::2])[:_TRIED]]
+        bases = pool[self._rng.permutation(pool.rows[int(testing) :: 2])[:_TRIED]]
         if step.role == "mark":
             pattern = cells([*(pool + bases).of(step)], len(pool) + len(bases))
             allowed = pattern[len(pool) :, None] != pattern[: len(pool)]
             allowed &= bases.last[:, None] == pool.last
         else:
             allowed = bases.of(step)[:, None] != pool.of(step)
-        bases, donors = self._paired(program, step, bases, pool, allowed)
+        others = [] if testing or step == program else _other_reads(program, step)
+        alike = (bases.of(other)[:, None] == pool.of(other) for other in others)
+        bases, donors = self._paired(bases, allowed, alike)
         if not len(bases):
             return None
-        changed = _with_set(bases, step, donors).of(program) != bases.of(program)
-        turn = np.where(changed, changed.cumsum(), (~changed).cumsum())
-        kept = np.argsort(turn, kind="stable")[: self._count if half else self._count // 2]
-        if not changed.any():
+        expected = _with_set(bases, step, donors).of(program)
+        if not (changed := expected != bases.of(program)).any():
             return None
+        kinds = changed + 2 * (testing & (expected != donors.of(program)))
+        kept = _in_turn(kinds)[: self._count if testing else self._count // 2]
         return _Swaps(self._network, program, step, bases[kept], donors[kept])
 
     def _paired(
-        self, program: Program, step: Step, bases: Prompts, pool: Prompts, allowed: np.ndarray
+        self, bases: Prompts, allowed: Pairs, wishes: Iterable[Pairs]
     ) -> tuple[Prompts, Prompts]:
-        """The bases that have an allowed donor, and for each the one that is most like it."""
-        others = [x for x in variables(program) if x.role == "read"] if step != program else []
-        likeness = self._rng.random(allowed.shape, np.float32) + 1
-        likeness += bases.last[:, None] == pool.last
-        for other in (x for x in others if step not in with_inputs([x])):
-            likeness += np.float32(2) * (bases.of(other)[:, None] == pool.of(other))
+        """The bases that have an allowed donor, and for each a donor that meets the most wishes.
+
+        Among those, it is one of the same length if there is any.
+        """
+        pool = self._prompts
+        merit = self._rng.random(allowed.shape, np.float32) + 1
+        merit += bases.last[:, None] == pool.last
+        for wish in wishes:
+            merit += np.float32(2) * wish
         having = np.flatnonzero(allowed.any(1))
-        return bases[having], pool[(likeness * allowed).argmax(1)[having]]
+        return bases[having], pool[(merit * allowed).argmax(1)[having]]
+
+
+def _other_reads(program: Program, step: Step) -> list[Step]:
+    """The reads that do not depend on the step."""
+    return [x for x in variables(program) if x.role == "read" and step not in with_inputs([x])]
+
+
+def _in_turn(kinds: Values) -> Values:
+    """The rows in an order that takes one of each kind in turn."""
+    turn = np.zeros(len(kinds), int)
+    for kind in np.unique(kinds):
+        turn[kinds == kind] = np.arange((kinds == kind).sum())
+    return np.argsort(turn, kind="stable")

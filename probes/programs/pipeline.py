@@ -10,6 +10,7 @@ from numpy.random import Generator, default_rng
 
 from circuits import InputError
 from circuits.models.lens.adapter import Adapter, is_transformer
+from circuits.models.loading.by_name import BUILT, SHIPPED, is_small
 from circuits.models.loading.subject import Subject
 from circuits.models.small.forward import predictions
 from circuits.support.errors import Unavailable
@@ -46,6 +47,18 @@ MOST_WEIGHTS, MOST_HEADS, MOST_SYMBOLS, MOST_TOKENS = 5_000_000, 64, 512, 1024
 
 _SEARCHED_PROMPTS, _SEARCHED_TOKENS, _PRACTICE_STATES = 4096, 400_000, 20_000
 _ROUNDS, _COUNTEREXAMPLES, _MOST_NAMED = 5, 256, 6
+
+
+def require_small_transformer(model: object) -> None:
+    """Refuses what it can by a model's name or class, before anything is loaded."""
+    if isinstance(model, str) and not is_small(model):
+        raise InputError(
+            f"a pretrained model is too large to write out, and {model!r} is not a run folder or "
+            f"one of {', '.join([BUILT, *SHIPPED])}"
+        )
+    if isinstance(model, torch.nn.Module) and not is_transformer(model):
+        kind = type(model).__name__
+        raise InputError(f"{kind} is not a transformer of TransformerLens, and is not written out")
 
 
 def network_of(subject: Subject) -> Network:
@@ -88,7 +101,7 @@ class Decompilation:
         self._checked: dict[tuple[str, Program], Differences] = {}
 
     def run(self, command: str) -> ProgramResult:
-        """Where states are sampled, those that judge the program are not those that chose it."""
+        """Where states are sampled, the program is chosen on one draw and judged on another."""
         journal, progress, wanted = self._journal, self._progress, self._options.inputs()
         suite = suite_for(self._subject, self._task, wanted)
         replace(wanted, seed=0).require_used(suite.space is not None, suite.exhaustive, False)
@@ -110,13 +123,13 @@ class Decompilation:
         program = self._searched(choosing, numbers, circuit)
 
         progress.step("finding each variable in the model", 0.1)
-        mechanism = Mechanism(self._network, prompts, answers, self._rng(3))
-        program, holders = self._located(program, choosing, mechanism)
+        mechanism = partial(Mechanism, self._network, prompts, answers)
+        program, holders = self._located(program, choosing, mechanism(self._rng(3)))
         progress.step("checking the program", 0.1)
         differences = self._differences(judging, program)
         disputed = self._rng(4).permutation(np.flatnonzero(differences))[:_SEARCHED_PROMPTS]
-        holdings = mechanism.tested(program, holders, judging.prompts(disputed)[0])
-        agreement = judging.agreement(program, differences, disputed, suite.exhaustive)
+        holdings = mechanism(self._rng(5)).tested(program, holders, judging.prompts(disputed)[0])
+        agreement = judging.agreement(program, differences, disputed, suite)
         names = lent_names(program, self._task, self._alphabet)
         comments = {step: _comment(holding) for step, holding in holdings.items()}
         source = written(program, self._alphabet, comments, names, _docstring(agreement))

@@ -26,8 +26,8 @@ def behaviour(results: ProgramResult) -> list[str]:
     said, strata = [], results.by_stratum.values()
     if not results.exhaustive:
         said.append(
-            "The inputs were not listed. Among those drawn in the same way, the two disagree on at "
-            f"most {100 * results.upper_bound:.3g}%, with 95% confidence."
+            "The inputs were not listed. With 95% confidence, the two disagree on at most "
+            f"{100 * results.upper_bound:.3g}% of the task's inputs."
         )
     if results.disagree and len(strata) > 1:
         even = sum(each.disagree / each.states for each in strata) / len(strata)
@@ -40,14 +40,16 @@ def behaviour(results: ProgramResult) -> list[str]:
     if resisting is results.variables[-1]:
         return [
             *said,
-            "The step that resists is the last, answer: setting no one variable in the model was "
+            "The step that resists is the last, answer: replacing no one variable's parts was "
             "seen to mend most of the disagreements.",
         ]
     assert resisting.mends
     return [
         *said,
-        f"The step that resists is {resisting.name}: setting it to the program's value at "
-        f"{listed(resisting.parts)} mends {rate(resisting.mends)} of the disagreements tried.",
+        f"The step that resists is {resisting.name}: replacing the output of "
+        f"{listed(resisting.parts)}, from a prompt that gives it the same value, mends "
+        f"{rate(resisting.mends)} of the disagreements tried. That places the difference in those "
+        "parts, which may hold more than this step.",
     ]
 
 

@@ -26,7 +26,7 @@ class Disagreement(Record):
 class Agreement(Share):
     exhaustive: bool
     upper_bound: float
-    """On the share that disagree. For a sample, with 95% confidence, among states drawn alike."""
+    """On the share that disagree. For a sample, with 95% confidence, as a verification's."""
     by_stratum: dict[int, Share]
     examples: list[Disagreement]
 
@@ -41,7 +41,10 @@ class Holding(Record):
     stays: Rate | None
     """Among those that do not: how often the model gives the old one."""
     mends: Rate | None
-    """Where the two disagree: how often setting it to the program's value makes them agree."""
+    """Where the two disagree: how often they agree once its parts have another prompt's output.
+
+    On that prompt the two agree, and the variable has the value that the program has here.
+    """
 
 
 class Variable(Holding):

@@ -1,5 +1,6 @@
 """A counter's wrong states, by stratum and by bit."""
 
+import collections
 from collections.abc import Iterator
 
 import numpy as np
@@ -53,6 +54,20 @@ class CounterSuite(Suite[int]):
 
         return Checked(rows.strata, predicted != rows.answers, describe)
 
+    def wrong_share(
+        self, states: collections.Counter[int], wrong: collections.Counter[int]
+    ) -> WrongShare:
+        """The bound adds up each sampled stratum's own, with the 5% split evenly (Bonferroni)."""
+        total = sum(self._sizes)
+        sampled = sum(states[k] < size for k, size in enumerate(self._sizes))
+        mean = high = 0.0
+        for k, size in enumerate(self._sizes):
+            share = bound = wrong[k] / states[k]
+            if states[k] < size:
+                bound = statistics.upper_bound(wrong[k], states[k], statistics.ALPHA / sampled)
+            mean, high = mean + share * size / total, high + bound * size / total
+        return WrongShare(mean=mean, upper_bound=min(high, 1))
+
     def detailed(self, found: Verification, counts: Counts) -> Verification:
         task, strata, missed = self._task, [], np.zeros(self._task.bits)
         for k, size in enumerate(self._sizes):
@@ -74,7 +89,7 @@ class CounterSuite(Suite[int]):
             wrong=found.wrong,
             space=found.space,
             exhaustive=found.states == found.space,
-            wrong_share=_wrong_share(strata, self._sizes),
+            wrong_share=found.wrong_share,
             by_stratum=dict(enumerate(strata)),
             by_position=[BitAccuracy(bit=bit, accuracy=share) for bit, share in accuracies],
         )
@@ -86,19 +101,3 @@ def _shared_out(samples: int, sizes: list[int]) -> list[int]:
     for left, size in zip(range(len(sizes), 0, -1), reversed(sizes), strict=True):
         counts.append(min(size, (samples - sum(counts)) // left))
     return counts[::-1]
-
-
-def _wrong_share(strata: list[Stratum], sizes: list[int]) -> WrongShare:
-    """The share of all states that are wrong, and a 95% upper bound on it.
-
-    The bound adds up each sampled stratum's own, with the 5% divided among them (Bonferroni).
-    """
-    total, sized = sum(sizes), list(zip(strata, sizes, strict=True))
-    sampled = sum(found.states < size for found, size in sized)
-    mean = high = 0.0
-    for found, size in sized:
-        share = bound = found.wrong / found.states
-        if found.states < size:
-            bound = statistics.upper_bound(found.wrong, found.states, statistics.ALPHA / sampled)
-        mean, high = mean + share * size / total, high + bound * size / total
-    return WrongShare(mean=mean, upper_bound=min(high, 1))

@@ -44,8 +44,8 @@ def task_to_verify(subject: Subject, given: str | TextTask | None, options: Veri
     known = [*_SUITES, *listed]
     if subject.pretrained or subject.task not in known:
         raise InputError(
-            f"this checks models trained on {', '.join(sorted(known))}, and tasks of your own; "
-            f"use probes.scan for {subject.name}"
+            f"only models trained on {', '.join(sorted(known))} or a task of your own can be "
+            f"verified or written out as a program; use probes.scan for {subject.name}"
         )
     widened = {} if options.bits is None else {"bits": options.bits}
     task = replace(subject, fixed_options={**subject.fixed_options, **widened}).pose(given)

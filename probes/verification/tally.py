@@ -79,16 +79,21 @@ class Suite(ABC, Generic[State]):
         """With whatever else the task has to say."""
         return found.model_copy(update={"examples": counts.examples})
 
+    def wrong_share(self, states: Counter[int], wrong: Counter[int]) -> WrongShare:
+        """The share of the task's states that are wrong, and a 95% bound, from each stratum's."""
+        share = bound = wrong.total() / states.total()
+        if not self.exhaustive:
+            bound = statistics.upper_bound(wrong.total(), states.total())
+        return WrongShare(mean=share, upper_bound=bound)
+
     def verify(self, progress: Progress) -> Verification:
         counts = self.count(self.states(), lambda done: progress.update(done / self.planned))
-        states, wrong = counts.states.total(), counts.wrong.total()
-        bound = wrong / states if self.exhaustive else statistics.upper_bound(wrong, states)
         found = Verification(
-            states=states,
-            wrong=wrong,
+            states=counts.states.total(),
+            wrong=counts.wrong.total(),
             space=self.space,
             exhaustive=self.exhaustive,
-            wrong_share=WrongShare(mean=wrong / states, upper_bound=bound),
+            wrong_share=self.wrong_share(counts.states, counts.wrong),
         )
         return self.detailed(found, counts)
 

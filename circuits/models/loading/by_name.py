@@ -47,13 +47,18 @@ def load_subject(
     return subject
 
 
-def require_small(name: str, hint: str = "Give a shipped model or a run folder.") -> None:
+def is_small(name: str) -> bool:
+    """Whether it names a model of ours or a run folder, and so nothing to download."""
+    return name in (BUILT, *SHIPPED) or bool(runs.RunConfig.read(Path(name).expanduser()))
+
+
+def require_small(name: str) -> None:
     """Refuse a pretrained model before it is downloaded."""
-    if name in (BUILT, *SHIPPED) or runs.RunConfig.read(Path(name).expanduser()):
+    if is_small(name):
         return
     if Path(name).expanduser().exists():
         raise InputError(f"{name} is not a run folder")
-    raise unknown_name("model", name, [BUILT, *SHIPPED], hint)
+    raise unknown_name("model", name, [BUILT, *SHIPPED], "Give a shipped model or a run folder.")
 
 
 def _trained_subject(name: str, folder: Path, config: runs.RunConfig) -> Subject:

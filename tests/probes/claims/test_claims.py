@@ -164,7 +164,8 @@ def test_a_changed_measurement_changes_its_verdict(score, verdict, evidence):
     "changes, counts, first_layer",
     [
         ({}, "reproduced", "not reproduced"),
-        ({"miscounted": 1}, "not reproduced", "not reproduced"),
+        ({"miscounted": 20, "numbers": 2000}, "reproduced", "not reproduced"),
+        ({"miscounted": 21, "numbers": 2000}, "not reproduced", "not reproduced"),
         ({"disagree": 201}, "inconclusive", "inconclusive"),
     ],
 )
@@ -173,6 +174,15 @@ def test_a_program_decides_only_if_it_is_close_to_its_model(changes, counts, fir
     measured = evidence.measured | {name: evidence.measured[name] | changes}
     found = verdicts(replace(evidence, measured=measured))
     assert (found["short-program"], found["program-in-first-layer"]) == (counts, first_layer)
+
+
+def test_a_program_is_also_run_on_the_numbers_that_are_nearly_all_ones(monkeypatch):
+    """This one's window stops short for the two highest bits, which even draws do not show."""
+    text = (ARTIFACTS / "programs" / "paper-recipe.py").read_text()
+    found = {"program": text, "run": {"task_settings": {"bits": 20}}, "variables": []}
+    found |= {"states": 1, "disagree": 0}
+    monkeypatch.setattr(measuring, "decompile_model", lambda *_, **__: found)
+    assert measuring.program("any", "cpu")["miscounted"] == 6
 
 
 def test_with_no_evidence_nothing_is_run():

@@ -134,7 +134,10 @@ def test_results_are_saved_and_opened_again(muddle, tmp_path):
 def test_a_sample_gets_a_bound_and_is_not_called_all():
     results = probes.decompile_model("counter-built", bits=8, max_states=1, samples=100)
     assert (results["exhaustive"], results["states"], results["disagree"]) == (False, 100, 0)
-    assert results["upper_bound"] == pytest.approx(1 - 0.05 ** (1 / 100))
+    # Carry lengths 0 to 2 are sampled, and share the 5%. The other 32 states are listed.
+    sampled = [(128, 23), (64, 23), (32, 22)]
+    bound = sum(size / 256 * (1 - (0.05 / 3) ** (1 / drawn)) for size, drawn in sampled)
+    assert results["upper_bound"] == pytest.approx(bound)
     assert "0 of 100 sampled inputs" in repr(results)
 
 
@@ -163,10 +166,17 @@ def test_a_stopped_command_resumes_and_writes_the_same_files(tmp_path, monkeypat
 
 def test_what_cannot_be_written_out_is_refused_in_one_line(tmp_path, capsys, monkeypatch):
     trainers.train_model("counter", out=tmp_path / "lstm", arch="lstm", bits=4, steps=1)
-    for model, said in {"pythia-160m": "too large", tmp_path / "lstm": "not a transformer"}.items():
+    trainers.train_model("induction", out=tmp_path / "induction", width=8, steps=1)
+    for model, said in {
+        "gpt2": "a pretrained model is too large",
+        tmp_path / "lstm": "not a transformer",
+        tmp_path / "induction": "written out as a program",
+    }.items():
         assert decompile.main(["--model", str(model), "--out", str(tmp_path / "out")]) == 2
         (line,) = capsys.readouterr().err.splitlines()
         assert said in line and not (tmp_path / "out").exists()
+    with pytest.raises(InputError, match="not a transformer"):
+        probes.decompile_model(circuits.load_model(tmp_path / "lstm"), "counter")
     with pytest.raises(InputError, match="too large: it has 72 heads"):
         probes.decompile_model(small_model(Lookup.symbols, layers=9, heads=8), Lookup())
 
@@ -222,6 +232,16 @@ def test_a_variable_fails_its_test_at_a_head_that_only_looks_at_it():
         assert found[bit].changes.mean == follows
 
 
+@pytest.mark.parametrize("names", [["L1MLP"], ["L0H0", "L1H0"]])
+def test_a_variable_fails_its_test_at_parts_that_carry_the_whole_answer(names):
+    """They give the donor's own answer, which half of the swaps do not expect."""
+    program, bit, zero = counter_program(6)
+    mechanism, prompts = mechanism_of(built_subject(6), program)
+    holders = {step: [*map(Component.parse, names)] for step in (bit, zero)}
+    for found in mechanism.tested(program, holders, prompts[:0]).values():
+        assert 0.35 < found.changes.mean < 0.65
+
+
 def test_the_step_that_resists_is_the_one_that_is_wrong():
     _, bit, zero = counter_program(6)
     narrow = replace(zero, stop=steps.Place(steps.START, 4))
@@ -231,8 +251,11 @@ def test_the_step_that_resists_is_the_one_that_is_wrong():
     right = counter_program(6)[0]
     mechanism, prompts = mechanism_of(built_subject(6), right)
     holders = {bit: [Component.parse("L0H0")], narrow: [Component.parse("L1H0")]}
-    found = mechanism.tested(program, holders, prompts[prompts.of(program) != prompts.of(right)])
+    disputed = prompts[prompts.of(program) != prompts.of(right)]
+    found = mechanism.tested(program, holders, disputed)
     assert (found[bit].mends.mean, found[narrow].mends.mean) == (0, 1)
+    passing_on = mechanism.tested(program, {bit: [Component.parse("L1MLP")]}, disputed)
+    assert passing_on[bit].mends.mean == 0
 
 
 def test_the_shipped_counter_reads_its_bit_again_where_there_is_a_carry():
