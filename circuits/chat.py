@@ -1,12 +1,19 @@
 """A prompt as the user's turn in a tokenizer's chat template. This imports nothing heavy."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from circuits.support.errors import InputError, first_line
 
 _USER, _REPLY = "\ue000", "\ue001"
 """Private-use characters that stand in for the two turns, to see what a template writes there."""
+_TODAY = datetime(2024, 7, 26)
+_FILLED_IN = "".join(f"|replace('%{x}', '{_TODAY:%{x}}')" for x in "aAbBcdDeFHIjmMpSTxXyY")
+_FIXED_DATE = "{% macro strftime_now(text) %}{{ text|replace('%-d', '%d')" + _FILLED_IN
+_FIXED_DATE += " }}{% endmacro %}\n"
+"""Goes before a template, so that one that writes the date gives the same prompts on any day.
+It is a macro because `transformers` hands a template no function of ours."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,7 @@ class ChatTemplate:
         try:
             return self._tokenizer.apply_chat_template(
                 [{"role": role, "content": x} for role, x in turns.items() if x is not None],
+                chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(),
                 tokenize=False,
                 add_generation_prompt=reply is None,
                 enable_thinking=False,  # or else a reasoning model would not answer at once

@@ -228,6 +228,14 @@ def test_a_template_that_cannot_hold_the_conversation_is_refused(folder, templat
         Tokenized(tokenizer, 200, None, Chat("be brief")).typed("hi")
 
 
+def test_a_template_that_writes_the_date_gives_the_same_prompt_on_any_day(folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template = "{{ strftime_now('%d %b %Y') }} {{ messages[-1].content }}:"
+    assert (
+        tokenizer.decode(Tokenized(tokenizer, 200, None, Chat()).typed("hi")) == "26 Jul 2024 hi:"
+    )
+
+
 @pytest.mark.pretrained
 def test_a_real_template():
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
