@@ -55,17 +55,17 @@ def explain(
         raise Unavailable("explanations run on the edge pass, which does not cover this model")
     if (verdict or behaviour.run(study).verdict) == "fails":
         raise Unavailable("the model does not do the task")
-    study.announce("means", 0.1)
+    study.announce("means", 0.03)
     bench = Bench(study, circuit)
     stated, rules = (given or Hypotheses()).for_parts(bench)
     choosing, testing = _sides(bench, seen)
     own = _require_something_to_explain(testing)
 
-    study.announce("what each part carries", 0.3)
+    study.announce("what each part carries", 0.47)
     swaps, inputs = Swaps(choosing), _inputs(bench)
     claims = _claims(swaps, stated)
     steering = _steering(swaps, dict(inputs.values()), claims)
-    study.announce("testing the claims", 0.25)
+    study.announce("testing the claims", 0.27)
     held_out, outputs = Swaps(testing), {_output(x): known for x, known in claims.items()}
     main = main_variables(swaps, {_output(x): claims[x] for x in claims if x not in stated})
     held_out.measure({x: [NOTHING_KNOWN, outputs[x], main.get(x, outputs[x])] for x in outputs})
@@ -75,12 +75,12 @@ def explain(
     dealings = [claims, *(together.misdealt(claims, rng) for _ in range(_SHUFFLES))]
     limited, *shuffled = together.divergences(testing, dealings)
 
-    study.announce("what each head looks for", 0.15)
+    study.announce("what each head looks for", 0.06)
     attention = looking.attention(testing, [x for x in bench.parts if x.component.kind == "head"])
     looks = looking.run(choosing, testing, attention, rules)
     leading = {x: main[_output(x)] if _output(x) in mainly else claims[x] for x in claims}
     writes = writing.run(testing, leading, attention)
-    study.announce("opening the MLPs", 0.2)
+    study.announce("opening the MLPs", 0.17)
     opened = opening.run(choosing, testing, [x for x in bench.parts if x.component.kind == "mlp"])
 
     steered = {key: tests.get(signal) for key, (signal, _) in inputs.items()}
