@@ -16,7 +16,7 @@ def predict(prompt: list[str]) -> str:
     def find(symbol):
         return prompt.index(symbol) if symbol in prompt else i + 1
 
-    # L0MLP: the model follows 252 of 252 swaps
+    # L0MLP: the model follows 256 of 256 swaps
     is_0 = [token(j) == '0' for j in range(i + 1)]
 
     # L1H0: the model follows 512 of 512 swaps

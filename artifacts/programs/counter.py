@@ -16,19 +16,19 @@ def predict(prompt: list[str]) -> str:
     def find(symbol):
         return prompt.index(symbol) if symbol in prompt else i + 1
 
-    # L0H2: the model follows 213 of 240 swaps
+    # L0H2: the model follows 184 of 256 swaps
     is_0 = [token(j) == '0' for j in range(i + 1)]
 
-    # L1H0, L1H1, L1H3: the model follows 500 of 512 swaps
+    # L1H0, L1H1, L1H3: the model follows 290 of 512 swaps
     no_carry = any(is_0[j] for j in places(i - 19, find('#')))
 
-    # L0H0: the model follows 256 of 256 swaps
+    # L0H0: the model follows 268 of 276 swaps
     bit = token(i - 20)
 
-    # L1H1, L1H3: the model follows 236 of 236 swaps
+    # L1H1, L1H3: the model follows 217 of 239 swaps
     bit_again = token(i - 20)
 
-    # L1H0, L1H1, L1MLP: the model follows 510 of 512 swaps
+    # L1H0, L1H1, L1MLP: the model follows 506 of 512 swaps
     if no_carry:
         answer = bit
     else:

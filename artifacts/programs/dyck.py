@@ -13,9 +13,9 @@ def predict(prompt: list[str]) -> str:
     def places(start, stop, stride=1):
         return [j for j in range(start, stop, stride) if 0 <= j <= i]
 
-    # L0H0, L0H1, L1H1: the model follows 321 of 512 swaps
+    # L0H0, L0H1, L1H1: the model follows 315 of 512 swaps
     opener = next((token(j) for j in places(0, i + 1)[::-1] if sum(1 if x in {'(', '[', '{'} else -1 for x in prompt[j:]) > 0), None)
 
-    # L0MLP, L1H0, L1H1: the model follows 498 of 512 swaps
+    # L0MLP, L1H0, L1H1: the model follows 497 of 512 swaps
     answer = {'[': ']', '{': '}'}.get(opener, ')')
     return answer

@@ -19,13 +19,13 @@ def predict(prompt: list[str]) -> str:
             '9': 9, 'd': 1, '.': 2, '=': 3,
         }.get(symbol, 0)
 
-    # L0H0, L0H1, L0H2, L0H3: the model follows 148 of 353 swaps
+    # L0H0, L0H1, L0H2, L0H3: the model follows 24 of 346 swaps
     count_u = sum(token(j) == 'u' for j in places(0, i))
 
-    # L0H0, L0H1, L0H2, L0H3, L1H0, L1H3: the model follows 353 of 353 swaps
+    # L0H0, L0H1, L0H2, L0H3, L1H0, L1H3: the model follows 117 of 346 swaps
     total = sum(value(token(j)) for j in places(0, i))
 
-    # L0H0, L0H1, L0H2, L0MLP, L1H0, L1MLP: the model follows 351 of 353 swaps
+    # L0H0, L0H1, L0H2, L0MLP, L1H0, L1MLP: the model follows 349 of 353 swaps
     if count_u == 1:
         answer = {
             6: '1', 7: '2', 8: '3', 9: '4', 10: '5', 11: '6', 12: '7',

@@ -10,7 +10,7 @@ def predict(prompt: list[str]) -> str:
     i = len(prompt) - 1  # the last position, where the model answers
     token = dict(enumerate(prompt)).get  # None outside the prompt
 
-    # embed: the model follows 386 of 386 swaps
+    # embed: the model follows 396 of 396 swaps
     current = token(i)
 
     # L0H1, L0H2, L0H3: the model follows 512 of 512 swaps

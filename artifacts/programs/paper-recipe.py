@@ -16,13 +16,13 @@ def predict(prompt: list[str]) -> str:
     def value(symbol):  # a numeral's number, or a rank among the other symbols
         return {'1': 1}.get(symbol, 0)
 
-    # L0H0, L0H1, L0H2, L0H3, L1H2, L1H3: the model follows 433 of 512 swaps
+    # L0H0, L0H1, L0H2, L0H3, L1H2, L1H3: the model follows 245 of 512 swaps
     smallest = min((token(j) for j in places(i - 19, i - 2)), key=value, default=None)
 
-    # L0H0, L0H1, L0H3, L1H2, L1H3: the model follows 428 of 512 swaps
+    # L0H0, L0H1, L0H3, L1H2, L1H3: the model follows 248 of 512 swaps
     bit = token(i - 20)
 
-    # L1H2, L1H3, L1MLP: the model follows 498 of 512 swaps
+    # L1H2, L1H3, L1MLP: the model follows 502 of 512 swaps
     if smallest == '0':
         answer = bit
     else:

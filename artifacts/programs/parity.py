@@ -13,6 +13,6 @@ def predict(prompt: list[str]) -> str:
     # L0H2: the model follows 64 of 64 swaps
     back_3 = token(i - 3)
 
-    # L0MLP: the model follows 124 of 128 swaps
+    # L0MLP: the model follows 126 of 128 swaps
     answer = 'true' if back_3 in {'0', '2', '4', '6', '8'} else 'false'
     return answer

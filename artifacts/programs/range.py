@@ -16,10 +16,10 @@ def predict(prompt: list[str]) -> str:
     def value(symbol):  # a numeral's number, or a rank among the other symbols
         return {'1': 1, '2': 2, '3': 3, '4': 4, '5': 5}.get(symbol, 0)
 
-    # L0H1: the model follows 511 of 512 swaps
+    # L0H1: the model follows 506 of 511 swaps
     largest = max((token(j) for j in places(0, i)), key=value, default=None)
 
-    # L0H0: the model follows 511 of 512 swaps
+    # L0H0: the model follows 506 of 512 swaps
     smallest = min((token(j) for j in places(0, i)), key=value, default=None)
 
     # L0H0, L0H1, L0MLP: the model follows 512 of 512 swaps

@@ -16,16 +16,16 @@ def predict(prompt: list[str]) -> str:
     def find(symbol):
         return prompt.index(symbol) if symbol in prompt else i + 1
 
-    # L0H2, L0H3: the model follows 144 of 218 swaps
+    # L0H2, L0H3: the model follows 145 of 252 swaps
     is_0 = [token(j) == '0' for j in range(i + 1)]
 
-    # L0H0, L0H3, L1H0, L1H1, L1H3: the model follows 511 of 512 swaps
+    # L0H0, L0H3, L1H0, L1H1, L1H3: the model follows 255 of 512 swaps
     no_carry = any(is_0[j] for j in places(i - 19, find('#')))
 
-    # L0H0, L0H3, L1H0, L1H1, L1H3: the model follows 512 of 512 swaps
+    # L0H0, L0H3, L1H0, L1H1, L1H3: the model follows 256 of 512 swaps
     bit = token(i - 20)
 
-    # L1H1, L1MLP: the model follows 510 of 512 swaps
+    # L1H1, L1MLP: the model follows 508 of 512 swaps
     if no_carry:
         answer = bit
     else:

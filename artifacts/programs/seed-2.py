@@ -16,16 +16,16 @@ def predict(prompt: list[str]) -> str:
     def find(symbol):
         return prompt.index(symbol) if symbol in prompt else i + 1
 
-    # L0H0, L0H2, L1H3: the model follows 255 of 256 swaps
+    # L0H0, L0H2, L1H3: the model follows 192 of 256 swaps
     first = next((token(j) for j in places(i - 18, find('#')) if token(j) == '0'), None)
 
-    # L0H0, L0H2, L1H1, L1H3: the model follows 254 of 256 swaps
+    # L0H0, L0H2, L1H1, L1H3: the model follows 202 of 256 swaps
     back_19 = token(i - 19)
 
-    # L0H0, L0H1, L0H2, L1H1, L1H3: the model follows 506 of 512 swaps
+    # L0H0, L0H1, L0H2, L1H1, L1H3: the model follows 256 of 512 swaps
     bit = token(i - 20)
 
-    # L0MLP, L1H3, L1MLP: the model follows 511 of 512 swaps
+    # L0MLP, L1H3, L1MLP: the model follows 509 of 512 swaps
     if first is None:
         if back_19 == '0':
             answer = bit

@@ -16,13 +16,13 @@ def predict(prompt: list[str]) -> str:
     def find(symbol):
         return prompt.index(symbol) if symbol in prompt else i + 1
 
-    # L0H0, L0H1, L0H2, L0H3, L1H2: the model follows 511 of 512 swaps
+    # L0H0, L0H1, L0H2, L0H3, L1H2: the model follows 258 of 512 swaps
     no_carry = any(token(j - 1) == '0' for j in places(i - 18, find('#') + 1))
 
-    # L0H0, L0H1, L0H3, L1H0, L1H2: the model follows 504 of 512 swaps
+    # L0H0, L0H1, L0H3, L1H0, L1H2: the model follows 256 of 512 swaps
     bit = token(i - 20)
 
-    # L1MLP: the model follows 511 of 512 swaps
+    # L1MLP: the model follows 510 of 512 swaps
     if no_carry:
         answer = bit
     else:

@@ -10,10 +10,10 @@ def predict(prompt: list[str]) -> str:
     i = len(prompt) - 1  # the last position, where the model answers
     token = dict(enumerate(prompt)).get  # None outside the prompt
 
-    # L0H0, L0H2, L0H3: the model follows 351 of 351 swaps
+    # L0H0, L0H2, L0H3: the model follows 308 of 362 swaps
     back_1 = token(i - 1)
 
-    # L0H1, L0H3: the model follows 256 of 256 swaps
+    # L0H1, L0H3: the model follows 209 of 228 swaps
     back_3 = token(i - 3)
 
     # L0H2, L0MLP: the model follows 512 of 512 swaps
