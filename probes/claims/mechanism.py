@@ -201,7 +201,8 @@ COUNTER_CLAIMS = [
         "The trained model approximates a short program for the ripple carry.",
         "Algorithm 1 (Appendix A.2)",
         "That program is run on 100 draws of each carry length, and on every number with at most "
-        "two zeros. Reproduced if it miscounts at most 1% of those numbers.",
+        "two zeros. Reproduced if it miscounts at most 1% of those numbers. That bar was set with "
+        "the count in view; a bar of none would not be met.",
         _counts,
     ),
     _in_programs(
