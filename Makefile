@@ -108,7 +108,7 @@ edge-circuits: install
 
 # The studies in docs/results/billion.md and tuning.md. Each skips what artifacts/ already holds.
 billion tuning: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.$@
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.$@ $(ARGS)
 
 # The study in docs/results/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format

@@ -1,6 +1,10 @@
-"""The study of docs/results/tuning.md. It goes on from whatever artifacts/tuning already holds."""
+"""The study of docs/results/tuning.md: `python -m tests.benchmarks.tuning [agreement] [ioi]`.
+
+It goes on from whatever artifacts/tuning already holds.
+"""
 
 import json
+import sys
 from pathlib import Path
 
 import torch
@@ -35,7 +39,6 @@ def fresh_study(model, task, circuits):
     return study.of_pairs(study.task.of_rows(rows))
 
 
-@torch.no_grad()
 def with_claims(study, circuit, parts):
     """Under means: the KL that the circuit leaves with each part limited to what it carries."""
     bench = Bench(study, circuit)
@@ -46,6 +49,7 @@ def with_claims(study, circuit, parts):
     return side, left
 
 
+@torch.no_grad()
 def judged_in(model, task, files):
     """Both circuits in one model, and the base model's less the tuned one's, prompt by prompt."""
     circuits = {name: Circuit.load(file) for name, file in files.items()}
@@ -86,7 +90,8 @@ def shared(files):
 
 
 if __name__ == "__main__":
-    for label, task in TASKS.items():
+    for label in sys.argv[1:] or TASKS:
+        task = TASKS[label]
         files = {name: found_in(name, label) for name in MODELS}
         if not (file := Path(f"artifacts/tuning/{label}.json")).exists():
             judged = {f"in {name}": judged_in(model, task, files) for name, model in MODELS.items()}
