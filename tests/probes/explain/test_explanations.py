@@ -170,7 +170,7 @@ def test_a_direction_is_sought_in_the_parts_that_carry_its_variable():
 
 @pytest.mark.slow
 def test_a_search_stores_its_explanation(tmp_path, no_figures):
-    flags = {"examples": 48, "ablation": "mean", "method": "eap-ig"}
+    flags = {"examples": 128, "ablation": "mean", "method": "eap-ig"}
     find_circuit(built_subject(BITS), **flags).save(tmp_path)
     stored = Results.load(tmp_path)["explanation"]
     assert stored["held_out"]

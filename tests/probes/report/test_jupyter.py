@@ -63,14 +63,25 @@ def notebook_url(tmp_path):
         server.wait()
 
 
+def run_cell(page, cell):
+    """A notebook that is still starting drops a request, so it is made until one is taken."""
+    for _ in range(180):
+        if cell.locator("iframe").count():
+            return
+        if cell.locator(".jp-InputPrompt").inner_text().strip() == "[ ]:":
+            cell.locator(".cm-content").click()
+            page.keyboard.press("Control+Enter")
+        page.wait_for_timeout(1000)
+    pytest.fail(f"the cell gave no report: {cell.inner_text()}")
+
+
 def test_two_reports_in_one_notebook_work_apart(browser, notebook_url):
     page = browser.new_page()
-    page.set_default_timeout(180_000)  # the kernel must import torch, perhaps on a busy machine
+    page.set_default_timeout(60_000)
     page.goto(notebook_url)
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for(state="attached")
-    page.locator(".jp-Cell .cm-content").first.click()
-    for _ in range(2):
-        page.keyboard.press("Shift+Enter")
+    for number in range(2):
+        run_cell(page, page.locator(".jp-CodeCell").nth(number))
     scan, circuit = (page.locator(".jp-OutputArea iframe").nth(n).content_frame for n in range(2))
 
     circuit.locator('#figure-circuit [data-component~="L3H0"]').click()
