@@ -4,7 +4,7 @@ MODEL ?= pythia-160m
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: adder billion tuning edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
+.PHONY: adder explanations billion tuning edge-circuits scan test test-quick lint install example shipped-counter shipped-dyck shipped-parity counter-circuit dyck-circuit positions counter-seeds programs baselines benchmarks coverage claims replication
 
 scan: install
 	$(BIN)/python -m probes.scan --model $(MODEL) $(ARGS)
@@ -109,6 +109,10 @@ edge-circuits: install
 # The studies in docs/results/billion.md and tuning.md. Each skips what artifacts/ already holds.
 billion tuning: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.$@ $(ARGS)
+
+# Their explanations, in artifacts/explanations. ARGS may name some, such as ioi-256.
+explanations: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.explanations $(ARGS)
 
 # The study in docs/results/adder.md: its runs, their compact results, and the claims page with its figure.
 ADDER := --model HuggingFaceTB/SmolLM2-360M --prompt-format

@@ -16,6 +16,7 @@ from tests.benchmarks.measuring import timed
 
 CIRCUITS, KEPT = Path("artifacts/edge-circuits"), Path("artifacts/explanations")
 STUDIES = {
+    "ioi-384": {"model": "gpt2", "task": "ioi", "examples": 512},
     "ioi-256": {"model": "gpt2", "task": "ioi", "examples": 512},
     "agreement": {"model": "pythia-70m", "task": "agreement", "examples": 512},
     "brackets": {"model": "pythia-70m", "pairs": "artifacts/brackets.csv", "examples": 512},
