@@ -92,7 +92,9 @@ def _as_rule(kind: str) -> Json:
     """What a head reads once had kinds of its own."""
     if kind in _READ_PLACES:
         return {"kind": "place", "detail": _READ_PLACES[kind]}
-    return {"itself": {"kind": "distance", "detail": 0}, "span": {"kind": "place"}}.get(kind, {})
+    if kind == "itself":
+        return {"kind": "distance", "detail": 0}
+    return {"kind": "place"} if kind == "span" else {}
 
 
 def _from_early_comparison(new: Json) -> None:
