@@ -3,7 +3,7 @@
 from tests.benchmarks.studies import search
 
 MODEL = "--model EleutherAI/pythia-1b --dtype bfloat16"
-TASK = "--task artifacts/short-ioi.toml --examples 256 --size 256"
+TASK = "--task docs/examples/short-ioi.toml --examples 256 --size 256"
 
 if __name__ == "__main__":
     print(search(f"{MODEL} {TASK}", "pythia-1b"))

@@ -20,24 +20,7 @@ STUDIES = {
     "ioi-256": {"model": "gpt2", "task": "ioi", "examples": 512},
     "agreement": {"model": "pythia-70m", "task": "agreement", "examples": 512},
     "brackets": {"model": "pythia-70m", "pairs": "artifacts/brackets.csv", "examples": 512},
-    "adder": {
-        "model": "HuggingFaceTB/SmolLM2-360M",
-        "prompt_format": "compact",
-        "flip": "digit,carry",
-        "examples": 128,
-    },
 }
-
-
-def unlimited(name, circuit):
-    """In the adder only layer 24's heads are sought, since all 32 layers take too long."""
-    if name != "adder":
-        return {}
-    digits = [f"{operand} {x}" for operand in ("first", "second") for x in ("units", "tens")]
-    variables = [*digits, "carry_in", "sum_ge_9", "sum's tens"]
-    senders = {edge.sender for edge in circuit.edges} & set(circuit.components)
-    others = (x for x in sorted(senders) if (x.kind, x.layer) != ("head", 24))
-    return {str(part): variables for part in others}
 
 
 def keep(name, explanation, **more):
@@ -50,7 +33,7 @@ def keep(name, explanation, **more):
 
 def rebuild(name):
     study, circuit = Study(**STUDIES[name]), Circuit.load(CIRCUITS / f"{name}.json")
-    run = timed(lambda: study.explain(circuit, carries=unlimited(name, circuit)))
+    run = timed(lambda: study.explain(circuit))
     cost = {"seconds": round(run.seconds), "cpu_seconds": round(run.cpu_seconds)}
     keep(name, run.result, cost=cost | {"threads": torch.get_num_threads()})
     print(f"{name}: {cost}\n{run.result}", flush=True)

@@ -19,7 +19,7 @@ from tests.benchmarks.edge_circuits import HEADLINE
 from tests.benchmarks.studies import interval, keep, search
 
 MODELS = {"base": "HuggingFaceTB/SmolLM2-135M", "tuned": "HuggingFaceTB/SmolLM2-135M-Instruct"}
-TASKS = {"agreement": "agreement", "ioi": "artifacts/short-ioi.toml"}
+TASKS = {"agreement": "agreement", "ioi": "docs/examples/short-ioi.toml"}
 SIZES = {"agreement": 192, "ioi": 320}
 SEARCH = "--no-bos --examples 128"
 """The two models have different BOS tokens. Without one, they read the very same tokens."""
