@@ -131,7 +131,7 @@ def _sides(bench: Bench, seen: Prompts | None) -> tuple[Side, Side]:
     if not bench.variables.names:
         raise Unavailable("the prompts have no variable that takes several values")
     most_choosing = _FOR_A_SMALL_MODEL
-    if study.subject.pretrained:
+    if bench.study.subject.pretrained:  # a study of its pairs no longer knows that
         most_choosing = min(max(_PROMPTS_TIMES_PARTS // len(bench.parts), _FEWEST), _MOST)
     row_of = {x.tokens: row for row, x in reversed([*enumerate(bench.prompts.marked)])}
     distinct = study.rng("explain/sides").permutation(sorted(row_of.values())).tolist()
