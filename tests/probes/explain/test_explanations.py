@@ -120,6 +120,11 @@ def test_no_prompt_both_chooses_and_tests_the_claims(study):
         assert min(map(len, sides)) >= 8 and sides[0].isdisjoint(sides[1])
 
 
+def test_a_pretrained_model_on_a_built_in_task_gets_few_prompts(tiny_folder):
+    bench = Bench(Study(tiny_folder, "addition", examples=128), Circuit(["L0H0", "L0MLP"]))
+    assert [len(side.rows) for side in _sides(bench, None)] == [24, 48]
+
+
 def test_an_explanation_that_fails_costs_no_results(study, monkeypatch):
     monkeypatch.setattr("probes.search.pipeline.explain", lambda *arguments: [][0])
     found = find_circuit(built_subject(BITS), evaluate=Circuit(["embed -> L0MLP"]), examples=16)
