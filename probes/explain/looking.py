@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from jaxtyping import Float
 
 from probes.engine.base import to_numpy
 from probes.explain import rules
@@ -47,7 +48,7 @@ class Forcing(NamedTuple):
     @classmethod
     def fitted(cls, rule: Rule, glances: Sequence[Glance]) -> Self:
         """With the head's own average weights, since it rarely gives a token all its attention."""
-        picked = [(glance.attention, rules.targets(rule, glance)) for glance in glances]
+        picked = _picked(rule, glances)
         on_target = np.mean([row[where].sum() for row, where in picked if where] or [1])
         first = sum(row[0] for row, where in picked if 0 not in where)
         remainder = sum(1 - row[where].sum() for row, where in picked if 0 not in where)
@@ -121,8 +122,15 @@ def run(
     return found
 
 
+def _picked(
+    rule: Rule, glances: Sequence[Glance]
+) -> list[tuple[Float[np.ndarray, "key"], list[int]]]:
+    """Each glance's attention, with the positions that the rule picks."""
+    return [(glance.attention, rules.targets(rule, glance)) for glance in glances]
+
+
 def _draws_attention(rule: Rule, glances: Sequence[Glance]) -> bool:
-    picked = [(glance.attention, rules.targets(rule, glance)) for glance in glances]
+    picked = _picked(rule, glances)
     active = sum(1 if 0 in where else 1 - row[0] for row, where in picked)
     return bool(sum(row[where].sum() for row, where in picked) > _LEAST_SHARE * max(active, 1e-3))
 
@@ -133,7 +141,6 @@ def _best(side: Side, seen: Seen) -> Forcing | None:
     if side.bench.study.task.encoding.natural_language:
         # In text, a longer distance is constant only because the prompts have few wordings.
         candidates.sort(key=lambda rule: rule.kind == "distance" and rule.detail not in (0, 1))
-    gets = {rule: rules.attention_on(rule, glances).mean() for rule in candidates}
     for rule in rules.ranked([x for x in candidates if _draws_attention(x, glances)], glances):
         if len(distinct) < _FORCED and not any(
             rules.pick_alike(rule, x, glances) for x in distinct
@@ -141,6 +148,7 @@ def _best(side: Side, seen: Seen) -> Forcing | None:
             distinct.append(rule)
     if not distinct:
         return None
+    gets = {rule: rules.attention_on(rule, glances).mean() for rule in distinct}
     forcings = [Forcing.fitted(x, glances) for x in distinct if gets[x] >= gets[distinct[0]] / 2]
     changes = [each.change(seen) for each in (forcings[0].blind(), *forcings)]
     at_stake, *losses = side.losses(changes).mean(1)

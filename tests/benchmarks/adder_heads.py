@@ -8,7 +8,7 @@ import torch
 
 from probes import Circuit, Study
 from probes.explain.bench import Bench
-from probes.explain.carrying import NOTHING_KNOWN, Swaps
+from probes.explain.carrying import Swaps
 from probes.explain.pipeline import _sides
 
 HEADS = ("L24H2 @ last", "L24H9 @ last", "L24H0 @ last")
@@ -26,7 +26,7 @@ with study.running(), torch.no_grad():
     swaps = Swaps(held_out)
     print(f"{len(held_out.units)} held-out prompts; the loss of {', '.join(HEADS)}", flush=True)
     for names in CLAIMS:
-        known = bench.variables.known(names) if names else NOTHING_KNOWN
+        known = bench.variables.known(names)
         tests = swaps.tested(dict.fromkeys(signals.values(), known))
         losses = (tests[signals[head]].lost for head in HEADS)
         cells = (f"{x.mean:.3f} [{x.low:.3f}, {x.high:.3f}]" for x in losses)

@@ -7,7 +7,6 @@ Run it from the checkout's root.
 
 import json
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -90,11 +89,10 @@ def figures(name, results):
 
 
 def rebuild(name):
-    started = time.process_time()
     run = timed(partial(circuit.main, [*RUNS[name].split(), "--out", str(FOLDERS / name)]))
     if run.result:
         sys.exit(run.result)
-    cost = {"cpu_seconds": round(time.process_time() - started), "peak_bytes": run.peak_bytes}
+    cost = {"cpu_seconds": round(run.cpu_seconds), "peak_bytes": run.peak_bytes}
     cost |= {"seconds": round(run.seconds), "threads": torch.get_num_threads()}
     keep(name, Results.load(FOLDERS / name), cost)
     print(f"{name}: {cost}", flush=True)

@@ -125,7 +125,7 @@ def test_a_pretrained_model_on_a_built_in_task_gets_few_prompts(tiny_folder):
     assert [len(side.rows) for side in _sides(bench, None)] == [24, 48]
 
 
-def test_an_explanation_that_fails_costs_no_results(study, monkeypatch):
+def test_an_explanation_that_fails_costs_no_results(monkeypatch):
     monkeypatch.setattr("probes.search.pipeline.explain", lambda *arguments: [][0])
     found = find_circuit(built_subject(BITS), evaluate=Circuit(["embed -> L0MLP"]), examples=16)
     assert found["explanation"] == {"skipped": "it failed: list index out of range"}
