@@ -15,7 +15,7 @@ from typing import Annotated, Any, TypeVar, get_origin
 import tyro
 
 from circuits.console import COMMANDS, PROGRAM
-from circuits.support.allocator import keep_freed_memory
+from circuits.support.allocator import tune_memory
 from circuits.support.errors import Failure, InputError, Notice
 from circuits.support.streams import forgiving_streams
 from circuits.support.text import note
@@ -35,7 +35,7 @@ def run_command(
 ) -> int:
     """Call `work` with the parsed flags and the command line. Returns the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    keep_freed_memory()
+    tune_memory()
     # SIGTERM unwinds like Ctrl-C, so temporary files are removed either way.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

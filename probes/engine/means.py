@@ -82,7 +82,8 @@ class Mean(Replacement):
                     # Row by row: a GPU adds to a cell that one call names twice in any order.
                     for own, row in zip(cells.split(widths), values, strict=True):
                         sums[tap].index_add_(0, own, row[: len(own)])
-        for tap, total in sums.items():
+        while sums:  # each is dropped as its table is made
+            tap, total = sums.popitem()
             self._tables[tap] = _means(total.unflatten(0, (count, size)), counts.view(count, size))
 
     def covers(self, example: Example) -> bool:

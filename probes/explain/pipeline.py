@@ -61,26 +61,29 @@ def explain(
     choosing, testing = _sides(bench, seen)
     own = _require_something_to_explain(testing)
 
-    study.announce("what each part carries", 0.47)
+    study.announce("what each part carries", 0.33)
     swaps, inputs = Swaps(choosing), _inputs(bench)
     claims = _claims(swaps, stated)
+    study.announce("what steers each head", 0.09)
     steering = _steering(swaps, dict(inputs.values()), claims)
-    study.announce("testing the claims", 0.27)
+    study.announce("testing each claim", 0.15)
     held_out, outputs = Swaps(testing), {_output(x): known for x, known in claims.items()}
     main = main_variables(swaps, {_output(x): claims[x] for x in claims if x not in stated})
-    held_out.measure({x: [NOTHING_KNOWN, outputs[x], main.get(x, outputs[x])] for x in outputs})
-    tests = held_out.tested(outputs | steering)
+    claimed = outputs | steering
+    held_out.measure({x: [NOTHING_KNOWN, own, main.get(x, own)] for x, own in claimed.items()})
+    tests = held_out.tested(claimed)
     mainly = {k: test for k, test in held_out.tested(main).items() if test.restored >= ENOUGH}
+    study.announce("testing them together", 0.14)
     rng = study.rng("explain/shuffles")
     dealings = [claims, *(together.misdealt(claims, rng) for _ in range(_SHUFFLES))]
     limited, *shuffled = together.divergences(testing, dealings)
 
-    study.announce("what each head looks for", 0.06)
+    study.announce("what each head looks for and writes", 0.12)
     attention = looking.attention(testing, [x for x in bench.parts if x.component.kind == "head"])
     looks = looking.run(choosing, testing, attention, rules)
     leading = {x: main[_output(x)] if _output(x) in mainly else claims[x] for x in claims}
     writes = writing.run(testing, leading, attention)
-    study.announce("opening the MLPs", 0.17)
+    study.announce("opening the MLPs", 0.14)
     opened = opening.run(choosing, testing, [x for x in bench.parts if x.component.kind == "mlp"])
 
     steered = {key: tests.get(signal) for key, (signal, _) in inputs.items()}
@@ -131,7 +134,7 @@ def _sides(bench: Bench, seen: Prompts | None) -> tuple[Side, Side]:
     if not bench.variables.names:
         raise Unavailable("the prompts have no variable that takes several values")
     most_choosing = _FOR_A_SMALL_MODEL
-    if bench.study.subject.pretrained:  # a study of its pairs no longer knows that
+    if study.subject.pretrained:
         most_choosing = min(max(_PROMPTS_TIMES_PARTS // len(bench.parts), _FEWEST), _MOST)
     row_of = {x.tokens: row for row, x in reversed([*enumerate(bench.prompts.marked)])}
     distinct = study.rng("explain/sides").permutation(sorted(row_of.values())).tolist()

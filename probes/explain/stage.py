@@ -35,7 +35,9 @@ class Stage:
         self.examples, self._neurons = runner.examples, neurons
 
     def each_batch(self, work: Callable[[Baseline], Result]) -> list[Result]:
-        return self.runner.retrying(lambda: [*map(work, self.runner.baselines())])
+        found = self.runner.retrying(lambda: [*map(work, self.runner.baselines())])
+        self.runner.engine.on_progress(1)
+        return found
 
     def by_example(self, work: Callable[[Baseline], Tensor]) -> Float[Tensor, "example ..."]:
         """What `work` gives for each row of each batch, in the examples' order."""

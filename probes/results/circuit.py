@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Discriminator, Tag, WrapSerializer, model_serializer
 
 from circuits.models.layers.sizes import Sizes
+from probes.graph.circuit import Circuit
 from probes.graph.circuit_file import Origin
 from probes.graph.sites import Component, Edge
 from probes.records import IfAny, NotEmpty, OrSkipped, Record
@@ -301,6 +302,12 @@ class FoundCircuit(Evaluation):
     def searched(self) -> list[Component]:
         """Its heads and MLPs, but for those that were `kept` without a search."""
         return [component for component in self.circuit if component not in (self.kept or ())]
+
+    def as_circuit(self) -> Circuit:
+        if not isinstance(self.edges, KeptEdges):
+            return Circuit(self.circuit)
+        edges = {"edges": [*map(str, self.edges.named)], "per_head": bool(self.per_head)}
+        return Circuit.given(edges).plus(self.kept_neurons or ())
 
 
 class NoCircuit(Record):

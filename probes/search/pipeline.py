@@ -8,7 +8,6 @@ from circuits.support.progress import Progress
 from probes.explain import roles
 from probes.explain.interchange import require_program
 from probes.explain.pipeline import explain
-from probes.graph.circuit import Circuit
 from probes.graph.sites import Component
 from probes.measures import behaviour
 from probes.records import Skipped, or_skipped, ran
@@ -107,11 +106,8 @@ def search_circuit(
 
 
 def _explained(study: Study, found: FoundCircuit, verdict: Verdict) -> Account | Skipped:
-    circuit = Circuit(found.circuit)
-    if isinstance(found.edges, KeptEdges):
-        edges = {"edges": [*map(str, found.edges.named)], "per_head": bool(found.per_head)}
-        circuit = Circuit.given(edges).plus(found.kept_neurons or ())
-    measure = partial(or_skipped, partial(explain, study, circuit, found.origin.seen, verdict))
+    circuit, seen = found.as_circuit(), found.origin.seen
+    measure = partial(or_skipped, partial(explain, study, circuit, seen, verdict))
     try:
         return study.journal.step("explanation", Account | Skipped, measure)
     except Exception as error:  # whatever went wrong, the circuit and its tests still stand

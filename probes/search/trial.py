@@ -38,6 +38,8 @@ USUAL_ABLATIONS = {"nodes": ("mean", "corrupt"), "edges": THREE_WAYS}
 RANDOM_CIRCUITS, WORST_EXAMPLES = 19, 5
 CONTROL_EXAMPLES = 32
 """Under several ablations or at places, a pretrained model's dear controls run on only so many."""
+_ALONE, _OTHER_SIZES = "the circuit alone", "other sizes, and the model without it"
+_RANDOM, _UNSEEN = "random circuits", "unseen prompts"
 
 
 def cutting_for(search: SearchOptions) -> Cutting:
@@ -77,6 +79,30 @@ class Trial(Generic[AnyJudge]):
     def is_dear(self) -> bool:
         return self.study.subject.pretrained and not self.cutting.is_simple
 
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """Of each test, in about two forward passes of one example."""
+        judged, ablations = len(self.halves.judged), len(self.cutting.ablations)
+        controls = min(judged, CONTROL_EXAMPLES) if self.is_dear else judged
+        return {
+            _ALONE: 2 * judged * ablations,
+            _OTHER_SIZES: 9 * controls * ablations,
+            _RANDOM: 6 * controls,
+            **{f"under {method}": 5 * judged for method in self._other_ablations},
+            _UNSEEN: 2 * judged * ablations * (self._unseen is not None),
+        }
+
+    @property
+    def _other_ablations(self) -> list[str]:
+        return [x for x in USUAL_ABLATIONS[self.cutting.level] if x not in self.cutting.ablations]
+
+    @property
+    def _unseen(self) -> PairTask | None:
+        return task.unseen if isinstance(task := self.study.task, PairTask) else None
+
+    def _announce(self, test: str) -> None:
+        self.study.announce(test, self.costs[test] / sum(self.costs.values()))
+
     def choosers(self, repeats: float | None = None) -> Panel[AnyJudge]:
         """New ones, so that what they keep is freed once the choice is made."""
         return self._panel(self.halves.choosing, True, repeats)
@@ -95,8 +121,7 @@ class Trial(Generic[AnyJudge]):
                 UnderAblation | Skipped,
                 partial(or_skipped, partial(self._under, method, proposal)),
             )
-            for method in USUAL_ABLATIONS[self.cutting.level]
-            if method not in self.cutting.ablations
+            for method in self._other_ablations
         }
         unseen = step(
             "unseen prompts",
@@ -114,6 +139,7 @@ class Trial(Generic[AnyJudge]):
 
     def _evaluate(self, proposal: Proposal) -> Evaluation:
         circuit, on_edges = proposal.circuit, self.cutting.level == "edges"
+        self._announce(_ALONE)
         outcomes = {name: x.outcomes([circuit])[0] for name, x in self.testers.judges.items()}
         panel = self.testers.with_something_at_stake()
         each_alone = {name: x.performance(outcomes[name]) for name, x in panel.judges.items()}
@@ -125,11 +151,13 @@ class Trial(Generic[AnyJudge]):
             each_empty[hardest],
         )
 
+        self._announce(_OTHER_SIZES)
         few = panel.on_at_most(CONTROL_EXAMPLES if self.is_dear else None)
         sized = [each for each in proposal.other_sizes if 0 < len(each) != len(circuit)]
         unsearched = [proposal.unsearched] * bool(len(proposal.unsearched))
         each_removed, *rest = self._removed_and(few, proposal, [*sized, *unsearched])
         of_sizes = [worst(each.values()) for each in rest]
+        self._announce(_RANDOM)
         drawn = self._random_circuits(judge, proposal)
         at_random = few.judges[hardest].keeping(()).performances(drawn) if drawn else []
 
@@ -191,6 +219,7 @@ class Trial(Generic[AnyJudge]):
 
     def _under(self, method: str, proposal: Proposal) -> UnderAblation:
         """Another method may run on other prompts. None of them may have chosen the circuit."""
+        self._announce(f"under {method}")
         cutting = self.cutting.under(method)
         study = cutting.study_of(self.study)
         if not (rows := unseen_rows(study, method, self.halves.seen, self.halves.judged)):
@@ -202,9 +231,10 @@ class Trial(Generic[AnyJudge]):
         return UnderAblation(examples=examples, alone=alone, removed=removed, nothing=nothing)
 
     def _on_unseen(self, proposal: Proposal, ablations: Sequence[str]) -> Unseen | None:
-        if not isinstance(task := self.study.task, PairTask) or task.unseen is None:
+        if self._unseen is None:
             return None
-        study = self.study.of_pairs(task.unseen)
+        self._announce(_UNSEEN)
+        study = self.study.of_pairs(self._unseen)
         circuit = Circuit(self.testers.lead.sites(proposal.circuit))
         # The held-back templates may lack a slot, and so a place, that the circuit has.
         cutting = replace(self.cutting.under(*ablations), places=circuit.places or None)

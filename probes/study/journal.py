@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from numpy.random import Generator
 from pydantic import TypeAdapter
 
+from circuits.support.allocator import return_freed_memory
 from circuits.support.files import write_files
 
 Result = TypeVar("Result")
@@ -83,6 +84,7 @@ class FolderJournal(Journal):
                 rng.bit_generator.state = state
             return result
         result = measure()
+        return_freed_memory()
         state = None if rng is None else rng.bit_generator.state
         text = json.dumps([adapter.dump_python(result, mode="json"), state])
         key = json.dumps(self._key | {"run": self._owner}).encode()

@@ -328,7 +328,9 @@ class Study:
 
     def of_pairs(self, task: PairTask) -> Self:
         """The same model, seed and metric on other pairs."""
-        return self.posed(self.engine, task, self.seed, len(task.audited.pairs), self.metric)
+        other = self.posed(self.engine, task, self.seed, len(task.audited.pairs), self.metric)
+        other.subject = self.subject
+        return other
 
     def rng(self, purpose: str) -> Generator:
         """A stream of its own for each purpose, so no probe's draws depend on which others ran."""

@@ -6,7 +6,7 @@ import torch
 import transformer_lens.patching
 
 from circuits import InputError
-from circuits.support.allocator import keep_freed_memory
+from circuits.support.allocator import tune_memory
 from circuits.support.devices import pick_device
 from tests.benchmarks import edges, patching, scans, screening, small_models
 from tests.benchmarks.measuring import matrix_product_rate, processor
@@ -66,7 +66,7 @@ on_gpu = device.type != "cpu"
 if device.type == "cuda":
     torch.cuda.set_device(device.index or 0)
 
-keep_freed_memory()  # as the commands do; both sides gain from it
+tune_memory()  # as the commands do; both sides gain from it
 warnings.simplefilter("ignore")
 transformer_lens.patching.tqdm = partial(transformer_lens.patching.tqdm, disable=True)
 bench = Bench(device, flags.random_weights or on_gpu, flags.peer_layers)

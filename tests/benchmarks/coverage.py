@@ -12,7 +12,7 @@ import numpy as np
 import tyro
 
 from circuits.models.loading.by_name import load_subject
-from circuits.support.allocator import keep_freed_memory
+from circuits.support.allocator import tune_memory
 from probes.engine import Intervention, make_engine
 from probes.engine.metrics import METRICS
 from probes.graph.sites import Component
@@ -143,7 +143,7 @@ def print_rows(model, truth, by_size):
 
 def main():
     flags, rng = tyro.cli(Flags), np.random.default_rng(0)
-    keep_freed_memory()
+    tune_memory()
     print("| Model | Interval | " + " | ".join(f"n = {size}" for size in flags.sizes) + " |")
     print("| --- " * (2 + len(flags.sizes)) + "|")
 

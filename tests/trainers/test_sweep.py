@@ -232,7 +232,7 @@ def test_a_second_sweep_on_one_folder_is_refused(tmp_path, capsys):
 
 def test_a_worker_sets_the_allocator_itself(tmp_path, monkeypatch):
     """On a cluster, no command of ours has run in its process."""
-    monkeypatch.setattr(jobs, "keep_freed_memory", allocator := Mock())
+    monkeypatch.setattr(jobs, "tune_memory", allocator := Mock())
     monkeypatch.setattr("torch.set_num_threads", Mock())
     (tmp_path / "grid.toml").write_text(GRID.replace("steps = 60", "steps = 1"))
     assert jobs.train_cell(read_grid(tmp_path / "grid.toml", tmp_path)[1], "cpu") is None

@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from circuits.runs.folder import SUMMARY, RunConfig, read_metrics, read_summary
-from circuits.support.allocator import keep_freed_memory
+from circuits.support.allocator import tune_memory
 from circuits.support.devices import pick_device
 from circuits.support.errors import Failure, InputError, first_line
 from circuits.tasks.base import Task
@@ -103,7 +103,7 @@ def train_cell(
 
     Returns why it failed, or None.
     """
-    keep_freed_memory()
+    tune_memory()
     try:
         with ONE_AT_A_TIME, _own_device(device) as chosen:
             torch.set_num_threads(1)

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Self
 
+import numpy as np
 import torch
 
+from circuits.tasks.examples import shared_prefix
 from probes.search.edges import learning
 from probes.search.edges.attribution import IG_STEPS
 from probes.search.edges.effects import examples_for_effects
 from probes.search.edges.mask import rows_in_a_step
 from probes.search.options import Method
-from probes.search.trial import CONTROL_EXAMPLES, Trial
+from probes.search.trial import Trial
 from probes.study.judge import EdgeJudge
 from probes.study.panel import Panel
 
 _TYPICAL_SIZE = 200
-_DESCRIBING, _EXPLAINING_AN_EDGE = 600, 16
+_DESCRIBING = 600
 _MOST_EXPLAINED = 400
 """Past so many edges an explanation costs no more, since it takes fewer prompts or is skipped."""
 
@@ -56,15 +58,13 @@ class Costs:
                 stages[f"focused mask {number + 1}"] = 1.7 * step * learning.FOCUSED_STEPS
             stages["pruning"] = 0 if size else 1000 * rows_each
         judged, edges = len(trial.halves.judged), size or _TYPICAL_SIZE
-        controls = min(judged, CONTROL_EXAMPLES) if trial.is_dear else judged
-        testing = 3.5 * judged * ablations + controls * (9 * ablations + 3)
         removals = edges * min(judged, examples_for_effects(edges, trial.is_dear))
         finished = trial.study.journal.has
         return cls(
             {name: 0 if finished(name) else cost for name, cost in stages.items()},
-            0 if finished("testing it") else rows_each * testing,
+            0 if finished("testing it") else rows_each * sum(trial.costs.values()),
             0 if finished("edge effects") else rows_each * 0.2 * removals,
-            _DESCRIBING + _EXPLAINING_AN_EDGE * min(edges, _MOST_EXPLAINED),
+            _DESCRIBING + _explaining_an_edge(few.lead) * min(edges, _MOST_EXPLAINED),
         )
 
     def share_of_search(self, stage: str) -> float:
@@ -77,6 +77,13 @@ class Costs:
     @property
     def total(self) -> float:
         return self.searching + self.testing + self.effects + self.afterwards
+
+
+def _explaining_an_edge(judge: EdgeJudge) -> float:
+    """The fewer layers and tokens there are, the more of a row's work one edge stands for."""
+    prompts = [example.tokens for example in judge.ablator.examples]
+    tokens = np.mean([*map(len, prompts)]) - shared_prefix(prompts)
+    return float(np.clip(3500 / (judge.graph.sizes.layers * max(tokens, 1)), 12, 40))
 
 
 def seconds_for_a_row(judge: EdgeJudge) -> float:

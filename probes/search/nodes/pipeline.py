@@ -15,7 +15,7 @@ from probes.results.account import Account
 from probes.results.circuit import FoundCircuit, PatchedPaths, ScoredGraph, SearchRecord
 from probes.results.explanations import Formation, Interchange
 from probes.results.study import Verdict
-from probes.search.nodes.search import Elimination, Order
+from probes.search.nodes.search import TRIALS_OF_EACH, Elimination, Order
 from probes.search.nodes.wiring import path_patching
 from probes.search.options import SearchOptions
 from probes.search.trial import Proposal, Trial, cutting_for
@@ -42,11 +42,14 @@ def find_node_circuit(
         each.require_something_at_stake()
 
     share = 0.45 if with_edges else 0.8
-    progress.step("searching", share)
     kept = [c for c in engine.components if keep_mlps and c.kind == "mlp"]
     keep_accuracy, total = verdict == "solves", len(engine.components)
-    order = Elimination(chooser, options.target, keep_accuracy, kept).run(
-        study.journal, lambda left: progress.detail(f"{left} left", left / (5 * total))
+    search = Elimination(chooser, options.target, keep_accuracy, kept)
+    if subject.pretrained and (seconds := search.forecast(study.journal)):
+        progress.expect(seconds / share)
+    progress.step("searching", share)
+    order = search.run(
+        study.journal, lambda left: progress.detail(f"{left} left", left / (TRIALS_OF_EACH * total))
     )
     circuit = sorted(order.circuit)
 

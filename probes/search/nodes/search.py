@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
+from time import monotonic
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -19,6 +20,8 @@ EXHAUSTIVE = 12
 _CUTS = (1 / 2, 1 / 3, 1 / 5, 1 / 10)
 """The shares of the candidates that a round tries to remove at once."""
 _SLACK = 1e-6
+TRIALS_OF_EACH = 5
+"""About how many circuits a search tries, for each head or MLP of the model."""
 
 Members = Collection[Component]
 
@@ -69,6 +72,15 @@ class Elimination:
         if exhaustive and (smaller := self._smaller(order, len(kept))):
             kept, order = smaller, smaller + [c for c in order if c not in smaller]
         return Order(self._fixed + order, len(self._fixed) + len(kept), self._fixed, exhaustive)
+
+    def forecast(self, journal: Journal) -> float:
+        """The seconds that `run` should take, from timing a few circuits. Zero if it resumes."""
+        candidates = list(self._engine.outside(self._fixed))
+        if not candidates or journal.has(f"round with {len(candidates)} left"):
+            return 0
+        few, started = candidates[:: max(len(candidates) // 4, 1)], monotonic()
+        self._keeping([[c for c in candidates if c != out] for out in few])
+        return (monotonic() - started) / len(few) * TRIALS_OF_EACH * len(candidates)
 
     def _round(self, kept: list[Component]) -> tuple[list[Component], int]:
         """The candidates in a new order, and how many of the first ones stay."""
