@@ -78,7 +78,7 @@ class GrowingMean(Replacement):
             )
             for each in batch.examples
         ]
-        return {tap: torch.cat([row[tap] for row in rows]) for tap in taps}
+        return {tap: torch.cat([row.pop(tap) for row in rows]) for tap in taps}
 
     def _of(self, example: Example) -> Mean:
         return next(mean for mean in self._means if mean.covers(example))

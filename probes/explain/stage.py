@@ -36,7 +36,7 @@ class Stage:
 
     def each_batch(self, work: Callable[[Baseline], Result]) -> list[Result]:
         found = self.runner.retrying(lambda: [*map(work, self.runner.baselines())])
-        self.runner.engine.on_progress(1)
+        self.runner.engine.on_progress(1)  # one of several passes, from which the pace is learnt
         return found
 
     def by_example(self, work: Callable[[Baseline], Tensor]) -> Float[Tensor, "example ..."]:

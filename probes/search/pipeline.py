@@ -65,7 +65,7 @@ def run_circuit(
     outcome = search_circuit(study, search, does.verdict, halves_for(study, search), progress)
     account, parts = None, None
     if isinstance(outcome, FoundCircuit):
-        progress.step("explaining it", (0.85 if search.on_edges else 0.4) * progress.rest)
+        progress.step("explaining it", 0.85 * progress.rest)
         account = _explained(study, outcome, does.verdict)
         if not search.on_edges:
             outcome = described(study, search, outcome, ran(account), progress)

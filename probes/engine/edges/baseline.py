@@ -185,6 +185,7 @@ def make_baseline(
     if (normed := model_normed) is None:
         require_finite(own().output, "its last layer")
         normed = transformer.final_norm(at_positions(own().output[:, 0], queries - starts))
+    own.cache_clear()
     tokens = padded([example.tokens for example in chosen], end, device).gather(1, positions)
     attentions = [layer.attention for layer in transformer.layers]
     layers = range(len(attentions))
@@ -273,7 +274,9 @@ def _replaced(
     """Every sender's replacement. At the tokens of an answer under test, that is its own output."""
     taps = {sender.tap for sender in (EMBEDDING, *engine.components)}
     untouched, given = positions >= batch.lengths[:, None], {}
-    for tap, values in replacement.values(engine, batch, taps).items():
+    whole = dict(replacement.values(engine, batch, taps))
+    while whole:  # each is dropped once its window is taken
+        tap, values = whole.popitem()
         given[tap] = at_positions(values.expand(len(positions), *values.shape[1:]), positions)
         if batch.continued:
             given[tap][untouched] = own()[tap][untouched]

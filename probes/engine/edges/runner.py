@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import partial, wraps
-from itertools import islice
+from itertools import islice, repeat
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
 import numpy as np
@@ -36,6 +36,8 @@ A large model's passes need that room themselves, and few of its baselines would
 _KEPT = KeptBaselines()
 _RECENT = 5
 """A baseline costs more than a step on it, so every other one of the last few is used again."""
+_USES_IF_LARGE = 2
+"""A large model has no room for those, and takes this many steps on each in turn."""
 _UNEMBEDDED_TOGETHER = 64
 
 Normed = Float[Tensor, "row target d_model"]
@@ -79,7 +81,8 @@ class EdgeRunner:
         self._planner, device = self._plan_batches(), self.engine.device
         self._model_normed: dict[int, Tensor] = {}
         weights = sum(weight.nbytes for weight in self.engine.model.parameters())
-        wanted = _KEPT_BYTES if weights < _LARGE_WEIGHTS else _KEPT_BYTES_IF_LARGE
+        self._is_large = weights >= _LARGE_WEIGHTS
+        wanted = _KEPT_BYTES_IF_LARGE if self._is_large else _KEPT_BYTES
         self._limit = min(for_device(wanted, device), free_memory_on(device) // 3)
 
     def _forget(self) -> None:
@@ -101,11 +104,18 @@ class EdgeRunner:
         return _KEPT.get(self, batch, partial(self._made, batch, self.replacement), self._limit)
 
     def endless_baselines(self, rng: Generator) -> Iterator[Baseline]:
-        """To learn from, in random order. A replacement that can be is drawn anew each time."""
+        """To learn from, in random order. A replacement that can be is drawn anew each time.
+
+        A large model keeps none for later: its gradients need the room.
+        """
         recent = deque[Baseline](maxlen=_RECENT)
         while True:
             for batch in rng.permutation(len(self.batch_rows)).tolist():
-                if (redrawn := self.replacement.redrawn(rng)) is self.replacement:
+                redrawn = self.replacement.redrawn(rng)
+                if self._is_large:
+                    _KEPT.forget()
+                    yield from repeat(self._made(batch, redrawn), _USES_IF_LARGE)
+                elif redrawn is self.replacement:
                     yield self.baseline(batch)
                 else:
                     recent.append(self._made(batch, redrawn))

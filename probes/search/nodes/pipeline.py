@@ -25,6 +25,8 @@ from probes.study.series import checkpoint_digest
 from probes.study.study import Study
 
 CURVE_POINTS = 16
+_SEARCHING, _TESTING, _PATH_PATCHING = 0.45, 0.15, 0.15
+"""Their shares of a command's time."""
 
 
 def find_node_circuit(
@@ -41,13 +43,12 @@ def find_node_circuit(
     for each in (chooser, judge):
         each.require_something_at_stake()
 
-    share = 0.45 if with_edges else 0.8
     kept = [c for c in engine.components if keep_mlps and c.kind == "mlp"]
     keep_accuracy, total = verdict == "solves", len(engine.components)
     search = Elimination(chooser, options.target, keep_accuracy, kept)
     if subject.pretrained and (seconds := search.forecast(study.journal)):
-        progress.expect(seconds / share)
-    progress.step("searching", share)
+        progress.expect(seconds / _SEARCHING)
+    progress.step("searching", _SEARCHING)
     order = search.run(
         study.journal, lambda left: progress.detail(f"{left} left", left / (TRIALS_OF_EACH * total))
     )
@@ -58,10 +59,10 @@ def find_node_circuit(
             raise Unavailable("path patching was not asked for; add --path-patching")
         return path_patching(judge, circuit)
 
-    progress.step("testing it", 0.08)
+    progress.step("testing it", _TESTING)
     proposal = _proposal(order, np.array([*map(engine.components.index, order.components)]))
     evaluation, (when_chosen,) = trial.evaluate(proposal), chooser.performances([proposal.circuit])
-    progress.step("path patching", (0.8 - share) * with_edges)
+    progress.step("path patching", _PATH_PATCHING * with_edges)
     edges = study.journal.step("path patching", PatchedPaths | Skipped, lambda: or_skipped(wiring))
     held_out = judge.ablator
     named = {f"circuit/{method}": [c.name for c in circuit]}
@@ -114,11 +115,11 @@ def described(
         trained = not subject.pretrained if options.subspaces is None else options.subspaces
         return interchange.run(study, circuit, twin, trained, account)
 
-    progress.step("interchange interventions", 0.04)
+    progress.step("interchange interventions", 0.3 * progress.rest)
     swapped = study.journal.step("swaps", Interchange | Skipped, lambda: or_skipped(swaps))
-    progress.step("labelling", 0.02)
+    progress.step("labelling", 0.1 * progress.rest)
     nodes = node_labels(study, circuit, ran(swapped))
-    progress.step("snapshots", 0.02)
+    progress.step("snapshots", 0.2 * progress.rest)
     formed = study.journal.step(
         "snapshots",
         Formation | Skipped,

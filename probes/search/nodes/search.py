@@ -20,7 +20,7 @@ EXHAUSTIVE = 12
 _CUTS = (1 / 2, 1 / 3, 1 / 5, 1 / 10)
 """The shares of the candidates that a round tries to remove at once."""
 _SLACK = 1e-6
-TRIALS_OF_EACH = 5
+TRIALS_OF_EACH = 4
 """About how many circuits a search tries, for each head or MLP of the model."""
 
 Members = Collection[Component]
