@@ -28,6 +28,8 @@ from probes.graph.edge_graph import WHOLE, Cells, EdgeGraph, EdgeIds, Layout
 
 _OVERHEAD = 64 / 22
 """How much of the budget a batch takes for each number in its senders' outputs and its logits."""
+_MARGIN_IF_LARGE = 4 / 3
+"""For the gaps between tensors, where memory is what limits the size of the model."""
 _KEPT_PER_LAYER = 4
 """About how many vectors a layer holds for each token before an example's window."""
 _KEPT_BYTES, _KEPT_BYTES_IF_LARGE, _LARGE_WEIGHTS = 600_000_000, 150_000_000, 1_500_000_000
@@ -62,6 +64,7 @@ class EdgeRunner:
         self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
         self.graph = EdgeGraph(self.adapter.sizes, layout)
         self._compared, self._overhead = True, _OVERHEAD
+        self._is_large = sum(x.nbytes for x in engine.model.parameters()) >= _LARGE_WEIGHTS
         self._load(examples, replacement)
 
     def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:
@@ -80,8 +83,6 @@ class EdgeRunner:
         self.examples, self.replacement = examples, replacement
         self._planner, device = self._plan_batches(), self.engine.device
         self._model_normed: dict[int, Tensor] = {}
-        weights = sum(weight.nbytes for weight in self.engine.model.parameters())
-        self._is_large = weights >= _LARGE_WEIGHTS
         wanted = _KEPT_BYTES_IF_LARGE if self._is_large else _KEPT_BYTES
         self._limit = min(for_device(wanted, device), free_memory_on(device) // 3)
 
@@ -191,7 +192,8 @@ class EdgeRunner:
             floats = max(span * per_token, start * per_earlier_token)
             windows.append((0, span))
             tokens.append((floats + len(example.targets) * vocabulary) / per_token)
-        return Planner(self.engine.budget, windows, tokens, self._overhead * per_token, copies=0)
+        overhead = self._overhead * (_MARGIN_IF_LARGE if self._is_large else 1)
+        return Planner(self.engine.budget, windows, tokens, overhead * per_token, copies=0)
 
 
 def halving_batches(

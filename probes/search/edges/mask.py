@@ -149,5 +149,6 @@ def _minibatches(runner: EdgeRunner, rng: Generator) -> Iterator[Baseline]:
     """Endless rows to learn from."""
     rows = rows_in_a_step(runner)
     for baseline in runner.endless_baselines(rng):
-        for part in np.array_split(rng.permutation(len(baseline)), max(1, len(baseline) // rows)):
-            yield baseline.select(torch.from_numpy(part))
+        parts = np.array_split(rng.permutation(len(baseline)), max(1, len(baseline) // rows))
+        for part in parts:
+            yield baseline.select(torch.from_numpy(part)) if parts[1:] else baseline
