@@ -107,8 +107,11 @@ edge-circuits: install
 	-cp scans/edge-circuits/ioi-384/figures/circuit.svg docs/results/ioi-circuit.svg
 
 # The studies in docs/results/billion.md and tuning.md. Each skips what artifacts/ already holds.
-billion tuning: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.$@ $(ARGS)
+billion: install
+	$(BIN)/python -m tests.benchmarks.billion
+
+tuning: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.benchmarks.tuning $(ARGS)
 
 # Their explanations, in artifacts/explanations. ARGS may name some, such as ioi-256.
 explanations: install

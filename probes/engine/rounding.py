@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuits.models.layers.maps import HALF_PRECISION
+from circuits.models.layers.matmul import HALF_PRECISION
 from circuits.tasks.examples import Example
 from probes.engine.base import Engine
 from probes.engine.interventions import Intervention

@@ -2,20 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers.matmul import affine
+from circuits.models.layers.matmul import HALF_PRECISION, affine
 
 Stream = Float[Tensor, "*rows d_model"]
-
-HALF_PRECISION = (torch.bfloat16, torch.float16)
-_WIDENED_AT_ONCE, _WIDENED_AT_ONCE_ON_A_GPU = 2**20, 2**25
-"""How many of a half-precision unembedding's weights are held in fp32 at a time."""
 
 
 def working_dtype(weights: torch.dtype) -> torch.dtype:
@@ -70,26 +66,6 @@ class Norm:
         return stream if self.weight is None else stream * self.weight
 
 
-class _WidenedProduct(torch.autograd.Function):
-    """A product in fp32 with frozen weights in half precision.
-
-    Autograd would keep a whole fp32 copy of them for the gradient, which need not be so exact.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
-        ctx.weight = weight
-        at_once = _WIDENED_AT_ONCE if weight.is_cpu else _WIDENED_AT_ONCE_ON_A_GPU
-        parts = weight.split(at_once // len(weight), 1)
-        return torch.cat([affine(inputs, part.float(), None) for part in parts], -1)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        # Scaled, since float16 would round a small gradient to zero.
-        scale = gradient.abs().amax(-1, keepdim=True).clamp(torch.finfo(gradient.dtype).tiny)
-        return Linear(ctx.weight.T)(gradient / scale) * scale, None
-
-
 @dataclass(frozen=True)
 class Unembedding:
     """From the last norm's output to logits. No step of it is rounded to half precision."""
@@ -100,9 +76,7 @@ class Unembedding:
     """What the model then does to each logit, such as scaling or a soft cap."""
 
     def __call__(self, normed: Stream) -> Float[Tensor, "*rows vocabulary"]:
-        if self.weight.dtype not in HALF_PRECISION:
-            return self.transformed(affine(normed, self.weight, self.bias))
-        return self.transformed(_WidenedProduct.apply(widened(normed), self.weight) + self.bias)
+        return self.transformed(affine(widened(normed), self.weight, self.bias))
 
     def directions(self, tokens: Int[Tensor, "*token"]) -> Float[Tensor, "d_model *token"]:
         return widened(self.weight[:, tokens])

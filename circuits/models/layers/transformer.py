@@ -16,7 +16,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers.maps import HALF_PRECISION, Linear, Norm, Stream, Unembedding, widened
+from circuits.models.layers.maps import Linear, Norm, Stream, Unembedding, widened
+from circuits.models.layers.matmul import HALF_PRECISION
 from circuits.models.layers.rotary import Rotary
 
 __all__ = ["Attention", "Layer", "Linear", "Mlp", "Norm", "Stream", "Transformer", "Unembedding"]

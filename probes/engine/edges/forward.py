@@ -20,7 +20,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.models.layers.maps import HALF_PRECISION, Norm, widened
+from circuits.models.layers.maps import Norm, widened
+from circuits.models.layers.matmul import HALF_PRECISION, faster_in_fp32
 from circuits.models.layers.transformer import Attention, Transformer
 from probes.engine.budget import for_device
 from probes.engine.edges.baseline import Baseline, Spot, Window, at_positions
@@ -255,7 +256,11 @@ class _ByHead(torch.autograd.Function):
         heads: list[int],
     ) -> Float[Tensor, "chosen token b"]:
         ctx.weights, ctx.heads = weights, heads
-        return widened(values.to(weights.dtype) @ _weights_of(heads, weights))
+        rounded, chosen = values.to(weights.dtype), _weights_of(heads, weights)
+        if faster_in_fp32(rounded[0]):
+            each = zip(rounded.float(), chosen, strict=True)
+            return torch.stack([own_values @ own.float() for own_values, own in each])
+        return widened(rounded @ chosen)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

@@ -189,6 +189,22 @@ def test_a_product_with_frozen_weights_has_the_usual_gradient(monkeypatch):
     torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), inputs) for x in outputs))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("emulated", [True, False])
+def test_half_precision_multiplies_alike_on_any_processor(dtype, emulated, monkeypatch):
+    monkeypatch.setattr(matmul, "_EMULATED", {dtype} if emulated else set())
+    monkeypatch.setattr(matmul, "_WIDENED_AT_ONCE", 16)
+    inputs, weight, bias = (  # so small and whole that nothing is rounded
+        torch.tensor(rng().integers(-3, 4, size=shape)) for shape in ((4, 5, 8), (8, 5), 5)
+    )
+    half = inputs.to(dtype).requires_grad_()
+    product = matmul.affine(half, weight.to(dtype), bias.to(dtype))
+    product.sum().backward()
+    assert product.dtype == dtype
+    assert torch.equal(product.long(), inputs @ weight + bias)
+    assert torch.equal(half.grad.long(), weight.sum(1).expand_as(inputs))
+
+
 def test_senders_stacked_a_few_at_a_time_give_the_same_gradients(monkeypatch):
     examples, donors = ragged_examples(rng(), 4, 2)
     runner = EdgeRunner(make_engine(random_transformer()), examples, Donors(donors))
