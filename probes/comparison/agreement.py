@@ -26,6 +26,7 @@ class Showing(NamedTuple):
     """What that rests on, on scales that models share. More is in the finding's favour."""
 
 
+ByModel = Mapping[str, Sequence[Showing] | None]
 Examine = Callable[[Profile], list[Showing] | None]
 """Gives None if the finding was not measured in that model."""
 Candidates = Iterator[tuple[Statement, Examine]]
@@ -33,37 +34,66 @@ Candidates = Iterator[tuple[Statement, Examine]]
 
 def findings(models: SideBySide) -> list[Finding]:
     """Whatever holds in at least one model."""
+    examined = [
+        (statement, {label: test(profile) for label, profile in models.profiles.items()})
+        for candidates in (_behaviour, _jobs, _attention, _effects, _gates, _circuits)
+        for statement, test in candidates(models)
+    ]
+    statements, readings = zip(*examined, strict=True)
     found = []
-    for candidates in (_behaviour, _jobs, _attention, _effects, _gates, _circuits):
-        for statement, test in candidates(models):
-            by_model = statuses({label: test(x) for label, x in models.profiles.items()})
-            said = list(by_model.values())
-            holds, measured = said.count("yes"), len(said) - said.count("not measured")
-            found.append(
-                Finding(**vars(statement), by_model=by_model, holds_in=holds, measured_in=measured)
-            )
+    for statement, by_model in zip(statements, statuses(readings), strict=True):
+        said = list(by_model.values())
+        holds, measured = said.count("yes"), len(said) - said.count("not measured")
+        found.append(
+            Finding(**vars(statement), by_model=by_model, holds_in=holds, measured_in=measured)
+        )
     return [each for each in found if each.holds_in]
 
 
-def statuses(by_model: Mapping[str, Sequence[Showing] | None]) -> dict[str, Status]:
-    """`no` is kept for a model that falls significantly short of one in which the finding holds."""
-    holding = [each for readings in by_model.values() for each in readings or () if each.holds]
+def statuses(readings: Sequence[ByModel]) -> list[dict[str, Status]]:
+    """For each finding. `no` is for a model that falls significantly short of one where it holds.
 
-    def falls_short(own: Showing) -> bool:
-        return any(
-            statistics.difference(other.figures[name], own.figures[name]).low > 0
+    The false-discovery rate is controlled across all the findings and models.
+    """
+    p_values = {
+        (finding, label): p
+        for finding, by_model in enumerate(readings)
+        for label, p in _shortfalls(by_model).items()
+    }
+    # A figure with no spread needs no test, and would only make the others' easier to pass.
+    tested = {key: p for key, p in p_values.items() if p > 0}
+    q_values = p_values | dict(zip(tested, statistics.q_values([*tested.values()]), strict=True))
+
+    def status(finding: int, label: str, own: Sequence[Showing] | None) -> Status:
+        if own is None:
+            return "not measured"
+        if any(each.holds for each in own):
+            return "yes"
+        return "no" if q_values.get((finding, label), 1) < statistics.ALPHA else "unclear"
+
+    return [
+        {label: status(finding, label, own) for label, own in by_model.items()}
+        for finding, by_model in enumerate(readings)
+    ]
+
+
+def _shortfalls(by_model: ByModel) -> dict[str, float]:
+    """For each model that lacks a finding, the p-value that all its candidates fall short."""
+    holding = [each for own in by_model.values() for each in own or () if each.holds]
+
+    def falls_short(own: Showing) -> float:
+        tries = [
+            statistics.p_value_above(other.figures[name], own.figures[name])
             for other in holding
             for name in other.figures.keys() & own.figures.keys()
-        )
+        ]
+        return min(1, min(tries) * len(tries)) if tries else 1
 
-    def status(readings: Sequence[Showing] | None) -> Status:
-        if readings is None:
-            return "not measured"
-        if any(each.holds for each in readings):
-            return "yes"
-        return "no" if all(map(falls_short, readings)) else "unclear"
-
-    return {label: status(readings) for label, readings in by_model.items()}
+    return {
+        label: max(map(falls_short, own), default=0)
+        for label, own in by_model.items()
+        if holding and own is not None and not any(each.holds for each in own)
+    }
 
 
 def _behaviour(models: SideBySide) -> Candidates:

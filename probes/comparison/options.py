@@ -8,7 +8,7 @@ from circuits.support.errors import InputError
 from circuits.tasks.flags import TaskFlags
 from probes.search.options import LEAST_EXAMPLES, Method, SearchOptions
 from probes.study.keywords import Names, Options, from_keywords, to_keywords
-from probes.study.options import PROBES, PairOptions, PromptOptions, ScanOptions
+from probes.study.options import PROBES, THREE_WAYS, PairOptions, PromptOptions, ScanOptions
 
 if TYPE_CHECKING:
     from probes.study.study import Study
@@ -60,7 +60,7 @@ class Probing(Options):
 
 @dataclass(frozen=True)
 class Searching(Options):
-    """Each model's circuit, as by probes.circuit with the first --ablation, and whole edges."""
+    """Each model's circuit, as by probes.circuit. Edges must hold under each --ablation too."""
 
     find_circuit: bool | None = None
     """Unset: yes for a small model if patching or ablation is run, and no for a pretrained one."""
@@ -76,7 +76,7 @@ class Searching(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.options("mean")  # refuses what a search would
+        self.options(("mean",))  # refuses what a search would
         for name in self._given() if self.find_circuit is False else ():
             raise InputError(f"give --{name} or --no-find-circuit, not both")
 
@@ -84,10 +84,13 @@ class Searching(Options):
     def asked(self) -> bool:
         return bool(self.find_circuit or self._given())
 
-    def options(self, ablation: str) -> SearchOptions:
+    def options(self, ablations: Names) -> SearchOptions:
+        """`ablations` are the scan's."""
         chosen: dict[str, Any] = {"level": "nodes"} | self._given()
-        chosen |= {"places": False} if self.level == "edges" else {}
-        return SearchOptions(ablation=(ablation,), **chosen).settled(True, on_pairs=False)
+        under = (
+            (*dict.fromkeys(THREE_WAYS + ablations),) if self.level == "edges" else ablations[:1]
+        )
+        return SearchOptions(ablation=under, **chosen).settled(True, on_pairs=False)
 
     def _given(self) -> dict[str, Any]:
         return {k: x for k, x in vars(self).items() if x is not None and k != "find_circuit"}

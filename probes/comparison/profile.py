@@ -94,7 +94,7 @@ def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
     scan = run_scan(study, options.scan, progress=PartOf(progress, "", _SCAN_SHARE), describe=False)
     searches, by_default = None, scan.probes.sweeps() and not study.subject.pretrained
     if options.search.asked or (options.search.find_circuit is None and by_default):
-        search = options.search.options(options.scan.ablation.ablation[0])
+        search = options.search.options(options.scan.ablation.ablation)
         searches = _search_twice(study, search, scan.behaviour.verdict, progress)
     members = [part for half in found.members for part in half] if (found := ran(searches)) else []
 

@@ -151,6 +151,15 @@ def difference(first: Estimate, second: Estimate, correlation: float = 0) -> Est
     return Estimate(mean=mean, low=mean - below, high=mean + above)
 
 
+def p_value_above(first: Estimate, second: Estimate) -> float:
+    """Two-sided, from the interval of their `difference`. It is 1 unless that lies above zero."""
+    gap = difference(first, second)
+    if gap.low <= 0:
+        return 1
+    error = (gap.mean - gap.low) / stats.norm.isf(ALPHA / 2)
+    return float(2 * stats.norm.sf(gap.mean / error)) if error else 0
+
+
 def p_values(effects: Data) -> Float[np.ndarray, "component"]:
     """Two-sided t-tests of a zero mean, never below what an exact sign-flip test could give.
 

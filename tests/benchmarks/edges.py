@@ -86,7 +86,7 @@ def rescoring(bench):
     first, second = (cpu_seconds(lambda: study.score(circuit))[1] for _ in range(2))
     yield (
         f"{len(circuit)} edges on {PAIRS} pairs: {first:.3g} CPU-seconds, and {second:.3g} for a "
-        "second score; the aim is under 4"
+        "second score"
     )
 
 

@@ -107,8 +107,7 @@ def one_copy(bench, model):
     flags = "--probes diagonal,patching --examples 4 --screen 4 --no-control --dtype bfloat16"
     found = scan(bench, model, flags)
     weights = sum(file.stat().st_size for file in Path(bench.source(model)).glob("*.safetensors"))
-    aim = 1.3 * weights / 1e9 + 1
-    yield f"{figures(found)}, for {weights / 1e9:.2f} GB of weights; the aim is {aim:.2f} GB"
+    yield f"{figures(found)}, for {weights / 1e9:.2f} GB of weights"
 
 
 def long_prompts(bench):

@@ -26,14 +26,22 @@ def right_on(count):
 
 def test_a_near_miss_is_no_difference():
     """Fisher's exact test gives p = 0.8 for 91 against 89 of 100, and below 1e-6 against 60."""
-    found = statuses({"a": right_on(91), "b": right_on(89), "c": right_on(60), "d": None})
+    (found,) = statuses([{"a": right_on(91), "b": right_on(89), "c": right_on(60), "d": None}])
     assert list(found.values()) == ["yes", "unclear", "no", "not measured"]
 
 
 @given(st.lists(st.integers(0, 100), min_size=2, max_size=4))
 def test_one_head_that_is_not_clearly_weaker_keeps_a_finding_open(counts):
     heads = [each for count in counts for each in right_on(min(count, 89))]
-    assert statuses({"a": right_on(90), "b": heads + right_on(88)})["b"] == "unclear"
+    assert statuses([{"a": right_on(90), "b": heads + right_on(88)}])[0]["b"] == "unclear"
+
+
+def test_among_many_findings_a_weak_difference_is_not_named():
+    """Fisher's exact test gives p = 0.006 for 92 against 77 of 100: one in 50 tries may."""
+    weak, strong, none = ({"a": right_on(92), "b": right_on(count)} for count in (77, 50, 89))
+    assert statuses([weak])[0]["b"] == "no"
+    found = statuses([weak, strong, *[none] * 48])
+    assert [each["b"] for each in found[:3]] == ["unclear", "no", "unclear"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The edge graph, and the edge pass against its plain twin and against the model itself."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -165,6 +166,16 @@ def test_eap_on_examples_with_few_and_many_targets_is_the_mean_of_each_alone():
     alone = np.mean([eap([example]) for example in examples], 0)
     assert alone.any()
     np.testing.assert_allclose(eap(examples), alone, atol=1e-9)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_a_large_model_keeps_no_baseline_past_its_two_steps(large, monkeypatch):
+    monkeypatch.setattr(runner_module, "_LARGE_WEIGHTS", 0 if large else 1e18)
+    runner, random = make_runner(ARCHITECTURES[0], 0, "donors", count=1)
+    first, second, third = islice(runner.endless_baselines(random), 3)
+    assert first is second
+    assert (third is first) != large
+    torch.testing.assert_close(third.final, first.final)
 
 
 def test_long_prompts_make_smaller_batches_even_if_little_of_them_differs():
