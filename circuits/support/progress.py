@@ -23,6 +23,7 @@ class Progress:
     def __init__(self) -> None:
         self._countdown, self._lock, self._remark = Countdown(), RLock(), ""
         self._step, self._step_span, self._parts = "", (0.0, 0.0), 0.0
+        self._has_forecast = False
 
     @property
     def rest(self) -> float:
@@ -30,7 +31,13 @@ class Progress:
         return max(0, 1 - self._step_span[1])
 
     def expect(self, seconds: float) -> None:
-        """Say how long the steps that have not yet started should take."""
+        """Say how long the steps that have not yet started should take.
+
+        After the first forecast, the clock is the better guide.
+        """
+        if self._has_forecast:
+            return
+        self._has_forecast = True
         with self._lock:
             self._countdown.expect(seconds, after=self._step_span[1])
         if seconds >= _LONG_SECONDS:
@@ -94,7 +101,8 @@ class PartOf(Progress):
         self._whole, self._prefix, self._share = whole, prefix, share
 
     def expect(self, seconds: float) -> None:
-        """That is no forecast of the whole."""
+        """The whole should go at the same pace."""
+        self._whole.expect(seconds / (self.rest * self._share) * self._whole.rest)
 
     def step(self, name: str, share: float = 1) -> None:
         super().step(name, share)  # for `rest`

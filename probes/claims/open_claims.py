@@ -15,7 +15,7 @@ class NextRuns(NamedTuple):
     @property
     def command(self) -> str:
         patterns = " ".join(f"'{pattern}'" for pattern in self.only)
-        return f"python -m trainers.sweep --preset paper --out runs/paper --only {patterns}"
+        return f"circuit-probes sweep --preset paper --out runs/paper --only {patterns}"
 
     @property
     def cost(self) -> str:

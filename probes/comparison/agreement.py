@@ -34,26 +34,24 @@ Candidates = Iterator[tuple[Statement, Examine]]
 
 def findings(models: SideBySide) -> list[Finding]:
     """Whatever holds in at least one model."""
-    examined = [
-        (statement, {label: test(profile) for label, profile in models.profiles.items()})
-        for candidates in (_behaviour, _jobs, _attention, _effects, _gates, _circuits)
-        for statement, test in candidates(models)
-    ]
-    statements, readings = zip(*examined, strict=True)
-    found = []
-    for statement, by_model in zip(statements, statuses(readings), strict=True):
+    # Apart, so that a search changes nothing that is said of the scans.
+    of_scans = _judged(models, _behaviour, _jobs, _attention, _effects, _gates)
+    return [each for each in (*of_scans, *_judged(models, _circuits)) if each.holds_in]
+
+
+def _judged(models: SideBySide, *kinds: Callable[[SideBySide], Candidates]) -> Iterator[Finding]:
+    candidates = [candidate for kind in kinds for candidate in kind(models)]
+    readings = [{k: test(x) for k, x in models.profiles.items()} for _, test in candidates]
+    for (statement, _), by_model in zip(candidates, statuses(readings), strict=True):
         said = list(by_model.values())
         holds, measured = said.count("yes"), len(said) - said.count("not measured")
-        found.append(
-            Finding(**vars(statement), by_model=by_model, holds_in=holds, measured_in=measured)
-        )
-    return [each for each in found if each.holds_in]
+        yield Finding(**vars(statement), by_model=by_model, holds_in=holds, measured_in=measured)
 
 
 def statuses(readings: Sequence[ByModel]) -> list[dict[str, Status]]:
     """For each finding. `no` is for a model that falls significantly short of one where it holds.
 
-    The false-discovery rate is controlled across all the findings and models.
+    The false-discovery rate is controlled across these findings and the models.
     """
     p_values = {
         (finding, label): p
@@ -78,7 +76,7 @@ def statuses(readings: Sequence[ByModel]) -> list[dict[str, Status]]:
 
 
 def _shortfalls(by_model: ByModel) -> dict[str, float]:
-    """For each model that lacks a finding, the p-value that all its candidates fall short."""
+    """If a finding holds anywhere: for each model, the p-value that its candidates fall short."""
     holding = [each for own in by_model.values() for each in own or () if each.holds]
 
     def falls_short(own: Showing) -> float:
@@ -90,9 +88,9 @@ def _shortfalls(by_model: ByModel) -> dict[str, float]:
         return min(1, min(tries) * len(tries)) if tries else 1
 
     return {
-        label: max(map(falls_short, own), default=0)
+        label: 1 if any(each.holds for each in own) else max(map(falls_short, own), default=0)
         for label, own in by_model.items()
-        if holding and own is not None and not any(each.holds for each in own)
+        if holding and own is not None
     }
 
 

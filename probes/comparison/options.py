@@ -13,6 +13,9 @@ from probes.study.options import PROBES, THREE_WAYS, PairOptions, PromptOptions,
 if TYPE_CHECKING:
     from probes.study.study import Study
 
+EXAMPLES_FOR_EDGES = 256
+"""A scan of a pretrained model takes too few to choose edges, and a search too many to scan."""
+
 
 @dataclass(frozen=True)
 class ModelList(Options):
@@ -138,4 +141,6 @@ class CompareOptions(Options):
         flags = {key: value for group in groups for key, value in to_keywords(group).items()}
         flags |= {key: getattr(self.listed, key) for key in ("device", "dtype", "engine")}
         flags |= {"model": name, "revision": revision, "task": self.prompts.task or task}
+        if self.search.level == "edges":
+            flags["examples"] = self.prompts.examples or EXAMPLES_FOR_EDGES
         return from_keywords(OneModel, flags)

@@ -32,8 +32,10 @@ from probes.study.journal import Journal
 from probes.study.judge import require_edges
 from probes.study.study import Study
 
-_SCAN_SHARE, _SEARCH_SHARE, _ROLES_SHARE = 0.5, 0.2, 0.05
-"""About how much of a model's time goes to each. There are two searches, and two steps on roles."""
+_SCAN_COST, _ROLES_COST, _SEARCH_COSTS = 10, 1, {"nodes": 4, "edges": 10}
+"""Their times, relative to each other. There are two searches, and two steps on roles."""
+_WITHOUT_EXPLAINING = 0.65
+"""The steps of a search take about this share of a job, and leave the rest for an explanation."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Searches:
             kept_mlps=bool(found.kept),
             held_out_examples=found.search.held_out_examples,
             on_other_half=again,
+            ablations=found.ablations,
+            meets_bar=found.search.meets_bar,
             edges=edges.named if (edges := ran(found.edges)) else None,
         )
 
@@ -91,18 +95,25 @@ class Profile:
 
 
 def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
-    scan = run_scan(study, options.scan, progress=PartOf(progress, "", _SCAN_SHARE), describe=False)
-    searches, by_default = None, scan.probes.sweeps() and not study.subject.pretrained
-    if options.search.asked or (options.search.find_circuit is None and by_default):
+    probes = options.scan.selection.probes
+    by_default = {"patching", "ablation"} & set(probes) and not study.subject.pretrained
+    wanted = options.search.asked or (options.search.find_circuit is None and by_default)
+    search_cost = _SEARCH_COSTS[options.search.level or "nodes"] if wanted else 0
+    unit = 1 / (_SCAN_COST + 2 * search_cost + 2 * _ROLES_COST)
+
+    shown = PartOf(progress, "", _SCAN_COST * unit)
+    scan, searches = run_scan(study, options.scan, progress=shown, describe=False), None
+    if options.search.asked or (wanted and scan.probes.sweeps()):
         search = options.search.options(options.scan.ablation.ablation)
-        searches = _search_twice(study, search, scan.behaviour.verdict, progress)
+        searching = PartOf(progress, "", 2 * search_cost * unit / _WITHOUT_EXPLAINING)
+        searches = _search_twice(study, search, scan.behaviour.verdict, searching)
     members = [part for half in found.members for part in half] if (found := ran(searches)) else []
 
-    progress.step("matching heads", _ROLES_SHARE)
+    progress.step("matching heads", _ROLES_COST * unit)
     players = study.journal.step(
         "players", dict[Component, Player], lambda: assign_roles(study, scan, members)
     )
-    progress.step("effects of roles", _ROLES_SHARE)
+    progress.step("effects of roles", _ROLES_COST * unit)
     effects = study.journal.step(
         "effects of roles", dict[SettingKey, BriefSweep], lambda: _effects(study, scan, players)
     )
@@ -125,11 +136,11 @@ def _search_twice(
     if study.sizes.groups != study.sizes.heads:  # a shared key would belong to no one role
         search = unwired
 
-    shown = PartOf(progress, "circuit: ", _SEARCH_SHARE)
+    shown = PartOf(progress, "circuit: ", 1 / 2)
     first = search_circuit(study, search, verdict, halves, shown)
     if isinstance(first, NoCircuit):
         return Skipped(skipped=first.no_circuit)
-    other, shown = copy(study), PartOf(progress, "on the other half: ", _SEARCH_SHARE)
+    other, shown = copy(study), PartOf(progress, "on the other half: ", 1 / 2)
     other.journal = Journal()  # its steps have the names of the first search's
     swapped = Halves(halves.judged, halves.choosing, seen=None)
     again = study.journal.step(

@@ -49,6 +49,9 @@ class BriefCircuit(Performance):
     little unless they are larger than that between this and `members`."""
     edges: IfAny[list[Edge]] = None
     """Those that it keeps or, among heads and MLPs, those that path patching names."""
+    ablations: IfAny[list[str]] = None
+    """Each figure is the worst under these."""
+    meets_bar: IfAny[bool] = None
 
 
 class Player(Record):

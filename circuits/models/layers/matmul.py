@@ -14,7 +14,7 @@ _LARGE_WEIGHT = 2**19
 """From this size on, oneDNN is the faster for any number of rows."""
 _WIDENED_AT_ONCE, _WIDENED_AT_ONCE_ON_A_GPU = 2**20, 2**25
 """How many weights in half precision are held in fp32 at a time."""
-_ROWS_WORTH_WIDENING = 16
+_ROWS_WORTH_WIDENING, _LEAST_COLUMNS = 16, 64
 _PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _INSTRUCTIONS = {
     torch.bfloat16: ("avx512_bf16", "amx_bf16", "bf16"),
@@ -22,7 +22,9 @@ _INSTRUCTIONS = {
 }
 """With one of these, a processor multiplies that type itself. The last of each is Arm's."""
 _EMULATED = {
-    dtype for dtype, any_of in _INSTRUCTIONS.items() if not any(map(_PROCESSOR.get, any_of))
+    dtype
+    for dtype, any_of in _INSTRUCTIONS.items()
+    if _PROCESSOR and not any(map(_PROCESSOR.get, any_of))
 }
 
 
@@ -63,7 +65,7 @@ class _WidenedProduct(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Tensor:
         ctx.weight = weight
         at_once = _WIDENED_AT_ONCE if weight.is_cpu else _WIDENED_AT_ONCE_ON_A_GPU
-        parts = weight.split(at_once // len(weight), 1)
+        parts = weight.split(max(at_once // len(weight), _LEAST_COLUMNS), 1)
         return torch.cat([affine(inputs, part.float(), None) for part in parts], -1)
 
     @staticmethod
@@ -86,7 +88,8 @@ def affine(
     learning = torch.is_grad_enabled() and any(
         each is not None and each.requires_grad for each in (weight, bias)
     )
-    if inputs.dtype != weight.dtype or (faster_in_fp32(inputs) and not learning):
+    widen = inputs.dtype == torch.float32 or (faster_in_fp32(inputs) and not learning)
+    if widen and weight.dtype in HALF_PRECISION:
         product = _WidenedProduct.apply(inputs.float(), weight)
         return (product if bias is None else product + bias).to(inputs.dtype)
     large = inputs.numel() * weight.shape[1] >= _WORTH_IT or weight.numel() >= _LARGE_WEIGHT

@@ -64,7 +64,8 @@ class EdgeRunner:
         self.engine, self.adapter, self.transformer = engine, engine.adapter, engine.transformer
         self.graph = EdgeGraph(self.adapter.sizes, layout)
         self._compared, self._overhead = True, _OVERHEAD
-        self._is_large = sum(x.nbytes for x in engine.model.parameters()) >= _LARGE_WEIGHTS
+        weights = sum(weight.nbytes for weight in engine.model.parameters())
+        self._is_large = weights >= for_device(_LARGE_WEIGHTS, engine.device)
         self._load(examples, replacement)
 
     def on(self, examples: Sequence[Example], replacement: Replacement) -> Self:

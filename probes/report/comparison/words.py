@@ -183,6 +183,11 @@ def warnings(results: ComparisonResult) -> list[str]:
         found.append(
             f"Nothing found in {listed(failing)} explains the task, which is failed there."
         )
+    short = [k for k, x in models.items() if (own := ran(x.circuit)) and own.meets_bar is False]
+    if short:
+        found.append(
+            f"In {listed(short)}, the circuit misses the search's bar on held-out examples."
+        )
     if len(groups := _grouped(models, lambda model: model.prompts)) > 1:
         sets = " | ".join(map(listed, groups.values()))
         found.append(

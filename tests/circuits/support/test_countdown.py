@@ -5,7 +5,7 @@ from itertools import pairwise
 import pytest
 
 from circuits.support.countdown import Countdown
-from circuits.support.progress import show_progress
+from circuits.support.progress import PartOf, show_progress
 
 
 def readings(stretches, forecast=None):
@@ -59,3 +59,11 @@ def test_only_a_long_job_is_announced(seconds, said, capsys):
     with show_progress() as progress:
         progress.expect(seconds)
     assert capsys.readouterr().err == (f"this should take about {said}\n" if said else "")
+
+
+def test_a_parts_forecast_is_scaled_up_to_the_whole_and_made_once(capsys):
+    with show_progress() as whole:
+        whole.step("scan", 0.2)
+        for _ in range(2):
+            PartOf(PartOf(whole, "", 0.8), "", 0.5).expect(120)
+    assert capsys.readouterr().err == "scan\nthis should take about 4 minutes\n"

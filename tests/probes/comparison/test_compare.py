@@ -105,9 +105,18 @@ def test_circuits_of_edges_are_compared_by_the_roles_that_they_join(no_figures):
     edges = [x for x in results["findings"] if x["kind"] == "edge"]
     assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] == 2} == WIRING
     assert "Their circuits have the same parts and wiring" in repr(results)
-    assert "KL removed" in render_page(results)
+    assert "the worst under corrupt, scrambled, mean." in render_page(results)
+    assert "misses" not in repr(results)
     table = results.to_dataframe().query("measure == 'kl_removed'")
     assert list(table["mean"]) == pytest.approx([1, 1], abs=0.01)
+
+
+def test_a_circuit_of_edges_that_misses_its_bar_is_said_to():
+    flags = ON_EDGES | {"size": 3, "ablation": "zero", "examples": 16}
+    results = probes.compare_models({"plain": built_subject(5)}, **flags)
+    circuit = results["models"]["plain"]["circuit"]
+    assert circuit["ablations"] == ["corrupt", "scrambled", "mean", "zero"]
+    assert "In plain, the circuit misses the search's bar" in repr(results)
 
 
 def test_an_edge_that_one_model_needs_and_another_lacks_differs():

@@ -16,6 +16,7 @@ from circuits.tasks.examples import Example, Target
 from probes.engine import Donors, Mean, Zero, make_engine
 from probes.engine.edges import EdgeRunner, divergence
 from probes.engine.edges import runner as runner_module
+from probes.engine.edges.forward import _ByHead
 from probes.engine.edges.scoring import EdgeScorer
 from probes.engine.edges.twin import PlainTwin
 from probes.graph.edge_graph import EdgeGraph
@@ -205,6 +206,7 @@ def test_a_product_with_frozen_weights_has_the_usual_gradient(monkeypatch):
 def test_half_precision_multiplies_alike_on_any_processor(dtype, emulated, monkeypatch):
     monkeypatch.setattr(matmul, "_EMULATED", {dtype} if emulated else set())
     monkeypatch.setattr(matmul, "_WIDENED_AT_ONCE", 16)
+    monkeypatch.setattr(matmul, "_LEAST_COLUMNS", 1)
     inputs, weight, bias = (  # so small and whole that nothing is rounded
         torch.tensor(rng().integers(-3, 4, size=shape)) for shape in ((4, 5, 8), (8, 5), 5)
     )
@@ -214,6 +216,8 @@ def test_half_precision_multiplies_alike_on_any_processor(dtype, emulated, monke
     assert product.dtype == dtype
     assert torch.equal(product.long(), inputs @ weight + bias)
     assert torch.equal(half.grad.long(), weight.sum(1).expand_as(inputs))
+    values, by_head = inputs.view(1, -1, 8), torch.stack([weight * 0, weight]).to(dtype)
+    assert torch.equal(_ByHead.apply(values.float(), by_head, [1]).long(), values @ weight)
 
 
 def test_senders_stacked_a_few_at_a_time_give_the_same_gradients(monkeypatch):
