@@ -183,4 +183,4 @@ def p_values(effects: Data) -> Float[np.ndarray, "component"]:
 
 def q_values(p: ArrayLike) -> Float[np.ndarray, "test"]:
     """Benjamini-Hochberg adjustment."""
-    return np.atleast_1d(stats.false_discovery_control(p))
+    return np.atleast_1d(stats.false_discovery_control(np.asarray(p, float)))

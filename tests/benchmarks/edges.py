@@ -33,7 +33,7 @@ def beside_the_twin(bench):
     edges, total = saved.edge_ids(runner.graph), len(runner.graph)
 
     def scores(rows):
-        return integrated_gradients(runner.on(clean[rows], Donors(corrupt[rows])), rng)[0]
+        return integrated_gradients(runner.on(clean[rows], Donors(corrupt[rows])), rng)
 
     def twin_scores(twin):
         with torch.no_grad():

@@ -203,7 +203,8 @@ def test_changed_weights_are_measured_again(tmp_path, monkeypatch, as_when_measu
     shutil.copytree(RESULTS / "exact_seed=0", tmp_path / "exact_seed=0")
     shutil.copy(RESULTS / "measurements.json", tmp_path)
     shutil.copy(ARTIFACTS / "counter" / "model.safetensors", tmp_path / "exact_seed=0")
-    monkeypatch.setattr(measuring, "counter", lambda model, device: {"from": Path(model).name})
+    for name in ("counter", "program"):
+        monkeypatch.setattr(measuring, name, lambda model, device: {"from": Path(model).name})
     runs = read_runs(tmp_path)
     found = measurements.gather(runs, tmp_path, tmp_path, False, "cpu", Progress())
     assert found["exact_seed=0"]["from"] == "exact_seed=0"

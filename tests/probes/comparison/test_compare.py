@@ -112,7 +112,7 @@ def test_circuits_of_edges_are_compared_by_the_roles_that_they_join(no_figures):
 
 
 def test_a_circuit_of_edges_that_misses_its_bar_is_said_to():
-    flags = ON_EDGES | {"size": 3, "ablation": "zero", "examples": 16}
+    flags = ON_EDGES | {"size": 3, "probes": "ablation", "ablation": "zero", "examples": 16}
     results = probes.compare_models({"plain": built_subject(5)}, **flags)
     circuit = results["models"]["plain"]["circuit"]
     assert circuit["ablations"] == ["corrupt", "scrambled", "mean", "zero"]

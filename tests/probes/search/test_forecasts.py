@@ -28,6 +28,6 @@ def test_the_forecast_comes_before_the_search(level, tiny_folder, monkeypatch):
     monkeypatch.setattr(Progress, "step", step)
     monkeypatch.setattr(Progress, "expect", lambda self, seconds: forecasts.append(seconds))
     with pytest.raises(SearchStarted):
-        probes.find_circuit(tiny_folder, pairs=PAIRS, level=level)
+        probes.find_circuit(tiny_folder, pairs=PAIRS, level=level, metric="kl")
     (seconds,) = forecasts
     assert seconds > 0
