@@ -72,12 +72,8 @@ class GrowingMean(Replacement):
         return self._of(example).first_change(row, example)
 
     def values(self, engine: Engine, batch: Batch, taps: Collection[Tap]) -> Activations:
-        rows = [
-            self._of(each).values(
-                engine, Batch.of([each], batch.tokens.shape[1], engine.device), taps
-            )
-            for each in batch.examples
-        ]
+        alone = (Batch.of([each], batch.tokens.shape[1], engine.device) for each in batch.examples)
+        rows = [dict(self._of(one.examples[0]).values(engine, one, taps)) for one in alone]
         return {tap: torch.cat([row.pop(tap) for row in rows]) for tap in taps}
 
     def _of(self, example: Example) -> Mean:

@@ -21,7 +21,7 @@ from circuits.runs import folder as runs
 from probes import Results, compare
 from probes.comparison import profile
 from probes.comparison.entries import list_entries, one_training_run
-from probes.comparison.options import ModelList
+from probes.comparison.options import ModelList, Searching
 from probes.results.storage import parse_results
 from tests.reports import render_page, screen_text
 from tests.support import save_tiny_checkpoint
@@ -96,9 +96,10 @@ def test_shuffled_heads_are_matched_by_role(built):
     assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] > 2} == WIRING
 
 
+@pytest.mark.slow
 def test_circuits_of_edges_are_compared_by_the_roles_that_they_join(no_figures):
     models = {label: built_subject(5, seed) for label, seed in SHUFFLES.items()}
-    results = probes.compare_models(models, **ON_EDGES)
+    results = probes.compare_models(models, **ON_EDGES | {"method": None})
     plain, shuffled = (model["circuit"] for model in results["models"].values())
     assert len(plain["edges"]) == len(shuffled["edges"]) == 6
     assert set(plain["edges"]) != set(shuffled["edges"])
@@ -106,17 +107,22 @@ def test_circuits_of_edges_are_compared_by_the_roles_that_they_join(no_figures):
     assert {(x["part"], x["detail"], x.get("port")) for x in edges if x["holds_in"] == 2} == WIRING
     assert "Their circuits have the same parts and wiring" in repr(results)
     assert "the worst under corrupt, scrambled, mean." in render_page(results)
-    assert "misses" not in repr(results)
+    assert "misses" not in screen_text(results)
     table = results.to_dataframe().query("measure == 'kl_removed'")
     assert list(table["mean"]) == pytest.approx([1, 1], abs=0.01)
 
 
+def test_edges_must_hold_under_the_three_replacements_and_the_scans():
+    search = Searching(level="edges").options(("zero", "mean"))
+    assert (search.ablation, search.places) == (("corrupt", "scrambled", "mean", "zero"), True)
+
+
 def test_a_circuit_of_edges_that_misses_its_bar_is_said_to():
-    flags = ON_EDGES | {"size": 3, "probes": "ablation", "ablation": "zero", "examples": 16}
-    results = probes.compare_models({"plain": built_subject(5)}, **flags)
-    circuit = results["models"]["plain"]["circuit"]
-    assert circuit["ablations"] == ["corrupt", "scrambled", "mean", "zero"]
-    assert "In plain, the circuit misses the search's bar" in repr(results)
+    flags = ON_EDGES | {"size": 3, "examples": 16}
+    results = probes.compare_models(
+        {"plain": built_subject(5), "other": built_subject(5, 1)}, **flags
+    )
+    assert "the circuit misses the search's bar" in screen_text(results)
 
 
 def test_an_edge_that_one_model_needs_and_another_lacks_differs():
