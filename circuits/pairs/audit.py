@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
 from circuits.pairs import spacing, spans
@@ -25,8 +26,8 @@ OVERLAP = "an answer that is also a wrong answer"
 RETOKENIZED = "prompt and answer tokenize differently once joined, so were tokenized apart"
 STARTED = "tokens that all its answers start with moved to the prompts"
 BOS_ONCE = "the prompt's own BOS not doubled"
-GROUPED = "the same prompts as an earlier row, so averaged with it"
-MIRRORED = "an earlier row's prompts swapped, so averaged with it"
+GROUPED = "the same prompts as an earlier row, so the two count as one pair"
+MIRRORED = "an earlier row with clean and corrupt swapped, so the two count as one pair"
 NO_BREAK = "a no-break space"
 UNSPACED = "an answer with no leading space"
 BRACKETED = "an answer in brackets, read as text; a set needs a plural column name"
@@ -104,6 +105,9 @@ class Auditor:
             raise InputError(f"no row of {source.name} can be used: {reasons}")
 
         groups = sorted(kept[key] for key in sorted(kept)[:most])
+        shown: dict[Choice, Row] = {}  # rows that are scored alike would show nothing new
+        for first, *_ in groups:
+            shown.setdefault(first.scored, first)
         report = {
             "rows": source.rows,
             "distinct_pairs": len(prompts_seen),
@@ -113,7 +117,7 @@ class Auditor:
             "rows_with_answers_of_several_tokens": several_tokens,
             "kept": dict(noted),
             "numerals_read_as_text": numerals and self._id_encoding is None,
-            "decoded": [self._decoded(group[0]) for group in groups[:_SHOWN]],
+            "decoded": [self._decoded(row) for row in islice(shown.values(), _SHOWN)],
         }
         if source.decoding and (encoding := source.decoding.record()):
             report["encoding"] = encoding

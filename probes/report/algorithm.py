@@ -53,6 +53,11 @@ class Algorithm:
         others = (part for part in self.account.parts.values() if part not in told)
         return [*map(Step, self._in_order(_alike(others)))]
 
+    def strongest(self, count: int) -> list[Step]:
+        """The numbered steps with the most at stake, in their order."""
+        ranked = sorted(self.steps, key=lambda step: -sum(map(at_stake, step.parts)))
+        return [step for step in self.steps if step in ranked[:count]]
+
     def step_of(self, component: Component | None, place: str) -> Step | None:
         """Among the numbered ones."""
         return next((x for x in self.steps_with(component) if x.place == place and x.number), None)

@@ -47,8 +47,9 @@ def _template_lines(about: TemplateAudit) -> list[str]:
         lines.append(f"no pair is from {plural(len(unused), 'template')}, such as {unused[0]!r}")
     if held := about.held_back:
         words = {word for each in held.words.values() for word in each}
-        counts = plural(len(held.templates), "template"), plural(len(words), "word")
-        lines.append(f"held back from the search: {' and '.join(counts)}")
+        counts = {"template": len(held.templates), "word": len(words)}
+        kinds = (plural(count, kind) for kind, count in counts.items() if count)
+        lines.append(f"held back from the search: {listed(kinds)}")
     return lines
 
 

@@ -34,6 +34,8 @@ from probes.results.circuit import (
 )
 
 _METHODS = {"learned": "training a mask", "eap-ig": "EAP-IG", "eap": "EAP"}
+_MOST_STEPS_SHOWN = 5
+"""In the terminal."""
 
 
 def headline(results: SearchResult) -> str:
@@ -61,8 +63,9 @@ def headline(results: SearchResult) -> str:
             f"better than no circuit at all: the {main.label} on {judged} is "
             f"{interval(main.of(results.alone))}, under {results.hardest} ablation."
         )
-    does += holding.at_worst(results) + _missed(results) + _unclear(results)
-    return f"{behaviour}; {_size(results)} {does}."
+    finding = f"{_size(results)} {does}{holding.at_worst(results)}"
+    sentences = behaviour, finding[0].upper() + finding[1:], _missed(results), _unclear(results)
+    return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 
 def main_measure(results: CircuitResult) -> Measure:
@@ -94,7 +97,7 @@ def size_note(results: CircuitResult) -> str:
         return f"of {total:,}, {joining}"
     places = plural(len({edge.at for edge in named if edge.at}), "place")
     whole = {edge.whole for edge in named}
-    return f"at {places}, {joining}; ignoring places, {len(whole):,} of {total:,}"
+    return f"at {places}, {joining}; they use {len(whole):,} of the model's {total:,} connections"
 
 
 def _count(parts: Iterable[Component]) -> str:
@@ -104,17 +107,17 @@ def _count(parts: Iterable[Component]) -> str:
 
 
 def _missed(results: CircuitResult) -> str:
-    """A clause for the headline, if a search's circuit does not reach its bar."""
+    """A sentence for the headline, if a search's circuit does not reach its bar."""
     search, flags = results.search, results.run.flags
     if search.meets_bar or not search.examples:
         return ""
     if search.bar and flags.size:
-        return f", which at this size is short of the bar ({_bar(search.bar)})"
+        return f"At this size, that is short of the bar ({_bar(search.bar)})"
     if search.bar:
-        return f", which misses the bar that they were chosen for ({_bar(search.bar)})"
+        return f"That misses the bar that they were chosen for ({_bar(search.bar)})"
     if results.faithfulness.mean < flags.target:
-        return f", which misses the {percent(flags.target)} that it was chosen for"
-    return f", but misses its bar on accuracy ({_accuracies(results)})"
+        return f"That misses the {percent(flags.target)} that it was chosen for"
+    return f"It misses its bar on accuracy ({_accuracies(results)})"
 
 
 def _bar(bar: Bar) -> str:
@@ -133,13 +136,13 @@ def _random_scores(results: CircuitResult) -> list[float]:
 
 
 def _unclear(results: CircuitResult) -> str:
-    """A clause for the headline, unless the circuit clearly beats the empty and the random ones."""
+    """A sentence for the headline, unless the circuit clearly beats the empty and random ones."""
     own, others = main_measure(results).of(results.alone), _random_scores(results)
     if own.low <= 0:
-        return "; that is not clearly better than no circuit at all"
+        return "It is not clearly better than no circuit at all"
     if not others or (own.mean > max(others) and own.low > mean(others)):
         return ""
-    return "; that is not clearly better than random circuits of its size"
+    return "It is not clearly better than random circuits of its size"
 
 
 def removed_label(results: CircuitResult) -> str:
@@ -274,5 +277,8 @@ def _how_rows(results: CircuitResult) -> list[Row]:
     if not (algorithm := story.algorithm):
         roles = (f"{place}: {'; '.join(told)}" for place, told in story.by_token())
         return [(STEPS, no_explanation(results.explanation)), *labelled("roles", roles)]
-    steps = (f"{step.number}. {step.sentence(briefly=True)}" for step in algorithm.steps)
+    main = algorithm.strongest(_MOST_STEPS_SHOWN)
+    steps = [f"{step.number}. {step.sentence(briefly=True)}" for step in main]
+    if weaker := len(algorithm.steps) - len(main):
+        steps.append(f"and {plural(weaker, 'weaker step')}, in the report")
     return labelled(STEPS, [algorithm.joint_test_briefly(), *steps])

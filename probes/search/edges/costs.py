@@ -1,12 +1,14 @@
 """What the steps of an edge search should cost, for its forecast and its progress.
 
 The unit is the time that one row takes to be prepared for the edge pass, which is about two forward
-passes. The factors were fitted to searches in SmolLM2-135M and Pythia-1B on a CPU.
+passes, and to be unembedded. The factors were fitted to searches in SmolLM2-135M and Pythia-1B on a
+CPU.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ from probes.search.options import Method
 from probes.search.trial import Trial
 from probes.study.judge import EdgeJudge
 from probes.study.panel import Panel
+
+Made = TypeVar("Made")
 
 _TYPICAL_SIZE = 200
 _DESCRIBING = 600
@@ -88,8 +92,16 @@ def _explaining_an_edge(judge: EdgeJudge) -> float:
 
 def seconds_for_a_row(judge: EdgeJudge) -> float:
     runner = judge.runner.on(judge.runner.examples, judge.runner.replacement)  # with nothing kept
+    baseline, preparing = _timed(lambda: runner.retrying(lambda: runner.baseline(0)))
+    # A step of training unembeds only a few rows, which in a small model is much of its cost.
+    few = baseline.model_normed[: rows_in_a_step(runner)]
+    _, unembedding = _timed(lambda: runner.transformer.unembedding(few).log_softmax(-1))
+    return preparing / len(baseline) + unembedding / len(few)
+
+
+def _timed(work: Callable[[], Made]) -> tuple[Made, float]:
     started = monotonic()
-    baseline = runner.retrying(lambda: runner.baseline(0))
-    if baseline.final.is_cuda:
+    made = work()
+    if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return (monotonic() - started) / len(baseline)
+    return made, monotonic() - started

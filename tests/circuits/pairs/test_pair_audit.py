@@ -105,6 +105,15 @@ def test_the_audit_names_an_assumed_encoding_and_shows_whole_characters(pose, tm
     assert last == r"row 2 is scored as 'é' ('\xc3'+'\xa9') against 'e'"
 
 
+def test_the_audit_shows_rows_that_are_scored_differently(pose, tmp_path):
+    rows = [f"{n}a(,{n}b(,x,y" for n in range(4)] + ["4a(,4b(,y,x"]
+    (path := tmp_path / "pairs.csv").write_text("\n".join(["clean,corrupt,answer,wrong", *rows]))
+    assert audit_lines(Audit(**pose(path).audited.report))[-2:] == [
+        "row 2 is scored as 'x' against 'y'",
+        "row 6 is scored as 'y' against 'x'",
+    ]
+
+
 def test_an_answer_inside_a_word_gains_no_word_start_marker(tmp_path):
     tiny_models.piece_tokenizer(tmp_path)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)

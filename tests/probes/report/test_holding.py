@@ -65,7 +65,7 @@ def test_an_ablation_that_was_not_built_is_named_with_those_that_were(found):
 
 def test_a_placed_circuit_counts_its_distinct_edges_and_lists_their_places(judged, found):
     assert "7 edges, each at one place" in headline(found)
-    assert f"ignoring places, 6 of {found['edges']['total']}" in both(found)[1]
+    assert f"use 6 of the model's {found['edges']['total']} connections" in both(found)[1]
     table = judged.to_dataframe("edges")
     assert dict(zip(table["edge"], table["place"], strict=True)) == {
         edge: edge.partition(" @ ")[2] for edge in EDGES

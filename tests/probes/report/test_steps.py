@@ -119,6 +119,15 @@ def test_the_terminal_has_every_step_and_says_first_if_they_fail():
     assert printed(failing())[0] == f"{FAILURE}."
 
 
+def test_the_terminal_leaves_out_the_weakest_steps_and_not_the_last():
+    parts = {}
+    for layer, at_stake in enumerate([0.5, 0.1, 0.4, 0.3, 0.1, 0.3, 0.9]):
+        parts |= part(f"L{layer}H0 @ last", [f"v{layer}"], at_stake)
+    text = screen_text(placed_results() | {"explanation": account() | {"parts": parts}})
+    assert re.findall(r"(\d)\. At ", text) == ["1", "3", "4", "6", "7"]
+    assert "and 2 weaker steps, in the report" in text
+
+
 def test_without_an_explanation_one_line_says_why(no_figures):
     found = placed_results() | {"explanation": {"skipped": "the prompts are too few"}}
     for text in (screen_text(found), visible(render_page(found))):
