@@ -43,10 +43,11 @@ def headline(results: SearchResult) -> str:
     if isinstance(results, NoCircuitResult):
         return f"No circuit: {results.no_circuit}. {behaviour}."
     if exact := results.exact:
+        # The circuit may be right where the model is not, so their counts can differ.
+        which = " (only where the model is wrong too)" if exact.wrong else ""
         return (
             f"{behaviour}; {_size(results)} are an exact circuit: alone they are wrong on "
-            f"{exact.wrong:,} of all {exact.states:,} inputs"
-            f"{', as the model is' * bool(exact.wrong)}, and no single edge can go."
+            f"{exact.wrong:,} of all {exact.states:,} inputs{which}, and no single edge can go."
         )
     judged = "held-out examples" if results.held_out else "examples that may have chosen it"
     kept, bar = results.faithfulness, results.search.bar

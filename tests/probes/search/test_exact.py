@@ -99,6 +99,7 @@ def test_a_task_of_ones_own_with_a_state_that_the_model_gets_wrong(few_reference
     model, task = circuits.load_model("counter-built", bits=4), LastBit(mislabelled=[(9, 2)])
     found = probes.find_circuit(model, task, exact=True, method="eap", examples=32)
     assert (found["exact"]["states"], found["exact"]["wrong"]) == (48, 1)
+    assert "wrong on 1 of all 48 inputs (only where the model is wrong too)" in str(found)
     monkeypatch.setattr(tally, "CHUNK", 5)  # the means must not depend on the chunk
     checked = probes.verify_model(model, task, circuit=found)
     assert (checked["wrong"], checked["examples"]) == (1, ["1001#10"])
