@@ -127,9 +127,9 @@ class CompareOptions(Options):
     search: Searching = field(default_factory=Searching)
 
     def __post_init__(self) -> None:
-        study = self.for_model("any").scan.study  # refuses what a scan would
-        study.require_valid(LEAST_EXAMPLES if self.search.asked else 1)
-        has_parts = self.search.asked or {"patching", "ablation"} & set(self.probing.probes)
+        scan = self.for_model("any").scan  # refuses what a scan would
+        scan.study.require_valid(LEAST_EXAMPLES if self.search.asked else 1)
+        has_parts = self.search.asked or scan.selection.intervenes
         if self.listed.match and not has_parts:
             raise InputError("--match needs patching or ablation, which --probes leaves out")
 

@@ -95,8 +95,7 @@ class Profile:
 
 
 def measure(study: Study, options: OneModel, progress: Progress) -> Profile:
-    probes = options.scan.selection.probes
-    by_default = {"patching", "ablation"} & set(probes) and not study.subject.pretrained
+    by_default = options.scan.selection.intervenes and not study.subject.pretrained
     wanted = options.search.asked or (options.search.find_circuit is None and by_default)
     search_cost = _SEARCH_COSTS[options.search.level or "nodes"] if wanted else 0
     unit = 1 / (_SCAN_COST + 2 * search_cost + 2 * _ROLES_COST)

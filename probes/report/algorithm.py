@@ -40,10 +40,8 @@ class Algorithm:
         for group in _alike(parts.values()):
             least = max(SLIGHT, _SHARE_OF_STRONGEST * at_stake(group[0]))
             groups += filter(None, [[x for x in group if at_stake(x) >= least or x in shown]])
-        groups = sorted(
-            _across_places(groups, self._place_index), key=lambda group: -sum(map(at_stake, group))
-        )
-        main = [x for x in groups[:MOST_STEPS] if sum(map(at_stake, x)) >= _LEAST_IN_A_STEP]
+        groups = sorted(_across_places(groups, self._place_index), key=_total_stake, reverse=True)
+        main = [x for x in groups[:MOST_STEPS] if _total_stake(x) >= _LEAST_IN_A_STEP]
         told = (x for x in groups if x in (main or groups[:1]) or any(part in shown for part in x))
         return [Step(group, n) for n, group in enumerate(self._in_order(told), 1)]
 
@@ -55,7 +53,7 @@ class Algorithm:
 
     def strongest(self, count: int) -> list[Step]:
         """The numbered steps with the most at stake, in their order."""
-        ranked = sorted(self.steps, key=lambda step: -sum(map(at_stake, step.parts)))
+        ranked = sorted(self.steps, key=lambda step: _total_stake(step.parts), reverse=True)
         return [step for step in self.steps if step in ranked[:count]]
 
     def step_of(self, component: Component | None, place: str) -> Step | None:
@@ -152,6 +150,10 @@ class Algorithm:
 
 def no_explanation(explanation: Account | Skipped | None) -> str | None:
     return f"No explanation: {explanation.skipped}" if isinstance(explanation, Skipped) else None
+
+
+def _total_stake(parts: Iterable[PartAccount]) -> float:
+    return sum(map(at_stake, parts))
 
 
 def _alike(parts: Iterable[PartAccount]) -> list[Group]:

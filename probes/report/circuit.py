@@ -16,6 +16,7 @@ from probes.report.formats import (
     percent,
     percent_against,
     plural,
+    sentence_case,
 )
 from probes.report.measures import (
     FAITHFULNESS,
@@ -65,7 +66,7 @@ def headline(results: SearchResult) -> str:
             f"{interval(main.of(results.alone))}, under {results.hardest} ablation."
         )
     finding = f"{_size(results)} {does}{holding.at_worst(results)}"
-    sentences = behaviour, finding[0].upper() + finding[1:], _missed(results), _unclear(results)
+    sentences = behaviour, sentence_case(finding), _missed(results), _unclear(results)
     return " ".join(f"{sentence}." for sentence in sentences if sentence)
 
 

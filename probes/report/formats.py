@@ -37,6 +37,11 @@ class Numeral(str):
         return made
 
 
+def sentence_case(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves names such as L0H1 as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def number(value: float, digits: int = 2) -> str:
     return Numeral(f"{round(value, digits) + 0.0:.{digits}f}", value)  # -0.0 + 0.0 is 0.0
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from probes.graph.sites import EMBEDDING, Component, Edge
 from probes.report.algorithm import Algorithm
-from probes.report.formats import listed, plural
+from probes.report.formats import listed, plural, sentence_case
 from probes.report.steps import Step, at_stake
 from probes.report.wiring import EVERYWHERE, ShownEdge, end_label, place_label
 from probes.results.circuit import CircuitResult
@@ -52,7 +52,7 @@ class Group(NamedTuple):
     @property
     def title(self) -> str:
         names = listed(map(end_label, self.members), 3)
-        return f"{names[0].upper()}{names[1:]} at {place_label(self.place)}"
+        return f"{sentence_case(names)} at {place_label(self.place)}"
 
 
 @dataclass(frozen=True, eq=False)

@@ -117,7 +117,7 @@ def _filled(template: str, linker: Linker, **names: Any) -> str:
     # Jinja runs a filter on a constant while compiling, unless the filter takes the context.
     templates.filters["explained"] = pass_context(lambda _, text: linker.explained(text))
     templates.filters["parts"] = pass_context(lambda _, text: linker.parts(text))
-    templates.filters |= {"slug": slug, "sentence_case": lambda text: text[:1].upper() + text[1:]}
+    templates.filters |= {"slug": slug, "sentence_case": formats.sentence_case}
     templates.globals["show"] = templates.get_template("macros.html").module
     return templates.get_template(template).render()
 

@@ -318,9 +318,14 @@ class Selection(Options):
         if self.screen is not None:
             require_range("--screen", self.screen, 1, MAX_SCREEN)
         for name in ("neurons", "screen", "compare_metrics"):
-            if getattr(self, name) and not {"patching", "ablation"} & set(self.probes):
+            if getattr(self, name) and not self.intervenes:
                 flag = flag_name(name)
                 raise InputError(f"{flag} needs patching or ablation, which --probes leaves out")
+
+    @property
+    def intervenes(self) -> bool:
+        """Whether a probe is run that measures the effects of heads and MLPs."""
+        return "patching" in self.probes or "ablation" in self.probes
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ _LARGE_WEIGHT = 2**19
 """From this size on, oneDNN is the faster for any number of rows."""
 _WIDENED_AT_ONCE, _WIDENED_AT_ONCE_ON_A_GPU = 2**20, 2**25
 """How many weights in half precision are held in fp32 at a time."""
-_ROWS_WORTH_WIDENING, _LEAST_COLUMNS = 16, 64
+_LEAST_COLUMNS = 64
+"""However long its columns are, a slice of the weights has this many."""
+_ROWS_WORTH_WIDENING = 16
 _PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _INSTRUCTIONS = {
     torch.bfloat16: ("avx512_bf16", "amx_bf16", "bf16"),
